@@ -1,0 +1,10 @@
+"""SOPO trains hallucination span detectors. The names in `__all__` are the whole public API."""
+
+from sopo.core.answer import parse_answer
+from sopo.core.errors import InputError, SopoError
+from sopo.core.example import Example, Span
+from sopo.core.locate import locate
+from sopo.core.spans import span_f1
+from sopo.data.sources import load_examples
+
+__all__ = ["Example", "InputError", "SopoError", "Span", "load_examples", "locate", "parse_answer", "span_f1"]

@@ -1,0 +1,34 @@
+"""The `sopo` command: parse, call, print. Commands import torch only when they run."""
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+
+from sopo.cli import data, demo, evaluate, score, train
+from sopo.core.errors import Interrupted, SopoError
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    parser = argparse.ArgumentParser(
+        prog="sopo", description="Train and evaluate hallucination span detectors."
+    )
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for module in (demo, train, evaluate, score, data):
+        module.register(commands)
+    arguments, extra = parser.parse_known_args(argv)
+    if extra and "overrides" not in arguments:
+        parser.error(f"unrecognized arguments: {' '.join(extra)}")
+    try:
+        if "overrides" in arguments:
+            arguments.overrides |= train.read_overrides(extra)
+        arguments.run(arguments)
+    except (SopoError, OSError) as error:
+        if os.environ.get("RANK", "0") == "0" or not getattr(error, "on_every_rank", False):
+            print(f"sopo: {error}", file=sys.stderr)
+        return getattr(error, "exit_code", 1)
+    except KeyboardInterrupt:
+        print("sopo: interrupted", file=sys.stderr)
+        return Interrupted.exit_code
+    return 0

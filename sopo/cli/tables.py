@@ -1,0 +1,53 @@
+"""Scores as tables."""
+
+from collections.abc import Iterable
+
+from rich import box
+from rich.console import Console
+from rich.table import Column, Table
+
+from sopo.core.files import Row
+
+_STAGES = {"base": "base model", "sft": "cold start", "final": "final", "flag_all": "flag everything"}
+
+
+def print_table(header: list[str], rows: Iterable[list[str]]) -> None:
+    table = Table(header[0], *(Column(name, justify="right") for name in header[1:]), box=box.SIMPLE_HEAD)
+    for row in rows:
+        table.add_row(*row)
+    Console(markup=False, emoji=False, highlight=False, width=120).print(table)
+
+
+def _percent(fraction: float) -> str:
+    return f"{100 * fraction:.2f}"
+
+
+def print_scores(scores: Row) -> None:
+    def cells(result: Row) -> list[str]:
+        rates = ("precision", "recall", "f1")
+        return [
+            _percent(result[kind][rate]) if result[kind] else "-"
+            for kind in ("span", "case")
+            for rate in rates
+        ]
+
+    results = [*scores["tasks"].items(), ("overall (micro)", scores)]
+    header = ["task", "rows", "span P", "span R", "span F1", "case P", "case R", "case F1"]
+    print_table(header, ([name, f"{result['n']:,}", *cells(result)] for name, result in results))
+    kinds = ", ".join(f"{count:,} {kind.replace('_', ' ')}" for kind, count in scores["failures"].items())
+    print(
+        f"Rows with no answer, scored as predicting nothing: {scores['failed']:,}"
+        + (f" ({kinds})" if kinds else "")
+    )
+    print(f"Quotes not found in their response: {scores['unlocated_quotes']:,}")
+
+
+def print_summary(summary: Row) -> None:
+    def row(stage: str) -> list[str]:
+        scores = (_percent(summary[kind][stage]) for kind in ("span_f1", "case_f1"))
+        return [_STAGES[stage], *scores, str(sum(summary["failures"][stage].values()))]
+
+    header = [f"{summary['n']:,} held-out rows", "span F1", "case F1", "no answer"]
+    print_table(header, (row(stage) for stage in _STAGES if summary["span_f1"][stage] is not None))
+    if summary["steps"]:
+        print(f"The final model is that of RL step {summary['model_step']} of {summary['steps']}.")

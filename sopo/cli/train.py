@@ -1,0 +1,73 @@
+"""`sopo train` and `sopo sft`"""
+
+import argparse
+from pathlib import Path
+
+from sopo.cli.options import Commands, add_command
+from sopo.cli.tables import print_summary
+from sopo.config import Config, load_config, settings
+from sopo.core.errors import InputError
+from sopo.core.files import Row
+
+
+def register(commands: Commands) -> None:
+    summaries = {
+        "train": "train a detector: the cold start, if the config has [sft], then RL",
+        "sft": "run a config's cold start alone",
+    }
+    for name, summary in summaries.items():
+        parser = add_command(commands, name, summary, run, _settings_help())
+        parser.add_argument("config", help="a TOML file, or the name of a shipped one")
+        add_run_options(parser)
+        if name == "sft":
+            parser.set_defaults(overrides={"train.steps": 0})
+
+
+def add_run_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--out", type=Path, metavar="DIR", help="default: runs/CONFIG; the same DIR resumes")
+    parser.add_argument("--local_rank", help=argparse.SUPPRESS)  # from the DeepSpeed launcher
+    parser.set_defaults(overrides={})
+
+
+def _settings_help() -> str:
+    lines = (f"  --{key} ({default!r})\n        {text}" for key, default, text in settings())
+    return "settings, which override the config (defaults in brackets):\n" + "\n".join(lines).replace(
+        "%", "%%"
+    )
+
+
+def read_overrides(words: list[str]) -> dict[str, str]:
+    """`--section.key VALUE` and `--section.key=VALUE`; a switch alone means true."""
+    switches = {key for key, default, _ in settings() if isinstance(default, bool)}
+    overrides, rest = {}, list(words)
+    while rest:
+        flag, equals, value = rest.pop(0).partition("=")
+        key = flag.removeprefix("--").replace("-", "_")
+        if not flag.startswith("--"):
+            raise InputError(
+                f"unexpected argument {flag}; settings come after CONFIG, as --section.key VALUE"
+            )
+        if not equals and rest and not rest[0].startswith("--"):
+            value = rest.pop(0)
+        elif not equals and key in switches:
+            value = "true"
+        elif not equals:
+            raise InputError(f"{flag} needs a value")
+        overrides[key] = value
+    return overrides
+
+
+def run_config(arguments: argparse.Namespace) -> tuple[Config, Path, Row | None]:
+    config = load_config(arguments.config, arguments.overrides)
+    out: Path = arguments.out or Path("runs") / Path(arguments.config).stem
+    from sopo.training.pipeline import train
+
+    summary = train(config, out)
+    if summary:
+        print_summary(summary)
+        print(f"Model: {out / 'model'}")
+    return config, out, summary
+
+
+def run(arguments: argparse.Namespace) -> None:
+    run_config(arguments)

@@ -1,0 +1,1 @@
+"""Examples, answers, quotes and spans: the vocabulary that every other layer shares."""

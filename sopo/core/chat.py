@@ -1,0 +1,37 @@
+"""Message-level model calls: the teacher, and the detector under evaluation."""
+
+from dataclasses import dataclass
+from typing import Protocol, TypedDict
+
+from sopo.core.errors import SopoError
+
+
+class Message(TypedDict):
+    role: str
+    content: str
+
+
+def user(content: str) -> Message:
+    return {"role": "user", "content": content}
+
+
+@dataclass(frozen=True)
+class Reply:
+    text: str
+    cut: bool = False  # stopped by the token limit
+    prompt_tokens: int = 0
+    tokens: int = 0
+    reasoning: str = ""  # where the server returns it apart from the text
+
+
+class ChatFailure(SopoError):
+    """This call failed; the next may succeed."""
+
+
+class TooLong(ChatFailure):
+    """The input does not fit the model's window."""
+
+
+class Chat(Protocol):
+    async def reply(self, messages: list[Message], seed: int, group: str = "") -> Reply:
+        """Calls with the same `group` probably begin with the same text."""

@@ -1,0 +1,151 @@
+"""Reading JSON Lines with errors that name the row, and writing files whole or not at all."""
+
+import gzip
+import hashlib
+import json
+import os
+import shutil
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from sopo.core.errors import InputError
+
+Row = dict[str, Any]
+
+FORMAT_VERSION = 1  # of everything that SOPO stores; see docs/formats.md
+
+
+def shipped(name: str) -> Path:
+    """A folder that the wheel carries, or its original in a checkout."""
+    package = Path(__file__).resolve().parents[1]
+    return package / "shipped" / name if (package / "shipped").is_dir() else package.parent / name
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except UnicodeDecodeError:
+        raise InputError(f"{path}: not UTF-8 text; save it as UTF-8") from None
+    except (OSError, EOFError, zlib.error) as error:
+        raise InputError(f"{path}: {getattr(error, 'strerror', None) or error}") from None
+
+
+def read_text(path: Path) -> str:
+    with reading(path):
+        return path.read_text(encoding="utf-8-sig")
+
+
+def read_jsonl(path: Path) -> Iterator[tuple[str, Row]]:
+    """Each object of a plain or gzipped file, after its place ("FILE, line N") for error messages."""
+    opener: Any = gzip.open if path.suffix == ".gz" else open
+    with reading(path), opener(path, "rt", encoding="utf-8-sig") as lines:
+        for number, line in enumerate(lines, 1):
+            if line.strip():
+                place = f"{path}, line {number}"
+                yield place, _parse_object(line, place)
+
+
+def _parse_object(text: str, place: str) -> Row:
+    try:
+        row = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{place}: not valid JSON ({getattr(error, 'msg', error)})") from None
+    if not isinstance(row, dict):
+        raise InputError(f"{place}: expected one JSON object, found {type(row).__name__}")
+    return row
+
+
+def check_version(row: Row, place: object) -> Row:
+    if row.get("format_version") != FORMAT_VERSION:
+        raise InputError(
+            f"{place}: format version {row.get('format_version')}, but this SOPO reads {FORMAT_VERSION}"
+        )
+    return row
+
+
+def read_record(path: Path) -> Row:
+    return check_version(_parse_object(read_text(path), str(path)), path)
+
+
+def write_record(path: Path, record: Row) -> None:
+    write_text(path, json.dumps({"format_version": FORMAT_VERSION, **record}, indent=2) + "\n")
+
+
+def write_jsonl(path: Path, rows: Iterable[Row]) -> None:
+    write_text(path, "".join(map(_line, rows)))
+
+
+def append_jsonl(path: Path, row: Row) -> None:
+    with path.open("ab") as file:
+        file.write(_encode(_line(row)))
+
+
+def read_log(path: Path) -> list[Row]:
+    """The rows of a file written by `append_jsonl`, without the half line that a kill can leave."""
+    lines = path.read_bytes().split(b"\n")[:-1] if path.exists() else []
+    with reading(path):
+        return [_parse_object(line.decode(), f"{path}, line {n}") for n, line in enumerate(lines, 1)]
+
+
+def _line(row: Row) -> str:
+    return json.dumps(row, ensure_ascii=False) + "\n"
+
+
+def _encode(text: str) -> bytes:
+    return text.encode(errors="backslashreplace")  # a lone surrogate becomes its JSON escape
+
+
+def partial_path(path: Path) -> Path:
+    return path.with_name(path.name + ".partial")
+
+
+def write_text(path: Path, text: str) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial_path(path).write_bytes(_encode(text))
+    commit(path)
+
+
+def commit(path: Path) -> None:
+    """Flushes the finished `partial_path(path)`, a file or a folder, and renames it to `path`."""
+    partial = partial_path(path)
+    for file in partial.rglob("*") if partial.is_dir() else [partial]:
+        if file.is_file():
+            with file.open("rb+") as handle:
+                os.fsync(handle.fileno())
+    if path.is_dir():
+        remove_folder(path)
+    partial.replace(path)
+
+
+def remove_folder(path: Path) -> None:
+    """Renames first, so that a kill cannot leave half a folder under a name that means a whole one."""
+    trash = path.with_name(path.name + ".removed")
+    shutil.rmtree(trash, ignore_errors=True)
+    if path.exists():
+        path.rename(trash)
+        shutil.rmtree(trash)
+
+
+def content_hash(path: Path) -> str:
+    """SHA-256 of the content, after unzipping."""
+    opener: Any = gzip.open if path.suffix == ".gz" else open
+    with reading(path), opener(path, "rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def lock_folder(folder: Path) -> FileLock:
+    """Creates the folder and returns its lock, held. The system frees it if the process is killed."""
+    lock = FileLock(folder / ".lock", timeout=0)
+    with reading(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        try:
+            lock.acquire()
+        except Timeout:
+            raise InputError(f"{folder} is in use by another process") from None
+    return lock

@@ -1,0 +1,110 @@
+"""Finds quotes in a response: exactly, then ignoring case, spacing and typography, then by near match."""
+
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+
+from rapidfuzz import fuzz
+
+from sopo.core.example import Span
+
+NEAR_SIMILARITY = 85  # per cent
+NEAR_LENGTHS = range(12, 1001)  # a shorter quote that is nearly right is a different fact
+NEAR_TRIES = 100  # near matching is the slow step, and a degenerate answer has thousands of quotes
+_SPARE_OCCURRENCES = 1000
+
+_TYPOGRAPHY = str.maketrans(
+    dict.fromkeys('\u2018\u2019\u201a\u201b\u2032`"\u201c\u201d\u201e\u00ab\u00bb', "'")
+    | dict.fromkeys("\u2010\u2011\u2012\u2013\u2014\u2015\u2212", "-")
+    | dict.fromkeys("\u00ad\u200b\u200c\u200d\u2060\ufeff", "")
+)
+
+
+@dataclass(frozen=True)
+class Located:
+    spans: tuple[Span, ...]
+    unlocated: tuple[str, ...] = ()
+    ambiguous: tuple[str, ...] = ()  # these occur more often than they were quoted
+
+
+def locate(response: str, quotes: Iterable[str]) -> Located:
+    """A quote given n times takes its first n occurrences; whole words are preferred to parts of words."""
+    text = _Text(response)
+    spans: set[Span] = set()
+    unlocated, ambiguous = [], []
+    near_tries = 0
+    for quote, times in Counter(quotes).items():
+        found = text.occurrences(quote, times + 1)
+        if not found and near_tries < NEAR_TRIES:
+            near_tries += 1
+            found = text.near(quote)
+        spans.update(found[:times])
+        if not found:
+            unlocated += [quote] * times
+        elif len(found) > times:
+            ambiguous.append(quote)
+    return Located(tuple(sorted(spans)), tuple(unlocated), tuple(ambiguous))
+
+
+@lru_cache(maxsize=4096)
+def _fold_character(character: str) -> str:
+    return "".join(unicodedata.normalize("NFKD", character).casefold().translate(_TYPOGRAPHY).split())
+
+
+def _fold(text: str) -> str:
+    return "".join(map(_fold_character, text))
+
+
+class _Text:
+    def __init__(self, text: str) -> None:
+        self.text = text
+
+    @cached_property
+    def folded(self) -> str:
+        return _fold(self.text)
+
+    @cached_property
+    def origins(self) -> list[int]:
+        """For each folded character, its offset in the original."""
+        return [index for index, character in enumerate(self.text) for _ in _fold_character(character)]
+
+    def occurrences(self, quote: str, most: int) -> list[Span]:
+        if not quote.strip():
+            return []
+        exact = self._search(self.text, range(len(self.text)), quote, most)
+        return exact or self._search(self.folded, self.origins, _fold(quote), most)
+
+    def near(self, quote: str) -> list[Span]:
+        needle = _fold(quote)
+        if len(needle) not in NEAR_LENGTHS:
+            return []
+        if len(needle) >= len(self.folded):  # partial matching would look for the response in the quote
+            similar = fuzz.ratio(needle, self.folded) >= NEAR_SIMILARITY
+            return [Span(self.origins[0], self.origins[-1] + 1)] if similar else []
+        match = fuzz.partial_ratio_alignment(needle, self.folded, score_cutoff=NEAR_SIMILARITY)
+        if match is None:
+            return []
+        return [Span(self.origins[match.dest_start], self.origins[match.dest_end - 1] + 1)]
+
+    def _search(self, haystack: str, origins: Sequence[int], needle: str, most: int) -> list[Span]:
+        whole: list[Span] = []
+        partial: list[Span] = []
+        position = 0
+        for _ in range(most + _SPARE_OCCURRENCES):
+            position = haystack.find(needle, position)
+            if position < 0 or not needle or len(whole) == most:
+                break
+            span = Span(origins[position], origins[position + len(needle) - 1] + 1)
+            if self._splits_word(span.start) or self._splits_word(span.end):
+                if not partial or span.start >= partial[-1].end:
+                    partial.append(span)
+                position += 1
+            else:
+                whole.append(span)
+                position += len(needle)
+        return whole or partial[:most]
+
+    def _splits_word(self, offset: int) -> bool:
+        return 0 < offset < len(self.text) and self.text[offset - 1 : offset + 1].isalnum()

@@ -1,0 +1,50 @@
+"""Prompt files: Jinja templates whose variables are checked when they are read."""
+
+from collections.abc import Collection
+from pathlib import Path
+
+from jinja2 import StrictUndefined, TemplateError, TemplateSyntaxError, meta
+from jinja2.sandbox import SandboxedEnvironment
+
+from sopo.core.errors import InputError
+from sopo.core.example import Example
+from sopo.core.files import read_text, shipped
+
+# Sandboxed, because a prompt also arrives inside a downloaded model.
+_JINJA = SandboxedEnvironment(undefined=StrictUndefined, trim_blocks=True)
+_EXAMPLE_FIELDS = ("context", "question", "response")
+
+
+class Prompt:
+    def __init__(self, text: str, origin: object, extra_fields: Collection[str] = ()) -> None:
+        self.text, self.origin = text, origin
+        try:
+            used = meta.find_undeclared_variables(_JINJA.parse(text))
+            self._template = _JINJA.from_string(text)
+        except TemplateSyntaxError as error:
+            raise InputError(f"{origin}, line {error.lineno}: {error.message}") from None
+        known = [*_EXAMPLE_FIELDS, *extra_fields]
+        if unknown := sorted(used.difference(known)):
+            raise InputError(f"{origin}: unknown variable {unknown[0]}; there are {', '.join(known)}")
+        if "response" not in used:
+            raise InputError(f"{origin}: the prompt never shows {{{{ response }}}}")
+
+    @classmethod
+    def find(cls, name: str, folder: str, extra_fields: Collection[str] = ()) -> "Prompt":
+        """A shipped prompt by name, or the user's own by path."""
+        ours = {path.stem: path for path in sorted(shipped(folder).glob("*.txt"))}
+        path = ours.get(name, Path(name))
+        if not path.is_file():
+            raise InputError(f"{name} is neither a prompt file nor one of {', '.join(ours)}")
+        return cls(read_text(path), path, extra_fields)
+
+    def fill(self, example: Example, **extra: object) -> str:
+        fields = {name: getattr(example, name) or "" for name in _EXAMPLE_FIELDS}
+        try:
+            return self._template.render(**fields, **extra)
+        except TemplateError as error:
+            raise InputError(f"{self.origin}: {error}") from None
+
+
+def student_prompt(name: str) -> Prompt:
+    return Prompt.find(name, "configs/prompts")

@@ -1,0 +1,12 @@
+"""Every random draw is named, so a resumed run needs no generator state and ranks need no agreement."""
+
+import hashlib
+import random
+
+
+def derive_seed(*name: object) -> int:
+    return int.from_bytes(hashlib.sha256(repr(name).encode()).digest()[:8]) >> 1
+
+
+def derive_random(*name: object) -> random.Random:
+    return random.Random(derive_seed(*name))

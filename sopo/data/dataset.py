@@ -1,0 +1,73 @@
+"""A data set, and its division by source into the parts that training uses."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from sopo.core.errors import InputError
+from sopo.core.example import Example
+from sopo.core.seeds import derive_seed
+
+COLD_START_SHARE = 5_090 / 15_090  # the paper's
+TEST_SHARE = 0.1  # of a file that marks no test rows
+
+
+@dataclass(frozen=True)
+class Parts:
+    coldstart: list[Example]
+    rl: list[Example]
+    validation: list[Example]
+    test: list[Example]
+
+
+@dataclass(frozen=True)
+class Dataset:
+    train: list[Example]
+    test: list[Example]
+    hashes: dict[str, str]
+    validation: list[Example] = field(default_factory=list)
+    notes: dict[str, bool] = field(default_factory=dict)  # labelling choices, for reports
+    marks_splits: bool = True
+
+    @property
+    def provenance(self) -> dict[str, object]:
+        return {"sha256": self.hashes, **self.notes}
+
+    def only(self, tasks: Sequence[str]) -> "Dataset":
+        if not tasks:
+            return self
+        present = sorted({example.task for example in self.train + self.validation + self.test})
+        if unknown := [task for task in tasks if task not in present]:
+            raise InputError(f"the data has no task {unknown[0]}; it has {', '.join(present) or 'none'}")
+        train, validation, test = (
+            [example for example in part if example.task in tasks]
+            for part in (self.train, self.validation, self.test)
+        )
+        return replace(self, train=train, validation=validation, test=test)
+
+    def parts(self, validation_share: float) -> Parts:
+        test, rest = (self.test, self.train) if self.test else _take_sources(self.train, TEST_SHARE)
+        validation = self.validation
+        if not validation:
+            validation, rest = _take_sources(rest, validation_share)
+        coldstart, rl = _take_sources(rest, COLD_START_SHARE)
+        return Parts(coldstart, rl, validation, test)
+
+
+def _take_sources(examples: list[Example], share: float) -> tuple[list[Example], list[Example]]:
+    """`share` of each task's sources, and the rest. The order of the rows makes no difference."""
+    task_of = {e.source_id: e.task for e in sorted(examples, key=lambda example: example.task)}
+    taken: set[str] = set()
+    for task in set(task_of.values()):
+        sources = sorted((source for source in task_of if task_of[source] == task), key=derive_seed)
+        count = max(round(share * len(sources)), share > 0)
+        taken.update(sources[: min(count, len(sources) - 1)])
+    return [e for e in examples if e.source_id in taken], [e for e in examples if e.source_id not in taken]
+
+
+def fixed_sample(examples: list[Example], size: int) -> list[Example]:
+    """The same `size` rows every time, whole sources first so that contexts are shared; 0 is all."""
+    if not size or size >= len(examples):
+        return examples
+    order = sorted(examples, key=lambda example: (derive_seed("sample", example.source_id), example.id))
+    chosen = {example.id for example in order[:size]}
+    return [example for example in examples if example.id in chosen]

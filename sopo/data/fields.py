@@ -1,0 +1,100 @@
+"""Checks on the fields of a row. Each takes the row's place, for the error message."""
+
+import json
+from typing import Any
+
+from sopo.core.errors import InputError
+from sopo.core.example import Span
+from sopo.core.files import Row
+
+MAX_FIELD_CHARACTERS = 1_000_000
+MAX_PASSAGES = 1_000
+MAX_DEPTH = 100
+
+
+def required(row: Row, key: str, place: str) -> Any:
+    if row.get(key) is None:
+        raise InputError(f"{place}: `{key}` is missing or null; the row has {', '.join(row) or 'no fields'}")
+    return row[key]
+
+
+def read_id(row: Row, key: str, place: str) -> str:
+    value = required(row, key, place)
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    if isinstance(value, bool) or not isinstance(value, str | int) or value == "":
+        raise InputError(f"{place}: `{key}` must be a string or a whole number")
+    return str(value)
+
+
+def read_string(value: Any, key: str, place: str) -> str:
+    if not isinstance(value, str):
+        raise InputError(f"{place}: `{key}` must be a string, not {type(value).__name__}")
+    if len(value) > MAX_FIELD_CHARACTERS:
+        raise InputError(
+            f"{place}: `{key}` has {len(value):,} characters; the limit is {MAX_FIELD_CHARACTERS:,}"
+        )
+    try:
+        value.encode()
+    except UnicodeEncodeError as error:
+        raise InputError(f"{place}: `{key}` has half a surrogate pair at offset {error.start}") from None
+    return value
+
+
+def read_context(value: Any, place: str) -> str:
+    """A string is one passage, a list is several, and a JSON record keeps its nulls."""
+    passages = value if isinstance(value, list) else [value]
+    if len(passages) > MAX_PASSAGES:
+        raise InputError(f"{place}: `context` has {len(passages):,} passages; the limit is {MAX_PASSAGES:,}")
+    if _is_too_deep(value):
+        raise InputError(f"{place}: `context` is nested more than {MAX_DEPTH} deep")
+    texts = [
+        passage if isinstance(passage, str) else json.dumps(passage, ensure_ascii=False)
+        for passage in passages
+        if passage not in (None, {}, [])
+    ]
+    context = read_string("\n\n".join(texts), "context", place)
+    if not context.strip():
+        raise InputError(f"{place}: no context to check the response against")
+    return context
+
+
+def _is_too_deep(value: Any) -> bool:
+    level = [value]
+    for _ in range(MAX_DEPTH):
+        containers = [item.values() if isinstance(item, dict) else item for item in level if _nests(item)]
+        level = [item for container in containers for item in container]
+    return any(map(_nests, level))
+
+
+def _nests(value: Any) -> bool:
+    return isinstance(value, dict | list)
+
+
+def read_spans(value: Any, response: str, place: str) -> tuple[Span, ...]:
+    """A list of `[start, end]` or `{"start", "end", "text"}`, where `text` is optional."""
+    if not isinstance(value, list):
+        raise InputError(f"{place}: spans must be a list, not {type(value).__name__}")
+    return tuple(sorted(_read_span(item, response, place) for item in value))
+
+
+def _read_span(item: Any, response: str, place: str) -> Span:
+    offsets = [item.get("start"), item.get("end")] if isinstance(item, dict) else item
+    if not (isinstance(offsets, list) and len(offsets) == 2 and all(type(n) is int for n in offsets)):
+        raise InputError(
+            f'{place}: a span is [start, end] or {{"start", "end", "text"}} with whole numbers, not {item!r:.80}'
+        )
+    start, end = offsets
+    text = item.get("text") if isinstance(item, dict) else None
+    if text is not None and response[start:end] != text:
+        found = response.find(text) if isinstance(text, str) else -1
+        where = f"it stands at [{found}, {found + len(text)})" if found >= 0 else "it is not in the response"
+        raise InputError(
+            f"{place}: span [{start}, {end}) is {response[start:end]!r:.80}, not {text!r:.80}; {where}. "
+            "Offsets count code points (not bytes or UTF-16 units), CRLF as two, and exclude the end"
+        )
+    if not 0 <= start < end <= len(response):
+        raise InputError(
+            f"{place}: span [{start}, {end}) is empty or outside the response's {len(response)} characters"
+        )
+    return Span(start, end)

@@ -1,0 +1,101 @@
+"""RAGTruth (github.com/ParticleMedia/RAGTruth) in its official two-file form."""
+
+import hashlib
+import os
+from http.client import HTTPException
+from pathlib import Path
+from typing import Any
+from urllib.request import urlopen
+
+from filelock import FileLock
+
+from sopo.core.console import say
+from sopo.core.errors import InputError
+from sopo.core.example import Example
+from sopo.core.files import Row, commit, content_hash, partial_path, read_jsonl
+from sopo.data.dataset import Dataset
+from sopo.data.fields import read_context, read_id, read_spans, read_string, required
+
+REVISION = "c103204b9ce28d6bbad859304bf30de72b8ed8fe"
+URL = f"https://raw.githubusercontent.com/ParticleMedia/RAGTruth/{REVISION}/dataset"
+BLOB_IDS = {
+    "response.jsonl": "f9ae5913fb9976684f3e13be3cd3465062db54cc",
+    "source_info.jsonl": "119277774009f110aa58596b93f9512f62594a89",
+}
+
+
+def read_ragtruth(folder: Path) -> Dataset:
+    paths = {name: _find(folder, name) for name in BLOB_IDS}
+    sources = {
+        read_id(row, "source_id", place): _read_source(row, place)
+        for place, row in read_jsonl(paths["source_info.jsonl"])
+    }
+    splits: dict[str, list[Example]] = {"train": [], "test": []}
+    seen = set()
+    for place, row in read_jsonl(paths["response.jsonl"]):
+        name, source_id = read_id(row, "id", place), read_id(row, "source_id", place)
+        if source_id not in sources:
+            raise InputError(f"{place}: source {source_id} is not in {paths['source_info.jsonl']}")
+        if name in seen:
+            raise InputError(f"{place}: id {name} appears twice")
+        if row.get("split") not in ("train", "test"):
+            raise InputError(f"{place}: `split` must be train or test")
+        seen.add(name)
+        response = read_string(required(row, "response", place), "response", place)
+        spans = read_spans(required(row, "labels", place), response, place)
+        example = Example(id=name, response=response, spans=spans, source_id=source_id, **sources[source_id])
+        splits[row["split"]].append(example)
+    hashes = {name: content_hash(path) for name, path in paths.items()}
+    notes = {"implicit_true_counted": True, "due_to_null_counted": True}  # as in published scores
+    return Dataset(splits["train"], splits["test"], hashes, notes=notes)
+
+
+def _find(folder: Path, name: str) -> Path:
+    for path in (folder / name, folder / f"{name}.gz", folder / "dataset" / name):
+        if path.is_file():
+            return path
+    raise InputError(f"{folder}: no {name} or {name}.gz")
+
+
+def _read_source(row: Row, place: str) -> dict[str, Any]:
+    task, info = required(row, "task_type", place), required(row, "source_info", place)
+    question = None
+    if task == "QA" and isinstance(info, dict):
+        question = read_string(required(info, "question", place), "question", place)
+        info = required(info, "passages", place)
+    return {"task": str(task), "question": question, "context": read_context(info, place).strip()}
+
+
+def download_ragtruth() -> Path:
+    """The cache folder, holding both files verified against their git blob ids."""
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    folder = cache / "sopo" / f"ragtruth-{REVISION[:8]}"
+    folder.mkdir(parents=True, exist_ok=True)
+    with FileLock(folder / "lock"):
+        for name, expected in BLOB_IDS.items():
+            path = folder / name
+            if path.is_file() and _blob_id(path.read_bytes()) == expected:
+                continue
+            content = _fetch(f"{URL}/{name}")
+            if _blob_id(content) != expected:
+                raise InputError(
+                    f"{URL}/{name}: the download has blob id {_blob_id(content)}, not {expected}"
+                )
+            partial_path(path).write_bytes(content)
+            commit(path)
+    return folder
+
+
+def _fetch(url: str) -> bytes:
+    say(f"Downloading {url}")
+    try:
+        with urlopen(url, timeout=60) as response:
+            return bytes(response.read())
+    except (OSError, HTTPException) as error:
+        raise InputError(
+            f"{url}: {error}. Put {' and '.join(BLOB_IDS)} in a folder and use ragtruth:FOLDER"
+        ) from None
+
+
+def _blob_id(content: bytes) -> str:
+    return hashlib.sha1(b"blob %d\0" % len(content) + content, usedforsecurity=False).hexdigest()

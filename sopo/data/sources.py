@@ -1,0 +1,44 @@
+"""Turns a SOURCE string into examples."""
+
+from pathlib import Path
+
+from sopo.config import DataConfig
+from sopo.core.errors import InputError
+from sopo.core.example import Example
+from sopo.data.dataset import Dataset
+from sopo.data.labelled import read_labelled
+from sopo.data.ragtruth import download_ragtruth, read_ragtruth
+from sopo.data.synthetic import synthetic_dataset
+
+SPLITS = ("test", "train", "validation", "coldstart", "rl")
+
+
+def load_dataset(source: str) -> Dataset:
+    name, _, argument = source.partition(":")
+    if name == "ragtruth":
+        return read_ragtruth(Path(argument).expanduser() if argument else download_ragtruth())
+    if name == "synthetic" and (not argument or argument.isdecimal()):
+        return synthetic_dataset(int(argument or 0))
+    path = Path(source).expanduser()
+    if not path.is_file():
+        raise InputError(f"{source}: expected a JSONL file, ragtruth, ragtruth:FOLDER or synthetic[:SEED]")
+    return read_labelled(path)
+
+
+def select_split(dataset: Dataset, split: str) -> list[Example]:
+    if split not in SPLITS:
+        raise InputError(f"no split named {split}; there are {', '.join(SPLITS)}")
+    if split == "train":
+        examples = dataset.train
+    elif split == "test":
+        examples = dataset.test if dataset.marks_splits else dataset.train
+    else:
+        examples = getattr(dataset.parts(DataConfig().validation_share), split)
+    if not examples:
+        raise InputError(f"the data has no rows in its {split} split; choose another with --split")
+    return examples
+
+
+def load_examples(source: str, split: str = "test") -> list[Example]:
+    """One split of `ragtruth`, `ragtruth:FOLDER`, `synthetic` or a labelled JSONL file."""
+    return select_split(load_dataset(source), split)

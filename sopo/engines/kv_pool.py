@@ -1,0 +1,100 @@
+"""Keys and values of the sequences being decoded: one row each, written in place."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+
+class Pool:
+    """Outside the pool, a run of tokens' keys and values is one tensor: [layer, 2, head, token, size]."""
+
+    def __init__(self, config: Any, like: Tensor) -> None:
+        size = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
+        self.no_tokens = like.new_zeros(config.num_hidden_layers, 2, config.num_key_value_heads, 0, size)
+        self.layers = [layer.new_zeros(2, 0, *layer.shape[1:]) for layer in self.no_tokens]
+
+    @property
+    def rows(self) -> int:
+        return self.layers[0].shape[1]
+
+    @property
+    def width(self) -> int:
+        return self.layers[0].shape[3]
+
+    def blank(self, tokens: int) -> Tensor:
+        layers, _, heads, _, size = self.no_tokens.shape
+        return self.no_tokens.new_empty(layers, 2, heads, tokens, size)
+
+    def resize(self, rows: int, width: int) -> None:
+        kept_rows, kept_width = min(rows, self.rows), min(width, self.width)
+        for index, old in enumerate(self.layers):  # a layer at a time, so that memory never doubles
+            new = old.new_zeros(2, rows, old.shape[2], width, old.shape[4])
+            new[:, :kept_rows, :, :kept_width] = old[:, :kept_rows, :, :kept_width]
+            self.layers[index] = new
+
+    def write(self, row: int, cached: Tensor) -> None:
+        for layer, part in zip(self.layers, cached, strict=True):
+            layer[:, row, :, : part.shape[2]] = part
+
+    def read(self, row: int, tokens: int) -> Tensor:
+        return torch.stack([layer[:, row, :, :tokens] for layer in self.layers])
+
+    def move(self, source: int, target: int, tokens: int) -> None:
+        for layer in self.layers:
+            layer[:, target, :, :tokens] = layer[:, source, :, :tokens]
+
+
+class DecodeAttention:
+    """One new token for each row, attending to the row and to its group's prefix, which is read once."""
+
+    def __init__(self, pool: Pool, lengths: list[int], prefixes: Sequence[Tensor]) -> None:
+        self._pool, self._count, self._width = pool, len(lengths), max(lengths) + 1
+        device = pool.no_tokens.device
+        self._rows = torch.arange(self._count, device=device)
+        self._slots = torch.tensor(lengths, device=device)
+        self._unused = (torch.arange(self._width, device=device) > self._slots[:, None])[:, None, None]
+        members: dict[int, list[int]] = {}
+        for row, prefix in enumerate(prefixes):
+            members.setdefault(id(prefix), []).append(row)
+        self._families = [(prefixes[rows[0]], len(rows)) for rows in members.values()]
+        self._by_family = torch.tensor([row for rows in members.values() for row in rows], device=device)
+        self._by_row = self._by_family.argsort()
+        self._longest = max(prefix.shape[3] for prefix in prefixes)
+
+    def __call__(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
+        count, heads, size = self._count, key.shape[1], key.shape[3]
+        keys, values = self._pool.layers[layer][:, :count, :, : self._width]
+        keys[self._rows, :, self._slots] = key[0].transpose(0, 1)
+        values[self._rows, :, self._slots] = value[0].transpose(0, 1)
+        # Query heads that share a key head become rows of one product, so no key is repeated.
+        query = (query[0].transpose(0, 1) * scale).reshape(count, heads, -1, size)
+        repeats = query.shape[2]
+        own_scores = (query @ keys.mT).masked_fill_(self._unused, -torch.inf)
+
+        scores = query.new_full((heads, count * repeats, self._width + self._longest), -torch.inf)
+        scores[..., : self._width] = self._to_families(own_scores)
+        sizes = [members * repeats for _, members in self._families]
+        shared = [prefix[layer].unbind() for prefix, _ in self._families]
+        blocks = scores[..., self._width :].split(sizes, 1), self._to_families(query).split(sizes, 1)
+        for block, queries, (shared_keys, _) in zip(*blocks, shared, strict=True):
+            block[..., : shared_keys.shape[1]] = queries @ shared_keys.mT
+        weights = scores.softmax(-1)
+        from_prefixes = [
+            block[..., : shared_values.shape[1]] @ shared_values
+            for block, (_, shared_values) in zip(
+                weights[..., self._width :].split(sizes, 1), shared, strict=True
+            )
+        ]
+        output = self._to_rows(weights[..., : self._width]) @ values + self._to_rows(
+            torch.cat(from_prefixes, 1)
+        )
+        return output.reshape(1, count, -1, size)
+
+    def _to_families(self, tensor: Tensor) -> Tensor:
+        """[row, head, repeat, x] -> [head, family member and repeat, x]"""
+        return tensor.transpose(0, 1).index_select(1, self._by_family).flatten(1, 2)
+
+    def _to_rows(self, tensor: Tensor) -> Tensor:
+        return tensor.unflatten(1, (self._count, -1)).transpose(0, 1).index_select(0, self._by_row)

@@ -1,0 +1,148 @@
+"""DeepSpeed, also for one process on a CPU. SFT and RL share it."""
+
+import logging
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import deepspeed
+import torch
+from torch import Tensor
+
+from sopo.config import LearnerConfig
+from sopo.core.errors import SopoError
+from sopo.engines.models import count_parameters
+from sopo.engines.policy import Policy
+from sopo.engines.ranks import Ranks
+from sopo.rl.loss import RowLoss
+from sopo.rl.packing import Pack, TrainingRow, pack_of, plan_packs
+
+Objective = Callable[[Pack, list[Tensor]], list[RowLoss]]
+
+_TAG = "state"
+# ZeRO needs the same number of passes on every rank; one with fewer packs runs this at zero weight.
+_FILLER = pack_of([TrainingRow([0, 0], [1])])
+
+
+class Learner:
+    def __init__(self, model: Any, config: LearnerConfig, ranks: Ranks) -> None:
+        self.model, self.config, self.ranks = model, config, ranks
+        self.parameter_count = count_parameters(model)
+        if config.gradient_checkpointing:
+            model.gradient_checkpointing_enable({"use_reentrant": False})
+        self.policy = Policy(model).train()
+        half = model.dtype == torch.bfloat16
+        # Stage 0 keeps no fp32 master weights, and in bf16 a step of 1e-6 rounds to nothing.
+        self.stage = max(config.zero_stage, int(half))
+        self.optimizer = _adamw(model, config.weight_decay)
+        deepspeed.utils.logger.setLevel(logging.ERROR)
+        deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False  # would need a compiler and a minute
+        settings = {
+            "train_micro_batch_size_per_gpu": 1,
+            "gradient_clipping": config.max_grad_norm if self.stage else 0.0,
+            "zero_optimization": {"stage": self.stage},
+            "bf16": {"enabled": half},
+            "data_types": {"grad_accum_dtype": "fp32"},
+            "managed_gradient_accumulation": False,  # the number of passes differs from step to step
+        }
+        self.engine, *_ = deepspeed.initialize(model=self.policy, optimizer=self.optimizer, config=settings)
+        if not self.stage and ranks.count == 1:
+            self.engine.enable_backward_allreduce = False  # it would only copy every gradient twice
+
+    def plan(self, groups: Sequence[Sequence[TrainingRow]]) -> list[Pack]:
+        """This rank's packs. Every rank is given all the groups, and they agree without talking."""
+        if self.policy.shares_prefixes:
+            shares = plan_packs(groups, self.config.micro_batch_tokens, self.ranks.count)
+        else:
+            shares = plan_packs([[row] for rows in groups for row in rows], 0, self.ranks.count)
+        ours = shares[self.ranks.rank]
+        return ours + [_FILLER] * (max(map(len, shares)) - len(ours))
+
+    def update(
+        self, packs: list[Pack], objective: Objective, learning_rate: float, temperature: float = 1.0
+    ) -> dict[str, float]:
+        """One optimiser step on the mean loss over all ranks' trained tokens. Returns means over them too."""
+        real = [pack for pack in packs if pack is not _FILLER]
+        tokens = sum(self.ranks.gather(sum(len(row.trained) for pack in real for row in pack.rows)))
+        sums: dict[str, Any] = defaultdict(float)
+        for pack in packs:
+            logprobs, entropies = self.engine(pack, temperature)
+            if pack is _FILLER:
+                loss = logprobs[0].sum() * 0.0
+            else:
+                rows = objective(pack, logprobs)
+                loss = torch.stack([row.loss for row in rows]).sum()
+                for row, entropy in zip(rows, entropies, strict=True):
+                    for name, value in {
+                        "loss": row.loss.detach(),
+                        "entropy": entropy.sum(),
+                        **row.sums,
+                    }.items():
+                        sums[name] += value
+            # DeepSpeed averages over ranks; the token mean is a sum over them.
+            self.engine.backward(loss * (self.ranks.count / tokens), scale_wrt_gas=False)
+        grad_norm = self._step(learning_rate)
+        means: dict[str, float] = defaultdict(float)
+        for theirs in self.ranks.gather({name: float(value) for name, value in sums.items()}):
+            for name, value in theirs.items():
+                means[name] += value / tokens
+        if not (math.isfinite(means["loss"]) and math.isfinite(grad_norm) and grad_norm >= 0):
+            raise Diverged("the loss or its gradient is not finite; the last checkpoint is intact")
+        computed = sum(self.ranks.gather(sum(len(pack.ids) for pack in real)))
+        return {**means, "grad_norm": grad_norm, "packed_tokens": computed}
+
+    def _step(self, learning_rate: float) -> float:
+        for group in self.optimizer.param_groups:
+            group["lr"] = learning_rate
+        if self.stage:
+            self.engine.step()
+            return float(self.engine.get_global_grad_norm())
+        # Without ZeRO, DeepSpeed does not report the norm, so clip here, once it has reduced the gradients.
+        norms = []
+        hook = self.optimizer.register_step_pre_hook(
+            lambda *_: norms.append(
+                torch.nn.utils.clip_grad_norm_(self.model.parameters(), self.config.max_grad_norm)
+            )
+        )
+        with hook:
+            self.engine.step()
+        return float(norms[0])
+
+    def weights(self) -> Iterator[tuple[str, Tensor]]:
+        """Whole tensors, one at a time. Every rank must read them all."""
+        for name, weight in self.model.named_parameters():
+            with deepspeed.zero.GatheredParameters([weight], enabled=self.stage == 3):
+                yield name, weight.detach().clone() if self.stage == 3 else weight.detach()
+
+    def export(self, folder: Path) -> None:
+        weights = {name: weight.cpu() for name, weight in self.weights() if self.ranks.rank == 0}
+        self.ranks.first(lambda: self.model.save_pretrained(folder, state_dict=weights))
+
+    def save(self, folder: Path) -> None:
+        self.engine.save_checkpoint(str(folder), _TAG, save_latest=False)
+
+    def load(self, folder: Path) -> None:
+        path, _ = self.engine.load_checkpoint(str(folder), _TAG, load_lr_scheduler_states=False)
+        if path is None:
+            raise SopoError(f"{folder}: DeepSpeed found no checkpoint here")
+
+    def close(self) -> None:
+        self.engine.destroy()
+
+
+class Diverged(SopoError):
+    """The weights in memory are spoilt and must not be saved."""
+
+
+def _adamw(model: Any, weight_decay: float) -> torch.optim.AdamW:
+    """Torch's own, which needs no compiler, unlike DeepSpeed's."""
+    trained = [weight for weight in model.parameters() if weight.requires_grad]
+    matrices, vectors = (
+        [w for w in trained if (len(getattr(w, "ds_shape", w.shape)) > 1) == m] for m in (True, False)
+    )
+    groups = [{"params": matrices, "weight_decay": weight_decay}, {"params": vectors, "weight_decay": 0.0}]
+    return torch.optim.AdamW(
+        [group for group in groups if group["params"]], betas=(0.9, 0.999), eps=1e-8, fused=True
+    )

@@ -1,0 +1,37 @@
+"""Chat over a sampler."""
+
+from collections import Counter
+
+from sopo.core.chat import Message, Reply, TooLong
+from sopo.rl.render import Renderer
+from sopo.rl.sampling import Request, Sampler
+
+
+class LocalChat:
+    def __init__(
+        self, renderer: Renderer, sampler: Sampler, max_tokens: int, temperature: float = 0.0, top_k: int = 0
+    ) -> None:
+        self.renderer, self.sampler = renderer, sampler
+        self.max_tokens, self.temperature, self.top_k = max_tokens, temperature, top_k
+        self._open_calls: Counter[str] = Counter()
+
+    async def reply(self, messages: list[Message], seed: int, group: str = "") -> Reply:
+        ids, window = self.renderer.prompt(messages), self.renderer.window
+        if len(ids) >= window:
+            raise TooLong(
+                f"too long: {len(ids):,} tokens leave no room for an answer in a window of {window:,}"
+            )
+        room = min(self.max_tokens, window - len(ids))
+        self._open_calls[group] += 1
+        try:
+            sample = await self.sampler.sample(
+                Request(ids, room, seed, group, self.temperature, self.top_k, self.renderer.stop_ids)
+            )
+        finally:
+            self._open_calls[group] -= 1
+            if not self._open_calls[group]:
+                del self._open_calls[group]
+                self.sampler.release(group)
+        return Reply(
+            self.renderer.text(sample.ids), self.renderer.is_cut(sample.ids), len(ids), len(sample.ids)
+        )

@@ -1,0 +1,88 @@
+"""Loading transformers models and their chat templates."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
+
+from sopo.config import Precision
+from sopo.core.errors import InputError
+from sopo.engines.attention import IMPLEMENTATION, shares_prefixes
+from sopo.rl.render import Renderer
+
+transformers.utils.logging.disable_progress_bar()
+
+
+def device() -> torch.device:
+    return (
+        torch.device("cuda", torch.cuda.current_device())
+        if torch.cuda.is_available()
+        else torch.device("cpu")
+    )
+
+
+def dtype_of(precision: Precision) -> torch.dtype:
+    half = precision == "bf16" or (precision == "auto" and torch.cuda.is_available())
+    return torch.bfloat16 if half else torch.float32
+
+
+@contextmanager
+def _loading(name: str | Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError) as error:
+        cause = str(error).strip().partition("\n")[0]
+        raise InputError(f"cannot load {name} as a model folder or Hugging Face id: {cause}") from None
+
+
+def load_model_config(name: str | Path) -> Any:
+    with _loading(name):
+        return AutoConfig.from_pretrained(name)
+
+
+def load_renderer(name: str | Path, thinking: bool = True) -> Renderer:
+    config = load_model_config(name).get_text_config()
+    with _loading(name):
+        tokenizer = AutoTokenizer.from_pretrained(name)
+    return Renderer(
+        tokenizer, getattr(config, "max_position_embeddings", tokenizer.model_max_length), thinking
+    )
+
+
+def load_model(name: str | Path, precision: Precision) -> Any:
+    """On the CPU, and without dropout: trainer and sampler must compute the same probabilities."""
+    config = load_model_config(name)
+    if hasattr(config, "attention_dropout"):
+        config.attention_dropout = 0.0
+    attention = IMPLEMENTATION if shares_prefixes(config) else None
+    with _loading(name):
+        model, report = AutoModelForCausalLM.from_pretrained(
+            name,
+            config=config,
+            dtype=dtype_of(precision),
+            attn_implementation=attention,
+            output_loading_info=True,
+        )
+    if report["missing_keys"]:
+        raise InputError(f"{name} has no weights for {min(report['missing_keys'])}")
+    for module in model.modules():
+        if isinstance(module, torch.nn.Dropout):
+            module.p = 0.0
+    return model
+
+
+def count_parameters(model: Any) -> int:
+    """The parameters that one token uses: of a mixture of experts, only the chosen experts'."""
+    config = model.config
+    experts = getattr(config, "num_experts", 0) or getattr(config, "num_local_experts", 0)
+    share = config.num_experts_per_tok / experts if experts else 1
+    return round(
+        sum(
+            getattr(weight, "ds_numel", weight.numel()) * (share if ".experts." in name else 1)
+            for name, weight in model.named_parameters()
+        )
+    )

@@ -1,0 +1,96 @@
+"""Log-probabilities of a pack's trained tokens, never holding more than a chunk of logits."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from sopo.engines.attention import TreeAttention, shares_prefixes
+from sopo.rl.packing import Pack
+
+CHUNK_LOGITS = 1 << 25  # 128 MB in fp32
+
+
+class Policy(nn.Module):
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        self.model = model
+        self.shares_prefixes = shares_prefixes(model.config)
+        if self.shares_prefixes:
+            # Inside the head's own forward, so that ZeRO-3 gathers its weight exactly once
+            # a pass on every rank, however many chunks that rank has.
+            model.lm_head.forward = partial(_head_forward, model.lm_head)
+
+    def forward(self, pack: Pack, temperature: float) -> tuple[list[Tensor], list[Tensor]]:
+        """For each row, the logprob and the entropy at each of its trained tokens."""
+        as_tensor = partial(torch.tensor, dtype=torch.long, device=self.model.device)
+        slots: dict[tuple[int, int], int] = {}  # (input's place in the pack, target), once each
+        row_slots = [
+            slots.setdefault((path[position - 1], row.ids[position]), len(slots))
+            for row, path in zip(pack.rows, pack.paths, strict=True)
+            for position in row.trained
+        ]
+        places, targets = as_tensor(list(slots)).T
+        ids = as_tensor([pack.ids])
+        if self.shares_prefixes:
+            attend = TreeAttention(pack, ids.device)
+            states = self.model.model(
+                ids, position_ids=as_tensor([pack.positions]), attend=attend, use_cache=False
+            )
+            logprobs, entropy = self.model.lm_head(states.last_hidden_state[0, places], targets, temperature)
+        else:
+            # Other architectures may transform their logits, so their own forward pass makes them.
+            assert len(pack.rows) == 1
+            logits = self.model(ids, logits_to_keep=places, use_cache=False).logits[0]
+            logprobs, entropy = _pick((logits.float() / temperature).log_softmax(-1), targets)
+        order, sizes = as_tensor(row_slots), [len(row.trained) for row in pack.rows]
+        return list(logprobs[order].split(sizes)), list(entropy.detach()[order].split(sizes))
+
+
+def _head_forward(head: nn.Linear, states: Tensor, targets: Tensor, temperature: float) -> Any:
+    return _ChunkedLogprobs.apply(states, head.weight, targets, temperature)
+
+
+def _pick(logprobs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+    plain = logprobs.detach()
+    return logprobs.gather(1, targets[:, None])[:, 0], -plain.exp().mul_(plain).sum(-1)
+
+
+def _chunks(states: Tensor, weight: Tensor, temperature: float) -> Iterator[tuple[slice, Tensor]]:
+    size = max(CHUNK_LOGITS // len(weight), 1)
+    for start in range(0, len(states), size):
+        rows = slice(start, start + size)
+        yield rows, (states[rows] @ weight.T).float().div_(temperature)
+
+
+class _ChunkedLogprobs(torch.autograd.Function):
+    """Makes each chunk's logits again in the backward pass, where autograd would keep them all."""
+
+    @staticmethod
+    def forward(ctx: Any, states: Tensor, weight: Tensor, targets: Tensor, temperature: float) -> Any:
+        ctx.save_for_backward(states, weight, targets)
+        ctx.temperature = temperature
+        logprobs, entropy = (states.new_empty(len(states), dtype=torch.float32) for _ in range(2))
+        for rows, logits in _chunks(states, weight, temperature):
+            logprobs[rows], entropy[rows] = _pick(logits.log_softmax(-1), targets[rows])
+        ctx.mark_non_differentiable(entropy)
+        return logprobs, entropy
+
+    @staticmethod
+    def backward(ctx: Any, *upstream: Tensor) -> Any:
+        states, weight, targets = ctx.saved_tensors
+        scales = upstream[0][:, None] / ctx.temperature
+        states_grad = torch.empty_like(states)
+        weight_grad = torch.zeros_like(weight, dtype=torch.float32) if ctx.needs_input_grad[1] else None
+        for rows, logits in _chunks(states, weight, ctx.temperature):
+            # d logprob / d logits = onehot - softmax
+            grad = logits.softmax(-1).mul_(-scales[rows]).scatter_add_(1, targets[rows, None], scales[rows])
+            grad = grad.to(weight.dtype)
+            states_grad[rows] = grad @ weight
+            if weight_grad is not None and weight.dtype == torch.float32:
+                weight_grad.addmm_(grad.T, states[rows])
+            elif weight_grad is not None:
+                weight_grad += grad.T @ states[rows]
+        return states_grad, None if weight_grad is None else weight_grad.to(weight.dtype), None, None

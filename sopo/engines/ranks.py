@@ -1,0 +1,70 @@
+"""The processes of a run: those that the DeepSpeed launcher started, or this one alone."""
+
+import os
+import sys
+from collections.abc import Callable
+from datetime import timedelta
+from functools import cache
+from typing import TypeVar, cast
+
+import torch
+import torch.distributed as dist
+
+from sopo.core.errors import SopoError
+from sopo.core.stopping import check_signals
+
+T = TypeVar("T")
+
+# Ranks wait for each other's rollouts on a gloo group of their own, where no NCCL watchdog runs.
+_PATIENCE = timedelta(days=7)
+
+
+class Ranks:
+    def __init__(self) -> None:
+        if sys.platform == "linux" and os.environ.get("MASTER_ADDR", "127.0.0.1") == "127.0.0.1":
+            os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
+        local_rank = int(os.environ.setdefault("LOCAL_RANK", "0"))
+        backend = "nccl" if torch.cuda.is_available() else "gloo"
+        if backend == "nccl":
+            torch.cuda.set_device(local_rank)
+        elif "OMP_NUM_THREADS" not in os.environ:
+            torch.set_num_threads(max(torch.get_num_threads() // int(os.environ.get("LOCAL_SIZE", "1")), 1))
+        if int(os.environ.get("WORLD_SIZE", "1")) > 1:
+            dist.init_process_group(backend)
+        else:
+            dist.init_process_group(backend, store=dist.HashStore(), rank=0, world_size=1)
+        self.rank, self.count = dist.get_rank(), dist.get_world_size()
+        self._group = dist.new_group(backend="gloo", timeout=_PATIENCE) if self.count > 1 else None
+
+    def gather(self, value: T) -> list[T]:
+        """Every rank's value, on every rank."""
+        values = [value] * self.count
+        if self.count > 1:
+            dist.all_gather_object(values, value, group=self._group)
+        return values
+
+    def each(self, work: Callable[[], T]) -> list[T]:
+        """Runs `work` on every rank. If it fails on one, all raise its error, so that none is left waiting."""
+        outcome: T | SopoError
+        try:
+            outcome = work()
+        except SopoError as error:
+            outcome = error
+        outcomes = self.gather(outcome)
+        for item in outcomes:
+            if isinstance(item, SopoError):
+                item.on_every_rank = True
+                raise item
+        return cast(list[T], outcomes)
+
+    def first(self, work: Callable[[], T]) -> T:
+        """Runs `work` on the first rank, and gives every rank its result."""
+        return cast(T, self.each(lambda: work() if self.rank == 0 else None)[0])
+
+    def check_signals(self) -> None:
+        self.each(check_signals)
+
+
+@cache
+def join_ranks() -> Ranks:
+    return Ranks()

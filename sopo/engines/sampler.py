@@ -1,0 +1,143 @@
+"""The transformers sampler: continuous batching inside the caller's event loop."""
+
+import asyncio
+import random
+from collections.abc import Iterable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from sopo.config import Precision, SamplerConfig
+from sopo.core.console import say
+from sopo.core.errors import InputError, SopoError
+from sopo.engines.attention import shares_prefixes
+from sopo.engines.decoding import Decoder, Job, PlainDecoder, bytes_per_token
+from sopo.engines.models import count_parameters, device, load_model
+from sopo.engines.shared_decoder import SharedDecoder
+from sopo.rl.sampling import Request, Sample
+
+# Loop iterations before each step. They let an episode whose teacher answers at once
+# queue its next turn, so the batch, and with it every rounding, is the same in every run.
+_SETTLE = 8
+
+
+class TransformersSampler:
+    def __init__(self, name: str | Path, precision: Precision, config: SamplerConfig) -> None:
+        self._model = load_model(name, precision).to(device()).eval().requires_grad_(False)
+        self._max_batch = config.max_batch
+        self.parameter_count = count_parameters(self._model)
+        self.budget_tokens = int(config.cache_gb * 1e9 / bytes_per_token(self._model))
+        self.decoder: Decoder
+        if shares_prefixes(self._model.config):
+            self.decoder = SharedDecoder(self._model, self.budget_tokens)
+        else:
+            say(
+                f"{name}: this {self._model.config.model_type} model takes the plain path, which shares no prefixes"
+            )
+            self.decoder = PlainDecoder(self._model, self.budget_tokens)
+        if self._model.device.type == "cpu":
+            _prefer_thin_products(self._model)
+        self._version = 0
+        self._waiting: list[Job] = []
+        self._driver: asyncio.Task[None] | None = None
+
+    @property
+    def computed_tokens(self) -> int:
+        return self.decoder.computed_tokens
+
+    async def sample(self, request: Request) -> Sample:
+        job = Job(request, asyncio.get_running_loop().create_future(), random.Random(request.seed))
+        if job.most_tokens > self.budget_tokens:
+            raise InputError(
+                f"a sequence of up to {job.most_tokens:,} tokens does not fit a cache of "
+                f"{self.budget_tokens:,}; raise sampler.cache_gb"
+            )
+        self._waiting.append(job)
+        if self._driver is None or self._driver.done():
+            self._driver = asyncio.create_task(self._drive())
+        return await job.future
+
+    def release(self, group: str) -> None:
+        self.decoder.release(group)
+
+    def load_weights(self, weights: Iterable[tuple[str, Tensor]], version: int) -> None:
+        """Adopts the tensors without a copy, so below ZeRO-3 the sampler's weights cost no memory."""
+        ours = dict(self._model.named_parameters())
+        for name, weight in weights:
+            ours.pop(name).data = weight
+        if ours:
+            raise SopoError(f"the sampler was sent no weight for {min(ours)}")
+        self.decoder.release(None)
+        self._version = version
+
+    async def _drive(self) -> None:
+        try:
+            while self._waiting or self.decoder.jobs:
+                for _ in range(_SETTLE):
+                    await asyncio.sleep(0)
+                with torch.inference_mode():
+                    self._step()
+        except Exception as error:
+            for job in self._waiting + self.decoder.jobs:
+                if not job.future.done():
+                    job.future.set_exception(error)
+        finally:
+            self._waiting = []
+            with torch.inference_mode():
+                for job in self.decoder.jobs[::-1]:
+                    self.decoder.leave(job)
+
+    def _step(self) -> None:
+        self._waiting = [job for job in self._waiting if not job.future.done()]
+        if self._waiting and (room := self._max_batch - len(self.decoder.jobs)):
+            del self._waiting[: self.decoder.admit(self._waiting, room)]
+        jobs = self.decoder.jobs
+        if not jobs:
+            return
+        picks = _pick_tokens(self.decoder.step(), jobs)
+        for job, token, logprob in reversed(list(zip(jobs, *picks, strict=True))):
+            job.ids.append(token)
+            job.logprobs.append(logprob)
+            if job.future.done():  # cancelled
+                self.decoder.leave(job)
+            elif token in job.request.stop_ids or len(job.ids) == job.request.max_tokens:
+                self.decoder.leave(job)
+                job.future.set_result(Sample(job.ids, job.logprobs, self._version))
+
+
+def _pick_tokens(logits: Tensor, jobs: list[Job]) -> tuple[list[int], list[float]]:
+    """Each job draws from its own stream, so its tokens do not depend on the rest of the batch."""
+    column = partial(torch.tensor, device=logits.device)
+    logits = logits.float() / column([[job.request.temperature or 1.0] for job in jobs])
+    for row, job in zip(logits, jobs, strict=True):
+        if 0 < job.request.top_k < len(row):
+            row.masked_fill_(row < row.topk(job.request.top_k).values[-1], -torch.inf)
+    logprobs = logits.log_softmax(-1)
+    if logprobs[:, 0].isnan().any():
+        raise SopoError("the model's logits are not finite")
+    greedy = [job.request.temperature == 0 for job in jobs]
+    tokens = logits.argmax(-1, keepdim=True) if any(greedy) else None
+    if not all(greedy):
+        cumulative = logprobs.exp().cumsum(-1, dtype=torch.float64)  # fp32 would lose the tail
+        draws = column([[1 - job.random.random()] for job in jobs], dtype=torch.float64)
+        drawn = torch.searchsorted(cumulative, draws * cumulative[:, -1:])
+        tokens = drawn if tokens is None else torch.where(column(greedy)[:, None], tokens, drawn)
+    assert tokens is not None
+    return tokens[:, 0].tolist(), logprobs.gather(1, tokens)[:, 0].tolist()
+
+
+def _prefer_thin_products(model: Any) -> None:
+    """For a few rows, CPU BLAS computes W·xᵀ up to twice as fast as x·Wᵀ."""
+
+    def forward(layer: nn.Linear, inputs: Tensor) -> Tensor:
+        rows = inputs.reshape(-1, inputs.shape[-1])
+        if not 4 <= len(rows) <= 48:
+            return nn.functional.linear(inputs, layer.weight)
+        return (layer.weight @ rows.T).T.contiguous().view(*inputs.shape[:-1], -1)
+
+    for module in model.modules():
+        if type(module) is nn.Linear and module.bias is None:
+            module.forward = partial(forward, module)  # type: ignore[method-assign]

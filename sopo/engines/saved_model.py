@@ -1,0 +1,38 @@
+"""The note that a trained model's folder carries: the prompt and limits that it was trained with."""
+
+from pathlib import Path
+
+from pydantic import BaseModel, ValidationError
+
+from sopo.core.errors import InputError
+from sopo.core.files import read_record, write_record
+
+FILE = "sopo.json"
+
+
+class ModelCard(BaseModel):
+    prompt: str
+    thinking: bool
+    max_tokens: int
+
+    def write(self, folder: Path) -> None:
+        write_record(folder / FILE, self.model_dump())
+
+
+def read_card(model: str, from_hub: bool) -> ModelCard | None:
+    path = Path(model) / FILE
+    if from_hub and not Path(model).is_dir():
+        from transformers.utils import cached_file
+
+        try:
+            path = Path(cached_file(model, FILE) or path)
+        except (OSError, ValueError):
+            return None  # a missing model is reported when it is loaded
+    if not path.is_file():
+        return None
+    try:
+        return ModelCard.model_validate(read_record(path))
+    except ValidationError as error:
+        raise InputError(
+            f"{path}: `{error.errors()[0]['loc'][0]}` is missing or has the wrong type"
+        ) from None

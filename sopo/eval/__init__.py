@@ -1,0 +1,1 @@
+"""Single-turn inference and its scores."""

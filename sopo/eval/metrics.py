@@ -1,0 +1,44 @@
+"""Micro span and case scores, as RAGTruth's authors compute them."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+from sopo.core.example import Example, Span
+from sopo.core.files import Row
+from sopo.core.spans import Counts, count_characters
+from sopo.eval.predictions import Prediction
+
+
+def score(examples: Sequence[Example], predictions: Mapping[str, Prediction]) -> Row:
+    """Scores the examples that have a prediction, overall and by task."""
+    pairs = [(example, predictions[example.id]) for example in examples if example.id in predictions]
+    has_spans = all(prediction.spans is not None for _, prediction in pairs)
+    tasks = sorted({example.task for example, _ in pairs})
+    by_task = {task: _score([p for p in pairs if p[0].task == task], has_spans) for task in tasks if task}
+    return {**_score(pairs, has_spans), "tasks": by_task}
+
+
+def _score(pairs: list[tuple[Example, Prediction]], has_spans: bool) -> Row:
+    characters = cases = Counts()
+    for example, prediction in pairs:
+        characters += count_characters(prediction.spans or (), example.spans)
+        cases += Counts(
+            int(prediction.positive and bool(example.spans)), prediction.positive, bool(example.spans)
+        )
+    failures = Counter(prediction.failure for _, prediction in pairs if prediction.failure)
+    return {
+        "n": len(pairs),
+        "span": _rates(characters) if has_spans else None,
+        "case": _rates(cases),
+        "failed": failures.total(),
+        "failures": dict(failures),
+        "unlocated_quotes": sum(prediction.unlocated for _, prediction in pairs),
+    }
+
+
+def _rates(counts: Counts) -> dict[str, float]:
+    return {"precision": counts.precision, "recall": counts.recall, "f1": counts.f1}
+
+
+def flag_everything(examples: Sequence[Example]) -> dict[str, Prediction]:
+    return {example.id: Prediction((Span(0, len(example.response)),), True) for example in examples}

@@ -1,0 +1,1 @@
+"""Episodes, rewards, packing and the loss. Nothing here loads a model."""

@@ -1,0 +1,50 @@
+"""Losses for one row's trained tokens, as sums. The learner divides by the whole batch's token count."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from sopo.config import LossConfig
+
+_MAX_LOG_RATIO = 20.0  # keeps exp finite
+
+
+@dataclass(frozen=True)
+class RowLoss:
+    loss: Tensor
+    sums: dict[str, Tensor]  # diagnostics, also summed over tokens
+
+
+def policy_loss(
+    logprobs: Tensor,
+    old_logprobs: Tensor,
+    sampler_logprobs: Tensor,
+    advantage: float,
+    config: LossConfig,
+    reference_logprobs: Tensor | None = None,
+) -> RowLoss:
+    """The clipped objective with a sequence-level ratio, corrected for the sampler's distribution."""
+    # The value is the sequence's geometric mean, but each token carries its own gradient,
+    # so that a dropped token really gets none.
+    drift = (logprobs.detach() - old_logprobs).mean().clamp(max=_MAX_LOG_RATIO)
+    ratio = (drift + logprobs - logprobs.detach()).exp()
+    free, bounded = ratio * advantage, ratio.clamp(1 - config.clip, 1 + config.clip) * advantage
+
+    gap = old_logprobs - sampler_logprobs
+    sequence_ratio, weights = gap.mean().exp(), gap.exp()
+    in_range = (sequence_ratio >= config.min_sequence_ratio) & (sequence_ratio <= config.max_sequence_ratio)
+    usable = in_range & (weights <= config.max_token_ratio)
+    loss = -(torch.where(usable, weights, 0.0) * torch.minimum(free, bounded)).sum()
+
+    sums = {"logprob_gap": gap.abs().sum(), "masked": (~usable).sum(), "clipped": (bounded < free).sum()}
+    if reference_logprobs is not None:
+        log_ratio = (reference_logprobs - logprobs).clamp(max=_MAX_LOG_RATIO)
+        divergence = (log_ratio.exp() - log_ratio - 1).sum()
+        loss = loss + config.kl * divergence
+        sums["kl"] = divergence.detach()
+    return RowLoss(loss, sums)
+
+
+def supervised_loss(logprobs: Tensor) -> RowLoss:
+    return RowLoss(-logprobs.sum(), {})

@@ -1,0 +1,102 @@
+"""Lays sequences out as prefix trees, so that a token which several share is computed once."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+from sopo.rl.trajectory import Group
+
+
+@dataclass(frozen=True)
+class TrainingRow:
+    ids: list[int]
+    trained: list[int]  # positions in `ids` of the tokens that carry loss
+    advantage: float = 0.0
+    sampler_logprobs: list[float] = field(default_factory=list)  # one for each trained token
+
+
+def training_rows(group: Group) -> list[TrainingRow]:
+    rows = []
+    for trajectory in group.trajectories:
+        row = TrainingRow(list(group.prompt_ids), [], trajectory.advantage)
+        for turn in trajectory.turns:
+            row.ids.extend(turn.lead_ids)
+            row.trained.extend(range(len(row.ids), len(row.ids) + len(turn.ids)))
+            row.ids.extend(turn.ids)
+            row.sampler_logprobs.extend(turn.logprobs)
+        rows.append(row)
+    return rows
+
+
+def common_prefix(first: Sequence[int], second: Sequence[int]) -> int:
+    pairs = enumerate(zip(first, second, strict=False))
+    return next((index for index, (a, b) in pairs if a != b), min(len(first), len(second)))
+
+
+@dataclass
+class Pack:
+    """One forward pass. Each row adds a branch: its tokens after those shared with the row before."""
+
+    rows: list[TrainingRow] = field(default_factory=list)
+    ids: list[int] = field(default_factory=list)
+    positions: list[int] = field(default_factory=list)
+    paths: list[list[int]] = field(default_factory=list)  # where each row's inputs lie in `ids`
+    branch_sizes: list[int] = field(default_factory=list)
+
+    def shared(self, row: TrainingRow) -> int:
+        # A row's last token is only ever a target, so it is no input.
+        return common_prefix(self.rows[-1].ids[:-1], row.ids[:-1]) if self.rows else 0
+
+    def cost(self, row: TrainingRow) -> int:
+        return len(row.ids) - 1 - self.shared(row)
+
+    def add(self, row: TrainingRow) -> None:
+        shared = self.shared(row)
+        branch = row.ids[shared:-1]
+        inherited = self.paths[-1][:shared] if shared else []
+        self.paths.append([*inherited, *range(len(self.ids), len(self.ids) + len(branch))])
+        self.rows.append(row)
+        self.branch_sizes.append(len(branch))
+        self.positions.extend(range(shared, shared + len(branch)))
+        self.ids.extend(branch)
+
+
+def pack_of(rows: Iterable[TrainingRow]) -> Pack:
+    """Sorting puts each row next to the one with which it shares most."""
+    pack = Pack()
+    for row in sorted(rows, key=lambda row: row.ids):
+        pack.add(row)
+    return pack
+
+
+def plan_packs(groups: Sequence[Sequence[TrainingRow]], budget: int, ranks: int = 1) -> list[list[Pack]]:
+    """Each rank's packs. A group stays in one pack unless it exceeds `budget` tokens."""
+    pieces = sorted((p for rows in groups for p in _split(rows, budget)), key=lambda piece: -len(piece.ids))
+    shares: list[list[Pack]] = [[] for _ in range(ranks)]
+    loads = [0] * ranks
+    for piece in pieces:
+        lightest = loads.index(min(loads))
+        shares[lightest].append(piece)
+        loads[lightest] += len(piece.ids)
+    return [_combine(share, budget) for share in shares]
+
+
+def _split(rows: Sequence[TrainingRow], budget: int) -> list[Pack]:
+    pieces: list[Pack] = []
+    for row in sorted(rows, key=lambda row: row.ids):
+        if not pieces or ((cost := pieces[-1].cost(row)) and len(pieces[-1].ids) + cost > budget):
+            pieces.append(Pack())
+        pieces[-1].add(row)
+    return pieces
+
+
+def _combine(pieces: list[Pack], budget: int) -> list[Pack]:
+    bins: list[list[Pack]] = []
+    sizes: list[int] = []
+    for piece in pieces:
+        index = next((i for i, size in enumerate(sizes) if size + len(piece.ids) <= budget), len(bins))
+        if index == len(bins):
+            bins.append([])
+            sizes.append(0)
+        bins[index].append(piece)
+        sizes[index] += len(piece.ids)
+    return [pack_of(row for piece in pieces for row in piece.rows) for pieces in bins]

@@ -1,0 +1,89 @@
+"""The only chat-template code. Turns are appended as ids; sampled ids are never encoded again."""
+
+import re
+import uuid
+from typing import Any
+
+from sopo.core.chat import Message, user
+from sopo.core.errors import InputError
+
+# Random, so that no user's text can hold them.
+_BREAK, _ANSWER = uuid.uuid4().hex, uuid.uuid4().hex
+_THINK_END = "</think>"
+
+
+class Renderer:
+    def __init__(self, tokenizer: Any, window: int, thinking: bool = True) -> None:
+        if not tokenizer.chat_template:
+            raise InputError(f"{tokenizer.name_or_path} has no chat template; use an instruction-tuned model")
+        self.tokenizer, self.window, self.thinking = tokenizer, window, thinking
+        markers = [token for token in tokenizer.get_added_vocab() if len(token.strip()) > 1]
+        self._marker_starts = re.compile("(?=" + ("|".join(map(re.escape, markers)) or "(?!)") + ")(.)", re.S)
+        closing = self._encode(self._after_answer([]))
+        special = {index for index, token in tokenizer.added_tokens_decoder.items() if token.special}
+        self.end_id: int = next((index for index in closing if index in special), tokenizer.eos_token_id)
+        self.stop_ids = frozenset({self.end_id, tokenizer.eos_token_id} - {None})
+        self._opens_thinking = self._render([user("?")], True).rstrip().endswith("<think>")
+
+    def prompt(self, messages: list[Message]) -> list[int]:
+        escaped: list[Message] = [
+            {"role": m["role"], "content": self._escape(m["content"])} for m in messages
+        ]
+        return self._encode(self._render(escaped, True))
+
+    def follow_up(self, sampled: list[int], feedback: str) -> list[int]:
+        """The ids between a sampled turn and the next, with a closer if the student wrote none."""
+        ids = self._encode(self._after_answer([user(self._escape(feedback))]))
+        if sampled[-1] == self.end_id and self.end_id in ids:
+            return ids[ids.index(self.end_id) + 1 :]
+        return ids
+
+    def answer(self, text: str) -> list[int]:
+        """The ids that a student who wrote `text` would have sampled, for supervised targets."""
+        opened = text.startswith("<think>")
+        if not (opened or self._opens_thinking):
+            return [*self._encode(self._escape(text)), self.end_id]
+        thought, closed, rest = text.removeprefix("<think>").partition(_THINK_END)
+        if not closed:
+            thought, rest = "\n", "\n\n" + thought
+        head = (
+            self._escape(thought.removeprefix("\n"))
+            if self._opens_thinking
+            else "<think>" + self._escape(thought)
+        )
+        return [*self._encode(head + _THINK_END + self._escape(rest)), self.end_id]
+
+    def text(self, sampled: list[int]) -> str:
+        cut = self.is_cut(sampled)
+        text: str = self.tokenizer.decode(
+            sampled if cut else sampled[:-1], clean_up_tokenization_spaces=False
+        )
+        # Restore the template's opening tag, or a draft in cut-off reasoning would pass for an answer.
+        return "<think>\n" + text if cut and self._opens_thinking and _THINK_END not in text else text
+
+    def is_cut(self, sampled: list[int]) -> bool:
+        return sampled[-1] not in self.stop_ids
+
+    def _after_answer(self, following: list[Message]) -> str:
+        # Templates may rewrite earlier turns (Qwen3 drops their reasoning), so the real
+        # history is never rendered again: a stand-in marks where the student's text ends.
+        text = self._render(
+            [user("?"), {"role": "assistant", "content": _ANSWER}, *following], bool(following)
+        )
+        if text.count(_ANSWER) != 1:
+            raise InputError(f"{self.tokenizer.name_or_path}: the chat template drops earlier answers")
+        return text.partition(_ANSWER)[2]
+
+    def _render(self, messages: list[Message], open_turn: bool) -> str:
+        text: str = self.tokenizer.apply_chat_template(
+            messages, tokenize=False, add_generation_prompt=open_turn, enable_thinking=self.thinking
+        )
+        return text
+
+    def _escape(self, text: str) -> str:
+        """A spelled-out control token is encoded in two pieces, so it stays ordinary text."""
+        return self._marker_starts.sub(lambda match: match[1] + _BREAK, text)
+
+    def _encode(self, text: str) -> list[int]:
+        pieces = self.tokenizer(text.split(_BREAK), add_special_tokens=False, verbose=False)["input_ids"]
+        return [index for piece in pieces for index in piece]

@@ -1,0 +1,62 @@
+"""From answers to turn scores, and from turn scores to advantages. Formulas: docs/method.md."""
+
+import math
+from collections.abc import Iterable, Sequence
+
+from sopo.config import RewardConfig
+from sopo.core.example import Example
+from sopo.core.locate import locate
+from sopo.core.spans import Counts, count_characters
+from sopo.rl.trajectory import Trajectory
+
+CENTRE = 0.5
+TIE_TOLERANCE = 1e-9  # equal fractions can differ by rounding, and normalising would blow that up
+
+
+def turn_score(example: Example, quotes: Iterable[str]) -> float:
+    """Span F1, where a quote found nowhere counts as predicted characters that hit nothing."""
+    located = locate(example.response, quotes)
+    junk = sum(max(len(quote), 1) for quote in located.unlocated)
+    return (count_characters(located.spans, example.spans) + Counts(predicted=junk)).f1
+
+
+def episode_reward(trajectory: Trajectory, config: RewardConfig) -> float:
+    turns = trajectory.turns
+    if any(turn.error for turn in turns):
+        return 0.0
+    return turns[-1].score if config.turns == "last" else math.fsum(t.score for t in turns) / len(turns)
+
+
+def turn_scale(turns: int, config: RewardConfig) -> float:
+    return max(1 - config.turn_penalty * (turns - 1), config.min_scale)
+
+
+def shape(reward: float, turns: int, config: RewardConfig) -> float:
+    if config.scaling == "plain":
+        return reward * turn_scale(turns, config)
+    centred = reward - CENTRE
+    return centred * turn_scale(turns, config) if config.scaling == "centred" and centred > 0 else centred
+
+
+def normalise(values: Sequence[float], weights: Sequence[int] | None = None) -> list[float]:
+    """Standard scores, by the sample std or by the weighted population std; all 0 for a tie."""
+    if max(values) - min(values) <= TIE_TOLERANCE:
+        return [0.0] * len(values)
+    pairs = list(zip(values, weights or [1] * len(values), strict=True))
+    total = sum(weight for _, weight in pairs)
+    mean = math.fsum(value * weight for value, weight in pairs) / total
+    squares = math.fsum((value - mean) ** 2 * weight for value, weight in pairs)
+    std = math.sqrt(squares / (total if weights else total - 1))
+    return [(value - mean) / std for value in values]
+
+
+def assign_advantages(trajectories: Sequence[Trajectory], config: RewardConfig, factor: float = 1.0) -> None:
+    """Fills in one group's rewards and advantages. `factor` applies after normalisation, as CAPO needs."""
+    for trajectory in trajectories:
+        trajectory.reward = episode_reward(trajectory, config)
+        trajectory.shaped_reward = shape(trajectory.reward, len(trajectory.turns), config)
+    weights = [trajectory.trained_tokens for trajectory in trajectories] if config.weight_by_tokens else None
+    advantages = normalise([trajectory.shaped_reward for trajectory in trajectories], weights)
+    for trajectory, advantage in zip(trajectories, advantages, strict=True):
+        late_scale = turn_scale(len(trajectory.turns), config) if config.scaling == "after" else 1.0
+        trajectory.advantage = advantage * late_scale * factor

@@ -1,0 +1,42 @@
+"""A step's figures, from its groups."""
+
+from collections import Counter
+from collections.abc import Sequence
+from statistics import fmean
+from typing import Any
+
+from sopo.rl.trajectory import Group
+
+
+def rollout_stats(groups: Sequence[Group]) -> dict[str, Any]:
+    trajectories = [trajectory for group in groups for trajectory in group.trajectories]
+    turns = [turn for trajectory in trajectories for turn in trajectory.turns]
+    feedback = [turn.feedback for turn in turns if turn.feedback]
+    hinted = [turn.score for trajectory in trajectories for turn in trajectory.turns[1:]]
+    calls, failures = sum(item.calls for item in feedback), sum(item.error is not None for item in feedback)
+    leaks = sum(item.leaks for item in feedback)
+    return {
+        "reward": fmean(trajectory.reward for trajectory in trajectories),
+        "first_turn_f1": fmean(trajectory.turns[0].score for trajectory in trajectories),
+        "hinted_turn_f1": fmean(hinted) if hinted else None,
+        "turns": len(turns) / len(trajectories),
+        "groups": len(groups),
+        "kept_groups": sum(group.kept for group in groups),
+        "tokens_per_turn": fmean(len(turn.ids) for turn in turns),
+        "sampled_tokens": sum(len(turn.ids) for turn in turns),
+        "trained_tokens": sum(t.trained_tokens for group in groups if group.kept for t in group.trajectories),
+        "endings": dict(Counter(trajectory.ending.value for trajectory in trajectories)),
+        "teacher_calls": calls,
+        "teacher_failures": failures,
+        "teacher_leaks": leaks,
+        "leak_rate": leaks / (calls - failures) if calls > failures else 0.0,
+        "teacher_prompt_tokens": sum(item.prompt_tokens for item in feedback),
+        "teacher_tokens": sum(item.tokens for item in feedback),
+    }
+
+
+def flops(
+    student: float, generated: int, updated: int, teacher: float = 0.0, teacher_tokens: int = 0
+) -> float:
+    """2·N·D for a forward pass and 6·N·D for an update, with N parameters and D tokens."""
+    return student * (2 * generated + 6 * updated) + 2 * teacher * teacher_tokens

@@ -1,0 +1,91 @@
+"""What an episode leaves behind. A Group round-trips through one line of JSON."""
+
+from dataclasses import asdict, dataclass, field
+from enum import StrEnum
+
+from sopo.core.example import Example
+from sopo.core.files import FORMAT_VERSION, Row, check_version
+from sopo.data.fields import read_spans
+from sopo.data.labelled import labelled_row
+
+
+class Ending(StrEnum):
+    SOLVED = "solved"
+    TURN_LIMIT = "turn_limit"
+    UNPARSABLE = "unparsable"
+    CONTEXT_FULL = "context_full"
+    NO_TEACHER = "no_teacher"
+    TEACHER_FAILED = "teacher_failed"
+    HINT_WITHHELD = "hint_withheld"
+
+
+@dataclass(frozen=True)
+class Feedback:
+    """One request for a hint, with its cost. `text` is None when the student gets nothing."""
+
+    text: str | None
+    calls: int = 1
+    leaks: int = 0
+    error: str | None = None
+    prompt_tokens: int = 0
+    tokens: int = 0
+
+
+@dataclass
+class Turn:
+    lead_ids: list[int]  # template and feedback tokens since the previous turn; never trained
+    ids: list[int]  # exactly as sampled
+    logprobs: list[float]
+    text: str
+    policy_version: int = 0
+    cut: bool = False
+    score: float = 0.0
+    error: str | None = None  # why the answer does not parse
+    feedback: Feedback | None = None
+
+
+@dataclass
+class Trajectory:
+    turns: list[Turn]
+    ending: Ending
+    reward: float = 0.0
+    shaped_reward: float = 0.0
+    advantage: float = 0.0
+
+    @property
+    def trained_tokens(self) -> int:
+        return sum(len(turn.ids) for turn in self.turns)
+
+
+@dataclass
+class Group:
+    example: Example
+    prompt_ids: list[int]
+    trajectories: list[Trajectory] = field(default_factory=list)
+
+    @property
+    def kept(self) -> bool:
+        return any(trajectory.advantage for trajectory in self.trajectories)
+
+    def to_row(self) -> Row:
+        return {
+            "format_version": FORMAT_VERSION,
+            "example": labelled_row(self.example),
+            "kept": self.kept,
+            "prompt_ids": self.prompt_ids,
+            "trajectories": [asdict(trajectory) for trajectory in self.trajectories],
+        }
+
+    @classmethod
+    def from_row(cls, row: Row, place: str) -> "Group":
+        example = check_version(row, place)["example"]
+        spans = read_spans(example["spans"], example["response"], place)
+        trajectories = [
+            Trajectory(**{**item, "ending": Ending(item["ending"]), "turns": list(map(_turn, item["turns"]))})
+            for item in row["trajectories"]
+        ]
+        return cls(Example(**{**example, "spans": spans}), row["prompt_ids"], trajectories)
+
+
+def _turn(row: Row) -> Turn:
+    return Turn(**{**row, "feedback": row["feedback"] and Feedback(**row["feedback"])})

@@ -1,0 +1,1 @@
+"""Feedback on a wrong attempt, and the guard against giving the answer away."""

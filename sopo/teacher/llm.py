@@ -1,0 +1,48 @@
+"""A chat model as the teacher."""
+
+import json
+
+from sopo.core.chat import Chat, ChatFailure, Reply, user
+from sopo.core.errors import SopoError
+from sopo.core.example import Example
+from sopo.core.prompts import Prompt
+from sopo.rl.trajectory import Feedback
+
+
+def teacher_prompt(style: str) -> Prompt:
+    return Prompt.find(style, "teacher", ("gold", "attempt"))
+
+
+class ChatTeacher:
+    def __init__(self, chat: Chat, prompt: Prompt, max_failures: int) -> None:
+        self.chat, self.prompt, self.max_failures = chat, prompt, max_failures
+        self._failures_in_a_row = 0
+
+    async def feedback(self, example: Example, attempt: str, seed: int) -> Feedback:
+        request = self.prompt.fill(
+            example, gold=json.dumps(example.quotes, ensure_ascii=False), attempt=attempt
+        )
+        reply = Reply("")
+        try:
+            reply = await self.chat.reply([user(request)], seed, example.id)
+            hint = _hint(reply)
+        except ChatFailure as failure:
+            self._failures_in_a_row += 1
+            if self._failures_in_a_row >= self.max_failures:
+                raise SopoError(
+                    f"the teacher failed {self._failures_in_a_row} calls in a row, the last with: {failure}. "
+                    "Run the same command again to resume once it works"
+                ) from None
+            return Feedback(None, error=str(failure), prompt_tokens=reply.prompt_tokens, tokens=reply.tokens)
+        self._failures_in_a_row = 0
+        return Feedback(hint, prompt_tokens=reply.prompt_tokens, tokens=reply.tokens)
+
+
+def _hint(reply: Reply) -> str:
+    """The teacher reasons with the labels in view, so none of its reasoning may reach the student."""
+    if reply.cut:  # without an opening tag, cut-off reasoning looks like a hint
+        raise ChatFailure("the reply was cut off at teacher.max_tokens")
+    hint = reply.text.rpartition("</think>")[2].partition("<think>")[0].strip()
+    if not hint:
+        raise ChatFailure("the reply has no text outside its reasoning")
+    return hint

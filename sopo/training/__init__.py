@@ -1,0 +1,1 @@
+"""The cold start, the RL loop and the run folder."""

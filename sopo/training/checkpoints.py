@@ -1,0 +1,111 @@
+"""Checkpoints that are whole or absent: each is written under another name, then renamed."""
+
+import shutil
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from sopo.config import CheckpointConfig
+from sopo.core.console import say
+from sopo.core.errors import InputError, SopoError
+from sopo.core.files import Row, commit, partial_path, read_record, remove_folder, write_record
+from sopo.engines.learner import Learner
+
+
+@dataclass
+class Progress:
+    """All that a stage must remember besides weights and optimiser. Random draws follow from it."""
+
+    step: int = 0
+    position: int = 0  # rows drawn
+    updates: int = 0
+    idle_steps: int = 0
+    validated_step: int = -1
+    best_step: int | None = None
+    best_f1: float = 0.0
+
+
+class Checkpoints:
+    def __init__(self, folder: Path, stage: str, config: CheckpointConfig, learner: Learner) -> None:
+        self.folder, self.stage, self.config, self.learner = folder, stage, config, learner
+        self._saved_step = 0
+
+    def best_model(self, step: int) -> Path:
+        return self.folder / f"best-{step:06}"
+
+    def resume(self) -> Progress:
+        path = self.learner.ranks.first(self._choose)
+        if path is None:
+            return Progress()
+        record = read_record(path / "progress.json")
+        if record["layout"] != self._layout():
+            raise InputError(f"{path} was saved with {record['layout']}; this run has {self._layout()}")
+        self.learner.load(path)
+        progress = Progress(**record["progress"])
+        self._saved_step = progress.step
+        say(f"Resuming from {path}")
+        return progress
+
+    def save(self, progress: Progress) -> None:
+        if progress.step == self._saved_step:
+            return
+        path = self.folder / f"{self.stage}-{progress.step:06}"
+        self.learner.save(partial_path(path))
+        self.learner.ranks.gather(None)  # every rank's shard is written
+        self.learner.ranks.first(lambda: self._commit(path, progress))
+        self._saved_step = progress.step
+
+    def clear(self) -> None:
+        for path in self._whole():
+            remove_folder(path)
+
+    def _layout(self) -> str:
+        return f"{self.learner.ranks.count} rank(s) at ZeRO stage {self.learner.stage}"
+
+    def _whole(self) -> list[Path]:
+        return sorted(path for path in self.folder.glob(f"{self.stage}-*") if not path.suffix)
+
+    def _choose(self) -> Path | None:
+        for path in sorted(self.folder.glob("*.partial")):
+            say(f"Skipping {path}, which was not finished")
+        for path in [*self.folder.glob("*.partial"), *self.folder.glob("*.removed")]:
+            shutil.rmtree(path)
+        candidates = self._whole()
+        for path in reversed(candidates):
+            if _is_intact(path):
+                return path
+            say(f"Skipping {path}, whose files are missing or cut short")
+        if candidates:
+            raise SopoError(
+                f"no checkpoint in {self.folder} is intact; delete them to begin this stage again"
+            )
+        return None
+
+    def _commit(self, path: Path, progress: Progress) -> None:
+        record = {"progress": asdict(progress), "layout": self._layout(), "sizes": _sizes(partial_path(path))}
+        write_record(partial_path(path) / "progress.json", record)
+        commit(path)
+        for old in [other for other in self._whole() if other <= path][: -self.config.keep]:
+            remove_folder(old)
+        self.prune_best_models(progress)
+
+    def prune_best_models(self, progress: Progress) -> None:
+        """A best model stays for as long as a checkpoint that may be resumed names it."""
+        records = [
+            read_record(path / "progress.json")["progress"] for path in self._whole() if _is_intact(path)
+        ]
+        steps = {progress.best_step, *(record["best_step"] for record in records)}
+        wanted = {self.best_model(step) for step in steps if step is not None}
+        for path in self.folder.glob("best-*"):
+            if not path.suffix and path not in wanted:
+                remove_folder(path)
+
+
+def _sizes(folder: Path) -> Row:
+    return {
+        str(file.relative_to(folder)): file.stat().st_size for file in folder.rglob("*") if file.is_file()
+    }
+
+
+def _is_intact(path: Path) -> bool:
+    record = path / "progress.json"
+    return record.is_file() and read_record(record)["sizes"].items() <= _sizes(path).items()

@@ -1,0 +1,85 @@
+"""Dialogues for supervised training: the user's own, or written from gold labels."""
+
+import random
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from sopo.core.answer import format_answer
+from sopo.core.chat import Message, user
+from sopo.core.errors import InputError
+from sopo.core.example import Example
+from sopo.core.files import read_jsonl
+from sopo.core.prompts import Prompt
+from sopo.core.seeds import derive_random
+from sopo.data.fields import read_string
+from sopo.rl.packing import TrainingRow
+from sopo.rl.render import Renderer
+from sopo.rl.reward import turn_score
+from sopo.teacher.rule import rule_hint
+
+_CLAUSE_END = re.compile(r"\w+(?=[.,;!?]|$)")
+
+
+@dataclass(frozen=True)
+class Dialogue:
+    name: str
+    opening: list[Message]
+    answers: list[tuple[str, bool]]  # each with whether it is trained on
+    feedback: list[str]  # between the answers
+
+
+def training_row(dialogue: Dialogue, renderer: Renderer) -> TrainingRow:
+    """Laid out exactly as an episode would be."""
+    row = TrainingRow(renderer.prompt(dialogue.opening), [])
+    for (text, trained), feedback in zip(dialogue.answers, [*dialogue.feedback, None], strict=True):
+        ids = renderer.answer(text)
+        if trained:
+            row.trained.extend(range(len(row.ids), len(row.ids) + len(ids)))
+        row.ids.extend(ids if feedback is None else ids + renderer.follow_up(ids, feedback))
+    return row
+
+
+def gold_dialogue(
+    example: Example, prompt: Prompt, revise_share: float, success_f1: float, seed: int
+) -> Dialogue:
+    """A small student ignores hints unless its cold start shows some being used."""
+    name, opening, gold = (
+        f"id {example.id}",
+        [user(prompt.fill(example))],
+        (format_answer(example.quotes), True),
+    )
+    draw = derive_random(seed, "revise", example.id)
+    wrong = _wrong_quotes(example, success_f1, draw) if draw.random() < revise_share else None
+    if wrong is None:
+        return Dialogue(name, opening, [gold], [])
+    attempt = format_answer(wrong)
+    return Dialogue(name, opening, [(attempt, False), gold], [rule_hint(example, attempt)])
+
+
+def _wrong_quotes(example: Example, success_f1: float, draw: random.Random) -> list[str] | None:
+    candidates = [[], *([word] for word in _CLAUSE_END.findall(example.response))]
+    draw.shuffle(candidates)
+    return next((quotes for quotes in candidates if turn_score(example, quotes) < success_f1), None)
+
+
+def read_dialogues(path: Path) -> list[Dialogue]:
+    """Rows of `messages`; an assistant message with `"weight": 0` is context only."""
+    dialogues = []
+    for place, row in read_jsonl(path):
+        messages = row.get("messages")
+        if not (isinstance(messages, list) and all(isinstance(message, dict) for message in messages)):
+            raise InputError(f"{place}: `messages` must be a list of objects with `role` and `content`")
+        roles = " ".join(str(message.get("role")) for message in messages)
+        if not re.fullmatch(r"(system )?user assistant( user assistant)*", roles):
+            raise InputError(
+                f"{place}: roles must alternate user and assistant, after an optional system message"
+            )
+        texts = [read_string(message.get("content"), "content", place) for message in messages]
+        first = 2 if roles.startswith("system") else 1
+        opening: list[Message] = [{"role": messages[i]["role"], "content": texts[i]} for i in range(first)]
+        answers = [(texts[i], messages[i].get("weight") != 0) for i in range(first, len(messages), 2)]
+        if not any(trained for _, trained in answers):
+            raise InputError(f"{place}: every assistant message has weight 0")
+        dialogues.append(Dialogue(place, opening, answers, texts[first + 1 :: 2]))
+    return dialogues

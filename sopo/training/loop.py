@@ -1,0 +1,127 @@
+"""The RL loop: steps, validation, logs and checkpoints."""
+
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+
+from sopo.core.console import progress, say
+from sopo.core.errors import InputError, SopoError
+from sopo.core.example import Example
+from sopo.core.files import Row
+from sopo.engines.learner import Diverged
+from sopo.engines.models import device, load_model
+from sopo.engines.policy import Policy
+from sopo.eval.inference import score_rows
+from sopo.rl.rollout import Rollout
+from sopo.rl.task import Task
+from sopo.training.checkpoints import Checkpoints, Progress
+from sopo.training.run_folder import RunFolder, log_step
+from sopo.training.step import Stepper
+from sopo.training.student import Student
+from sopo.training.trackers import trackers
+
+_IDLE_ADVICE = (
+    "A group teaches nothing when its rewards all tie or all its tokens are masked; "
+    "look at rollouts/, and try a longer cold start or more prompts a step"
+)
+
+
+def make_stepper(
+    student: Student,
+    start: str | Path,
+    task: Task,
+    examples: Sequence[Example],
+    teacher_parameters: float = 0.0,
+) -> Stepper:
+    config = student.config
+    rollout = Rollout(task, student.renderer, student.sampler(start), config.rollout)
+    reference = None
+    if config.loss.kl:
+        reference = Policy(load_model(start, config.student.precision).to(device()).requires_grad_(False))
+    return Stepper(config, examples, rollout, student.learner(start), reference, teacher_parameters)
+
+
+class Loop:
+    def __init__(
+        self, student: Student, stepper: Stepper, validation: Sequence[Example], run: RunFolder
+    ) -> None:
+        self.student, self.stepper, self.validation, self.run = student, stepper, validation, run
+        self.config, self.ranks = student.config, student.ranks
+        self.checkpoints = Checkpoints(run.checkpoints, "step", self.config.checkpoint, stepper.learner)
+
+    def train(self) -> Progress:
+        """Leaves the best model in the run folder's `model/`."""
+        with closing(self.stepper.learner):
+            state = self.checkpoints.resume()
+            if state.step > self.config.train.steps:
+                raise InputError(f"{self.run.path} is already at step {state.step}, past train.steps")
+            self.ranks.first(lambda: self.run.rewind(state.step, state.validated_step))
+            self.stepper.publish(state.step)
+            try:
+                self._take_steps(state)
+            except Diverged:
+                raise
+            except SopoError:
+                self.checkpoints.save(state)
+                raise
+            self.checkpoints.save(state)
+            if not state.updates:
+                raise SopoError(f"none of the {state.step} steps had anything to learn from. {_IDLE_ADVICE}")
+            if state.best_step is None:
+                self.student.export(self.stepper.learner, self.run.model)
+            else:
+                self.ranks.first(
+                    partial(self.run.publish_model, self.checkpoints.best_model(state.best_step))
+                )
+        return state
+
+    def _take_steps(self, state: Progress) -> None:
+        config = self.config
+        with (
+            trackers(config, self.run.path, state.step, enabled=self.ranks.rank == 0) as track,
+            progress(config.train.method, config.train.steps, state.step) as advance,
+        ):
+            self._validate_if_due(state, track)
+            while state.step < config.train.steps:
+                self.ranks.check_signals()
+                groups, metrics = self.stepper.step(state)
+                self.ranks.first(partial(self.run.record_step, groups, metrics))
+                track(metrics)
+                say(_describe(metrics))
+                advance()
+                if state.idle_steps >= config.train.max_idle_steps:
+                    idle, state.idle_steps = state.idle_steps, 0
+                    raise SopoError(
+                        f"{idle} steps in a row had nothing to learn from; the last kept {metrics['kept_groups']} "
+                        f"of {metrics['groups']} groups. {_IDLE_ADVICE}. The same command resumes"
+                    )
+                self._validate_if_due(state, track)
+                if state.step % config.checkpoint.every == 0:
+                    self.checkpoints.save(state)
+
+    def _validate_if_due(self, state: Progress, track: Callable[[Row], None]) -> None:
+        every, step = self.config.eval.every, state.step
+        if not every or step == state.validated_step or (step % every and step < self.config.train.steps):
+            return
+        rows = self.student.predict(self.stepper.rollout.sampler, self.validation, "validation")
+        scores = score_rows(self.validation, rows)
+        f1 = scores["span"]["f1"]
+        if f1 >= state.best_f1:
+            self.student.export(self.stepper.learner, self.checkpoints.best_model(step))
+            state.best_step, state.best_f1 = step, f1
+            self.ranks.first(partial(self.checkpoints.prune_best_models, state))
+        self.ranks.first(partial(log_step, self.run.validation, {"step": step, **scores}))
+        state.validated_step = step
+        track({"step": step, "validation_span_f1": f1, "validation_case_f1": scores["case"]["f1"]})
+        say(f"step {step}: validation span F1 {f1:.2%} (best {state.best_f1:.2%} at step {state.best_step})")
+
+
+def _describe(metrics: Row) -> str:
+    line = (
+        "step {step}: reward {reward:.3f}, first turn {first_turn_f1:.3f}, {turns:.2f} turns, "
+        "kept {kept_groups}/{groups}, gradient {grad_norm:.3g}, {seconds:.1f} s"
+    )
+    if metrics["teacher_failures"] or metrics["teacher_leaks"]:
+        line += "; of {teacher_calls} teacher calls {teacher_failures} failed and {teacher_leaks} leaked"
+    return line.format(**metrics)

@@ -1,0 +1,118 @@
+"""A whole run: check, cold start, RL, and held-out scores. Each stage is skipped once it is done."""
+
+import gc
+from contextlib import ExitStack
+from pathlib import Path
+
+from sopo.config import Config
+from sopo.core.console import say
+from sopo.core.files import Row, lock_folder, read_record, remove_folder, write_record
+from sopo.core.stopping import deferred_signals
+from sopo.engines.ranks import join_ranks
+from sopo.eval.folder import EvalFolder
+from sopo.eval.metrics import flag_everything, score
+from sopo.rl.task import DetectionTask
+from sopo.training.loop import Loop, make_stepper
+from sopo.training.preflight import Inputs, read_inputs
+from sopo.training.run_folder import RunFolder
+from sopo.training.sft import train_sft
+from sopo.training.student import Student
+from sopo.training.teachers import check_teacher, make_teacher
+
+
+def train(config: Config, out: Path) -> Row | None:
+    """Returns the summary on the first rank."""
+    ranks, run = join_ranks(), RunFolder(out)
+    with ExitStack() as stack:
+        inputs = read_inputs(config)
+
+        def begin() -> None:
+            stack.enter_context(lock_folder(out))
+            sizes = {name: len(rows) for name, rows in vars(inputs.parts).items()}
+            details = {
+                "data": inputs.provenance,
+                "rows": sizes,
+                "skipped": inputs.skipped,
+                "ranks": ranks.count,
+            }
+            run.open(config, inputs.identity, details)
+
+        ranks.first(begin)
+        stack.enter_context(deferred_signals())
+        summary = ranks.first(lambda: _finished(run, config))
+        if summary is None:
+            ranks.first(lambda: check_teacher(config))
+            summary = _run_stages(Student(config, inputs.prompt, inputs.renderer, ranks), inputs, run)
+    return summary if ranks.rank == 0 else None
+
+
+def _finished(run: RunFolder, config: Config) -> Row | None:
+    summary = read_record(run.summary) if run.summary.exists() and run.model.exists() else None
+    if summary is None or summary["steps"] != config.train.steps:
+        return None
+    say(f"{run.path} is finished; raise train.steps to go on")
+    return summary
+
+
+def _run_stages(student: Student, inputs: Inputs, run: RunFolder) -> Row:
+    config, ranks, test = student.config, student.ranks, inputs.parts.test
+    start: str | Path = config.student.model
+    scores = {"base": _evaluate(student, inputs, start, run.path / "eval" / "base")}
+    if config.sft:
+        if not ranks.first(run.sft_model.exists):
+            train_sft(student, config.sft, inputs.sft_rows, run)
+            gc.collect()  # DeepSpeed's engine holds cycles, and the next stage needs its memory
+        start = run.sft_model
+        scores["sft"] = _evaluate(student, inputs, start, run.path / "eval" / "sft")
+    summary: Row = {"steps": config.train.steps, "n": len(test)}
+    if config.train.steps:
+        summary |= _reinforce(student, inputs, start, run)
+        gc.collect()
+        folder = run.path / "eval" / "final"
+        scores["final"] = _evaluate(student, inputs, run.model, folder, summary["model_step"])
+    else:
+        ranks.first(lambda: run.publish_model(run.sft_model))
+        scores["final"] = scores["sft"]
+    scores["flag_all"] = score(test, flag_everything(test))
+    for kind in ("span", "case"):
+        summary[f"{kind}_f1"] = {"sft": None} | {name: result[kind]["f1"] for name, result in scores.items()}
+    summary["failures"] = {name: result["failures"] for name, result in scores.items()}
+    ranks.first(lambda: write_record(run.summary, summary))
+    return summary
+
+
+def _reinforce(student: Student, inputs: Inputs, start: str | Path, run: RunFolder) -> Row:
+    teacher, teacher_parameters = make_teacher(student.config, inputs.teacher_prompt)
+    task = DetectionTask(student.config, inputs.prompt, teacher)
+    stepper = make_stepper(student, start, task, inputs.parts.rl, teacher_parameters)
+    state = Loop(student, stepper, inputs.parts.validation, run).train()
+    return {
+        "updates": state.updates,
+        "model_step": state.step if state.best_step is None else state.best_step,
+    }
+
+
+def _evaluate(student: Student, inputs: Inputs, model: str | Path, path: Path, step: int = 0) -> Row:
+    """Scores `model` on the held-out rows. The first rank keeps the folder."""
+    folders: list[EvalFolder] = []
+
+    def begin() -> set[str]:
+        if (path / "eval.json").exists() and read_record(path / "eval.json")["step"] != step:
+            remove_folder(path)  # the run went on, and has another final model
+        folders.append(folder := EvalFolder(path, inputs.parts.test, {"step": step}))
+        folder.begin()
+        return set(folder.rows)
+
+    def keep(row: Row) -> None:
+        if folders and row["id"] not in folders[0].rows:
+            folders[0].add(row)
+
+    done = student.ranks.first(begin)
+    if missing := [example for example in inputs.parts.test if example.id not in done]:
+        for row in student.predict(student.sampler(model), missing, f"scoring {path.name}", keep):
+            keep(row)
+    scores = student.ranks.first(lambda: folders[0].finish(inputs.provenance))
+    say(
+        f"{path.name}: held-out span F1 {scores['span']['f1']:.2%}; no answer for {scores['failed']} of {scores['n']}"
+    )
+    return scores

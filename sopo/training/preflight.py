@@ -1,0 +1,116 @@
+"""Everything that can be read and checked before a model loads."""
+
+import importlib.util
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from sopo.config import Config
+from sopo.core.chat import user
+from sopo.core.console import say
+from sopo.core.errors import InputError
+from sopo.core.example import Example
+from sopo.core.files import Row, content_hash
+from sopo.core.prompts import Prompt, student_prompt
+from sopo.data.dataset import Parts, fixed_sample
+from sopo.data.sources import load_dataset
+from sopo.engines.models import load_renderer
+from sopo.rl.packing import TrainingRow
+from sopo.rl.render import Renderer
+from sopo.teacher.llm import teacher_prompt
+from sopo.training.dialogues import gold_dialogue, read_dialogues, training_row
+
+
+@dataclass(frozen=True)
+class Inputs:
+    parts: Parts
+    sft_rows: list[TrainingRow]
+    prompt: Prompt
+    teacher_prompt: Prompt | None
+    renderer: Renderer
+    provenance: Row
+    identity: Row  # what must not change while the run is resumed
+    skipped: list[str]
+
+
+def read_inputs(config: Config) -> Inputs:
+    for package, wanted in (("tensorboard", config.log.tensorboard), ("wandb", config.log.wandb_project)):
+        if wanted and importlib.util.find_spec(package) is None:
+            raise InputError(f"the [log] section needs {package}; install it with `pip install {package}`")
+    prompt = student_prompt(config.student.prompt)
+    coaching = teacher_prompt(config.teacher.style) if config.has_teacher and config.teacher.model else None
+    dataset = load_dataset(config.data.source).only(config.data.tasks)
+    parts = dataset.parts(config.data.validation_share)
+    renderer = load_renderer(config.student.model, config.student.thinking)
+    if config.rollout.max_episode_tokens > renderer.window:
+        raise InputError(
+            f"rollout.max_episode_tokens is {config.rollout.max_episode_tokens:,}, "
+            f"but the window of {config.student.model} is {renderer.window:,}"
+        )
+    limit = _Limit(config)
+    # Without gold-list SFT, nothing else would use the cold-start part.
+    pool = parts.rl if config.sft else parts.coldstart + parts.rl
+    first_turn = config.rollout.max_turn_tokens
+    rl = [
+        example
+        for example in (pool if config.train.steps else [])
+        if limit.admits(f"id {example.id}", len(renderer.prompt([user(prompt.fill(example))])) + first_turn)
+    ]
+    sft_rows = _sft_rows(config, parts.coldstart, prompt, renderer, limit)
+    limit.report()
+    validation = fixed_sample(parts.validation, config.eval.validation_rows)
+    parts = replace(parts, rl=rl, validation=validation, test=fixed_sample(parts.test, config.eval.test_rows))
+    needs = {
+        "test": (parts.test, True),
+        "RL": (rl, config.train.steps),
+        "validation": (validation, config.train.steps and config.eval.every),
+        "cold start": (sft_rows, config.sft),
+    }
+    for name, (rows, needed) in needs.items():
+        if needed and not rows:
+            raise InputError(
+                f"{config.data.source}: no rows are left for {name}; the data is divided by source"
+            )
+    identity = {
+        "data": dataset.hashes,
+        "sft dialogues": content_hash(Path(config.sft.dialogues))
+        if config.sft and config.sft.dialogues
+        else None,
+        "student prompt": prompt.text,
+        "teacher prompt": coaching.text if coaching else None,
+    }
+    return Inputs(parts, sft_rows, prompt, coaching, renderer, dataset.provenance, identity, limit.skipped)
+
+
+class _Limit:
+    def __init__(self, config: Config) -> None:
+        self.config = config
+        self.skipped: list[str] = []
+
+    def admits(self, name: str, tokens: int) -> bool:
+        limit = self.config.rollout.max_episode_tokens
+        if tokens > limit and self.config.data.overlong == "refuse":
+            raise InputError(
+                f"{self.config.data.source}, {name}: needs {tokens:,} tokens with its answer, and "
+                f"rollout.max_episode_tokens is {limit:,}. Raise it, or pass --data.overlong skip"
+            )
+        if tokens > limit:
+            self.skipped.append(name)
+        return tokens <= limit
+
+    def report(self) -> None:
+        if self.skipped:
+            say(f"Skipping {len(self.skipped):,} training rows that are too long; run.json lists them")
+
+
+def _sft_rows(
+    config: Config, examples: list[Example], prompt: Prompt, renderer: Renderer, limit: _Limit
+) -> list[TrainingRow]:
+    if config.sft is None:
+        return []
+    if config.sft.dialogues:
+        dialogues = read_dialogues(Path(config.sft.dialogues))
+    else:
+        share, success = config.sft.revise_share, config.rollout.success_f1
+        dialogues = [gold_dialogue(example, prompt, share, success, config.seed) for example in examples]
+    rows = ((dialogue.name, training_row(dialogue, renderer)) for dialogue in dialogues)
+    return [row for name, row in rows if limit.admits(name, len(row.ids))]

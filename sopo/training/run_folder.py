@@ -1,0 +1,135 @@
+"""The run folder: what it records, and whether a command may go on with it."""
+
+import shutil
+from collections.abc import Sequence
+from fnmatch import fnmatch
+from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+
+from sopo.config import Config, load_config
+from sopo.core.errors import InputError
+from sopo.core.files import (
+    FORMAT_VERSION,
+    Row,
+    append_jsonl,
+    commit,
+    partial_path,
+    read_jsonl,
+    read_log,
+    read_record,
+    write_jsonl,
+    write_record,
+    write_text,
+)
+from sopo.rl.trajectory import Group
+
+# These may change when a run resumes: they say where things are, or how long and how carefully to go on.
+# A moved data or prompt file is judged by its content.
+ADJUSTABLE = (
+    *("train.steps", "train.max_idle_steps", "data.source", "student.prompt", "teacher.style"),
+    *("teacher.base_url", "teacher.api_key_env", "teacher.concurrency", "teacher.timeout", "teacher.retries"),
+    *(
+        "teacher.max_failures",
+        "teacher.max_tokens",
+        "learner.micro_batch_tokens",
+        "learner.gradient_checkpointing",
+    ),
+    *("sampler.*", "checkpoint.*", "log.*"),
+)
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.checkpoints, self.model, self.sft_model = (
+            path / "checkpoints",
+            path / "model",
+            path / "sft" / "model",
+        )
+        self.metrics, self.sft_metrics = path / "metrics.jsonl", path / "sft" / "metrics.jsonl"
+        self.validation, self.summary = path / "validation.jsonl", path / "summary.json"
+
+    def open(self, config: Config, identity: Row, details: Row) -> None:
+        """Begins a run here, or checks that this is the run to resume."""
+        if not (self.path / "run.json").exists():
+            if any(entry.name not in (".lock", "run.json.partial") for entry in self.path.iterdir()):
+                raise InputError(f"{self.path} is neither empty nor a run folder; choose another --out")
+        else:
+            earlier = read_record(self.path / "run.json")
+            if self._has_begun():
+                self._check_same_run(config, identity, earlier["identity"])
+        write_record(self.path / "run.json", {"versions": _versions(), **details, "identity": identity})
+        write_text(self.path / "config.toml", tomli_w.dumps(config.model_dump(exclude_none=True)))
+
+    def _has_begun(self) -> bool:
+        """A command that failed before any result can be corrected and given the same folder."""
+        return self.checkpoints.exists() or any(log.stat().st_size for log in self.path.rglob("*.jsonl"))
+
+    def _check_same_run(self, config: Config, identity: Row, earlier_identity: Row) -> None:
+        before, now = _flatten(load_config(str(self.path / "config.toml"))), _flatten(config)
+        changes = [
+            f"{key} was {before.get(key)!r} and is now {now.get(key)!r}"
+            for key in sorted(before.keys() | now.keys())
+            if before.get(key) != now.get(key) and not any(fnmatch(key, free) for free in ADJUSTABLE)
+        ]
+        changes += [
+            f"the {name} changed"
+            for name, value in identity.items()
+            if earlier_identity.get(name) not in (value, None) and value is not None
+        ]
+        if changes:
+            raise InputError(
+                f"{self.path} holds another run: {'; '.join(changes)}. Undo that, or use a new --out"
+            )
+
+    def rewind(self, step: int, validated_step: int) -> None:
+        """Forgets the RL steps after a checkpoint; they are about to be taken again."""
+        rewind_log(self.metrics, step)
+        rewind_log(self.validation, validated_step)
+        for path in self.path.glob("rollouts/step-*.jsonl"):
+            if path > self._rollouts(step):
+                path.unlink()
+
+    def record_step(self, groups: Sequence[Group], metrics: Row) -> None:
+        step = metrics["step"]
+        write_jsonl(self._rollouts(step), ({**group.to_row(), "step": step} for group in groups))
+        log_step(self.metrics, metrics)
+
+    def read_rollouts(self, step: int) -> list[Group]:
+        return [Group.from_row(row, place) for place, row in read_jsonl(self._rollouts(step))]
+
+    def publish_model(self, source: Path) -> None:
+        shutil.rmtree(partial_path(self.model), ignore_errors=True)
+        shutil.copytree(source, partial_path(self.model))
+        commit(self.model)
+
+    def _rollouts(self, step: int) -> Path:
+        return self.path / "rollouts" / f"step-{step:06}.jsonl"
+
+
+def log_step(path: Path, metrics: Row) -> None:
+    append_jsonl(path, {"format_version": FORMAT_VERSION, **metrics})
+
+
+def rewind_log(path: Path, step: int) -> None:
+    write_jsonl(path, [row for row in read_log(path) if row["step"] <= step])
+
+
+def _flatten(config: Config) -> dict[str, Any]:
+    values = config.model_dump(exclude_none=True)
+    sections = {name: table for name, table in values.items() if isinstance(table, dict)}
+    flat = {f"{name}.{key}": value for name, table in sections.items() for key, value in table.items()}
+    return flat | {name: value for name, value in values.items() if name not in sections}
+
+
+def _versions() -> dict[str, str | None]:
+    versions: dict[str, str | None] = {}
+    for package in ("sopo", "torch", "transformers", "deepspeed"):
+        try:
+            versions[package] = version(package)
+        except PackageNotFoundError:  # `deepspeed sopo/train.py` in a checkout that is not installed
+            versions[package] = None
+    return versions

@@ -1,0 +1,25 @@
+"""Data order and learning rate, as functions of the position in the run."""
+
+import math
+from functools import lru_cache
+
+from sopo.core.seeds import derive_random
+
+
+@lru_cache(maxsize=4)
+def _epoch_order(size: int, seed: int, epoch: int) -> list[int]:
+    return derive_random(seed, "epoch", epoch).sample(range(size), size)
+
+
+def row_at(position: int, size: int, seed: int) -> int:
+    """Epochs follow each other without a gap, so no row is lost at the end of one."""
+    epoch, offset = divmod(position, size)
+    return _epoch_order(size, seed, epoch)[offset]
+
+
+def learning_rate(peak: float, step: int, steps: int, warmup_share: float, decay: bool = False) -> float:
+    """`step` counts from 1."""
+    warmup = max(math.ceil(warmup_share * steps), 1)
+    if step <= warmup:
+        return peak * step / warmup
+    return peak * (steps + 1 - step) / (steps + 1 - warmup) if decay else peak

@@ -1,0 +1,50 @@
+"""Optional copies of the metrics in TensorBoard and Weights & Biases."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from sopo.config import Config
+from sopo.core.errors import InputError
+from sopo.core.files import Row
+from sopo.core.seeds import derive_seed
+
+
+@contextmanager
+def trackers(
+    config: Config, folder: Path, resumed_step: int, enabled: bool
+) -> Iterator[Callable[[Row], None]]:
+    """Yields a function that takes one step's metrics."""
+    with ExitStack() as stack:
+        board = run = None
+        if enabled and config.log.tensorboard:
+            from torch.utils.tensorboard import SummaryWriter
+
+            board = stack.enter_context(SummaryWriter(folder / "tensorboard", purge_step=resumed_step + 1))
+        if enabled and config.log.wandb_project:
+            os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
+            import wandb
+
+            name = f"{derive_seed(str(folder.resolve())):x}"  # so that a resumed run continues its charts
+            try:
+                run = wandb.init(
+                    project=config.log.wandb_project,
+                    id=name,
+                    resume="allow",
+                    dir=folder,
+                    config=config.model_dump(),
+                )
+            except wandb.Error as error:
+                raise InputError(f"Weights & Biases: {error}") from None
+            stack.enter_context(run).define_metric("*", step_metric="step")
+
+        def track(metrics: Row) -> None:
+            numbers = {name: value for name, value in metrics.items() if isinstance(value, int | float)}
+            if board:
+                for name, value in numbers.items():
+                    board.add_scalar(name, value, metrics["step"])
+            if run:
+                run.log(numbers)
+
+        yield track
