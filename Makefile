@@ -2,12 +2,15 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python
 
-.PHONY: install demo test quick lint
+.PHONY: install demo bench test quick lint
 
 install: .venv/.installed
 
 demo: .venv/.installed
 	$(BIN)/sopo demo $(ARGS)
+
+bench: .venv/.installed-dev
+	@$(BIN)/python eval/bench.py $(ARGS)
 
 test: lint
 	$(BIN)/pytest $(ARGS)

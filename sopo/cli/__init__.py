@@ -5,17 +5,18 @@ import os
 import sys
 from collections.abc import Sequence
 
-from sopo.cli import data, demo, evaluate, score, train
+from sopo.cli import bench, data, demo, evaluate, score, train
 from sopo.core.errors import Interrupted, SopoError
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # torch's huge pages; page faults are slow in VMs
     parser = argparse.ArgumentParser(
         prog="sopo", description="Train and evaluate hallucination span detectors."
     )
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for module in (demo, train, evaluate, score, data):
+    for module in (demo, train, evaluate, score, data, bench):
         module.register(commands)
     arguments, extra = parser.parse_known_args(argv)
     if extra and "overrides" not in arguments:

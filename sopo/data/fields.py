@@ -82,7 +82,8 @@ def _read_span(item: Any, response: str, place: str) -> Span:
     offsets = [item.get("start"), item.get("end")] if isinstance(item, dict) else item
     if not (isinstance(offsets, list) and len(offsets) == 2 and all(type(n) is int for n in offsets)):
         raise InputError(
-            f'{place}: a span is [start, end] or {{"start", "end", "text"}} with whole numbers, not {item!r:.80}'
+            f'{place}: a span is [start, end] or {{"start", "end", "text"}} with whole numbers, '
+            f"not {item!r:.80}"
         )
     start, end = offsets
     text = item.get("text") if isinstance(item, dict) else None

@@ -20,6 +20,10 @@ class Job:
     logprobs: list[float] = field(default_factory=list)
 
     @property
+    def last_id(self) -> int:
+        return (self.ids or self.request.ids)[-1]
+
+    @property
     def most_tokens(self) -> int:
         return len(self.request.ids) + self.request.max_tokens
 
@@ -29,7 +33,7 @@ class Decoder(Protocol):
 
     @property
     def jobs(self) -> list[Job]:
-        """The running jobs, in the order of `step`'s rows."""
+        """The running jobs, in the order of the last `step`'s rows."""
 
     def admit(self, waiting: list[Job], most: int) -> int:
         """Starts the first few of `waiting` that fit the budget, and returns how many."""

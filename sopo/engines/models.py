@@ -12,6 +12,7 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 from sopo.config import Precision
 from sopo.core.errors import InputError
 from sopo.engines.attention import IMPLEMENTATION, shares_prefixes
+from sopo.engines.products import use_fastest_products
 from sopo.rl.render import Renderer
 
 transformers.utils.logging.disable_progress_bar()
@@ -72,6 +73,8 @@ def load_model(name: str | Path, precision: Precision) -> Any:
     for module in model.modules():
         if isinstance(module, torch.nn.Dropout):
             module.p = 0.0
+    if not torch.cuda.is_available():
+        use_fastest_products(model)
     return model
 
 

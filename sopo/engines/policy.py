@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from sopo.engines.attention import TreeAttention, shares_prefixes
+from sopo.engines.products import product
 from sopo.rl.packing import Pack
 
 CHUNK_LOGITS = 1 << 25  # 128 MB in fp32
@@ -62,7 +63,7 @@ def _chunks(states: Tensor, weight: Tensor, temperature: float) -> Iterator[tupl
     size = max(CHUNK_LOGITS // len(weight), 1)
     for start in range(0, len(states), size):
         rows = slice(start, start + size)
-        yield rows, (states[rows] @ weight.T).float().div_(temperature)
+        yield rows, product(states[rows], weight).float().div_(temperature)
 
 
 class _ChunkedLogprobs(torch.autograd.Function):
@@ -88,9 +89,7 @@ class _ChunkedLogprobs(torch.autograd.Function):
             # d logprob / d logits = onehot - softmax
             grad = logits.softmax(-1).mul_(-scales[rows]).scatter_add_(1, targets[rows, None], scales[rows])
             grad = grad.to(weight.dtype)
-            states_grad[rows] = grad @ weight
-            if weight_grad is not None and weight.dtype == torch.float32:
-                weight_grad.addmm_(grad.T, states[rows])
-            elif weight_grad is not None:
-                weight_grad += grad.T @ states[rows]
+            states_grad[rows] = product(grad, weight.T)
+            if weight_grad is not None:
+                weight_grad += product(grad.T, states[rows].T)
         return states_grad, None if weight_grad is None else weight_grad.to(weight.dtype), None, None

@@ -44,7 +44,7 @@ class Ranks:
         return values
 
     def each(self, work: Callable[[], T]) -> list[T]:
-        """Runs `work` on every rank. If it fails on one, all raise its error, so that none is left waiting."""
+        """Runs `work` on every rank. If it fails on one, all raise its error, so none is left waiting."""
         outcome: T | SopoError
         try:
             outcome = work()

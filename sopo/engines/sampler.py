@@ -5,10 +5,9 @@ import random
 from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from sopo.config import Precision, SamplerConfig
 from sopo.core.console import say
@@ -34,12 +33,9 @@ class TransformersSampler:
         if shares_prefixes(self._model.config):
             self.decoder = SharedDecoder(self._model, self.budget_tokens)
         else:
-            say(
-                f"{name}: this {self._model.config.model_type} model takes the plain path, which shares no prefixes"
-            )
+            kind = self._model.config.model_type
+            say(f"{name}: this {kind} model takes the plain path, which shares no prefixes")
             self.decoder = PlainDecoder(self._model, self.budget_tokens)
-        if self._model.device.type == "cpu":
-            _prefer_thin_products(self._model)
         self._version = 0
         self._waiting: list[Job] = []
         self._driver: asyncio.Task[None] | None = None
@@ -94,10 +90,11 @@ class TransformersSampler:
         self._waiting = [job for job in self._waiting if not job.future.done()]
         if self._waiting and (room := self._max_batch - len(self.decoder.jobs)):
             del self._waiting[: self.decoder.admit(self._waiting, room)]
-        jobs = self.decoder.jobs
-        if not jobs:
+        if not self.decoder.jobs:
             return
-        picks = _pick_tokens(self.decoder.step(), jobs)
+        logits = self.decoder.step()
+        jobs = self.decoder.jobs
+        picks = _pick_tokens(logits, jobs)
         for job, token, logprob in reversed(list(zip(jobs, *picks, strict=True))):
             job.ids.append(token)
             job.logprobs.append(logprob)
@@ -127,17 +124,3 @@ def _pick_tokens(logits: Tensor, jobs: list[Job]) -> tuple[list[int], list[float
         tokens = drawn if tokens is None else torch.where(column(greedy)[:, None], tokens, drawn)
     assert tokens is not None
     return tokens[:, 0].tolist(), logprobs.gather(1, tokens)[:, 0].tolist()
-
-
-def _prefer_thin_products(model: Any) -> None:
-    """For a few rows, CPU BLAS computes W·xᵀ up to twice as fast as x·Wᵀ."""
-
-    def forward(layer: nn.Linear, inputs: Tensor) -> Tensor:
-        rows = inputs.reshape(-1, inputs.shape[-1])
-        if not 4 <= len(rows) <= 48:
-            return nn.functional.linear(inputs, layer.weight)
-        return (layer.weight @ rows.T).T.contiguous().view(*inputs.shape[:-1], -1)
-
-    for module in model.modules():
-        if type(module) is nn.Linear and module.bias is None:
-            module.forward = partial(forward, module)  # type: ignore[method-assign]

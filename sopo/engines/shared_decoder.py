@@ -23,15 +23,17 @@ class _Prefix:
     parked: list[tuple[list[int], Tensor]] = field(default_factory=list)
 
 
-@dataclass
+@dataclass(eq=False)
 class _Row:
-    job: Job
+    """Jobs share a row for as long as their tokens are the same."""
+
+    jobs: list[Job]
     prefix: _Prefix
     length: int  # tokens in the pool
 
     @property
     def most_tokens(self) -> int:
-        return self.job.most_tokens - len(self.prefix.ids)
+        return max(job.most_tokens for job in self.jobs) - len(self.prefix.ids)
 
 
 class SharedDecoder:
@@ -45,7 +47,7 @@ class SharedDecoder:
 
     @property
     def jobs(self) -> list[Job]:
-        return [row.job for row in self._rows]
+        return [job for row in self._rows for job in row.jobs]
 
     @property
     def cached_tokens(self) -> int:
@@ -54,42 +56,49 @@ class SharedDecoder:
         return outside + self._pool.rows * self._pool.width
 
     def admit(self, waiting: list[Job], most: int) -> int:
-        new: list[_Row] = []
+        admitted: list[_Row] = []
         for job in waiting[:most]:
             prefix = self._find_prefix(job, waiting)
-            row = _Row(job, prefix, len(job.request.ids) - 1 - len(prefix.ids))
-            if _most_tokens([*self._rows, *new, row]) > self._budget:
+            row = _Row([job], prefix, len(job.request.ids) - 1 - len(prefix.ids))
+            if _most_tokens([*self._rows, *admitted, row]) > self._budget:
                 break
             if prefix.ids:
                 self._prefixes[job.request.group] = prefix
-            new.append(row)
-        if new:
-            self._start(new)
-        return len(new)
+            admitted.append(row)
+        distinct: dict[tuple[int, ...], _Row] = {}
+        for row in admitted:
+            twin = distinct.setdefault(tuple(row.jobs[0].request.ids), row)
+            if twin is not row:
+                twin.jobs += row.jobs
+        if distinct:
+            self._start(list(distinct.values()))
+        return len(admitted)
 
     def step(self) -> Tensor:
-        self._fit_pool()
+        self._fork_rows()
         rows = self._rows
-        attend = DecodeAttention(
-            self._pool, [row.length for row in rows], [_cached(row.prefix) for row in rows]
-        )
-        ids = [(row.job.ids or row.job.request.ids)[-1] for row in rows]
+        lengths = [row.length for row in rows]
+        attend = DecodeAttention(self._pool, lengths, [_cached(row.prefix) for row in rows])
+        ids = [row.jobs[0].last_id for row in rows]
         states = self._forward(ids, [len(row.prefix.ids) + row.length for row in rows], attend)
         for row in rows:
             row.length += 1
         logits: Tensor = self._model.lm_head(states)
-        return logits
+        owners = [index for index, row in enumerate(rows) for _ in row.jobs]
+        return logits[owners] if len(owners) > len(rows) else logits
 
     def leave(self, job: Job) -> None:
-        index = self.jobs.index(job)
-        row, last = self._rows[index], self._rows[-1]
+        index, row = next((index, row) for index, row in enumerate(self._rows) if job in row.jobs)
         if job.request.may_continue and row.prefix.ids and self.cached_tokens + row.length <= self._budget:
             ids = (job.request.ids + job.ids)[: len(row.prefix.ids) + row.length]
             row.prefix.parked.append((ids, self._pool.read(index, row.length)))
+        row.jobs.remove(job)
+        if row.jobs:
+            return
+        last = self._rows.pop()
         if last is not row:  # running rows stay contiguous
-            self._pool.move(len(self._rows) - 1, index, last.length)
+            self._pool.move(len(self._rows), index, last.length)
             self._rows[index] = last
-        self._rows.pop()
         if not self._rows:
             self._pool.resize(0, 0)
 
@@ -109,6 +118,21 @@ class SharedDecoder:
         size = min([len(ids) - 1, *(common_prefix(ids, other[:-1]) for other in others)])
         return _Prefix(ids[:size]) if size else self._no_prefix
 
+    def _fork_rows(self) -> None:
+        """Gives a copy of their row to the jobs whose last token parted them from the others."""
+        forks = []
+        for index, row in enumerate(list(self._rows)):
+            by_token: dict[int, list[Job]] = {}
+            for job in row.jobs:
+                by_token.setdefault(job.last_id, []).append(job)
+            row.jobs, *others = by_token.values()
+            for jobs in others:
+                forks.append((index, len(self._rows), row.length))
+                self._rows.append(_Row(jobs, row.prefix, row.length))
+        self._fit_pool()
+        for fork in forks:
+            self._pool.move(*fork)
+
     def _start(self, new: list[_Row]) -> None:
         resumed = [self._take_parked(row) for row in new]
         first = len(self._rows)
@@ -118,7 +142,7 @@ class SharedDecoder:
         for prefix, cached in zip(fresh, self._prefill([([], prefix.ids) for prefix in fresh]), strict=True):
             prefix.cached = cached
         pieces = [
-            ([_cached(row.prefix), past], row.job.request.ids[len(row.prefix.ids) + past.shape[3] : -1])
+            ([_cached(row.prefix), past], row.jobs[0].request.ids[len(row.prefix.ids) + past.shape[3] : -1])
             for row, past in zip(new, resumed, strict=True)
         ]
         for index, (past, cached) in enumerate(zip(resumed, self._prefill(pieces), strict=True), first):
@@ -126,11 +150,12 @@ class SharedDecoder:
                 self._pool.write(index, torch.cat([past, cached], 3))
 
     def _take_parked(self, row: _Row) -> Tensor:
-        ids, parked = row.job.request.ids[:-1], row.prefix.parked
+        ids, parked = row.jobs[0].request.ids[:-1], row.prefix.parked
         matches = [index for index, (known, _) in enumerate(parked) if ids[: len(known)] == known]
-        if not matches:
-            return self._pool.no_tokens
-        return parked.pop(max(matches, key=lambda index: len(parked[index][0])))[1]
+        longest = sorted(matches, key=lambda index: -len(parked[index][0]))[: len(row.jobs)]
+        cached = parked[longest[0]][1] if longest else self._pool.no_tokens
+        row.prefix.parked = [entry for index, entry in enumerate(parked) if index not in longest]
+        return cached
 
     def _fit_pool(self) -> None:
         """Grows the pool by doubling, and makes room by dropping caches that no running job needs."""
@@ -139,7 +164,8 @@ class SharedDecoder:
         if len(rows) <= pool.rows and needed <= pool.width and self.cached_tokens <= self._budget:
             return
         width = min(2 * needed + 64, max(row.most_tokens for row in rows))
-        allowance = self._budget - len(rows) * width + pool.rows * pool.width
+        count = len(self.jobs)  # room for every fork
+        allowance = self._budget - count * width + pool.rows * pool.width
         in_use = {row.prefix for row in rows}
         for prefix in [*self._prefixes.values(), *in_use]:
             while prefix.parked and self.cached_tokens > allowance:
@@ -147,7 +173,7 @@ class SharedDecoder:
         for group, prefix in list(self._prefixes.items()):
             if prefix not in in_use and self.cached_tokens > allowance:
                 del self._prefixes[group]
-        pool.resize(len(rows), width)
+        pool.resize(count, width)
 
     def _prefill(self, pieces: list[tuple[list[Tensor], list[int]]]) -> Iterator[Tensor]:
         """Yields the keys and values of each piece's ids, which follow the cached tokens beside them."""
@@ -175,9 +201,9 @@ def _cached(prefix: _Prefix) -> Tensor:
 
 
 def _most_tokens(rows: list[_Row]) -> int:
-    """The cache that these rows need if all of them run to their limits."""
+    """The cache that these rows need if all their jobs part and run to their limits."""
     prefixes = sum(len(prefix.ids) for prefix in {row.prefix for row in rows})
-    return prefixes + len(rows) * max(row.most_tokens for row in rows)
+    return prefixes + sum(len(row.jobs) for row in rows) * max(row.most_tokens for row in rows)
 
 
 class _PrefillAttention:

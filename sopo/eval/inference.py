@@ -1,6 +1,7 @@
 """One turn and no teacher: a detector's answers as rows of predictions.jsonl."""
 
 import asyncio
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
@@ -26,11 +27,11 @@ class Inference:
     prompt: Prompt
     seed: int = 0
 
-    async def predict(self, example: Example) -> Row:
+    async def predict(self, example: Example, group: str = "") -> Row:
         row: Row = {"format_version": FORMAT_VERSION, "id": example.id, "status": "error", "spans": []}
         messages = [user(self.prompt.fill(example))]
         try:
-            reply = await self.chat.reply(messages, derive_seed(self.seed, example.id), example.source_id)
+            reply = await self.chat.reply(messages, derive_seed(self.seed, example.id), group)
         except ChatFailure as error:
             return {
                 **row,
@@ -56,11 +57,14 @@ class Inference:
 
     async def predict_all(self, examples: Sequence[Example], on_row: Callable[[Row], None]) -> list[Row]:
         queue = iter(sorted(examples, key=lambda example: example.source_id))
+        responses = Counter(example.source_id for example in examples)
         rows: list[Row] = []
 
         async def work() -> None:
             for example in queue:
-                rows.append(row := await self.predict(example))
+                # Responses with a context of their own still share the prompt's opening.
+                group = f"source {example.source_id}" if responses[example.source_id] > 1 else "singles"
+                rows.append(row := await self.predict(example, group))
                 on_row(row)
                 recent = rows[-_MAX_FAILURES_IN_A_ROW:]
                 if sum(item.get("failure") == "request" for item in recent) == _MAX_FAILURES_IN_A_ROW:

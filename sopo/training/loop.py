@@ -93,8 +93,9 @@ class Loop:
                 if state.idle_steps >= config.train.max_idle_steps:
                     idle, state.idle_steps = state.idle_steps, 0
                     raise SopoError(
-                        f"{idle} steps in a row had nothing to learn from; the last kept {metrics['kept_groups']} "
-                        f"of {metrics['groups']} groups. {_IDLE_ADVICE}. The same command resumes"
+                        f"{idle} steps in a row had nothing to learn from; the last kept "
+                        f"{metrics['kept_groups']} of {metrics['groups']} groups. "
+                        f"{_IDLE_ADVICE}. The same command resumes"
                     )
                 self._validate_if_due(state, track)
                 if state.step % config.checkpoint.every == 0:

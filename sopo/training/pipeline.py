@@ -112,7 +112,6 @@ def _evaluate(student: Student, inputs: Inputs, model: str | Path, path: Path, s
         for row in student.predict(student.sampler(model), missing, f"scoring {path.name}", keep):
             keep(row)
     scores = student.ranks.first(lambda: folders[0].finish(inputs.provenance))
-    say(
-        f"{path.name}: held-out span F1 {scores['span']['f1']:.2%}; no answer for {scores['failed']} of {scores['n']}"
-    )
+    f1, failed = scores["span"]["f1"], scores["failed"]
+    say(f"{path.name}: held-out span F1 {f1:.2%}; no answer for {failed} of {scores['n']}")
     return scores

@@ -87,9 +87,8 @@ class Stepper:
         anchors: dict[int, tuple[list[Tensor], Sequence[Tensor | None]]] = {}
 
         def objective(pack: Pack, logprobs: list[Tensor]) -> list[RowLoss]:
-            if (
-                id(pack) not in anchors
-            ):  # the first pass is under the old policy, which so needs none of its own
+            # The first pass is under the old policy, which so needs none of its own.
+            if id(pack) not in anchors:
                 with torch.no_grad():
                     frozen = (
                         self.reference(pack, temperature)[0] if self.reference else [None] * len(logprobs)

@@ -41,7 +41,7 @@ class Student:
         label: str,
         on_row: Callable[[Row], None] | None = None,
     ) -> list[Row]:
-        """Greedy single-turn answers, with whole sources dealt out to the ranks. `on_row` sees this rank's."""
+        """Greedy single-turn answers, with sources dealt out to the ranks. `on_row` sees this rank's."""
         sources = set(
             sorted({example.source_id for example in examples})[self.ranks.rank :: self.ranks.count]
         )

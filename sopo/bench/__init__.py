@@ -1,0 +1,1 @@
+"""Times a training step, ours and TRL's. Not part of the public API."""

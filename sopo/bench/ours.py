@@ -1,0 +1,96 @@
+"""Our own RL step, with answers of a fixed length."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from sopo.bench.workload import Timing, Workload, arbitrary_reward, clock, peak_gb
+from sopo.config import Config, LearnerConfig, RewardConfig, TeacherConfig
+from sopo.core.chat import Message, user
+from sopo.core.example import Example
+from sopo.core.prompts import student_prompt
+from sopo.core.seeds import derive_random
+from sopo.engines.learner import Learner
+from sopo.engines.models import load_model, load_renderer
+from sopo.engines.ranks import join_ranks
+from sopo.engines.remote_chat import RemoteChat
+from sopo.rl.loss import supervised_loss
+from sopo.rl.packing import TrainingRow
+from sopo.rl.reward import assign_advantages
+from sopo.rl.task import Outcome, Teacher
+from sopo.rl.trajectory import Ending, Group
+from sopo.teacher.llm import ChatTeacher, teacher_prompt
+from sopo.training.checkpoints import Progress
+from sopo.training.loop import make_stepper
+from sopo.training.student import Student
+
+
+@dataclass
+class _FixedTask:
+    """With a teacher, trajectories take from 1 to `max_turns` turns, evenly."""
+
+    teacher: Teacher | None
+    max_turns: int
+
+    def open(self, example: Example) -> list[Message]:
+        return [user(example.context)]
+
+    async def respond(self, example: Example, attempts: list[str], seed: int) -> Outcome:
+        score = arbitrary_reward(attempts[-1])
+        if self.teacher is None or len(attempts) >= derive_random(seed).randint(1, self.max_turns):
+            return Outcome(score, Ending.TURN_LIMIT)
+        return Outcome(score, None, feedback=await self.teacher.feedback(example, attempts[-1], seed))
+
+    async def finish(self, group: Group) -> None:
+        assign_advantages(group.trajectories, RewardConfig())
+
+
+def time_ours(work: Workload, micro_batch_tokens: int, teacher_url: str = "", max_turns: int = 1) -> Timing:
+    ranks, renderer = join_ranks(), load_renderer(work.model)
+    renderer.stop_ids = frozenset()
+    settings: dict[str, Any] = {
+        "student": {"model": work.model, "precision": work.precision},
+        "train": {"prompts_per_step": work.prompts_per_step},
+        "rollout": {"group_size": work.group_size, "max_turn_tokens": work.answer_tokens},
+        "learner": {
+            "zero_stage": 0,
+            "micro_batch_tokens": micro_batch_tokens,
+            "gradient_checkpointing": work.gradient_checkpointing,
+        },
+    }
+    teacher = None
+    if teacher_url:
+        chat = RemoteChat(TeacherConfig(backend="openai", model="bench", base_url=teacher_url))
+        teacher = ChatTeacher(chat, teacher_prompt("socratic"), max_failures=1)
+    student = Student(Config.model_validate(settings), student_prompt("reasoning"), renderer, ranks)
+    examples = [Example(id=str(index), context=text, response="") for index, text in enumerate(work.prompts)]
+    stepper = make_stepper(student, work.model, _FixedTask(teacher, max_turns), examples)
+    stepper.publish(0)
+    timing, state = Timing(), Progress()
+    for _ in range(work.steps):
+        started = clock()
+        _, metrics = stepper.step(state)
+        assert metrics["kept_groups"] == work.prompts_per_step and metrics["grad_norm"] > 0
+        timing.sampling.append(metrics["sampling_seconds"])
+        timing.update.append(clock() - started - metrics["sampling_seconds"])
+        timing.sampled_tokens.append(metrics["sampled_tokens"])
+    timing.peak_gb = peak_gb()
+    return timing
+
+
+def time_long_episodes(model: str, tokens: int, prompt: int = 700, episodes: int = 2) -> dict[str, float]:
+    """One update, with the default learner settings, on episodes that fill the window and share a prompt."""
+    learner = Learner(
+        load_model(model, "auto"), LearnerConfig(micro_batch_tokens=episodes * tokens), join_ranks()
+    )
+    draw = derive_random("episodes")
+    words = range(learner.model.config.vocab_size)
+    opening = draw.choices(words, k=prompt)
+    rows = [
+        TrainingRow(opening + draw.choices(words, k=tokens - prompt), list(range(prompt, tokens)))
+        for _ in range(episodes)
+    ]
+    started = clock()
+    result = learner.update(
+        learner.plan([rows]), lambda _, logprobs: list(map(supervised_loss, logprobs)), 1e-6
+    )
+    return {"seconds": clock() - started, "peak_gb": peak_gb(), "grad_norm": result["grad_norm"]}

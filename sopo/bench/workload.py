@@ -1,0 +1,131 @@
+"""What both trainers are given, and what is measured of them."""
+
+import resource
+import sys
+import time
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+from transformers import AutoModelForCausalLM, AutoTokenizer, Qwen3Config
+
+from sopo.config import Precision
+from sopo.core.chat import user
+from sopo.core.example import Example
+from sopo.core.prompts import student_prompt
+from sopo.core.seeds import derive_random
+from sopo.data.sources import load_examples
+from sopo.engines.models import device, dtype_of, load_renderer
+
+SMALL_QWEN3 = {
+    "hidden_size": 512,
+    "intermediate_size": 1536,
+    "num_hidden_layers": 8,
+    "num_attention_heads": 8,
+    "num_key_value_heads": 2,
+    "head_dim": 64,
+}
+TINY_QWEN3 = {
+    "hidden_size": 64,
+    "intermediate_size": 192,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "head_dim": 16,
+    "vocab_size": 151_936,
+}
+
+
+@dataclass(frozen=True)
+class Workload:
+    model: str
+    prompts: list[str]  # each is used once, as one user message
+    answer_tokens: int
+    precision: Precision
+    prompts_per_step: int = 1
+    group_size: int = 8
+    gradient_checkpointing: bool = False
+
+    @property
+    def steps(self) -> int:
+        return len(self.prompts) // self.prompts_per_step
+
+
+@dataclass
+class Timing:
+    """One entry a step; the first step is a warm-up."""
+
+    sampling: list[float] = field(default_factory=list)
+    update: list[float] = field(default_factory=list)
+    sampled_tokens: list[int] = field(default_factory=list)
+    peak_gb: float = 0.0
+
+
+def arbitrary_reward(text: str) -> float:
+    """Differs between samples, so that no group ties and is dropped."""
+    return derive_random(text).random()
+
+
+def choose_prompts(source: str, model: str, tokens: int, count: int) -> list[str]:
+    """The prompts nearest to `tokens` in length, each with a context of its own."""
+    renderer, prompt = load_renderer(model), student_prompt("reasoning")
+
+    def length(example: Example) -> int:
+        return len(renderer.prompt([user(prompt.fill(example))]))
+
+    examples = list({example.source_id: example for example in load_examples(source)}.values())
+    chosen = sorted(examples, key=lambda example: abs(length(example) - tokens))[:count]
+    for index, example in enumerate(chosen):
+        others = derive_random(index).sample(examples, len(examples))
+        while others and length(example) < 0.95 * tokens:  # generated records are far too short
+            example = replace(example, context=f"{example.context}\n\n{others.pop().context}")
+        chosen[index] = example
+    return [prompt.fill(example) for example in chosen]
+
+
+def write_random_qwen3(folder: Path, tokenizer_name: str, shape: dict[str, int]) -> str:
+    tokenizer = AutoTokenizer.from_pretrained(tokenizer_name)
+    settings: dict[str, Any] = {"vocab_size": len(tokenizer), "eos_token_id": tokenizer.eos_token_id, **shape}
+    config = Qwen3Config(tie_word_embeddings=True, max_position_embeddings=32_768, **settings)
+    torch.manual_seed(0)
+    AutoModelForCausalLM.from_config(config).save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    return str(folder)
+
+
+def clock() -> float:
+    if torch.cuda.is_available():
+        torch.cuda.synchronize()
+    return time.perf_counter()
+
+
+def peak_gb() -> float:
+    """Of the GPU if there is one, else this process's resident memory."""
+    if torch.cuda.is_available():
+        return torch.cuda.max_memory_allocated() / 1e9
+    if sys.platform == "linux":  # getrusage would include the parent's peak
+        return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) * 1024 / 1e9
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e9
+
+
+def matrix_speed(precision: Precision) -> float:
+    """FLOP/s of the best of ten large square products."""
+    size = 8192 if torch.cuda.is_available() else 2048
+    matrix = torch.randn(size, size, dtype=dtype_of(precision), device=device())
+    seconds = []
+    for _ in range(10):
+        started = clock()
+        matrix @ matrix
+        seconds.append(clock() - started)
+    return 2 * size**3 / min(seconds)
+
+
+def needed_flops(config: Any, prompt: float, answer: int, samples: int) -> float:
+    """Matrix arithmetic of one group when nothing is computed twice: a pass to sample, three to update."""
+    head_size = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
+    queries, keys = config.num_attention_heads * head_size, config.num_key_value_heads * head_size
+    layer = config.hidden_size * (2 * queries + 2 * keys + 3 * config.intermediate_size)
+    attended = prompt**2 / 2 + samples * answer * (prompt + answer / 2)
+    body = config.num_hidden_layers * (layer * (prompt + samples * answer) + 2 * queries * attended)
+    return float(4 * 2 * (body + config.vocab_size * config.hidden_size * samples * answer))
