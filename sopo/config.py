@@ -21,7 +21,7 @@ class Section(BaseModel):
 
 
 class StudentConfig(Section):
-    model: str = Field("Qwen/Qwen3-4B-Thinking-2507", min_length=1)
+    model: str = Field(default="Qwen/Qwen3-4B-Thinking-2507", min_length=1)
     """Hugging Face id or folder."""
     prompt: str = "reasoning"
     """`reasoning`, `brief` or the path of a prompt file."""
@@ -36,46 +36,46 @@ class DataConfig(Section):
     """`ragtruth`, `ragtruth:FOLDER`, `synthetic` or a labelled JSONL file."""
     tasks: tuple[str, ...] = ()
     """Keep only these tasks; comma-separated as a flag."""
-    validation_share: float = Field(0.05, ge=0, lt=1)
+    validation_share: float = Field(default=0.05, ge=0, lt=1)
     """Share of the training sources held out for validation."""
     overlong: Literal["refuse", "skip"] = "refuse"
     """What to do with training rows that do not fit `rollout.max_episode_tokens`."""
 
 
 class SftConfig(Section):
-    steps: int = Field(160, ge=1)
+    steps: int = Field(default=160, ge=1)
     """Optimiser steps."""
-    batch_size: int = Field(32, ge=1)
+    batch_size: int = Field(default=32, ge=1)
     """Dialogues a step, over all ranks."""
-    learning_rate: float = Field(1e-5, gt=0)
+    learning_rate: float = Field(default=1e-5, gt=0)
     """Peak rate; it falls linearly after the warm-up."""
     dialogues: str = ""
     """JSONL file of `messages`. Without it, targets are the cold-start part's gold lists."""
-    revise_share: float = Field(0.0, ge=0, le=1)
+    revise_share: float = Field(default=0.0, ge=0, le=1)
     """Share of gold-list dialogues that open with a wrong attempt and a rule teacher's hint."""
 
 
 class RolloutConfig(Section):
-    group_size: int = Field(8, ge=2)
+    group_size: int = Field(default=8, ge=2)
     """Trajectories a prompt."""
-    max_turns: int = Field(6, ge=1)
+    max_turns: int = Field(default=6, ge=1)
     """Student turns an episode; `grpo` and `capo` always take one."""
-    success_f1: float = Field(0.6, gt=0, le=1)
+    success_f1: float = Field(default=0.6, gt=0, le=1)
     """A turn that scores this ends the episode."""
-    feedback_probability: float = Field(0.6, ge=0, le=1)
+    feedback_probability: float = Field(default=0.6, ge=0, le=1)
     """Chance that a trajectory has a teacher, drawn once."""
-    temperature: float = Field(1.0, gt=0)
+    temperature: float = Field(default=1.0, gt=0)
     """The only sampling setting, so that sampler and trainer see one distribution."""
-    max_turn_tokens: int = Field(8192, ge=1)
+    max_turn_tokens: int = Field(default=8192, ge=1)
     """Student tokens a turn."""
-    max_episode_tokens: int = Field(32768, ge=2)
+    max_episode_tokens: int = Field(default=32768, ge=2)
     """Prompt, turns and feedback together."""
 
 
 class SamplerConfig(Section):
-    max_batch: int = Field(64, ge=1)
+    max_batch: int = Field(default=64, ge=1)
     """Sequences decoded at once on each rank."""
-    cache_gb: float = Field(8.0, gt=0)
+    cache_gb: float = Field(default=8.0, gt=0)
     """Budget for keys and values on each rank."""
 
 
@@ -90,23 +90,23 @@ class TeacherConfig(Section):
     """`auto` withholds, except under the `leak` style."""
     base_url: str = ""
     """The endpoint, usually ending in `/v1`."""
-    api_key_env: str = Field("OPENAI_API_KEY", pattern=VARIABLE_NAME)
+    api_key_env: str = Field(default="OPENAI_API_KEY", pattern=VARIABLE_NAME)
     """Name of the environment variable that holds the key."""
-    temperature: float = Field(0.7, ge=0)
+    temperature: float = Field(default=0.7, ge=0)
     """Sampling temperature."""
-    top_k: int = Field(0, ge=0)
+    top_k: int = Field(default=0, ge=0)
     """0 leaves it out, as OpenAI's own API requires. The release uses 5."""
-    max_tokens: int = Field(4096, ge=1)
+    max_tokens: int = Field(default=4096, ge=1)
     """Tokens a reply."""
-    concurrency: int = Field(32, ge=1)
+    concurrency: int = Field(default=32, ge=1)
     """Calls at once on each rank."""
-    timeout: float = Field(600.0, gt=0)
+    timeout: float = Field(default=600.0, gt=0)
     """Seconds an attempt."""
-    retries: int = Field(4, ge=0)
+    retries: int = Field(default=4, ge=0)
     """Further attempts, with back-off."""
-    max_failures: int = Field(8, ge=1)
+    max_failures: int = Field(default=8, ge=1)
     """Failed calls in a row that stop the run."""
-    active_parameters: float = Field(0.0, ge=0)
+    active_parameters: float = Field(default=0.0, ge=0)
     """For the FLOP account. A local teacher's are counted when this is 0."""
 
     @model_validator(mode="after")
@@ -133,74 +133,74 @@ class RewardConfig(Section):
     """How turn scores become the episode's reward."""
     scaling: Literal["centred", "plain", "after", "none"] = "centred"
     """Where the turn-count factor applies; see docs/method.md."""
-    turn_penalty: float = Field(0.2, ge=0, le=1)
+    turn_penalty: float = Field(default=0.2, ge=0, le=1)
     """Fall of that factor with each further turn."""
-    min_scale: float = Field(0.1, gt=0, le=1)
+    min_scale: float = Field(default=0.1, gt=0, le=1)
     """Its floor."""
     weight_by_tokens: bool = False
     """Weight a group's mean and std by trained tokens, as the release does."""
-    clean_weight: float = Field(0.5, ge=0)
+    clean_weight: float = Field(default=0.5, ge=0)
     """CAPO's factor on the advantages of examples with no gold span."""
 
 
 class LossConfig(Section):
-    clip: float = Field(0.4, gt=0, lt=1)
+    clip: float = Field(default=0.4, gt=0, lt=1)
     """The policy ratio is clipped to 1 plus or minus this."""
-    kl: float = Field(0.0, ge=0)
+    kl: float = Field(default=0.0, ge=0)
     """Weight of the KL penalty against the model that RL starts from."""
-    min_sequence_ratio: float = Field(0.97, ge=0, lt=1)
+    min_sequence_ratio: float = Field(default=0.97, ge=0, lt=1)
     """A trajectory whose geometric mean of trainer / sampler probability is lower is masked."""
-    max_sequence_ratio: float = Field(1.1, gt=1)
+    max_sequence_ratio: float = Field(default=1.1, gt=1)
     """So is one whose mean is higher."""
-    max_token_ratio: float = Field(5.0, gt=1)
+    max_token_ratio: float = Field(default=5.0, gt=1)
     """A token whose trainer / sampler probability is higher is dropped."""
 
 
 class TrainConfig(Section):
     method: Literal["sopo", "grpo", "capo"] = "sopo"
     """`grpo` and `capo` use no teacher."""
-    steps: int = Field(632, ge=0)
+    steps: int = Field(default=632, ge=0)
     """RL steps. Raise it to go on with a finished run."""
-    prompts_per_step: int = Field(64, ge=1)
+    prompts_per_step: int = Field(default=64, ge=1)
     """Groups sampled a step, over all ranks."""
-    learning_rate: float = Field(1e-6, gt=0)
+    learning_rate: float = Field(default=1e-6, gt=0)
     """Constant after the warm-up."""
-    updates_per_batch: int = Field(1, ge=1)
+    updates_per_batch: int = Field(default=1, ge=1)
     """Optimiser steps on each batch."""
-    refill_rounds: int = Field(0, ge=0)
+    refill_rounds: int = Field(default=0, ge=0)
     """Times a step may draw new prompts in place of tied groups."""
-    max_idle_steps: int = Field(10, ge=1)
+    max_idle_steps: int = Field(default=10, ge=1)
     """Steps in a row with nothing to learn from that stop the run."""
 
 
 class LearnerConfig(Section):
-    zero_stage: int = Field(2, ge=0, le=3)
+    zero_stage: int = Field(default=2, ge=0, le=3)
     """DeepSpeed ZeRO stage."""
-    micro_batch_tokens: int = Field(8192, ge=1)
+    micro_batch_tokens: int = Field(default=8192, ge=1)
     """Tokens a forward pass. A longer trajectory goes through alone."""
     gradient_checkpointing: bool = True
     """Recompute activations in the backward pass."""
-    warmup_share: float = Field(0.01, ge=0, le=1)
+    warmup_share: float = Field(default=0.01, ge=0, le=1)
     """Share of a stage's steps over which the rate rises."""
-    weight_decay: float = Field(0.05, ge=0)
+    weight_decay: float = Field(default=0.05, ge=0)
     """AdamW's, on matrices only."""
-    max_grad_norm: float = Field(1.0, gt=0)
+    max_grad_norm: float = Field(default=1.0, gt=0)
     """Gradient clip."""
 
 
 class EvalConfig(Section):
-    every: int = Field(20, ge=0)
+    every: int = Field(default=20, ge=0)
     """RL steps between validations; 0 validates never and keeps the last model."""
-    validation_rows: int = Field(0, ge=0)
+    validation_rows: int = Field(default=0, ge=0)
     """Size of a fixed sample of the validation part; 0 is all of it."""
-    test_rows: int = Field(0, ge=0)
+    test_rows: int = Field(default=0, ge=0)
     """Size of a fixed sample of the test split; 0 is all of it."""
 
 
 class CheckpointConfig(Section):
-    every: int = Field(20, ge=1)
+    every: int = Field(default=20, ge=1)
     """Steps between checkpoints."""
-    keep: int = Field(2, ge=1)
+    keep: int = Field(default=2, ge=1)
     """Checkpoints kept."""
 
 

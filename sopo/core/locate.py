@@ -86,7 +86,13 @@ class _Text:
         match = fuzz.partial_ratio_alignment(needle, self.folded, score_cutoff=NEAR_SIMILARITY)
         if match is None:
             return []
-        return [Span(self.origins[match.dest_start], self.origins[match.dest_end - 1] + 1)]
+        start, end = self.origins[match.dest_start], self.origins[match.dest_end - 1] + 1
+        return [Span(self._word_edge(start), self._word_edge(end))]
+
+    def _word_edge(self, offset: int) -> int:
+        """A near match is as long as its quote, so a lost or added letter shifts its ends."""
+        nearby = (offset + shift for shift in (0, -1, 1, -2, 2))
+        return next((edge for edge in nearby if not self._splits_word(edge)), offset)
 
     def _search(self, haystack: str, origins: Sequence[int], needle: str, most: int) -> list[Span]:
         whole: list[Span] = []

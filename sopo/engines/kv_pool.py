@@ -13,7 +13,7 @@ class Pool:
     def __init__(self, config: Any, like: Tensor) -> None:
         size = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
         self.no_tokens = like.new_zeros(config.num_hidden_layers, 2, config.num_key_value_heads, 0, size)
-        self.layers = [layer.new_zeros(2, 0, *layer.shape[1:]) for layer in self.no_tokens]
+        self.layers: list[Tensor] = [layer.new_zeros(2, 0, *layer.shape[1:]) for layer in self.no_tokens]
 
     @property
     def rows(self) -> int:

@@ -51,7 +51,7 @@ class Policy(nn.Module):
 
 
 def _head_forward(head: nn.Linear, states: Tensor, targets: Tensor, temperature: float) -> Any:
-    return _ChunkedLogprobs.apply(states, head.weight, targets, temperature)
+    return _ChunkedLogprobs.apply(states, head.weight, targets, temperature)  # type: ignore[no-untyped-call]
 
 
 def _pick(logprobs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:

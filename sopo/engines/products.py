@@ -31,7 +31,7 @@ def product(rows: Tensor, weight: Tensor) -> Tensor:
 def use_fastest_products(model: Any) -> None:
     for module in model.modules():
         if type(module) is nn.Linear and module.bias is None and _suits_onednn(module.weight):
-            module.forward = partial(_forward, module)  # type: ignore[method-assign]
+            module.forward = partial(_forward, module)
 
 
 def _onednn(rows: Tensor, weight: Tensor) -> Tensor:

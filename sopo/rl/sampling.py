@@ -25,7 +25,9 @@ class Sample:
 
 
 class Sampler(Protocol):
-    computed_tokens: int  # run through the model so far, prefill included
+    @property
+    def computed_tokens(self) -> int:
+        """Run through the model so far, prefill included."""
 
     async def sample(self, request: Request) -> Sample: ...
 

@@ -1,0 +1,113 @@
+import asyncio
+import json
+import os
+import re
+import signal
+
+import pytest
+
+from sopo.config import SamplerConfig, load_config
+from sopo.core.answer import format_answer
+from sopo.core.chat import user
+from sopo.core.prompts import student_prompt
+from sopo.data.sources import load_examples
+from sopo.engines.local_chat import LocalChat
+from sopo.engines.models import load_renderer
+from sopo.engines.sampler import TransformersSampler
+from sopo.eval.inference import Inference
+from tests.support.endpoint import HANG, completion
+from tests.support.examples import load, row, save
+
+RIGHT = format_answer(["1987"])
+
+
+@pytest.fixture
+def remote(sopo, endpoint, tmp_path):
+    def run(count, *flags):
+        data = save(tmp_path / "data.jsonl", [row(n, question=f"row {n}?") for n in range(count)])
+        place = ["--base-url", endpoint.url, "--out", tmp_path / "out"]
+        return sopo("eval", "--model", "m", "--data", data, "--json", *place, *flags)
+
+    return run
+
+
+def number(request):
+    return int(re.search(r"row (\d+)\?", request["messages"][0]["content"])[1])
+
+
+def test_an_interrupted_evaluation_does_only_what_is_missing(remote, endpoint, tmp_path):
+    def answer(request):
+        if len(endpoint.requests) == 61:
+            os.kill(os.getpid(), signal.SIGINT)
+            return HANG
+        return {3: (400, {"error": {"message": "maximum context length"}}), 70: 500}.get(
+            number(request), RIGHT
+        )
+
+    endpoint.answer, log = answer, tmp_path / "out" / "predictions.jsonl"
+    assert remote(100, "--concurrency", 1)[0] == 130
+    done = {int(line["id"]) for line in load(log)}
+    assert len(done) == 60
+    code, output, errors = remote(100)
+    assert {number(request) for request in endpoint.requests[61:]} == set(range(100)) - done
+    assert [line["id"] for line in load(log)] == [str(n) for n in range(100)]
+    assert (code, json.loads(output)["failures"]) == (1, {"too_long": 1, "request": 1})
+    assert "never read 2 of 100 rows" in errors
+
+    endpoint.answer, endpoint.requests = lambda _: RIGHT, []
+    assert json.loads(remote(100)[1])["failures"] == {"too_long": 1}
+    assert list(map(number, endpoint.requests)) == [70]
+
+
+def test_a_reply_without_a_list_is_an_error_row_and_never_clean(remote, endpoint, tmp_path):
+    replies = ["Sorry.", completion(None), completion(RIGHT[:-4], "length"), format_answer(["junk"])]
+    replies += [format_answer([]), completion(RIGHT, reasoning_content="Step 1")]
+    endpoint.answer = lambda request: replies[number(request)]
+    remote(6)
+    rows = load(tmp_path / "out" / "predictions.jsonl")
+    assert [line["status"] for line in rows] == ["error"] * 3 + ["hallucinated", "clean", "hallucinated"]
+    assert "token limit" in rows[2]["error"]
+    assert rows[3]["unlocated"] == ["junk"]
+    assert (rows[5]["spans"], rows[5]["reasoning"]) == ([{"start": 21, "end": 25, "text": "1987"}], "Step 1")
+
+
+def test_a_folder_is_not_resumed_with_other_settings(remote):
+    remote(2)
+    code, _, errors = remote(2, "--temperature", 0.5)
+    assert code == 2
+    assert "other temperature" in errors
+
+
+def test_score_agrees_with_eval_on_a_trained_model(sopo, guesser, tmp_path):
+    config = load_config(str(guesser))
+    common = ["--data", config.data.source, "--json"]
+    code, output, _ = sopo("eval", "--model", config.student.model, "--out", tmp_path, *common)
+    scores = json.loads(output)
+    assert (code, scores["n"], scores["failed"]) == (0, 6, 0)
+    assert scores["span"] == json.loads(sopo("score", tmp_path / "predictions.jsonl", *common)[1])["span"]
+
+
+def test_an_input_beyond_the_window_is_reported_and_not_cut(sopo, tiny, tmp_path):
+    data = save(tmp_path / "data.jsonl", [row("short"), row("long", context="is " * 3000)])
+    flags = ["--prompt", "brief", "--max-tokens", 4, "--out", tmp_path / "out"]
+    assert sopo("eval", "--model", tiny(), "--data", data, *flags)[0] == 1
+    short, long = load(tmp_path / "out" / "predictions.jsonl")
+    assert short["tokens"] == 4
+    assert re.fullmatch(r"too long: 3,\d{3} tokens .* window of 2,048", long["error"])
+
+
+def test_responses_to_one_context_share_its_tokens(tiny, tmp_path):
+    rows = [row(n, context="is " * 500, response=f"{n} rooms", spans=[]) for n in range(6)]
+    examples, prompt = load_examples(str(save(tmp_path / "data.jsonl", rows))), student_prompt("brief")
+    sampler, renderer = TransformersSampler(tiny(), "fp32", SamplerConfig()), load_renderer(tiny())
+    asyncio.run(Inference(LocalChat(renderer, sampler, 2), prompt).predict_all(examples, lambda _: None))
+    assert sampler.computed_tokens < 1.3 * len(renderer.prompt([user(prompt.fill(examples[0]))]))
+
+
+def test_a_missing_model_is_one_message(sopo, tmp_path):
+    (tmp_path / "empty").mkdir()
+    code, _, errors = sopo(
+        "eval", "--model", tmp_path / "empty", "--data", "synthetic", "--out", tmp_path / "out"
+    )
+    assert code == 2
+    assert "cannot load" in errors

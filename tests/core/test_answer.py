@@ -1,0 +1,71 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from sopo import parse_answer
+from sopo.core.answer import format_answer
+
+DRAFT, FINAL = format_answer(["draft"]), format_answer(["final"])
+MEGABYTE = 1_000_000
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        FINAL,
+        f"## Step 1\nSo:\n```json\n{FINAL}\n```\nDone.",
+        f"{DRAFT} or rather {FINAL}",
+        f"<think>{DRAFT}</think>{FINAL}",
+        f"{DRAFT}\n</think>\n{FINAL}",
+        '{"reason": "x", "hallucination list" : [\n"final"\n], "sure": true}',
+    ],
+)
+def test_the_last_list_after_the_reasoning_is_the_answer(text):
+    assert parse_answer(text).quotes == ("final",)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("I am sorry, I cannot help with that.", 'no "hallucination list"'),
+        ("", "empty"),
+        ('{"hallucination list": ["cut in the mid', "cut off"),
+        ('{"hallucination list": null}', "not a list"),
+        ('{"hallucination list": [1987]}', "not a list"),
+        ('{"hallucination list": ["\\q"]}', "not valid JSON"),
+        (f'{DRAFT} No: {{"hallucination list": ["cut', "cut off"),
+        (f"<think>{DRAFT}", "never closed"),
+        (f"{DRAFT}</think>", 'no "hallucination list"'),
+    ],
+)
+def test_a_refusal_or_broken_list_is_an_error_and_not_an_empty_list(text, cause):
+    answer = parse_answer(text)
+    assert answer.quotes is None
+    assert cause in answer.error
+
+
+awkward = st.lists(st.sampled_from([*'[]{}",:\\ a\n', "</think>", "<think>", '"hallucination list":', FINAL]))
+awkward_text = awkward.map("".join)
+
+
+@given(st.lists(st.text() | awkward_text), st.text(), st.booleans())
+def test_any_quotes_survive_formatting_and_parsing(quotes, reasoning, tagged):
+    opening = f"<think>{reasoning}</think>" if tagged else f"Step: {reasoning}\n"
+    assert parse_answer(opening + format_answer(quotes)).quotes == tuple(quotes)
+
+
+@given(awkward_text)
+def test_any_text_gives_either_quotes_or_a_reason(text):
+    answer = parse_answer(text)
+    assert (answer.quotes is None) != (answer.error is None)
+
+
+@pytest.mark.timeout(30)  # a guard against a hang; a quadratic scan would take hours
+@pytest.mark.parametrize(
+    "unit",
+    ["[", "{", '{"', '"', "\\", " ", '{"hallucination list": [', '"hallucination list": ["a", ', "</think>"],
+)
+def test_a_megabyte_of_repeats_is_parsed(unit):
+    junk = unit * (MEGABYTE // len(unit))
+    assert parse_answer(junk).quotes is None
+    assert parse_answer(f"{junk}\n{FINAL}").quotes == ("final",)

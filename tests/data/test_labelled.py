@@ -1,0 +1,91 @@
+import gzip
+import json
+
+import pytest
+
+from sopo import InputError, load_examples
+from sopo.data.labelled import labelled_row
+from tests.support.examples import row, save
+
+CAFE = "🙂 Café\r\nopened in 1987."
+
+
+@pytest.fixture
+def read(tmp_path):
+    return lambda *rows: load_examples(str(save(tmp_path / "mine.jsonl", rows)))
+
+
+def test_offsets_count_code_points_and_survive_a_round_trip(read):
+    (example,) = read(row(response=CAFE, spans=[{"start": 18, "end": 22, "text": "1987"}, [0, 1]]))
+    assert example.quotes == ["🙂", "1987"]
+    assert read(labelled_row(example)) == [example]
+
+
+@pytest.mark.parametrize("start", [19, 22, 17], ids=["utf-16", "bytes", "crlf folded"])
+def test_offsets_in_other_units_are_caught_against_their_text(read, start):
+    with pytest.raises(InputError, match=r"line 1: .*it stands at \[18, 22\)"):
+        read(row(response=CAFE, spans=[{"start": start, "end": start + 4, "text": "1987"}]))
+
+
+@pytest.mark.parametrize(
+    ("context", "text"),
+    [
+        ("| a | b |\n|---|---|", "| a | b |\n|---|---|"),
+        (["a, b", "c"], "a, b\n\nc"),
+        ({"name": "Café", "wifi": None}, '{"name": "Café", "wifi": null}'),
+    ],
+)
+def test_a_context_may_be_a_string_passages_or_a_record(read, context, text):
+    assert read(row(context=context))[0].context == text
+
+
+@pytest.mark.parametrize("context", [[], [""], "   ", None, {}, [None]])
+def test_an_empty_context_is_refused(read, context):
+    with pytest.raises(InputError, match=r"line 1: .*context"):
+        read(row(context=context))
+
+
+@pytest.mark.parametrize(
+    ("fields", "cause"),
+    [
+        ({"id": "a"}, "also at .*line 1"),
+        ({"id": True}, "string or a whole number"),
+        ({"response": None}, "`response` is missing"),
+        ({"response": 5}, "must be a string"),
+        ({"response": "x" * 1_000_001}, "the limit is 1,000,000"),
+        ({"response": "\ud83d"}, "surrogate"),
+        ({"context": ["p"] * 1001}, "the limit is 1,000"),
+        ({"context": json.loads("[" * 101 + '"p"' + "]" * 101)}, "more than 100 deep"),
+        ({"spans": None}, "`spans` is missing"),
+        ({"spans": "[[0, 1]]"}, "must be a list"),
+        ({"spans": [[5, 500]]}, "outside"),
+        ({"spans": [[5, 5]]}, "empty"),
+        ({"spans": ["1987"]}, "a span is"),
+        ({"split": "dev"}, "`split` must be"),
+    ],
+)
+def test_a_bad_row_is_named_with_its_cause(read, fields, cause):
+    with pytest.raises(InputError, match=f"mine.jsonl, line 2: .*{cause}"):
+        read(row("a"), row("b") | fields)
+
+
+def test_byte_order_marks_blank_lines_crlf_and_gzip_are_read(tmp_path):
+    content = f"\ufeff{json.dumps(row(1))}\r\n\r\n{json.dumps(row(2))}".encode()
+    for name, stored in [("a.jsonl", content), ("a.jsonl.gz", gzip.compress(content))]:
+        (tmp_path / name).write_bytes(stored)
+        assert [example.id for example in load_examples(str(tmp_path / name))] == ["1", "2"]
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (b"", "no rows"),
+        (b'{"id": ', "line 1: not valid JSON"),
+        (b"[]", "one JSON object"),
+        (b"\xff\xfe{", "UTF-8"),
+    ],
+)
+def test_an_unreadable_file_is_named_with_its_cause(tmp_path, content, cause):
+    (tmp_path / "a.jsonl").write_bytes(content)
+    with pytest.raises(InputError, match=f"a.jsonl.*{cause}"):
+        load_examples(str(tmp_path / "a.jsonl"))

@@ -1,0 +1,78 @@
+import json
+
+import pytest
+import torch
+
+from sopo.config import LearnerConfig
+from sopo.engines.learner import Diverged, Learner
+from sopo.engines.models import load_model
+from sopo.engines.ranks import join_ranks
+from sopo.rl.loss import RowLoss
+from tests.support.batches import BATCHES, objective, one_update
+from tests.support.models import stock_logprobs, stock_model
+from tests.support.runs import launch
+
+
+def assert_is_token_mean(folder, batch, metrics, gradient, clip=1e9):
+    model, rows = stock_model(folder), [row for group in BATCHES[batch] for row in group]
+    loss = torch.cat([-row.advantage * stock_logprobs(model, row.ids, row.trained) for row in rows]).mean()
+    loss.backward()
+    norm = torch.nn.utils.clip_grad_norm_(model.parameters(), clip)
+    assert (metrics["loss"], metrics["grad_norm"]) == pytest.approx((loss.item(), norm.item()), rel=1e-4)
+    expected = {name: weight.grad for name, weight in model.named_parameters()}
+    torch.testing.assert_close(gradient, expected, atol=1e-5, rtol=0)
+
+
+@pytest.mark.parametrize("stage", [0, 1, 2, 3])
+@pytest.mark.parametrize(("tokens", "clip"), [(1, 1e9), (100, 0.1), (10_000, 1e9)])
+def test_the_gradient_is_the_token_mean_at_any_micro_batch_size(tiny, stage, tokens, clip):
+    learner, *results = one_update(
+        tiny(), "even", zero_stage=stage, micro_batch_tokens=tokens, max_grad_norm=clip
+    )
+    learner.close()
+    assert_is_token_mean(tiny(), "even", *results, clip)
+
+
+@pytest.mark.slow
+def test_two_ranks_with_uneven_or_no_work_give_that_gradient_and_export_whole_weights(tiny, tmp_path):
+    loads = [("even", 100), ("even", 10_000), ("one group", 10_000)]
+    cases = [
+        {"model": model, "batch": batch, "zero_stage": stage, "micro_batch_tokens": tokens}
+        for model, stages in [
+            (tiny(), [0, 1, 2, 3]),
+            (tiny(tie_word_embeddings=False), [3]),
+            (tiny("gemma2"), [3]),
+        ]
+        for stage in stages
+        for batch, tokens in loads
+    ]
+    (tmp_path / "cases.json").write_text(json.dumps(cases))
+    result = launch("tests/support/batches.py", tmp_path, tmp_path / "cases.json", ranks=2)
+    assert result.returncode == 0, result.stderr
+    for index, case in enumerate(cases):
+        metrics, gradient, weights = torch.load(tmp_path / f"{index}.pt")
+        assert_is_token_mean(case["model"], case["batch"], metrics, gradient)
+        exported, before = stock_model(tmp_path / str(index)), stock_model(case["model"])
+        torch.testing.assert_close(
+            dict(exported.named_parameters()), weights, atol=0, rtol=0, check_device=False
+        )
+        assert not torch.equal(exported.lm_head.weight, before.lm_head.weight)
+
+
+@pytest.mark.parametrize("stage", [0, 2, 3])
+def test_a_loss_that_is_not_finite_stops_the_run(tiny, stage):
+    learner = Learner(load_model(tiny(), "fp32"), LearnerConfig(zero_stage=stage), join_ranks())
+    with pytest.raises(Diverged):
+        learner.update(
+            learner.plan(BATCHES["even"]), lambda _, rows: [RowLoss(r.sum() / 0, {}) for r in rows], 1e-3
+        )
+    learner.close()
+
+
+@pytest.mark.parametrize("stage", [0, 2, 3])
+def test_in_bf16_steps_too_small_for_the_weights_still_add_up(tiny, stage):
+    learner = Learner(load_model(tiny(), "bf16"), LearnerConfig(zero_stage=stage), join_ranks())
+    for _ in range(6):  # below 1, bf16 has steps of 0.004
+        learner.update(learner.plan(BATCHES["one group"]), objective, 1e-3)
+    assert (dict(learner.weights())["model.norm.weight"] != 1).any()
+    learner.close()

@@ -1,0 +1,72 @@
+"""Small random models, with a small tokenizer and the real Qwen3 chat templates."""
+
+from functools import cache
+from importlib.metadata import distribution
+
+import torch
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
+from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
+
+from sopo.core.answer import format_answer
+from sopo.data.synthetic import generate
+
+SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
+QWEN3_TEMPLATES = ("qwen3", "qwen3_instruct_2507", "qwen3_thinking_2507")
+
+
+@cache
+def _trained_bpe():
+    bpe = Tokenizer(models.BPE())
+    bpe.pre_tokenizer, bpe.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
+    texts = [f"user assistant {e.context} {e.response} {format_answer(e.quotes)}" for e in generate(100)]
+    alphabet = pre_tokenizers.ByteLevel.alphabet()
+    bpe.train_from_iterator(
+        texts, trainers.BpeTrainer(vocab_size=700, initial_alphabet=alphabet, show_progress=False)
+    )
+    return bpe.to_str()
+
+
+def make_tokenizer(template="qwen3_instruct_2507"):
+    """Its pad token is its end token, and its think tags are added but not special, as in Qwen3."""
+    tokenizer = PreTrainedTokenizerFast(
+        tokenizer_object=Tokenizer.from_str(_trained_bpe()), eos_token="<|im_end|>", pad_token="<|im_end|>"
+    )
+    tokenizer.add_tokens(["<|im_start|>"], special_tokens=True)
+    tokenizer.add_tokens(["<think>", "</think>"])
+    tokenizer.chat_template = (
+        distribution("trl").locate_file(f"trl/chat_templates/{template}.jinja").read_text()
+    )
+    return tokenizer
+
+
+def write_model(folder, kind="qwen3", seed=0, **settings):
+    tokenizer = make_tokenizer()
+    shape = {
+        "vocab_size": len(tokenizer),
+        "hidden_size": 32,
+        "intermediate_size": 64,
+        "num_hidden_layers": 2,
+        "num_attention_heads": 4,
+        "num_key_value_heads": 2,
+        "head_dim": 8,
+        "max_position_embeddings": 2048,
+        "initializer_range": 0.2,  # large enough that a token's context changes its logprob markedly
+        "tie_word_embeddings": True,
+        "bos_token_id": None,
+        "pad_token_id": tokenizer.pad_token_id,
+        "eos_token_id": tokenizer.eos_token_id,
+    }
+    torch.manual_seed(seed)
+    AutoModelForCausalLM.from_config(AutoConfig.for_model(kind, **shape | settings)).save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    return folder
+
+
+def stock_model(folder):
+    """As transformers runs it, with none of our code."""
+    return AutoModelForCausalLM.from_pretrained(folder, attn_implementation="eager").eval()
+
+
+def stock_logprobs(model, ids, positions, temperature=1.0):
+    logprobs = (model(torch.tensor([ids])).logits[0] / temperature).log_softmax(-1)
+    return logprobs[[position - 1 for position in positions], [ids[position] for position in positions]]

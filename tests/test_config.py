@@ -1,0 +1,65 @@
+import pytest
+
+from sopo import InputError
+from sopo.cli.train import read_overrides
+from sopo.config import load_config, settings
+from sopo.core.files import shipped
+
+
+@pytest.mark.parametrize("path", sorted(shipped("configs").glob("*.toml")), ids=lambda path: path.stem)
+def test_a_shipped_config_loads_by_name_and_by_path(path):
+    assert load_config(path.stem) == load_config(str(path))
+
+
+def test_flags_override_the_file():
+    words = ["--train.steps", "7", "--loss.kl=0.1", "--log.tensorboard", "--data.tasks", "QA, Summary"]
+    config = load_config("demo", read_overrides(words))
+    assert (config.train.steps, config.loss.kl, config.log.tensorboard) == (7, 0.1, True)
+    assert config.data.tasks == ("QA", "Summary")
+
+
+@pytest.mark.parametrize(
+    ("overrides", "cause"),
+    [
+        ({"train.step": 5}, "did you mean train.steps"),
+        ({"rollout.group_size": 1}, "rollout.group_size"),
+        ({"rollout.top_p": 0.8}, "rollout.top_p is not a setting"),
+        ({"rollout.temperature": 0}, "rollout.temperature"),
+        ({"train.learning_rate": "nan"}, "train.learning_rate"),
+        ({"train.method": "ppo"}, "'sopo', 'grpo' or 'capo'"),
+        ({"rollout.max_turn_tokens": 9999}, "must be below"),
+        ({"teacher.backend": "local"}, "needs teacher.model"),
+        ({"teacher.style": "direct"}, "rule teacher has no"),
+        ({"teacher.backend": "openai", "teacher.model": "m"}, "base_url"),
+    ],
+)
+def test_a_mistyped_or_impossible_setting_is_refused(overrides, cause):
+    with pytest.raises(InputError, match=cause):
+        load_config("demo", overrides)
+
+
+@pytest.mark.parametrize(
+    "overrides",
+    [
+        {"teacher.api_key_env": "sk-secret"},
+        {"teacher.api_key": "sk-secret"},
+        {"teacher.base_url": "http://me:sk-secret@127.0.0.1/v1"},
+    ],
+)
+def test_a_key_in_the_wrong_place_is_refused_and_not_echoed(overrides):
+    teacher = {"teacher.backend": "openai", "teacher.model": "m", "teacher.base_url": "http://127.0.0.1/v1"}
+    with pytest.raises(InputError) as caught:
+        load_config("demo", teacher | overrides)
+    assert "sk-secret" not in str(caught.value)
+
+
+def test_a_mistake_in_the_file_names_the_file(tmp_path):
+    path = tmp_path / "mine.toml"
+    for text, cause in [("[trian]\nsteps = 1", "did you mean train"), ("steps = = 1", "line 1")]:
+        path.write_text(text)
+        with pytest.raises(InputError, match=f"mine.toml.*{cause}"):
+            load_config(str(path))
+
+
+def test_every_setting_is_described():
+    assert [key for key, _, description in settings() if not description] == []

@@ -1,0 +1,197 @@
+import json
+import math
+
+import pytest
+
+from sopo.config import load_config
+from sopo.training.run_folder import RunFolder
+from tests.support.examples import load, row, save
+from tests.support.runs import colour_rows, history, launch, same_weights
+
+
+@pytest.fixture
+def train(sopo, guesser, tmp_path):
+    def run(out="run", **settings):
+        flags = [f"--{key.replace('__', '.')}={value}" for key, value in settings.items()]
+        code, _, errors = sopo("train", guesser, "--out", tmp_path / out, *flags)
+        return code, errors, tmp_path / out
+
+    return run
+
+
+@pytest.fixture
+def remote_teacher(endpoint):
+    """Gives the hint that the guesser knows."""
+    endpoint.answer = lambda _: 'Does the context back up what follows "It is"?'
+    names = {"backend": "openai", "model": "big", "base_url": endpoint.url, "retries": 0, "max_failures": 3}
+    return {f"teacher__{name}": value for name, value in names.items()}
+
+
+def test_a_run_leaves_the_documented_folder(train, guesser):
+    code, _, run = train(sft__steps=2, sft__batch_size=2, sft__revise_share=0.5)
+    assert code == 0
+    metrics, summary = load(run / "metrics.jsonl"), json.loads((run / "summary.json").read_text())
+    assert [line["step"] for line in metrics] == [1, 2, 3]
+    for line in metrics:
+        assert line["grad_norm"] > 0 and line["turns"] > 1 and line["logprob_gap"] < 1e-4
+        assert line["flops_computed"] > line["flops"] > 0
+        groups = RunFolder(run).read_rollouts(line["step"])
+        assert (len(groups), sum(group.kept for group in groups)) == (4, line["kept_groups"])
+        versions = {turn.policy_version for g in groups for t in g.trajectories for turn in t.turns}
+        assert versions == {line["step"] - 1}
+    assert set(summary["span_f1"]) == {"base", "sft", "final", "flag_all"}
+    assert load_config(str(run / "config.toml")).sft.steps == 2
+    assert json.loads((run / "run.json").read_text())["data"]["sha256"]
+    assert {"sopo.json", "chat_template.jinja", "tokenizer.json"} <= {
+        p.name for p in (run / "model").iterdir()
+    }
+
+
+def test_the_reward_rises(train, tmp_path):
+    rows = [line | {"spans": [[6, 9]]} for split in ("train", "test") for line in colour_rows(8, split)]
+    data = save(tmp_path / "always-red.jsonl", rows)
+    _, _, run = train(
+        data__source=data, train__steps=12, rollout__group_size=8, train__learning_rate=3e-3, eval__every=0
+    )
+    scores = [line["first_turn_f1"] for line in load(run / "metrics.jsonl")]
+    assert scores[0] < 0.55 and scores[-1] > 0.8
+
+
+def test_the_model_with_the_best_validation_score_is_kept(train, sopo, guesser, tmp_path):
+    _, _, run = train(eval__every=1, train__steps=4, train__learning_rate=0.3)
+    scores = [line["span"]["f1"] for line in load(run / "validation.jsonl")]
+    assert scores[-1] < max(scores)
+    flags = ["--data", load_config(str(guesser)).data.source, "--split", "validation", "--json"]
+    output = sopo("eval", "--model", run / "model", "--out", tmp_path / "eval", *flags)[1]
+    assert json.loads(output)["span"]["f1"] == max(scores)
+
+
+@pytest.mark.parametrize("method", ["grpo", "capo"])
+def test_the_baselines_take_one_turn_and_no_teacher(train, method):
+    _, _, run = train(train__method=method, train__steps=1)
+    (line,) = load(run / "metrics.jsonl")
+    assert (line["turns"], line["teacher_calls"], line["grad_norm"] > 0) == (1, 0, True)
+
+
+def test_the_seed_decides_the_rollouts(train):
+    runs = [history(train(f"run{n}", seed=seed, train__steps=1)[2]) for n, seed in enumerate([1, 1, 2])]
+    assert runs[0] == runs[1]
+    assert runs[0][1] != runs[2][1]
+
+
+def test_kl_temperature_and_several_updates_a_batch(train):
+    _, _, run = train(
+        loss__kl=0.1, rollout__temperature=0.6, train__updates_per_batch=2, learner__zero_stage=3
+    )
+    lines = load(run / "metrics.jsonl")
+    assert lines[0]["kl"] < 1e-8 < lines[-1]["kl"]
+    assert max(line["logprob_gap"] for line in lines) < 1e-4
+
+
+def test_refills_replace_only_tied_groups_and_are_bounded(train):
+    _, _, run = train(
+        train__refill_rounds=2, rollout__group_size=2, train__prompts_per_step=8, train__method="grpo"
+    )
+    lines = load(run / "metrics.jsonl")
+    assert all(8 < line["groups"] <= 24 and 0 < line["kept_groups"] <= 8 for line in lines)
+    drawn = [group.example.id for step in (1, 2, 3) for group in RunFolder(run).read_rollouts(step)]
+    assert len(set(drawn[:10])) == len(set(drawn[10:20])) == 10
+
+
+@pytest.mark.parametrize(
+    ("idle", "cause"), [(2, "2 steps in a row had nothing"), (10, "none of the 3 steps")]
+)
+def test_a_run_in_which_every_group_ties_is_no_success(train, tiny, idle, cause):
+    code, errors, run = train(student__model=tiny(), train__max_idle_steps=idle, train__refill_rounds=1)
+    assert (code, (run / "summary.json").exists()) == (1, False)
+    assert cause in errors
+    assert list(run.glob("checkpoints/step-*"))
+
+
+def test_a_teacher_that_stays_down_stops_the_run_resumably(
+    train, endpoint, remote_teacher, monkeypatch, tmp_path
+):
+    monkeypatch.setenv("OPENAI_API_KEY", "sk-secret")
+    working, steps = endpoint.answer, tmp_path / "run" / "rollouts"
+    endpoint.answer = lambda request: 503 if steps.exists() else working(request)
+    code, errors, run = train(**remote_teacher)
+    assert (code, len(load(run / "metrics.jsonl"))) == (1, 1)
+    assert "the teacher failed" in errors
+    endpoint.answer = working
+    code, errors, _ = train(**remote_teacher)
+    assert (code, len(load(run / "metrics.jsonl"))) == (0, 3)
+    assert "step-000001" in errors
+    assert not any(b"sk-secret" in path.read_bytes() for path in run.rglob("*") if path.is_file())
+
+
+def test_leaks_are_withheld_and_logged(train, endpoint, remote_teacher):
+    endpoint.answer = lambda _: "red, blue or green?"
+    _, _, run = train(**remote_teacher, train__steps=1)
+    (line,) = load(run / "metrics.jsonl")
+    assert (line["leak_rate"], line["turns"]) == (1, 1)
+    assert line["teacher_calls"] == 2 * line["endings"]["hint_withheld"]
+
+
+def test_a_local_model_can_teach(train, guesser, tmp_path):
+    (tmp_path / "style.txt").write_text(load_config(str(guesser)).student.prompt + " {{ response }}")
+    teacher = {"backend": "local", "model": load_config(str(guesser)).student.model, "max_tokens": 200}
+    teacher |= {"style": tmp_path / "style.txt", "leak_guard": "count"}
+    _, _, run = train(train__steps=1, **{f"teacher__{key}": value for key, value in teacher.items()})
+    (line,) = load(run / "metrics.jsonl")
+    assert line["teacher_tokens"] > 0 and line["turns"] > 1
+
+
+def test_overlong_rows_are_refused_or_skipped_by_name(train, tmp_path):
+    rows = [*colour_rows(8, "train"), row("long", context="is " * 600), *colour_rows(2, "test")]
+    settings = {
+        "data__source": save(tmp_path / "d.jsonl", rows),
+        "data__validation_share": 0,
+        "eval__every": 0,
+    }
+    code, errors, _ = train(**settings)
+    assert (code, "id long: needs" in errors) == (2, True)
+    _, _, run = train(**settings, data__overlong="skip", train__steps=1)
+    assert json.loads((run / "run.json").read_text())["skipped"] == ["id long"]
+
+
+def test_a_folder_of_other_files_is_left_alone(train, tmp_path):
+    (tmp_path / "run").mkdir()
+    (tmp_path / "run" / "config.toml").write_text("mine")
+    assert train()[0] == 2
+    assert (tmp_path / "run" / "config.toml").read_text() == "mine"
+
+
+@pytest.mark.slow
+def test_metrics_reach_tensorboard_and_wandb(train, monkeypatch, tmp_path):
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+    monkeypatch.setenv("WANDB_MODE", "offline")
+    monkeypatch.setenv("WANDB_CACHE_DIR", str(tmp_path / "cache"))
+    _, _, run = train(log__tensorboard=True, log__wandb_project="sopo")
+    events = EventAccumulator(str(run / "tensorboard")).Reload().Scalars("reward")
+    assert [e.value for e in events] == pytest.approx(
+        [line["reward"] for line in load(run / "metrics.jsonl")]
+    )
+    assert b"first_turn_f1" in next(run.glob("wandb/offline-*/*.wandb")).read_bytes()
+
+
+@pytest.mark.slow
+def test_the_launcher_on_two_zero3_ranks_takes_the_same_steps_as_one_process(train, guesser, tmp_path):
+    result = launch("sopo/train.py", guesser, "--out", tmp_path / "two", "--learner.zero_stage", 3, ranks=2)
+    assert result.returncode == 0, result.stderr
+    one, two = (load(run / "metrics.jsonl") for run in (train()[2], tmp_path / "two"))
+    for ours, theirs in zip(one, two, strict=True):
+        assert ours["reward"] == theirs["reward"]
+        assert math.isclose(ours["grad_norm"], theirs["grad_norm"], rel_tol=1e-3)
+        assert theirs["logprob_gap"] < 1e-4
+    assert result.stdout.count("flag everything") == 1
+
+
+def test_the_demo_prints_four_scores_a_dialogue_and_its_caveat(sopo, guesser, tmp_path):
+    config = load_config(str(guesser))
+    flags = ["--student.model", config.student.model, "--data.source", config.data.source]
+    code, output, _ = sopo("demo", "--out", tmp_path, "--sft.steps", 1, "--train.steps", 2, *flags)
+    assert code == 0
+    assert all(part in output for part in ("base model", "cold start", "flag everything", "miniature"))
+    assert "teacher   Does the context" in output
+    assert not same_weights(tmp_path / "sft" / "model", guesser.parent / "sft" / "model")
