@@ -111,12 +111,9 @@ class Bench:
 
 
 def _alone(function: Callable[..., T], *arguments: Any) -> T:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _keep_stdout_clean) as pool:
+    # Its output goes to standard error: DeepSpeed logs on import, and --json must print nothing else.
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), os.dup2, (2, 1)) as pool:
         return pool.submit(function, *arguments).result()
-
-
-def _keep_stdout_clean() -> None:
-    os.dup2(2, 1)  # DeepSpeed logs there, and --json must print nothing else
 
 
 def _summary(timing: Timing) -> Row:

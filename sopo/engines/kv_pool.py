@@ -87,9 +87,8 @@ class DecodeAttention:
                 weights[..., self._width :].split(sizes, 1), shared, strict=True
             )
         ]
-        output = self._to_rows(weights[..., : self._width]) @ values + self._to_rows(
-            torch.cat(from_prefixes, 1)
-        )
+        output: Tensor = self._to_rows(weights[..., : self._width]) @ values
+        output += self._to_rows(torch.cat(from_prefixes, 1))
         return output.reshape(1, count, -1, size)
 
     def _to_families(self, tensor: Tensor) -> Tensor:
@@ -97,4 +96,4 @@ class DecodeAttention:
         return tensor.transpose(0, 1).index_select(1, self._by_family).flatten(1, 2)
 
     def _to_rows(self, tensor: Tensor) -> Tensor:
-        return tensor.unflatten(1, (self._count, -1)).transpose(0, 1).index_select(0, self._by_row)
+        return torch.unflatten(tensor, 1, (self._count, -1)).transpose(0, 1).index_select(0, self._by_row)

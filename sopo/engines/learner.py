@@ -14,7 +14,7 @@ from torch import Tensor
 from sopo.config import LearnerConfig
 from sopo.core.errors import SopoError
 from sopo.engines.models import count_parameters
-from sopo.engines.policy import Policy
+from sopo.engines.policy import Policy, by_row
 from sopo.engines.ranks import Ranks
 from sopo.rl.loss import RowLoss
 from sopo.rl.packing import Pack, TrainingRow, pack_of, plan_packs
@@ -68,18 +68,14 @@ class Learner:
         tokens = sum(self.ranks.gather(sum(len(row.trained) for pack in real for row in pack.rows)))
         sums: dict[str, Any] = defaultdict(float)
         for pack in packs:
-            logprobs, entropies = self.engine(pack, temperature)
+            logprobs, entropy = self.engine(pack, temperature)
             if pack is _FILLER:
-                loss = logprobs[0].sum() * 0.0
+                loss = logprobs.sum() * 0.0
             else:
-                rows = objective(pack, logprobs)
+                rows = objective(pack, by_row(pack, logprobs))
                 loss = torch.stack([row.loss for row in rows]).sum()
-                for row, entropy in zip(rows, entropies, strict=True):
-                    for name, value in {
-                        "loss": row.loss.detach(),
-                        "entropy": entropy.sum(),
-                        **row.sums,
-                    }.items():
+                for figures in [{"loss": loss.detach(), "entropy": entropy.sum()}, *(r.sums for r in rows)]:
+                    for name, value in figures.items():
                         sums[name] += value
             # DeepSpeed averages over ranks; the token mean is a sum over them.
             self.engine.backward(loss * (self.ranks.count / tokens), scale_wrt_gas=False)

@@ -24,8 +24,11 @@ class Policy(nn.Module):
             # a pass on every rank, however many chunks that rank has.
             model.lm_head.forward = partial(_head_forward, model.lm_head)
 
-    def forward(self, pack: Pack, temperature: float) -> tuple[list[Tensor], list[Tensor]]:
-        """For each row, the logprob and the entropy at each of its trained tokens."""
+    def forward(self, pack: Pack, temperature: float) -> tuple[Tensor, Tensor]:
+        """The logprob and the entropy at each trained token, for `by_row` to divide.
+
+        ZeRO-3 hooks each tensor that a module returns, so ranks hang unless all return the same number.
+        """
         as_tensor = partial(torch.tensor, dtype=torch.long, device=self.model.device)
         slots: dict[tuple[int, int], int] = {}  # (input's place in the pack, target), once each
         row_slots = [
@@ -46,8 +49,12 @@ class Policy(nn.Module):
             assert len(pack.rows) == 1
             logits = self.model(ids, logits_to_keep=places, use_cache=False).logits[0]
             logprobs, entropy = _pick((logits.float() / temperature).log_softmax(-1), targets)
-        order, sizes = as_tensor(row_slots), [len(row.trained) for row in pack.rows]
-        return list(logprobs[order].split(sizes)), list(entropy.detach()[order].split(sizes))
+        order = as_tensor(row_slots)
+        return logprobs[order], entropy.detach()[order]
+
+
+def by_row(pack: Pack, values: Tensor) -> list[Tensor]:
+    return list(values.split([len(row.trained) for row in pack.rows]))
 
 
 def _head_forward(head: nn.Linear, states: Tensor, targets: Tensor, temperature: float) -> Any:

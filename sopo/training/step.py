@@ -14,7 +14,7 @@ from sopo.core.files import Row
 from sopo.core.seeds import derive_seed
 from sopo.core.stopping import gather, run_async
 from sopo.engines.learner import Learner
-from sopo.engines.policy import Policy
+from sopo.engines.policy import Policy, by_row
 from sopo.rl.loss import RowLoss, policy_loss
 from sopo.rl.packing import Pack, training_rows
 from sopo.rl.rollout import Rollout
@@ -89,11 +89,7 @@ class Stepper:
         def objective(pack: Pack, logprobs: list[Tensor]) -> list[RowLoss]:
             # The first pass is under the old policy, which so needs none of its own.
             if id(pack) not in anchors:
-                with torch.no_grad():
-                    frozen = (
-                        self.reference(pack, temperature)[0] if self.reference else [None] * len(logprobs)
-                    )
-                anchors[id(pack)] = [row.detach() for row in logprobs], frozen
+                anchors[id(pack)] = [row.detach() for row in logprobs], self._reference_logprobs(pack)
             return [
                 policy_loss(
                     new, old, new.new_tensor(row.sampler_logprobs), row.advantage, self.config.loss, frozen
@@ -106,6 +102,12 @@ class Stepper:
             for _ in range(self.config.train.updates_per_batch)
         ]
         return passes[0] | {"clipped": sum(result["clipped"] for result in passes) / len(passes)}
+
+    def _reference_logprobs(self, pack: Pack) -> Sequence[Tensor | None]:
+        if self.reference is None:
+            return [None] * len(pack.rows)
+        with torch.no_grad():
+            return by_row(pack, self.reference(pack, self.config.rollout.temperature)[0])
 
     def _flops(self, metrics: Row, sampler_tokens: int) -> Row:
         """The paper's estimate, and what was really computed."""

@@ -5,7 +5,7 @@ from torch.utils._pytree import tree_leaves
 
 from sopo.engines import attention, policy
 from sopo.engines.models import load_model
-from sopo.engines.policy import Policy
+from sopo.engines.policy import Policy, by_row
 from sopo.rl.packing import TrainingRow, pack_of
 from tests.support.batches import multi_turn_group
 from tests.support.models import stock_logprobs, stock_model
@@ -17,7 +17,7 @@ def assert_equal_to_stock(folder, rows, checkpointing=False, device="cpu"):
         model.gradient_checkpointing_enable({"use_reentrant": False})
     ours = Policy(model)
     for pack in [pack_of(rows)] if ours.shares_prefixes else [pack_of([row]) for row in rows]:
-        logprobs, entropies = ours(pack, 0.7)
+        logprobs, entropies = (by_row(pack, values) for values in ours(pack, 0.7))
         expected = [stock_logprobs(stock, row.ids, row.trained, 0.7) for row in pack.rows]
         torch.testing.assert_close(logprobs, expected, atol=1e-4, rtol=0, check_device=False)
         logits = stock(torch.tensor([pack.rows[0].ids])).logits[0, pack.rows[0].trained[0] - 1] / 0.7
@@ -83,7 +83,7 @@ class Allocations(TorchDispatchMode):
         super().__init__()
         self.sizes = []
         with self:
-            torch.cat(Policy(model)(pack_of(rows), 1.0)[0]).sum().backward()
+            Policy(model)(pack_of(rows), 1.0)[0].sum().backward()
 
     def __torch_dispatch__(self, operation, types, arguments=(), options=None):
         result = operation(*arguments, **options or {})

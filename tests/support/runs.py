@@ -1,9 +1,11 @@
 """Small training runs, in this process or in others."""
 
 import os
+import signal
 import socket
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import torch
@@ -74,7 +76,7 @@ def train_guesser(folder):
     return config
 
 
-def launch(*words, ranks=None, **options):
+def launch(*words, ranks=None):
     """Runs a script in a new process, or under the DeepSpeed launcher."""
     command = [sys.executable]
     if ranks:
@@ -88,15 +90,15 @@ def launch(*words, ranks=None, **options):
     environment = {**os.environ, "PYTHONPATH": str(ROOT), "CUDA_VISIBLE_DEVICES": ""}
     if ranks:
         del environment["CUDA_VISIBLE_DEVICES"]  # the launcher would read it as the list of devices
-    return subprocess.run(
-        [*map(str, command), *map(str, words)],
-        cwd=ROOT,
-        env=environment,
-        capture_output=True,
-        text=True,
-        timeout=300,
-        **options,
-    )
+    streams = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    words = [*map(str, command), *map(str, words)]
+    with subprocess.Popen(words, cwd=ROOT, env=environment, start_new_session=True, **streams) as process:
+        try:
+            output = process.communicate(timeout=400)
+        finally:
+            with suppress(ProcessLookupError):  # ranks that hang would outlive their launcher
+                os.killpg(process.pid, signal.SIGKILL)
+    return subprocess.CompletedProcess(words, process.returncode, *output)
 
 
 def same_weights(first, second):
