@@ -75,8 +75,8 @@ class RolloutConfig(Section):
 class SamplerConfig(Section):
     max_batch: int = Field(default=64, ge=1)
     """Sequences decoded at once on each rank."""
-    cache_gb: float = Field(default=8.0, gt=0)
-    """Budget for keys and values on each rank."""
+    cache_gb: float = Field(default=16.0, gt=0)
+    """Most memory for keys and values on each rank; a running turn reserves its whole token limit."""
 
 
 class TeacherConfig(Section):
@@ -177,9 +177,11 @@ class LearnerConfig(Section):
     zero_stage: int = Field(default=2, ge=0, le=3)
     """DeepSpeed ZeRO stage."""
     micro_batch_tokens: int = Field(default=8192, ge=1)
-    """Tokens a forward pass. A longer trajectory goes through alone."""
+    """Tokens a forward pass, or 1.25 times a group's longest trajectory if that is more."""
     gradient_checkpointing: bool = True
     """Recompute activations in the backward pass."""
+    checkpointed_share: float = Field(default=1.0, gt=0, le=1)
+    """Share of the layers that do so; fewer is faster and needs more memory."""
     warmup_share: float = Field(default=0.01, ge=0, le=1)
     """Share of a stage's steps over which the rate rises."""
     weight_decay: float = Field(default=0.05, ge=0)

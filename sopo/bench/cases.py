@@ -34,7 +34,7 @@ class Bench:
     short_tokens: int
     long_tokens: int
     micro_batch_tokens: int
-    gradient_checkpointing: bool
+    checkpointed_share: float
     trl_micro_batch: list[int]
     trl_settings: dict[str, Any]
     teacher_turns: int
@@ -76,7 +76,7 @@ class Bench:
     def _work(self, model: str, answer_tokens: int, prompts: int) -> Workload:
         texts = workload.choose_prompts(self.data, model, self.prompt_tokens, prompts)
         return Workload(
-            model, texts, answer_tokens, self.precision, gradient_checkpointing=self.gradient_checkpointing
+            model, texts, answer_tokens, self.precision, checkpointed_share=self.checkpointed_share
         )
 
     def _compare(self, work: Workload) -> Row:

@@ -54,7 +54,8 @@ def time_ours(work: Workload, micro_batch_tokens: int, teacher_url: str = "", ma
         "learner": {
             "zero_stage": 0,
             "micro_batch_tokens": micro_batch_tokens,
-            "gradient_checkpointing": work.gradient_checkpointing,
+            "gradient_checkpointing": work.checkpointed_share > 0,
+            "checkpointed_share": work.checkpointed_share or 1,
         },
     }
     teacher = None

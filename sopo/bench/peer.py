@@ -44,7 +44,7 @@ def time_trl(work: Workload, micro_batch: int, extra: dict[str, Any]) -> Timing:
             "learning_rate": 1e-6,
             "beta": 0.0,
             "optim": "adamw_torch_fused",
-            "gradient_checkpointing": work.gradient_checkpointing,
+            "gradient_checkpointing": False,
             "model_init_kwargs": {"dtype": dtype},
             "bf16": dtype == torch.bfloat16,
             "use_cpu": not torch.cuda.is_available(),

@@ -17,6 +17,7 @@ from sopo.core.prompts import student_prompt
 from sopo.core.seeds import derive_random
 from sopo.data.sources import load_examples
 from sopo.engines.models import device, dtype_of, load_renderer
+from sopo.engines.products import product
 
 SMALL_QWEN3 = {
     "hidden_size": 512,
@@ -45,7 +46,7 @@ class Workload:
     precision: Precision
     prompts_per_step: int = 1
     group_size: int = 8
-    gradient_checkpointing: bool = False
+    checkpointed_share: float = 0.0  # of our layers
 
     @property
     def steps(self) -> int:
@@ -110,13 +111,13 @@ def peak_gb() -> float:
 
 
 def matrix_speed(precision: Precision) -> float:
-    """FLOP/s of the best of ten large square products."""
+    """FLOP/s of the best of twenty large square products, by torch's default kernel and by ours."""
     size = 8192 if torch.cuda.is_available() else 2048
     matrix = torch.randn(size, size, dtype=dtype_of(precision), device=device())
     seconds = []
-    for _ in range(10):
+    for multiply in [lambda a, b: a @ b, product] * 10:
         started = clock()
-        matrix @ matrix
+        multiply(matrix, matrix)
         seconds.append(clock() - started)
     return 2 * size**3 / min(seconds)
 

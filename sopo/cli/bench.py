@@ -12,7 +12,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import get_args
 
-from sopo.cli.options import Commands, add_command, positive_integer
+from sopo.cli.options import Commands, add_command, positive_integer, share
 from sopo.cli.tables import print_table
 from sopo.config import Precision
 from sopo.core.console import say
@@ -39,10 +39,9 @@ def register(commands: Commands) -> None:
     add("--short-tokens", type=positive_integer, default=64, help="length of a short answer")
     add("--long-tokens", type=positive_integer, default=1024, help="length of a long answer")
     add("--micro-batch-tokens", type=positive_integer, default=4096, help="ours")
-    add("--gradient-checkpointing", action="store_true", help="for both trainers")
-    add(
-        "--trl-micro-batch", type=int, nargs="+", choices=(1, 2, 4, 8), default=[1], help="the fastest counts"
-    )
+    add("--checkpointed-share", type=share, default=0.4, help="of our layers; TRL checkpoints none")
+    sizes = "the fastest counts; without it, 1 and 2 on a CPU, and 2, 4 and 8 on a GPU"
+    add("--trl-micro-batch", type=int, nargs="+", choices=(1, 2, 4, 8), help=sizes)
     add("--trl-settings", type=json.loads, default={}, metavar="JSON", help="further GRPOConfig arguments")
     add("--teacher-turns", type=positive_integer, default=3, help="most turns an episode, for `teacher`")
     add("--json", action="store_true", help="print one JSON object")
@@ -63,6 +62,8 @@ def run(arguments: argparse.Namespace) -> None:
         if arguments.device == "cuda" and not torch.cuda.is_available():
             raise InputError("--device cuda: torch finds no GPU")
         arguments.scratch, arguments.data = Path(scratch), arguments.data or _default_data()
+        usual_sizes = [2, 4, 8] if torch.cuda.is_available() else [1, 2]
+        arguments.trl_micro_batch = arguments.trl_micro_batch or usual_sizes
         bench = Bench(**{field.name: getattr(arguments, field.name) for field in fields(Bench)})
         results = {case: getattr(bench, case)() for case in arguments.cases}
     setup = {

@@ -22,6 +22,7 @@ class Reply:
     prompt_tokens: int = 0
     tokens: int = 0
     reasoning: str = ""  # where the server returns it apart from the text
+    may_be_reasoning: bool = False  # cut off before any sign that the reasoning had ended
 
 
 class ChatFailure(SopoError):

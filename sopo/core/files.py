@@ -55,7 +55,8 @@ def _parse_object(text: str, place: str) -> Row:
     try:
         row = json.loads(text)
     except (ValueError, RecursionError) as error:
-        raise InputError(f"{place}: not valid JSON ({getattr(error, 'msg', error)})") from None
+        cause = getattr(error, "msg", error)
+        raise InputError(f"{place}: not valid JSON ({cause}); expected one whole object") from None
     if not isinstance(row, dict):
         raise InputError(f"{place}: expected one JSON object, found {type(row).__name__}")
     return row

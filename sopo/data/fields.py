@@ -18,10 +18,13 @@ def required(row: Row, key: str, place: str) -> Any:
     return row[key]
 
 
+def _whole(value: Any) -> Any:
+    """Data frames write 7 as 7.0."""
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
 def read_id(row: Row, key: str, place: str) -> str:
-    value = required(row, key, place)
-    if isinstance(value, float) and value.is_integer():
-        value = int(value)
+    value = _whole(required(row, key, place))
     if isinstance(value, bool) or not isinstance(value, str | int) or value == "":
         raise InputError(f"{place}: `{key}` must be a string or a whole number")
     return str(value)
@@ -80,12 +83,12 @@ def read_spans(value: Any, response: str, place: str) -> tuple[Span, ...]:
 
 def _read_span(item: Any, response: str, place: str) -> Span:
     offsets = [item.get("start"), item.get("end")] if isinstance(item, dict) else item
-    if not (isinstance(offsets, list) and len(offsets) == 2 and all(type(n) is int for n in offsets)):
+    if not (isinstance(offsets, list) and len(offsets) == 2 and all(type(_whole(n)) is int for n in offsets)):
         raise InputError(
             f'{place}: a span is [start, end] or {{"start", "end", "text"}} with whole numbers, '
             f"not {item!r:.80}"
         )
-    start, end = offsets
+    start, end = map(int, offsets)
     text = item.get("text") if isinstance(item, dict) else None
     if text is not None and response[start:end] != text:
         found = response.find(text) if isinstance(text, str) else -1

@@ -18,6 +18,7 @@ class Job:
     random: random.Random
     ids: list[int] = field(default_factory=list)
     logprobs: list[float] = field(default_factory=list)
+    priority: int = 0  # lower starts sooner
 
     @property
     def last_id(self) -> int:
@@ -47,11 +48,12 @@ class Decoder(Protocol):
         """Frees what is cached for a group, or for all."""
 
 
-def bytes_per_token(model: Any) -> int:
-    config = model.config.get_text_config()
+def cache_tokens(model_config: Any, dtype: torch.dtype, gigabytes: float) -> int:
+    """How many tokens' keys and values fit."""
+    config = model_config.get_text_config()
     heads = getattr(config, "num_key_value_heads", None) or config.num_attention_heads
     size = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
-    return int(2 * config.num_hidden_layers * heads * size * model.dtype.itemsize)
+    return int(gigabytes * 1e9 / (2 * config.num_hidden_layers * heads * size * dtype.itemsize))
 
 
 class PlainDecoder:

@@ -10,6 +10,8 @@ from typing import Any
 import deepspeed
 import torch
 from torch import Tensor
+from torch.nn.utils import clip_grads_with_norm_, get_total_norm
+from transformers import GradientCheckpointingLayer
 
 from sopo.config import LearnerConfig
 from sopo.core.errors import SopoError
@@ -31,11 +33,12 @@ class Learner:
         self.model, self.config, self.ranks = model, config, ranks
         self.parameter_count = count_parameters(model)
         if config.gradient_checkpointing:
-            model.gradient_checkpointing_enable({"use_reentrant": False})
+            _checkpoint_layers(model, config.checkpointed_share)
         self.policy = Policy(model).train()
         half = model.dtype == torch.bfloat16
-        # Stage 0 keeps no fp32 master weights, and in bf16 a step of 1e-6 rounds to nothing.
-        self.stage = max(config.zero_stage, int(half))
+        # In bf16 a step of 1e-6 rounds to nothing without fp32 master weights, which stage 0 lacks,
+        # and stage 1 crashes on a zero gradient.
+        self.stage = max(config.zero_stage, 2 * half)
         self.optimizer = _adamw(model, config.weight_decay)
         deepspeed.utils.logger.setLevel(logging.ERROR)
         deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False  # would need a compiler and a minute
@@ -84,27 +87,31 @@ class Learner:
         for theirs in self.ranks.gather({name: float(value) for name, value in sums.items()}):
             for name, value in theirs.items():
                 means[name] += value / tokens
-        if not (math.isfinite(means["loss"]) and math.isfinite(grad_norm) and grad_norm >= 0):
+        if not (math.isfinite(means["loss"]) and math.isfinite(grad_norm)):
             raise Diverged("the loss or its gradient is not finite; the last checkpoint is intact")
         computed = sum(self.ranks.gather(sum(len(pack.ids) for pack in real)))
         return {**means, "grad_norm": grad_norm, "packed_tokens": computed}
 
     def _step(self, learning_rate: float) -> float:
+        """Returns the gradient's norm, which is NaN if any of it is not finite on any rank."""
         for group in self.optimizer.param_groups:
             group["lr"] = learning_rate
-        if self.stage:
+        norms: list[Tensor] = []
+
+        # DeepSpeed hides a norm that is not finite, and without ZeRO reports none, so look
+        # at the reduced gradients that it hands to the optimiser.
+        def measure(*_: Any) -> None:
+            weights = [w for group in self.optimizer.param_groups for w in group["params"]]
+            norms.append(get_total_norm([w.grad for w in weights if w.grad is not None]))
+            if not self.stage:
+                clip_grads_with_norm_(weights, self.config.max_grad_norm, norms[-1])
+
+        with self.optimizer.register_step_pre_hook(measure):
             self.engine.step()
-            return float(self.engine.get_global_grad_norm())
-        # Without ZeRO, DeepSpeed does not report the norm, so clip here, once it has reduced the gradients.
-        norms = []
-        hook = self.optimizer.register_step_pre_hook(
-            lambda *_: norms.append(
-                torch.nn.utils.clip_grad_norm_(self.model.parameters(), self.config.max_grad_norm)
-            )
-        )
-        with hook:
-            self.engine.step()
-        return float(norms[0])
+        # No norm means that DeepSpeed saw an overflow and skipped the step.
+        if not all(self.ranks.gather(bool(norms) and all(norm.isfinite() for norm in norms))):
+            return math.nan
+        return float(self.engine.get_global_grad_norm() if self.stage else norms[0])
 
     def weights(self) -> Iterator[tuple[str, Tensor]]:
         """Whole tensors, one at a time. Every rank must read them all."""
@@ -125,11 +132,27 @@ class Learner:
             raise SopoError(f"{folder}: DeepSpeed found no checkpoint here")
 
     def close(self) -> None:
+        """Frees the memory for the next stage. At ZeRO-3, DeepSpeed's own `destroy` frees none of it."""
         self.engine.destroy()
+        self.optimizer.state.clear()
+        self.optimizer.param_groups.clear()
+        if self.stage:
+            vars(self.engine.optimizer).clear()
+            self.engine.optimizer = None
+        for weight in self.model.parameters():
+            weight.grad, weight.data = None, weight.new_empty(0)
+            vars(weight).clear()
 
 
 class Diverged(SopoError):
     """The weights in memory are spoilt and must not be saved."""
+
+
+def _checkpoint_layers(model: Any, share: float) -> None:
+    model.gradient_checkpointing_enable({"use_reentrant": False})
+    layers = [module for module in model.modules() if isinstance(module, GradientCheckpointingLayer)]
+    for layer in layers[math.ceil(share * len(layers)) :]:
+        layer.gradient_checkpointing = False
 
 
 def _adamw(model: Any, weight_decay: float) -> torch.optim.AdamW:

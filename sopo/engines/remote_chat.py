@@ -83,9 +83,9 @@ class RemoteChat:
                 choice.message, "reasoning_content", ""
             )
             counts = [int(getattr(usage, name, 0) or 0) for name in ("prompt_tokens", "completion_tokens")]
-            return Reply(
-                text.strip(), choice.finish_reason == "length", counts[0], counts[1], str(reasoning or "")
-            )
+            cut = choice.finish_reason == "length"
+            unsure = cut and not reasoning and "</think>" not in text
+            return Reply(text.strip(), cut, counts[0], counts[1], str(reasoning or ""), unsure)
         except (AttributeError, LookupError, TypeError, ValueError):
             raise ChatFailure(f"{self.config.base_url}: the reply is not a chat completion") from None
 

@@ -2,18 +2,21 @@
 
 import asyncio
 import random
+from bisect import insort
 from collections.abc import Iterable
 from functools import partial
+from itertools import count
 from pathlib import Path
 
 import torch
 from torch import Tensor
 
 from sopo.config import Precision, SamplerConfig
+from sopo.core.chat import TooLong
 from sopo.core.console import say
-from sopo.core.errors import InputError, SopoError
+from sopo.core.errors import SopoError
 from sopo.engines.attention import shares_prefixes
-from sopo.engines.decoding import Decoder, Job, PlainDecoder, bytes_per_token
+from sopo.engines.decoding import Decoder, Job, PlainDecoder, cache_tokens
 from sopo.engines.models import count_parameters, device, load_model
 from sopo.engines.shared_decoder import SharedDecoder
 from sopo.rl.sampling import Request, Sample
@@ -28,7 +31,7 @@ class TransformersSampler:
         self._model = load_model(name, precision).to(device()).eval().requires_grad_(False)
         self._max_batch = config.max_batch
         self.parameter_count = count_parameters(self._model)
-        self.budget_tokens = int(config.cache_gb * 1e9 / bytes_per_token(self._model))
+        self.budget_tokens = cache_tokens(self._model.config, self._model.dtype, config.cache_gb)
         self.decoder: Decoder
         if shares_prefixes(self._model.config):
             self.decoder = SharedDecoder(self._model, self.budget_tokens)
@@ -38,6 +41,8 @@ class TransformersSampler:
             self.decoder = PlainDecoder(self._model, self.budget_tokens)
         self._version = 0
         self._waiting: list[Job] = []
+        self._arrivals: dict[str, int] = {}
+        self._tickets = count()
         self._driver: asyncio.Task[None] | None = None
 
     @property
@@ -47,16 +52,19 @@ class TransformersSampler:
     async def sample(self, request: Request) -> Sample:
         job = Job(request, asyncio.get_running_loop().create_future(), random.Random(request.seed))
         if job.most_tokens > self.budget_tokens:
-            raise InputError(
-                f"a sequence of up to {job.most_tokens:,} tokens does not fit a cache of "
-                f"{self.budget_tokens:,}; raise sampler.cache_gb"
+            raise TooLong(
+                f"too long: up to {job.most_tokens:,} tokens do not fit a cache of {self.budget_tokens:,}; "
+                "raise sampler.cache_gb, or --cache-gb for `sopo eval`"
             )
-        self._waiting.append(job)
+        # Older groups go first, so that a later turn finds its cache before newcomers push it out.
+        job.priority = self._arrivals.setdefault(request.group, next(self._tickets))
+        insort(self._waiting, job, key=lambda waiting: waiting.priority)
         if self._driver is None or self._driver.done():
             self._driver = asyncio.create_task(self._drive())
         return await job.future
 
     def release(self, group: str) -> None:
+        self._arrivals.pop(group, None)
         self.decoder.release(group)
 
     def load_weights(self, weights: Iterable[tuple[str, Tensor]], version: int) -> None:

@@ -22,6 +22,10 @@ class _Prefix:
     # Finished turns: all their ids, and the keys and values of those after this prefix.
     parked: list[tuple[list[int], Tensor]] = field(default_factory=list)
 
+    @property
+    def parked_tokens(self) -> int:
+        return sum(cached.shape[3] for _, cached in self.parked)
+
 
 @dataclass(eq=False)
 class _Row:
@@ -52,7 +56,7 @@ class SharedDecoder:
     @property
     def cached_tokens(self) -> int:
         prefixes = {*self._prefixes.values(), *(row.prefix for row in self._rows)}
-        outside = sum(len(p.ids) + sum(cached.shape[3] for _, cached in p.parked) for p in prefixes)
+        outside = sum(len(p.ids) + p.parked_tokens for p in prefixes)
         return outside + self._pool.rows * self._pool.width
 
     def admit(self, waiting: list[Job], most: int) -> int:
@@ -60,7 +64,10 @@ class SharedDecoder:
         for job in waiting[:most]:
             prefix = self._find_prefix(job, waiting)
             row = _Row([job], prefix, len(job.request.ids) - 1 - len(prefix.ids))
-            if _most_tokens([*self._rows, *admitted, row]) > self._budget:
+            rows = [*self._rows, *admitted, row]
+            # A newcomer pushes out the caches of waiting episodes only if nothing else can run.
+            is_new = len(rows) > 1 and job.request.group not in self._prefixes
+            if _most_tokens(rows) + (self._waiting_tokens(rows) if is_new else 0) > self._budget:
                 break
             if prefix.ids:
                 self._prefixes[job.request.group] = prefix
@@ -105,6 +112,10 @@ class SharedDecoder:
     def release(self, group: str | None) -> None:
         for name in list(self._prefixes) if group is None else [group]:
             self._prefixes.pop(name, None)
+
+    def _waiting_tokens(self, rows: list[_Row]) -> int:
+        in_use = {row.prefix for row in rows}
+        return sum(p.parked_tokens + (0 if p in in_use else len(p.ids)) for p in self._prefixes.values())
 
     def _find_prefix(self, job: Job, waiting: list[Job]) -> _Prefix:
         ids, group = job.request.ids, job.request.group

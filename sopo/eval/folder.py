@@ -26,7 +26,8 @@ class EvalFolder:
                 raise InputError(
                     f"{path} holds an evaluation with other {', '.join(changed)}; choose a new --out"
                 )
-            self.rows = {row["id"]: row for row in read_log(self._log) if row.get("failure") != "request"}
+            # A row that the model never read is tried again.
+            self.rows = {row["id"]: row for row in read_log(self._log) if "output" in row}
         elif self._log.exists() or (path / "scores.json").exists():
             raise InputError(
                 f"{path} already holds results that are not from `sopo eval`; choose a new --out"

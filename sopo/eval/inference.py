@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
-from sopo.core.answer import parse_answer
+from sopo.core.answer import Answer, parse_answer
 from sopo.core.chat import Chat, ChatFailure, TooLong, user
 from sopo.core.errors import SopoError
 from sopo.core.example import Example
@@ -42,6 +42,8 @@ class Inference:
         if reply.reasoning:
             output["reasoning"] = reply.reasoning
         answer = parse_answer(reply.text)
+        if answer.quotes is not None and reply.may_be_reasoning:
+            answer = Answer(None, "the list may be a draft")
         if answer.quotes is None:
             cause = f"{answer.error} (stopped by the token limit)" if reply.cut else answer.error
             return {**row, "failure": "unparsable", "error": cause, **output}

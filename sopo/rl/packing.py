@@ -81,6 +81,8 @@ def plan_packs(groups: Sequence[Sequence[TrainingRow]], budget: int, ranks: int 
 
 
 def _split(rows: Sequence[TrainingRow], budget: int) -> list[Pack]:
+    # Without this room, rows whose prompt alone fills the budget would share nothing.
+    budget = max(budget, max(len(row.ids) for row in rows) * 5 // 4)
     pieces: list[Pack] = []
     for row in sorted(rows, key=lambda row: row.ids):
         if not pieces or ((cost := pieces[-1].cost(row)) and len(pieces[-1].ids) + cost > budget):

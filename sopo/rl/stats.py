@@ -36,7 +36,7 @@ def rollout_stats(groups: Sequence[Group]) -> dict[str, Any]:
 
 
 def flops(
-    student: float, generated: int, updated: int, teacher: float = 0.0, teacher_tokens: int = 0
+    student: float, generated: float, updated: int, teacher: float = 0.0, teacher_tokens: int = 0
 ) -> float:
     """2·N·D for a forward pass and 6·N·D for an update, with N parameters and D tokens."""
     return student * (2 * generated + 6 * updated) + 2 * teacher * teacher_tokens

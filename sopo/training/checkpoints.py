@@ -17,6 +17,7 @@ class Progress:
 
     step: int = 0
     position: int = 0  # rows drawn
+    planned_steps: int = 0  # at the start; raising train.steps must not bring the warm-up back
     updates: int = 0
     idle_steps: int = 0
     validated_step: int = -1

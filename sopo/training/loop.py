@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from sopo.core.console import progress, say
-from sopo.core.errors import InputError, SopoError
+from sopo.core.errors import SopoError
 from sopo.core.example import Example
 from sopo.core.files import Row
 from sopo.engines.learner import Diverged
@@ -54,8 +54,6 @@ class Loop:
         """Leaves the best model in the run folder's `model/`."""
         with closing(self.stepper.learner):
             state = self.checkpoints.resume()
-            if state.step > self.config.train.steps:
-                raise InputError(f"{self.run.path} is already at step {state.step}, past train.steps")
             self.ranks.first(lambda: self.run.rewind(state.step, state.validated_step))
             self.stepper.publish(state.step)
             try:

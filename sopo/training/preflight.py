@@ -13,7 +13,8 @@ from sopo.core.files import Row, content_hash
 from sopo.core.prompts import Prompt, student_prompt
 from sopo.data.dataset import Parts, fixed_sample
 from sopo.data.sources import load_dataset
-from sopo.engines.models import load_renderer
+from sopo.engines.decoding import cache_tokens
+from sopo.engines.models import dtype_of, load_model_config, load_renderer
 from sopo.rl.packing import TrainingRow
 from sopo.rl.render import Renderer
 from sopo.teacher.llm import teacher_prompt
@@ -41,11 +42,7 @@ def read_inputs(config: Config) -> Inputs:
     dataset = load_dataset(config.data.source).only(config.data.tasks)
     parts = dataset.parts(config.data.validation_share)
     renderer = load_renderer(config.student.model, config.student.thinking)
-    if config.rollout.max_episode_tokens > renderer.window:
-        raise InputError(
-            f"rollout.max_episode_tokens is {config.rollout.max_episode_tokens:,}, "
-            f"but the window of {config.student.model} is {renderer.window:,}"
-        )
+    _check_room(config, renderer.window)
     limit = _Limit(config)
     # Without gold-list SFT, nothing else would use the cold-start part.
     pool = parts.rl if config.sft else parts.coldstart + parts.rl
@@ -79,6 +76,19 @@ def read_inputs(config: Config) -> Inputs:
         "teacher prompt": coaching.text if coaching else None,
     }
     return Inputs(parts, sft_rows, prompt, coaching, renderer, dataset.provenance, identity, limit.skipped)
+
+
+def _check_room(config: Config, window: int) -> None:
+    student = config.student
+    cache = cache_tokens(
+        load_model_config(student.model), dtype_of(student.precision), config.sampler.cache_gb
+    )
+    for name, room in ((f"the window of {student.model}", window), ("sampler.cache_gb", cache)):
+        if config.rollout.max_episode_tokens > room:
+            raise InputError(
+                f"rollout.max_episode_tokens is {config.rollout.max_episode_tokens:,}, "
+                f"but {name} holds {room:,}"
+            )
 
 
 class _Limit:

@@ -30,13 +30,9 @@ from sopo.rl.trajectory import Group
 # A moved data or prompt file is judged by its content.
 ADJUSTABLE = (
     *("train.steps", "train.max_idle_steps", "data.source", "student.prompt", "teacher.style"),
-    *("teacher.base_url", "teacher.api_key_env", "teacher.concurrency", "teacher.timeout", "teacher.retries"),
-    *(
-        "teacher.max_failures",
-        "teacher.max_tokens",
-        "learner.micro_batch_tokens",
-        "learner.gradient_checkpointing",
-    ),
+    *("teacher.base_url", "teacher.api_key_env", "teacher.concurrency", "teacher.timeout"),
+    *("teacher.retries", "teacher.max_failures", "teacher.max_tokens"),
+    *("learner.micro_batch_tokens", "learner.gradient_checkpointing", "learner.checkpointed_share"),
     *("sampler.*", "checkpoint.*", "log.*"),
 )
 
@@ -61,6 +57,12 @@ class RunFolder:
             earlier = read_record(self.path / "run.json")
             if self._has_begun():
                 self._check_same_run(config, identity, earlier["identity"])
+            saved = [int(path.name[5:]) for path in self.checkpoints.glob("step-*") if not path.suffix]
+            if max(saved, default=0) > config.train.steps:
+                raise InputError(
+                    f"{self.path} is already at RL step {max(saved)}, and this command stops at "
+                    f"{config.train.steps}; choose another --out"
+                )
         write_record(self.path / "run.json", {"versions": _versions(), **details, "identity": identity})
         write_text(self.path / "config.toml", tomli_w.dumps(config.model_dump(exclude_none=True)))
 

@@ -43,7 +43,8 @@ class Stepper:
         groups = self._sample(state.position)
         sampled = time.perf_counter()
         train, step = self.config.train, state.step + 1
-        rate = learning_rate(train.learning_rate, step, train.steps, self.config.learner.warmup_share)
+        state.planned_steps = state.planned_steps or train.steps
+        rate = learning_rate(train.learning_rate, step, state.planned_steps, self.config.learner.warmup_share)
         kept = [group for group in groups if group.kept]
         metrics: Row = {"step": step, **rollout_stats(groups), "learning_rate": rate}
         metrics |= self._update(kept, rate) if kept else _NO_UPDATE
@@ -113,7 +114,8 @@ class Stepper:
         """The paper's estimate, and what was really computed."""
         student, teacher = self.learner.parameter_count, self.teacher_parameters
         passes, packed = self.config.train.updates_per_batch, metrics["packed_tokens"]
-        repeats = passes * self.config.learner.gradient_checkpointing + (self.reference is not None)
+        recomputed = self.config.learner.gradient_checkpointing * self.config.learner.checkpointed_share
+        repeats = passes * recomputed + (self.reference is not None)
         written, read = metrics["teacher_tokens"], metrics["teacher_prompt_tokens"]
         return {
             "flops": flops(

@@ -49,23 +49,29 @@ def test_an_interrupted_evaluation_does_only_what_is_missing(remote, endpoint, t
     done = {int(line["id"]) for line in load(log)}
     assert len(done) == 60
     code, output, errors = remote(100)
-    assert {number(request) for request in endpoint.requests[61:]} == set(range(100)) - done
+    assert {number(request) for request in endpoint.requests[61:]} == set(range(100)) - done | {3}
     assert [line["id"] for line in load(log)] == [str(n) for n in range(100)]
     assert (code, json.loads(output)["failures"]) == (1, {"too_long": 1, "request": 1})
     assert "never read 2 of 100 rows" in errors
 
     endpoint.answer, endpoint.requests = lambda _: RIGHT, []
-    assert json.loads(remote(100)[1])["failures"] == {"too_long": 1}
-    assert list(map(number, endpoint.requests)) == [70]
+    assert remote(100)[0] == 0
+    assert sorted(map(number, endpoint.requests)) == [3, 70]
 
 
 def test_a_reply_without_a_list_is_an_error_row_and_never_clean(remote, endpoint, tmp_path):
     replies = ["Sorry.", completion(None), completion(RIGHT[:-4], "length"), format_answer(["junk"])]
     replies += [format_answer([]), completion(RIGHT, reasoning_content="Step 1")]
+    replies += [completion(f"Maybe {format_answer([])}, but the year", "length")]
     endpoint.answer = lambda request: replies[number(request)]
-    remote(6)
+    remote(7)
     rows = load(tmp_path / "out" / "predictions.jsonl")
-    assert [line["status"] for line in rows] == ["error"] * 3 + ["hallucinated", "clean", "hallucinated"]
+    assert [line["status"] for line in rows] == ["error"] * 3 + [
+        "hallucinated",
+        "clean",
+        "hallucinated",
+        "error",
+    ]
     assert "token limit" in rows[2]["error"]
     assert rows[3]["unlocated"] == ["junk"]
     assert (rows[5]["spans"], rows[5]["reasoning"]) == ([{"start": 21, "end": 25, "text": "1987"}], "Step 1")
@@ -94,6 +100,24 @@ def test_an_input_beyond_the_window_is_reported_and_not_cut(sopo, tiny, tmp_path
     short, long = load(tmp_path / "out" / "predictions.jsonl")
     assert short["tokens"] == 4
     assert re.fullmatch(r"too long: 3,\d{3} tokens .* window of 2,048", long["error"])
+
+
+def test_a_row_beyond_the_cache_fails_alone_and_is_read_with_a_larger_one(sopo, tiny, tmp_path):
+    data = save(tmp_path / "data.jsonl", [row("long", context="is " * 1000), row("short")])
+    command = [
+        "eval",
+        "--model",
+        tiny(),
+        "--data",
+        data,
+        "--prompt=brief",
+        "--max-tokens=4",
+        "--out",
+        tmp_path,
+    ]
+    assert sopo(*command, "--cache-gb", 1e-4)[0] == 1
+    assert ["output" in line for line in load(tmp_path / "predictions.jsonl")] == [False, True]
+    assert sopo(*command)[0] == 0
 
 
 def test_responses_to_one_context_share_its_tokens(tiny, tmp_path):

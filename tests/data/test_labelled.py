@@ -16,7 +16,7 @@ def read(tmp_path):
 
 
 def test_offsets_count_code_points_and_survive_a_round_trip(read):
-    (example,) = read(row(response=CAFE, spans=[{"start": 18, "end": 22, "text": "1987"}, [0, 1]]))
+    (example,) = read(row(response=CAFE, spans=[{"start": 18, "end": 22, "text": "1987"}, [0.0, 1.0]]))
     assert example.quotes == ["🙂", "1987"]
     assert read(labelled_row(example)) == [example]
 

@@ -1,3 +1,4 @@
+import gc
 import json
 
 import pytest
@@ -59,14 +60,57 @@ def test_two_ranks_with_uneven_or_no_work_give_that_gradient_and_export_whole_we
         assert not torch.equal(exported.lm_head.weight, before.lm_head.weight)
 
 
-@pytest.mark.parametrize("stage", [0, 2, 3])
-def test_a_loss_that_is_not_finite_stops_the_run(tiny, stage):
-    learner = Learner(load_model(tiny(), "fp32"), LearnerConfig(zero_stage=stage), join_ranks())
-    with pytest.raises(Diverged):
-        learner.update(
-            learner.plan(BATCHES["even"]), lambda _, rows: [RowLoss(r.sum() / 0, {}) for r in rows], 1e-3
-        )
+@pytest.mark.parametrize("stage", [0, 3])
+def test_checkpointing_half_the_layers_gives_the_same_gradient(tiny, stage):
+    learner, *results = one_update(tiny(), "even", zero_stage=stage, checkpointed_share=0.5)
+    assert [layer.gradient_checkpointing for layer in learner.model.model.layers] == [True, False]
     learner.close()
+    assert_is_token_mean(tiny(), "even", *results)
+
+
+def update_with(learner, loss):
+    return learner.update(
+        learner.plan(BATCHES["even"]), lambda _, rows: [RowLoss(loss(r), {}) for r in rows], 1e-3
+    )
+
+
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+@pytest.mark.parametrize("stage", [0, 1, 2, 3])
+def test_a_zero_gradient_is_reported_and_one_that_is_not_finite_stops_the_run(tiny, stage, precision):
+    learner = Learner(load_model(tiny(), precision), LearnerConfig(zero_stage=stage), join_ranks())
+    assert update_with(learner, torch.sum)["grad_norm"] > 0
+    assert update_with(learner, lambda row: row.sum() * 0)["grad_norm"] == 0
+    with pytest.raises(Diverged):  # the loss itself is 0
+        update_with(learner, lambda row: (row - row.detach()).abs().sqrt().sum())
+    learner.close()
+
+
+def live_bytes():
+    gc.collect()
+    tensors = [item for item in gc.get_objects() if type(item) in (torch.Tensor, torch.nn.Parameter)]
+    return sum({t.untyped_storage().data_ptr(): t.untyped_storage().nbytes() for t in tensors}.values())
+
+
+@pytest.mark.parametrize("stage", [0, 2, 3])
+def test_closing_frees_the_weights_and_the_optimiser(tiny, stage):
+    before = live_bytes()
+    learner = Learner(load_model(tiny(), "fp32"), LearnerConfig(zero_stage=stage), join_ranks())
+    update_with(learner, torch.sum)
+    assert live_bytes() - before >= 12 * learner.parameter_count
+    learner.close()
+    assert live_bytes() - before < learner.parameter_count
+
+
+@pytest.mark.parametrize(("stage", "tokens"), [(2, 1), (3, 10_000)])
+def test_the_bf16_gradient_is_close_to_the_fp32_one(tiny, stage, tokens):
+    gradients = []
+    for precision in ("fp32", "bf16"):
+        learner, _, gradient = one_update(
+            tiny(), "even", precision, zero_stage=stage, micro_batch_tokens=tokens
+        )
+        learner.close()
+        gradients.append(torch.cat([part.flatten() for part in gradient.values()]))
+    assert 0 < (gradients[0] - gradients[1]).norm() < 0.1 * gradients[0].norm()
 
 
 @pytest.mark.parametrize("stage", [0, 2, 3])

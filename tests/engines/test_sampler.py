@@ -7,8 +7,9 @@ import pytest
 import torch
 from transformers import GenerationConfig
 
-from sopo import InputError, SopoError
+from sopo import SopoError
 from sopo.config import SamplerConfig
+from sopo.core.chat import TooLong
 from sopo.core.stopping import gather
 from sopo.engines.sampler import TransformersSampler
 from sopo.rl.sampling import Request
@@ -94,6 +95,17 @@ def test_no_token_is_computed_twice(tiny):
     assert sampler.decoder.cached_tokens == 0
 
 
+def test_under_a_tight_budget_later_turns_go_before_new_groups(tiny):
+    async def group(sampler, name):
+        await gather(episode(sampler, name, member) for member in range(2))
+        sampler.release(str(name))
+
+    ample, tight = make(tiny()), make(tiny(), cache_gb=300 * BYTES_A_TOKEN / 1e9)
+    for sampler in (ample, tight):
+        asyncio.run(gather(group(sampler, name) for name in range(16)))
+    assert tight.computed_tokens < 1.45 * ample.computed_tokens
+
+
 def test_sampling_goes_on_while_an_episode_waits(tiny):
     sampler = make(tiny())
 
@@ -145,7 +157,7 @@ def test_new_weights_leave_nothing_cached_from_the_old(tiny):
 
 
 def test_a_sequence_beyond_the_budget_is_refused(tiny):
-    with pytest.raises(InputError, match=r"110 tokens .* raise sampler\.cache_gb"):
+    with pytest.raises(TooLong, match=r"110 tokens .* raise sampler\.cache_gb"):
         sample(make(tiny(), cache_gb=100 * BYTES_A_TOKEN / 1e9), [Request(ids(100), 10, 1)])
 
 

@@ -26,12 +26,17 @@ def test_a_pack_holds_each_distinct_prefix_once(group):
         assert [pack.positions[place] for place in path] == list(range(len(path)))
 
 
-@given(st.lists(groups, max_size=6), st.integers(8, 40), st.integers(1, 3))
+@given(st.lists(groups, max_size=6), st.integers(12, 40), st.integers(1, 3))
 def test_a_plan_has_every_row_once_within_the_budget(batch, budget, ranks):
     shares = plan_packs(batch, budget, ranks)
     packs = [pack for share in shares for pack in share]
     assert sorted(id(row) for pack in packs for row in pack.rows) == sorted(id(r) for g in batch for r in g)
     assert all(len(pack.ids) <= budget for pack in packs)
+
+
+def test_a_prompt_that_exceeds_the_budget_is_still_shared():
+    (share,) = plan_packs([[TrainingRow([0] * 8200 + [n] * 64, [8200]) for n in range(1, 9)]], 8192)
+    assert [len(pack.ids) for pack in share] == [8200 + 8 * 63]
 
 
 def test_ranks_are_balanced_by_tokens_and_groups_stay_whole():

@@ -36,10 +36,10 @@ def objective(pack, logprobs):
     ]
 
 
-def one_update(model, batch, **settings):
+def one_update(model, batch, precision="fp32", **settings):
     """The gradient as the optimiser saw it: after one step, Adam's first moment is a tenth of it."""
     config = LearnerConfig(**{"max_grad_norm": 1e9} | settings)
-    learner = Learner(load_model(model, "fp32"), config, join_ranks())
+    learner = Learner(load_model(model, precision), config, join_ranks())
     metrics = learner.update(learner.plan(BATCHES[batch]), objective, 1e-3)
     if learner.stage in (1, 2):  # DeepSpeed's accessor would see the first parameter group only
         learner.engine.optimizer._hp_optimizer_states_linked = False

@@ -154,6 +154,24 @@ def test_overlong_rows_are_refused_or_skipped_by_name(train, tmp_path):
     assert json.loads((run / "run.json").read_text())["skipped"] == ["id long"]
 
 
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        ({"rollout__max_episode_tokens": 4096}, "holds 2,048"),
+        ({"sampler__cache_gb": 1e-5}, "cache_gb holds 39"),
+    ],
+)
+def test_an_episode_that_cannot_fit_is_refused_before_the_run_begins(train, settings, cause):
+    code, errors, run = train(**settings)
+    assert (code, cause in errors, run.exists()) == (2, True, False)
+
+
+def test_in_bf16_sampler_and_trainer_agree_closely_enough_to_train(train):
+    _, _, run = train(student__precision="bf16")
+    for line in load(run / "metrics.jsonl"):
+        assert 0 < line["logprob_gap"] < 0.02 and line["masked"] == 0 and line["grad_norm"] > 0
+
+
 def test_a_folder_of_other_files_is_left_alone(train, tmp_path):
     (tmp_path / "run").mkdir()
     (tmp_path / "run" / "config.toml").write_text("mine")

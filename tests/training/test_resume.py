@@ -95,6 +95,12 @@ def test_a_checkpoint_with_a_file_cut_short_is_skipped_by_name(sopo, guesser, tm
     assert [line["step"] for line in load(tmp_path / "metrics.jsonl")] == [1, 2, 3, 4]
 
 
+def test_more_steps_do_not_bring_the_warm_up_back(sopo, guesser, tmp_path):
+    for steps in (2, 4):
+        sopo("train", guesser, "--learner.warmup_share=1", f"--train.steps={steps}", "--out", tmp_path)
+    assert [line["learning_rate"] for line in load(tmp_path / "metrics.jsonl")] == [5e-4, 1e-3, 1e-3, 1e-3]
+
+
 def test_moved_data_is_accepted_but_changed_data_or_settings_are_not(sopo, guesser, unbroken, tmp_path):
     shutil.copytree(unbroken, tmp_path / "run")
     command = ["train", guesser, *SIX_STEPS, "--out", tmp_path / "run", "--data.source", tmp_path / "d.jsonl"]
@@ -103,6 +109,8 @@ def test_moved_data_is_accepted_but_changed_data_or_settings_are_not(sopo, guess
     assert (code, "is finished" in errors) == (0, True)
     code, _, errors = sopo(*command, "--seed", 2)
     assert (code, "seed was 1 and is now 2" in errors) == (2, True)
+    code, _, errors = sopo("sft", *command[1:], "--train.steps=0")
+    assert (code, "already at RL step 6" in errors) == (2, True)
     save(tmp_path / "d.jsonl", rows[1:])
     code, _, errors = sopo(*command)
     assert (code, "the data changed" in errors) == (2, True)
