@@ -18,7 +18,7 @@ from sopo.core.chat import user
 from sopo.core.console import say
 from sopo.core.errors import SopoError
 from sopo.core.files import Row
-from sopo.engines.models import load_model_config, load_renderer
+from sopo.engines.models import device, load_model_config, load_renderer
 
 T = TypeVar("T")
 
@@ -44,10 +44,7 @@ class Bench:
         return self._compare(self._work(self.model, self.short_tokens, 1 + self.steps))
 
     def long(self) -> Row:
-        model = self.long_model or workload.write_random_qwen3(
-            self.scratch / "small", self.model, workload.SMALL_QWEN3
-        )
-        return self._compare(self._work(model, self.long_tokens, 1 + self.steps))
+        return self._compare(self._work(self._small_model(), self.long_tokens, 1 + self.steps))
 
     def teacher(self) -> Row:
         """One multi-turn step of four prompts, with the same seeds under an instant and a slow teacher."""
@@ -62,16 +59,20 @@ class Bench:
 
     def scaling(self) -> Row:
         """Steps of two prompts and of twenty, with one group a forward pass."""
-        budget = int(1.1 * self.prompt_tokens) + 8 * self.short_tokens
+        model, budget = self._small_model(), int(1.1 * self.prompt_tokens) + 8 * self.short_tokens
         result: Row = {}
         for prompts in (2, 20):
-            work = replace(self._work(self.model, self.short_tokens, 2 * prompts), prompts_per_step=prompts)
+            work = replace(self._work(model, self.short_tokens, 2 * prompts), prompts_per_step=prompts)
             result[f"{prompts}_prompts"] = _summary(_alone(time_ours, work, budget))
         return result | {"time_ratio": result["20_prompts"]["seconds"] / result["2_prompts"]["seconds"]}
 
     def memory(self) -> Row:
         model = workload.write_random_qwen3(self.scratch / "tiny", self.model, workload.TINY_QWEN3)
         return _alone(time_long_episodes, model, 32_768)
+
+    def _small_model(self) -> str:
+        folder = self.scratch / "small"
+        return self.long_model or workload.write_random_qwen3(folder, self.model, workload.SMALL_QWEN3)
 
     def _work(self, model: str, answer_tokens: int, prompts: int) -> Workload:
         texts = workload.choose_prompts(self.data, model, self.prompt_tokens, prompts)
@@ -98,7 +99,7 @@ class Bench:
             load_model_config(work.model), prompt, work.answer_tokens, work.group_size
         )
         speed = _alone(workload.matrix_speed, work.precision)
-        return {
+        result = {
             "speedup": best["seconds"] / ours["seconds"],
             "prompt_tokens": prompt,
             "answer_tokens": work.answer_tokens,
@@ -108,6 +109,11 @@ class Bench:
             "matrix_gflops": speed / 1e9,
             "share_of_matrix_speed": flops / ours["seconds"] / speed,
         }
+        if device().type == "cpu":  # our choice of CPU kernel is a gain that no GPU would see
+            say("SOPO: the same, with torch's default matrix products")
+            plain = _summary(_alone(time_ours, replace(work, onednn=False), self.micro_batch_tokens))
+            result |= {"speedup_same_kernels": best["seconds"] / plain["seconds"], "sopo_same_kernels": plain}
+        return result
 
 
 def _alone(function: Callable[..., T], *arguments: Any) -> T:

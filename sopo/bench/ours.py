@@ -1,5 +1,6 @@
 """Our own RL step, with answers of a fixed length."""
 
+import os
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +10,7 @@ from sopo.core.chat import Message, user
 from sopo.core.example import Example
 from sopo.core.prompts import student_prompt
 from sopo.core.seeds import derive_random
+from sopo.engines import products
 from sopo.engines.learner import Learner
 from sopo.engines.models import load_model, load_renderer
 from sopo.engines.ranks import join_ranks
@@ -45,6 +47,8 @@ class _FixedTask:
 
 
 def time_ours(work: Workload, micro_batch_tokens: int, teacher_url: str = "", max_turns: int = 1) -> Timing:
+    if not work.onednn:
+        os.environ[products.SWITCH] = "0"
     ranks, renderer = join_ranks(), load_renderer(work.model)
     renderer.stop_ids = frozenset()
     settings: dict[str, Any] = {

@@ -47,6 +47,7 @@ class Workload:
     prompts_per_step: int = 1
     group_size: int = 8
     checkpointed_share: float = 0.0  # of our layers
+    onednn: bool = True
 
     @property
     def steps(self) -> int:

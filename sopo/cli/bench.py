@@ -29,7 +29,7 @@ def register(commands: Commands) -> None:
     add = parser.add_argument
     add("--cases", nargs="+", choices=_CASES, default=["short", "long"], help="see docs/performance.md")
     add("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="folder or Hugging Face id")
-    add("--long-model", help="for `long`; without it, a small random Qwen3")
+    add("--long-model", help="for `long` and `scaling`; without it, a small random Qwen3")
     add("--device", choices=("auto", "cpu", "cuda"), default="auto", help="for both trainers")
     add("--precision", choices=get_args(Precision), default="auto", help="for both trainers")
     add("--threads", type=positive_integer, help="for both trainers; without it, torch's choice")

@@ -1,0 +1,42 @@
+import re
+
+import pytest
+
+import sopo
+from sopo.config import Config, load_config, settings
+from tests.support.runs import ROOT
+
+PAGES = [ROOT / "README.md", *ROOT.glob("docs/*.md"), ROOT / "teacher/README.md", ROOT / "data/README.md"]
+
+
+def blocks(language):
+    found = [
+        block for page in PAGES for block in re.findall(f"```{language}\n(.*?)```", page.read_text(), re.S)
+    ]
+    assert found
+    return found
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+def test_links_and_named_settings_exist(page):
+    text = page.read_text()
+    for path, anchor in re.findall(r"\]\(([^)#:]*)#?([^):]*)\)", text):
+        headings = re.findall(r"^#+ (.*)", (page.parent / path if path else page).read_text(), re.M)
+        assert anchor in ["", *(heading.lower().replace(" ", "-") for heading in headings)]
+    named = re.findall(rf"`(?:--)?((?:{'|'.join(Config.model_fields)})\.\w+)", text)
+    assert {name for name in named if not re.search(r"\.(json|py)", name)} <= {
+        key for key, _, _ in settings()
+    }
+
+
+def test_the_examples_work(tmp_path):
+    for code in blocks("python"):
+        exec(code, {})
+    for text in blocks("toml"):
+        (tmp_path / "example.toml").write_text(text)
+        assert load_config(str(tmp_path / "example.toml")) != Config()
+
+
+def test_the_public_api_is_documented():
+    page = (ROOT / "docs/evaluation.md").read_text()
+    assert [name for name in sopo.__all__ if f"`{name}" not in page] == []
