@@ -9,7 +9,7 @@ from sopo.engines.learner import Diverged, Learner
 from sopo.engines.models import load_model
 from sopo.engines.ranks import join_ranks
 from sopo.rl.loss import RowLoss
-from tests.support.batches import BATCHES, objective, one_update
+from tests.support.batches import BATCHES, multi_turn_group, objective, one_update
 from tests.support.models import stock_logprobs, stock_model
 from tests.support.runs import launch
 
@@ -83,6 +83,28 @@ def test_a_zero_gradient_is_reported_and_one_that_is_not_finite_stops_the_run(ti
     with pytest.raises(Diverged):  # the loss itself is 0
         update_with(learner, lambda row: (row - row.detach()).abs().sqrt().sum())
     learner.close()
+
+
+def test_ten_times_the_groups_hold_no_more_activations_at_once(tiny):
+    class Saved:
+        live = peak = 0
+
+        def __init__(self, tensor):
+            self.tensor = tensor.detach()
+            Saved.live += tensor.nbytes
+            Saved.peak = max(Saved.peak, Saved.live)
+
+        def __del__(self):
+            Saved.live -= self.tensor.nbytes
+
+    config = LearnerConfig(zero_stage=0, micro_batch_tokens=110, gradient_checkpointing=False)
+    learner, peaks = Learner(load_model(tiny(), "fp32"), config, join_ranks()), []
+    for count in (2, 20):
+        with torch.autograd.graph.saved_tensors_hooks(Saved, lambda saved: saved.tensor):
+            learner.update(learner.plan([multi_turn_group(seed) for seed in range(count)]), objective, 1e-3)
+        peaks.append(Saved.peak)
+    learner.close()
+    assert 0 < peaks[1] <= 1.02 * peaks[0]
 
 
 def live_bytes():
