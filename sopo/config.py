@@ -1,16 +1,10 @@
-"""The typed configuration: a TOML file, then `--section.key VALUE` flags."""
+"""The typed configuration."""
 
-import difflib
-import tomllib
-from collections.abc import Iterator, Mapping
-from pathlib import Path
+from collections.abc import Iterator
 from typing import Any, Literal, Self, get_args
 from urllib.parse import urlsplit
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
-
-from sopo.core.errors import InputError
-from sopo.core.files import read_text, shipped
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 Precision = Literal["auto", "fp32", "bf16"]
 VARIABLE_NAME = r"^[A-Z_][A-Z0-9_]*$"
@@ -73,10 +67,40 @@ class RolloutConfig(Section):
 
 
 class SamplerConfig(Section):
+    backend: Literal["transformers", "vllm", "vllm-server"] = "transformers"
+    """`vllm` runs an engine inside each rank; `vllm-server` uses `vllm serve` processes."""
     max_batch: int = Field(default=64, ge=1)
-    """Sequences decoded at once on each rank."""
+    """Sequences decoded at once on each rank, or sent by each rank to each server."""
     cache_gb: float = Field(default=16.0, gt=0)
-    """Most memory for keys and values on each rank; a running turn reserves its whole token limit."""
+    """Memory for keys and values on each rank. Servers have their own."""
+    max_gap: float = Field(default=0.0, ge=0)
+    """The mean logprob gap that stops the run as stale weights; 0 is 0.005 in fp32 and 0.1 in bf16."""
+    vllm_args: dict[str, Any] = {}
+    """Further arguments for the `vllm` backend's engine; a JSON object as a flag."""
+    urls: tuple[str, ...] = ()
+    """The servers, such as http://127.0.0.1:8001; comma-separated as a flag. Their weights are replaced."""
+    max_lag: int = Field(default=0, ge=0)
+    """Batches that the servers sample ahead of the update."""
+    api_key_env: str = Field(default="VLLM_API_KEY", pattern=VARIABLE_NAME)
+    """Name of the environment variable that holds the servers' key."""
+    timeout: float = Field(default=1800.0, gt=0)
+    """Seconds a server may take over a request."""
+    patience: float = Field(default=600.0, ge=0)
+    """Seconds a server may be down before the run stops."""
+
+    @model_validator(mode="after")
+    def _usable(self) -> Self:
+        if self.backend == "vllm-server" and not self.urls:
+            raise ValueError("the vllm-server backend needs sampler.urls")
+        if self.backend != "vllm-server" and (self.urls or self.max_lag):
+            raise ValueError("sampler.urls and sampler.max_lag need sampler.backend vllm-server")
+        if self.backend != "vllm" and self.vllm_args:
+            raise ValueError("sampler.vllm_args needs sampler.backend vllm")
+        for url in self.urls:
+            check_url(url, "each of sampler.urls")
+        if len(set(map(server_root, self.urls))) < len(self.urls):
+            raise ValueError("sampler.urls names a server twice")
+        return self
 
 
 class TeacherConfig(Section):
@@ -120,12 +144,16 @@ class TeacherConfig(Section):
         return self
 
 
-def check_url(base_url: str) -> None:
-    parts = urlsplit(base_url)
+def server_root(url: str) -> str:
+    return url.rstrip("/").removesuffix("/v1")
+
+
+def check_url(url: str, name: str = "base_url") -> None:
+    parts = urlsplit(url)
     if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
-        raise ValueError("base_url must be an address such as http://127.0.0.1:8000/v1")
+        raise ValueError(f"{name} must be an address such as http://127.0.0.1:8000/v1")
     if parts.username or parts.password or parts.query:
-        raise ValueError("base_url is stored, so it may hold no credentials or query; use the key variable")
+        raise ValueError(f"{name} is stored, so it may hold no credentials or query; use the key variable")
 
 
 class RewardConfig(Section):
@@ -176,6 +204,8 @@ class TrainConfig(Section):
 class LearnerConfig(Section):
     zero_stage: int = Field(default=2, ge=0, le=3)
     """DeepSpeed ZeRO stage."""
+    offload_optimizer: bool = False
+    """Keep the optimiser's state and the gradients in host memory; runs ZeRO stages 0 and 1 as 2."""
     micro_batch_tokens: int = Field(default=8192, ge=1)
     """Tokens a forward pass, or 1.25 times a group's longest trajectory if that is more."""
     gradient_checkpointing: bool = True
@@ -188,6 +218,24 @@ class LearnerConfig(Section):
     """AdamW's, on matrices only."""
     max_grad_norm: float = Field(default=1.0, gt=0)
     """Gradient clip."""
+
+
+class LoraConfig(Section):
+    rank: int = Field(default=0, ge=0)
+    """Rank of the adapters on every linear layer but the head; 0 trains all the weights."""
+    alpha: float = Field(default=32.0, gt=0)
+    """An adapter's output is scaled by alpha / rank."""
+
+
+class OpenRlhfConfig(Section):
+    nodes: int = Field(default=1, ge=1)
+    """Nodes that train, under `--engine openrlhf`."""
+    gpus_per_node: int = Field(default=8, ge=1)
+    """GPUs that train on each of them."""
+    engines: int = Field(default=0, ge=0)
+    """vLLM engines, each on a further GPU; 0 shares the training GPUs."""
+    flags: str = ""
+    """Further flags for OpenRLHF's train_ppo_ray, as on a command line."""
 
 
 class EvalConfig(Section):
@@ -226,6 +274,8 @@ class Config(Section):
     loss: LossConfig = LossConfig()
     sampler: SamplerConfig = SamplerConfig()
     learner: LearnerConfig = LearnerConfig()
+    lora: LoraConfig = LoraConfig()
+    openrlhf: OpenRlhfConfig = OpenRlhfConfig()
     eval: EvalConfig = EvalConfig()
     checkpoint: CheckpointConfig = CheckpointConfig()
     log: LogConfig = LogConfig()
@@ -243,7 +293,19 @@ class Config(Section):
             raise ValueError("nothing to train: train.steps is 0 and there is no [sft] section")
         if self.sft and self.sft.dialogues and self.sft.revise_share:
             raise ValueError("sft.revise_share applies to gold-list targets, not to sft.dialogues")
+        if self.sampler.max_lag and self.train.refill_rounds:
+            raise ValueError("train.refill_rounds needs sampler.max_lag 0")
+        if server_root(self.teacher.base_url) in map(server_root, self.sampler.urls):
+            raise ValueError("teacher.base_url is one of sampler.urls, whose weights training replaces")
         return self
+
+
+def flatten(config: Config) -> dict[str, Any]:
+    """Values by dotted name."""
+    values = config.model_dump(exclude_none=True)
+    sections = {name: table for name, table in values.items() if isinstance(table, dict)}
+    flat = {f"{name}.{key}": value for name, table in sections.items() for key, value in table.items()}
+    return flat | {name: value for name, value in values.items() if name not in sections}
 
 
 def settings() -> Iterator[tuple[str, Any, str]]:
@@ -255,45 +317,3 @@ def settings() -> Iterator[tuple[str, Any, str]]:
                 yield f"{name}.{key}", inner.default, inner.description or ""
         else:
             yield name, field.default, field.description or ""
-
-
-def load_config(name: str, overrides: Mapping[str, Any] | None = None) -> Config:
-    """`name` is a TOML file or the name of a shipped one; `overrides` has dotted keys."""
-    ours = {path.stem: path for path in sorted(shipped("configs").glob("*.toml"))}
-    path = Path(name) if Path(name).is_file() else ours.get(name)
-    if path is None:
-        raise InputError(f"{name} is neither a config file nor one of {', '.join(ours)}")
-    try:
-        values = tomllib.loads(read_text(path))
-    except tomllib.TOMLDecodeError as error:
-        raise InputError(f"{path}: {error}") from None
-    defaults = {key: default for key, default, _ in settings()}
-    for key, value in (overrides or {}).items():
-        if key not in defaults:
-            raise InputError(f"--{_unknown(key)}")
-        if isinstance(defaults[key], tuple) and isinstance(value, str):
-            value = [item.strip() for item in value.split(",") if item.strip()]
-        section, _, leaf = key.rpartition(".")
-        table = values.setdefault(section, {}) if section else values
-        if isinstance(table, dict):  # anything else is reported below
-            table[leaf] = value
-    try:
-        return Config.model_validate(values)
-    except ValidationError as error:
-        raise InputError(f"{path}: " + "; ".join(map(_explain, error.errors()))) from None
-
-
-def _unknown(key: str) -> str:
-    names = [name for name, _, _ in settings()]
-    close = difflib.get_close_matches(key, [*names, *Config.model_fields], n=1, cutoff=0.8)
-    close = close or [name for name in names if name.endswith("." + key.rpartition(".")[2])]
-    advice = f"did you mean {close[0]}?" if close else "`sopo train --help` lists them"
-    return f"{key} is not a setting; {advice}"
-
-
-def _explain(error: Mapping[str, Any]) -> str:
-    # Values are never echoed: one of them may be a key typed in the wrong place.
-    key = ".".join(map(str, error["loc"]))
-    if error["type"] == "extra_forbidden":
-        return _unknown(key)
-    return (f"{key}: " if key else "") + str(error["msg"]).removeprefix("Value error, ")

@@ -10,6 +10,23 @@ settings.register_profile("seeded", derandomize=True, database=None, deadline=No
 settings.load_profile("seeded")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    # On a CPU, vLLM patches torch for the rest of its process.
+    items.sort(key=lambda item: item.get_closest_marker("vllm") is not None)
+    for item in items:
+        if item.get_closest_marker("vllm"):
+            item.add_marker(pytest.mark.slow)
+        if item.get_closest_marker("gpu") and not _has_gpu():
+            item.add_marker(pytest.mark.skip(reason="needs a CUDA device"))
+
+
+def _has_gpu():
+    import torch
+
+    return torch.cuda.is_available()
+
+
 @pytest.fixture(scope="session")
 def real_data():
     if not os.environ.get("SOPO_TEST_DATA"):
@@ -42,19 +59,31 @@ def guesser(tmp_path_factory):
 
 
 @pytest.fixture
+def train(sopo, guesser, tmp_path):
+    """Trains the guesser in this process; returns the exit code, the errors and the run folder."""
+    from tests.support.runs import flags
+
+    def run(out="run", **settings):
+        code, _, errors = sopo("train", guesser, "--out", tmp_path / out, *flags(settings))
+        return code, errors, tmp_path / out
+
+    return run
+
+
+@pytest.fixture
 def endpoint():
     with Endpoint() as server:
         yield server
 
 
 @pytest.fixture
-def sopo(capsys):
+def sopo(capfd):
     """Runs the command in this process; returns its exit code, output and errors."""
     from sopo.cli import main
 
     def run(*words):
-        capsys.readouterr()
+        capfd.readouterr()
         code = main([str(word) for word in words])
-        return code, *capsys.readouterr()
+        return code, *capfd.readouterr()
 
     return run

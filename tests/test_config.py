@@ -2,8 +2,12 @@ import pytest
 
 from sopo import InputError
 from sopo.cli.train import read_overrides
-from sopo.config import load_config, settings
+from sopo.config import settings
+from sopo.config_files import load_config
 from sopo.core.files import shipped
+
+SERVER = {"sampler.backend": "vllm-server", "sampler.urls": "http://127.0.0.1:1"}
+TEACHER = {"teacher.backend": "openai", "teacher.model": "m"}
 
 
 @pytest.mark.parametrize("path", sorted(shipped("configs").glob("*.toml")), ids=lambda path: path.stem)
@@ -31,6 +35,12 @@ def test_flags_override_the_file():
         ({"teacher.backend": "local"}, "needs teacher.model"),
         ({"teacher.style": "direct"}, "rule teacher has no"),
         ({"teacher.backend": "openai", "teacher.model": "m"}, "base_url"),
+        ({"sampler.max_lag": 1}, "need sampler.backend vllm-server"),
+        ({"sampler.backend": "vllm-server"}, "needs sampler.urls"),
+        ({"sampler.backend": "vllm", "sampler.vllm_args": "eager"}, "takes a JSON object"),
+        (SERVER | {"sampler.urls": "http://127.0.0.1:1,http://127.0.0.1:1/v1"}, "a server twice"),
+        (SERVER | {"sampler.max_lag": 1, "train.refill_rounds": 1}, "needs sampler.max_lag 0"),
+        (SERVER | TEACHER | {"teacher.base_url": "http://127.0.0.1:1/v1"}, "whose weights training replaces"),
     ],
 )
 def test_a_mistyped_or_impossible_setting_is_refused(overrides, cause):
@@ -63,3 +73,20 @@ def test_a_mistake_in_the_file_names_the_file(tmp_path):
 
 def test_every_setting_is_described():
     assert [key for key, _, description in settings() if not description] == []
+
+
+@pytest.mark.parametrize("method", ["grpo", "capo"])
+@pytest.mark.parametrize("name", ["one-gpu", "one-node", "paper"])
+def test_a_baseline_differs_only_in_its_method(name, method):
+    assert load_config(f"{name}-{method}") == load_config(name, {"train.method": method}) != load_config(name)
+
+
+def test_a_config_extends_a_shipped_one_or_a_neighbour_but_not_itself(tmp_path):
+    (tmp_path / "base.toml").write_text('extends = "demo"\nseed = 5\n[train]\nsteps = 7')
+    (tmp_path / "mine.toml").write_text('extends = "base.toml"\n[train]\nlearning_rate = 0.5')
+    changes = {"seed": 5, "train.steps": 7, "train.learning_rate": 0.5}
+    assert load_config(str(tmp_path / "mine.toml")) == load_config("demo", changes)
+    for parent, cause in [("mine.toml", "mine.toml extends itself"), ("gone", "base.toml: gone is neither")]:
+        (tmp_path / "base.toml").write_text(f'extends = "{parent}"')
+        with pytest.raises(InputError, match=cause):
+            load_config(str(tmp_path / "mine.toml"))

@@ -3,7 +3,8 @@ import re
 import pytest
 
 import sopo
-from sopo.config import Config, load_config, settings
+from sopo.config import Config, settings
+from sopo.config_files import load_config
 from tests.support.runs import ROOT
 
 PAGES = [ROOT / "README.md", *ROOT.glob("docs/*.md"), ROOT / "teacher/README.md", ROOT / "data/README.md"]
@@ -21,7 +22,8 @@ def blocks(language):
 def test_links_and_named_settings_exist(page):
     text = page.read_text()
     for path, anchor in re.findall(r"\]\(([^)#:]*)#?([^):]*)\)", text):
-        headings = re.findall(r"^#+ (.*)", (page.parent / path if path else page).read_text(), re.M)
+        target = (page.parent / path if path else page).read_text()
+        headings = re.findall(r"^#+ (.*)", target.replace("'", ""), re.M)
         assert anchor in ["", *(heading.lower().replace(" ", "-") for heading in headings)]
     named = re.findall(rf"`(?:--)?((?:{'|'.join(Config.model_fields)})\.\w+)", text)
     assert {name for name in named if not re.search(r"\.(json|py)", name)} <= {

@@ -9,7 +9,7 @@ from tests.support.runs import ROOT
 
 CHECK = """
 import sopo
-from sopo.config import load_config
+from sopo.config_files import load_config
 from sopo.core.prompts import student_prompt
 from sopo.teacher.llm import teacher_prompt
 print(student_prompt(load_config("demo").student.prompt).origin, teacher_prompt("socratic").origin, sep="\\n")

@@ -69,7 +69,7 @@ def time_ours(work: Workload, micro_batch_tokens: int, teacher_url: str = "", ma
     student = Student(Config.model_validate(settings), student_prompt("reasoning"), renderer, ranks)
     examples = [Example(id=str(index), context=text, response="") for index, text in enumerate(work.prompts)]
     stepper = make_stepper(student, work.model, _FixedTask(teacher, max_turns), examples)
-    stepper.publish(0)
+    stepper.sync.publish(0)
     timing, state = Timing(), Progress()
     for _ in range(work.steps):
         started = clock()

@@ -5,7 +5,7 @@ import os
 import sys
 from collections.abc import Sequence
 
-from sopo.cli import bench, data, demo, evaluate, score, train
+from sopo.cli import bench, data, demo, doctor, evaluate, score, train
 from sopo.core.errors import Interrupted, SopoError
 
 
@@ -16,7 +16,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         prog="sopo", description="Train and evaluate hallucination span detectors."
     )
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for module in (demo, train, evaluate, score, data, bench):
+    for module in (demo, train, doctor, evaluate, score, data, bench):
         module.register(commands)
     arguments, extra = parser.parse_known_args(argv)
     if extra and "overrides" not in arguments:
@@ -26,7 +26,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             arguments.overrides |= train.read_overrides(extra)
         arguments.run(arguments)
     except (SopoError, OSError) as error:
-        if os.environ.get("RANK", "0") == "0" or not getattr(error, "on_every_rank", False):
+        if os.environ.get("LOCAL_RANK", "0") == "0" or not getattr(error, "on_every_rank", False):
             print(f"sopo: {error}", file=sys.stderr)
         return getattr(error, "exit_code", 1)
     except KeyboardInterrupt:

@@ -10,6 +10,7 @@ from typing import get_args
 from sopo.cli.options import Commands, add_command, add_data, non_negative, positive, positive_integer
 from sopo.cli.tables import print_scores
 from sopo.config import VARIABLE_NAME, Precision, check_url
+from sopo.config_files import json_table
 from sopo.core.errors import InputError, SopoError
 
 
@@ -27,7 +28,11 @@ def register(commands: Commands) -> None:
     add("--concurrency", type=positive_integer, default=32, metavar="N", help="rows at once; default: 32")
     add("--precision", choices=get_args(Precision), default="auto", help="default: bf16 on a GPU, else fp32")
     add("--cache-gb", type=positive, default=8.0, metavar="GB", help="budget for keys and values; default: 8")
-    add("--base-url", metavar="URL", help="an OpenAI-compatible endpoint")
+    add("--sampler", choices=("transformers", "vllm"), default="transformers", help="default: transformers")
+    add(
+        "--vllm-args", default="{}", metavar="JSON", help="further arguments for the engine of --sampler vllm"
+    )
+    add("--base-url", metavar="URL", help="an OpenAI-compatible endpoint, such as `vllm serve`")
     add("--api-key-env", default="OPENAI_API_KEY", metavar="NAME", help="default: OPENAI_API_KEY")
     add("--timeout", type=positive, default=600.0, metavar="SECONDS", help="for a request; default: 600")
     add("--json", action="store_true", help="print one JSON object, with fractions")
@@ -43,6 +48,11 @@ def run(arguments: argparse.Namespace) -> None:
             raise InputError(str(error)) from None
     if not re.match(VARIABLE_NAME, arguments.api_key_env):
         raise InputError("--api-key-env takes the name of an environment variable, not the key")
+    arguments.vllm_args = json_table(arguments.vllm_args, "--vllm-args")
+    if arguments.sampler == "vllm" and arguments.base_url:
+        raise InputError("--sampler vllm starts an engine here; a running server needs only --base-url")
+    if arguments.sampler != "vllm" and arguments.vllm_args:
+        raise InputError("--vllm-args needs --sampler vllm")
     scores = evaluate(
         Evaluation(**{field.name: getattr(arguments, field.name) for field in fields(Evaluation)})
     )

@@ -5,7 +5,8 @@ from pathlib import Path
 
 from sopo.cli.options import Commands, add_command
 from sopo.cli.tables import print_summary
-from sopo.config import Config, load_config, settings
+from sopo.config import Config, settings
+from sopo.config_files import load_config
 from sopo.core.errors import InputError
 from sopo.core.files import Row
 
@@ -17,16 +18,28 @@ def register(commands: Commands) -> None:
     }
     for name, summary in summaries.items():
         parser = add_command(commands, name, summary, run, _settings_help())
-        parser.add_argument("config", help="a TOML file, or the name of a shipped one")
+        add_config(parser)
         add_run_options(parser)
         if name == "sft":
             parser.set_defaults(overrides={"train.steps": 0})
+        else:
+            add_engine(parser)
+
+
+def add_config(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("config", help="a TOML file, or the name of a shipped one")
+
+
+def add_engine(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--engine", choices=("sopo", "openrlhf"), default="sopo", help="whose trainer runs RL; default: sopo"
+    )
 
 
 def add_run_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--out", type=Path, metavar="DIR", help="default: runs/CONFIG; the same DIR resumes")
     parser.add_argument("--local_rank", help=argparse.SUPPRESS)  # from the DeepSpeed launcher
-    parser.set_defaults(overrides={})
+    parser.set_defaults(overrides={}, engine="sopo")
 
 
 def _settings_help() -> str:
@@ -57,12 +70,16 @@ def read_overrides(words: list[str]) -> dict[str, str]:
     return overrides
 
 
+def out_folder(arguments: argparse.Namespace) -> Path:
+    return Path(arguments.out or Path("runs") / Path(arguments.config).stem)
+
+
 def run_config(arguments: argparse.Namespace) -> tuple[Config, Path, Row | None]:
     config = load_config(arguments.config, arguments.overrides)
-    out: Path = arguments.out or Path("runs") / Path(arguments.config).stem
+    out = out_folder(arguments)
     from sopo.training.pipeline import train
 
-    summary = train(config, out)
+    summary = train(config, out, arguments.engine)
     if summary:
         print_summary(summary)
         print(f"Model: {out / 'model'}")

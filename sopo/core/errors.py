@@ -5,7 +5,8 @@ class SopoError(Exception):
     """The work could not be finished."""
 
     exit_code = 1
-    on_every_rank = False  # if so, the first rank alone reports it
+    on_every_rank = False  # if so, each node's first rank alone reports it
+    can_save = True  # whether a checkpoint may still be written
 
 
 class InputError(SopoError):

@@ -1,6 +1,5 @@
 """DeepSpeed, also for one process on a CPU. SFT and RL share it."""
 
-import logging
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -13,9 +12,10 @@ from torch import Tensor
 from torch.nn.utils import clip_grads_with_norm_, get_total_norm
 from transformers import GradientCheckpointingLayer
 
-from sopo.config import LearnerConfig
+from sopo.config import LearnerConfig, LoraConfig, Precision
 from sopo.core.errors import SopoError
-from sopo.engines.models import count_parameters
+from sopo.engines import lora, zero
+from sopo.engines.models import count_parameters, dtype_of, load_model
 from sopo.engines.policy import Policy, by_row
 from sopo.engines.ranks import Ranks
 from sopo.rl.loss import RowLoss
@@ -35,21 +35,10 @@ class Learner:
         if config.gradient_checkpointing:
             _checkpoint_layers(model, config.checkpointed_share)
         self.policy = Policy(model).train()
-        half = model.dtype == torch.bfloat16
-        # In bf16 a step of 1e-6 rounds to nothing without fp32 master weights, which stage 0 lacks,
-        # and stage 1 crashes on a zero gradient.
-        self.stage = max(config.zero_stage, 2 * half)
+        self.stage = zero.stage(config, model.dtype)
         self.optimizer = _adamw(model, config.weight_decay)
-        deepspeed.utils.logger.setLevel(logging.ERROR)
-        deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False  # would need a compiler and a minute
-        settings = {
-            "train_micro_batch_size_per_gpu": 1,
-            "gradient_clipping": config.max_grad_norm if self.stage else 0.0,
-            "zero_optimization": {"stage": self.stage},
-            "bf16": {"enabled": half},
-            "data_types": {"grad_accum_dtype": "fp32"},
-            "managed_gradient_accumulation": False,  # the number of passes differs from step to step
-        }
+        self._frozen = lora.has_adapter(model)
+        settings = zero.settings(config, model.dtype)
         self.engine, *_ = deepspeed.initialize(model=self.policy, optimizer=self.optimizer, config=settings)
         if not self.stage and ranks.count == 1:
             self.engine.enable_backward_allreduce = False  # it would only copy every gradient twice
@@ -113,21 +102,41 @@ class Learner:
             return math.nan
         return float(self.engine.get_global_grad_norm() if self.stage else norms[0])
 
+    def gap(self, row: TrainingRow, temperature: float) -> float:
+        """The mean distance of the sampler's logprobs from ours. Every rank must call it as often."""
+        self.ranks.gather(None)  # a slow rank is awaited here, where no time-out runs
+        with torch.no_grad():
+            logprobs, _ = self.engine(pack_of([row]), temperature)
+        return float((logprobs - logprobs.new_tensor(row.sampler_logprobs)).abs().mean())
+
     def weights(self) -> Iterator[tuple[str, Tensor]]:
-        """Whole tensors, one at a time. Every rank must read them all."""
-        for name, weight in self.model.named_parameters():
-            with deepspeed.zero.GatheredParameters([weight], enabled=self.stage == 3):
-                yield name, weight.detach().clone() if self.stage == 3 else weight.detach()
+        return lora.merged_weights(self.model, self._whole)
 
     def export(self, folder: Path) -> None:
-        weights = {name: weight.cpu() for name, weight in self.weights() if self.ranks.rank == 0}
+        weights = self._on_first_rank(self.weights())
         self.ranks.first(lambda: self.model.save_pretrained(folder, state_dict=weights))
 
+    def export_adapter(self, folder: Path) -> None:
+        trained = ((name, w) for name, w in self.model.named_parameters() if w.requires_grad)
+        weights = self._on_first_rank((name, self._whole(weight)) for name, weight in trained)
+        self.ranks.first(lambda: lora.save_adapter(self.model, weights, folder))
+
+    def _whole(self, weight: Tensor) -> Tensor:
+        with deepspeed.zero.GatheredParameters([weight], enabled=self.stage == 3):
+            return weight.detach().clone() if self.stage == 3 else weight.detach()
+
+    def _on_first_rank(self, weights: Iterator[tuple[str, Tensor]]) -> dict[str, Tensor]:
+        return {name: weight.cpu() for name, weight in weights if self.ranks.rank == 0}
+
     def save(self, folder: Path) -> None:
-        self.engine.save_checkpoint(str(folder), _TAG, save_latest=False)
+        self.engine.save_checkpoint(
+            str(folder), _TAG, save_latest=False, exclude_frozen_parameters=self._frozen
+        )
 
     def load(self, folder: Path) -> None:
-        path, _ = self.engine.load_checkpoint(str(folder), _TAG, load_lr_scheduler_states=False)
+        path, _ = self.engine.load_checkpoint(
+            str(folder), _TAG, load_module_strict=not self._frozen, load_lr_scheduler_states=False
+        )
         if path is None:
             raise SopoError(f"{folder}: DeepSpeed found no checkpoint here")
 
@@ -146,6 +155,24 @@ class Learner:
 
 class Diverged(SopoError):
     """The weights in memory are spoilt and must not be saved."""
+
+    can_save = False
+
+
+def load_learner(
+    name: str | Path,
+    precision: Precision,
+    config: LearnerConfig,
+    ranks: Ranks,
+    adapter: LoraConfig | None = None,
+    seed: int = 0,
+) -> Learner:
+    with zero.sharded_loading(config, dtype_of(precision)):
+        model = load_model(name, precision)
+    if adapter and adapter.rank:
+        lora.add_adapter(model, adapter, seed)
+    ranks.gather(None)  # a slow disk is awaited here, where no time-out runs
+    return Learner(model, config, ranks)
 
 
 def _checkpoint_layers(model: Any, share: float) -> None:

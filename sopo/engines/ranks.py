@@ -2,6 +2,7 @@
 
 import os
 import sys
+import traceback
 from collections.abc import Callable
 from datetime import timedelta
 from functools import cache
@@ -17,6 +18,10 @@ T = TypeVar("T")
 
 # Ranks wait for each other's rollouts on a gloo group of their own, where no NCCL watchdog runs.
 _PATIENCE = timedelta(days=7)
+
+
+class RankLost(SopoError):
+    can_save = False
 
 
 class Ranks:
@@ -41,7 +46,13 @@ class Ranks:
         """Every rank's value, on every rank."""
         values = [value] * self.count
         if self.count > 1:
-            dist.all_gather_object(values, value, group=self._group)
+            try:
+                dist.all_gather_object(values, value, group=self._group)
+            except RuntimeError as error:
+                raise RankLost(
+                    f"rank {self.rank} lost another rank, whose own output says why; "
+                    f"the same command resumes from the last checkpoint ({str(error)[:200]})"
+                ) from None
         return values
 
     def each(self, work: Callable[[], T]) -> list[T]:
@@ -51,6 +62,11 @@ class Ranks:
             outcome = work()
         except SopoError as error:
             outcome = error
+        except Exception as error:
+            if self.count == 1:
+                raise
+            traceback.print_exc()
+            outcome = RankLost(f"rank {self.rank} failed with {type(error).__name__}: {error}")
         outcomes = self.gather(outcome)
         for item in outcomes:
             if isinstance(item, SopoError):

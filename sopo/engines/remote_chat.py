@@ -3,8 +3,6 @@
 import asyncio
 import os
 import re
-import threading
-from functools import cache
 from typing import Any
 
 import openai
@@ -12,6 +10,7 @@ import openai
 from sopo.config import TeacherConfig
 from sopo.core.chat import ChatFailure, Message, Reply, TooLong
 from sopo.core.errors import InputError, SopoError
+from sopo.core.threads import on_network_thread
 
 # The server applies the chat template, so spelled-out control tokens are broken with a
 # zero-width space. The quote locator ignores that character.
@@ -21,20 +20,25 @@ _MARKER = re.compile(
 _OVERFLOW = re.compile(r"context (length|window|size)|maximum model length|too many tokens", re.IGNORECASE)
 
 
-@cache
-def _network_loop() -> asyncio.AbstractEventLoop:
-    """Requests run on a thread of their own, because the caller's loop is busy with forward passes."""
-    loop = asyncio.new_event_loop()
-    threading.Thread(target=loop.run_forever, daemon=True, name="sopo-network").start()
-    return loop
+def read_key(variable: str) -> str:
+    key = os.environ.get(variable, "").strip()
+    if not (key.isascii() and key.isprintable()):
+        raise InputError(f"{variable} holds characters that cannot be part of a key")
+    return key
+
+
+def describe(url: str, error: object, key: str) -> str:
+    text = str(error).replace(key, "[key]") if key else str(error)
+    return f"{url}: {text[:400]}"
 
 
 class RemoteChat:
-    def __init__(self, config: TeacherConfig) -> None:
-        self.config = config
-        self._key = os.environ.get(config.api_key_env, "").strip()
-        if not (self._key.isascii() and self._key.isprintable()):
-            raise InputError(f"{config.api_key_env} holds characters that cannot be part of a key")
+    def __init__(self, config: TeacherConfig, thinking: bool = True) -> None:
+        self.config, self._key = config, read_key(config.api_key_env)
+        # OpenAI's own API refuses these, so they are sent only when needed.
+        self._extra: dict[str, Any] = {"top_k": config.top_k} if config.top_k else {}
+        if not thinking:
+            self._extra["chat_template_kwargs"] = {"enable_thinking": False}
         # The client retries time-outs, 408, 409, 429 and 5xx with back-off, and honours Retry-After.
         self._client = openai.AsyncOpenAI(
             base_url=config.base_url,
@@ -45,9 +49,7 @@ class RemoteChat:
         self._slots = asyncio.Semaphore(config.concurrency)
 
     async def reply(self, messages: list[Message], seed: int, group: str = "") -> Reply:
-        return await asyncio.wrap_future(
-            asyncio.run_coroutine_threadsafe(self._call(messages, seed), _network_loop())
-        )
+        return await on_network_thread(self._call(messages, seed))
 
     async def _call(self, messages: list[Message], seed: int) -> Reply:
         config = self.config
@@ -60,7 +62,7 @@ class RemoteChat:
                     temperature=config.temperature,
                     max_tokens=config.max_tokens,
                     seed=seed % 2**31,
-                    extra_body={"top_k": config.top_k} if config.top_k else None,
+                    extra_body=self._extra,
                 )
         except (openai.AuthenticationError, openai.PermissionDeniedError) as error:
             # The body is left out: servers quote part of the key in it.
@@ -90,5 +92,4 @@ class RemoteChat:
             raise ChatFailure(f"{self.config.base_url}: the reply is not a chat completion") from None
 
     def _describe(self, error: Exception) -> str:
-        text = str(error).replace(self._key, "[key]") if self._key else str(error)
-        return f"{self.config.base_url}: {text[:400]}"
+        return describe(self.config.base_url, error, self._key)

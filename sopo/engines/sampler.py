@@ -3,7 +3,6 @@
 import asyncio
 import random
 from bisect import insort
-from collections.abc import Iterable
 from functools import partial
 from itertools import count
 from pathlib import Path
@@ -19,7 +18,7 @@ from sopo.engines.attention import shares_prefixes
 from sopo.engines.decoding import Decoder, Job, PlainDecoder, cache_tokens
 from sopo.engines.models import count_parameters, device, load_model
 from sopo.engines.shared_decoder import SharedDecoder
-from sopo.rl.sampling import Request, Sample
+from sopo.rl.sampling import Request, Sample, Weights
 
 # Loop iterations before each step. They let an episode whose teacher answers at once
 # queue its next turn, so the batch, and with it every rounding, is the same in every run.
@@ -63,14 +62,20 @@ class TransformersSampler:
             self._driver = asyncio.create_task(self._drive())
         return await job.future
 
+    async def sample_each(self, request: Request) -> list[Sample]:
+        return [await self.sample(request)]
+
     def release(self, group: str) -> None:
         self._arrivals.pop(group, None)
         self.decoder.release(group)
 
-    def load_weights(self, weights: Iterable[tuple[str, Tensor]], version: int) -> None:
+    def sleep(self) -> None:
+        """The cache is already freed with its last group."""
+
+    def load_weights(self, source: Weights, version: int) -> None:
         """Adopts the tensors without a copy, so below ZeRO-3 the sampler's weights cost no memory."""
         ours = dict(self._model.named_parameters())
-        for name, weight in weights:
+        for name, weight in source.weights():
             ours.pop(name).data = weight
         if ours:
             raise SopoError(f"the sampler was sent no weight for {min(ours)}")

@@ -14,6 +14,7 @@ from sopo.data.sources import load_dataset, select_split
 from sopo.engines.saved_model import ModelCard, read_card
 from sopo.eval.folder import EvalFolder
 from sopo.eval.inference import Inference
+from sopo.rl.sampling import Sampler
 
 DEFAULT_MAX_TOKENS = 8192
 
@@ -36,6 +37,8 @@ class Evaluation:
     concurrency: int
     timeout: float
     cache_gb: float
+    sampler: str
+    vllm_args: Row
 
 
 def evaluate(job: Evaluation) -> Row:
@@ -91,13 +94,23 @@ def _chat(job: Evaluation, card: ModelCard) -> Chat:
 
         shared = ("model", "base_url", "api_key_env", "temperature", "concurrency", "timeout")
         values = {name: getattr(job, name) for name in shared}
-        return RemoteChat(TeacherConfig(backend="openai", max_tokens=card.max_tokens, **values))
+        return RemoteChat(
+            TeacherConfig(backend="openai", max_tokens=card.max_tokens, **values), card.thinking
+        )
     from sopo.engines.local_chat import LocalChat
     from sopo.engines.models import load_renderer
-    from sopo.engines.sampler import TransformersSampler
 
     renderer = load_renderer(job.model, card.thinking)
+    return LocalChat(renderer, _sampler(job), card.max_tokens, job.temperature)
+
+
+def _sampler(job: Evaluation) -> Sampler:
+    from sopo.engines.ranks import join_ranks
+    from sopo.engines.sampler import TransformersSampler
+    from sopo.engines.vllm_engine import VllmSampler
+
     limits = SamplerConfig(max_batch=job.concurrency, cache_gb=job.cache_gb)
-    return LocalChat(
-        renderer, TransformersSampler(job.model, job.precision, limits), card.max_tokens, job.temperature
-    )
+    if job.sampler == "vllm":
+        limits = limits.model_copy(update={"backend": "vllm", "vllm_args": job.vllm_args})
+        return VllmSampler(job.model, job.precision, limits, join_ranks())
+    return TransformersSampler(job.model, job.precision, limits)

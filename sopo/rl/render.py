@@ -2,6 +2,8 @@
 
 import re
 import uuid
+from collections.abc import Iterable
+from itertools import chain, islice
 from typing import Any
 
 from sopo.core.chat import Message, user
@@ -26,10 +28,15 @@ class Renderer:
         self._opens_thinking = self._render([user("?")], True).rstrip().endswith("<think>")
 
     def prompt(self, messages: list[Message]) -> list[int]:
-        escaped: list[Message] = [
-            {"role": m["role"], "content": self._escape(m["content"])} for m in messages
-        ]
-        return self._encode(self._render(escaped, True))
+        return self._encode(self._prompt_text(messages))
+
+    def prompt_lengths(self, prompts: Iterable[list[Message]]) -> list[int]:
+        """Encodes many at a time, on all cores."""
+        texts, lengths = map(self._prompt_text, prompts), list[int]()
+        while batch := [text.split(_BREAK) for text in islice(texts, 512)]:
+            pieces = iter(self._encode_each(list(chain.from_iterable(batch))))
+            lengths += [sum(map(len, islice(pieces, len(parts)))) for parts in batch]
+        return lengths
 
     def follow_up(self, sampled: list[int], feedback: str) -> list[int]:
         """The ids between a sampled turn and the next, with a closer if the student wrote none."""
@@ -64,6 +71,11 @@ class Renderer:
     def is_cut(self, sampled: list[int]) -> bool:
         return sampled[-1] not in self.stop_ids
 
+    def _prompt_text(self, messages: list[Message]) -> str:
+        return self._render(
+            [{"role": m["role"], "content": self._escape(m["content"])} for m in messages], True
+        )
+
     def _after_answer(self, following: list[Message]) -> str:
         # Templates may rewrite earlier turns (Qwen3 drops their reasoning), so the real
         # history is never rendered again: a stand-in marks where the student's text ends.
@@ -85,5 +97,7 @@ class Renderer:
         return self._marker_starts.sub(lambda match: match[1] + _BREAK, text)
 
     def _encode(self, text: str) -> list[int]:
-        pieces = self.tokenizer(text.split(_BREAK), add_special_tokens=False, verbose=False)["input_ids"]
-        return [index for piece in pieces for index in piece]
+        return list(chain.from_iterable(self._encode_each(text.split(_BREAK))))
+
+    def _encode_each(self, texts: list[str]) -> list[list[int]]:
+        return list(self.tokenizer(texts, add_special_tokens=False, verbose=False)["input_ids"])

@@ -19,8 +19,11 @@ class Rollout:
     sampler: Sampler
     config: RolloutConfig
 
+    def prompt(self, example: Example) -> list[int]:
+        return self.renderer.prompt(self.task.open(example))
+
     async def group(self, example: Example, seed: int) -> Group:
-        group = Group(example, self.renderer.prompt(self.task.open(example)))
+        group = Group(example, self.prompt(example))
         name = f"{example.id}/{seed}"
         try:
             group.trajectories = await gather(

@@ -8,9 +8,11 @@ from sopo.core.example import Example
 from sopo.core.prompts import Prompt
 from sopo.rl.trajectory import Feedback
 
+TEACHER_FIELDS = ("gold", "attempt")
+
 
 def teacher_prompt(style: str) -> Prompt:
-    return Prompt.find(style, "teacher", ("gold", "attempt"))
+    return Prompt.find(style, "teacher", TEACHER_FIELDS)
 
 
 class ChatTeacher:

@@ -9,11 +9,9 @@ from sopo.core.console import progress, say
 from sopo.core.errors import SopoError
 from sopo.core.example import Example
 from sopo.core.files import Row
-from sopo.engines.learner import Diverged
 from sopo.engines.models import device, load_model
 from sopo.engines.policy import Policy
 from sopo.eval.inference import score_rows
-from sopo.rl.rollout import Rollout
 from sopo.rl.task import Task
 from sopo.training.checkpoints import Checkpoints, Progress
 from sopo.training.run_folder import RunFolder, log_step
@@ -35,11 +33,11 @@ def make_stepper(
     teacher_parameters: float = 0.0,
 ) -> Stepper:
     config = student.config
-    rollout = Rollout(task, student.renderer, student.sampler(start), config.rollout)
+    sampler, learner = student.sampler(start), student.learner(start)
     reference = None
     if config.loss.kl:
         reference = Policy(load_model(start, config.student.precision).to(device()).requires_grad_(False))
-    return Stepper(config, examples, rollout, student.learner(start), reference, teacher_parameters)
+    return Stepper(config, examples, task, student.renderer, sampler, learner, reference, teacher_parameters)
 
 
 class Loop:
@@ -52,16 +50,14 @@ class Loop:
 
     def train(self) -> Progress:
         """Leaves the best model in the run folder's `model/`."""
-        with closing(self.stepper.learner):
+        with closing(self.stepper):
             state = self.checkpoints.resume()
             self.ranks.first(lambda: self.run.rewind(state.step, state.validated_step))
-            self.stepper.publish(state.step)
             try:
                 self._take_steps(state)
-            except Diverged:
-                raise
-            except SopoError:
-                self.checkpoints.save(state)
+            except SopoError as error:
+                if error.can_save:
+                    self.checkpoints.save(state)
                 raise
             self.checkpoints.save(state)
             if not state.updates:
@@ -103,7 +99,8 @@ class Loop:
         every, step = self.config.eval.every, state.step
         if not every or step == state.validated_step or (step % every and step < self.config.train.steps):
             return
-        rows = self.student.predict(self.stepper.rollout.sampler, self.validation, "validation")
+        self.stepper.sync.publish(step)
+        rows = self.student.predict(self.stepper.sampler, self.validation, "validation")
         scores = score_rows(self.validation, rows)
         f1 = scores["span"]["f1"]
         if f1 >= state.best_f1:

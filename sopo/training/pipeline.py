@@ -1,11 +1,13 @@
 """A whole run: check, cold start, RL, and held-out scores. Each stage is skipped once it is done."""
 
 import gc
-from contextlib import ExitStack
+from collections.abc import Callable
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 from sopo.config import Config
 from sopo.core.console import say
+from sopo.core.errors import InputError
 from sopo.core.files import Row, lock_folder, read_record, remove_folder, write_record
 from sopo.core.stopping import deferred_signals
 from sopo.engines.ranks import join_ranks
@@ -13,18 +15,33 @@ from sopo.eval.folder import EvalFolder
 from sopo.eval.metrics import flag_everything, score
 from sopo.rl.task import DetectionTask
 from sopo.training.loop import Loop, make_stepper
-from sopo.training.preflight import Inputs, read_inputs
+from sopo.training.openrlhf import stage as openrlhf
+from sopo.training.openrlhf.flags import check_openrlhf
+from sopo.training.preflight import Inputs, check_packages, read_inputs
 from sopo.training.run_folder import RunFolder
+from sopo.training.servers import check_servers
 from sopo.training.sft import train_sft
 from sopo.training.student import Student
 from sopo.training.teachers import check_teacher, make_teacher
 
+Stage = Callable[[Student, Inputs, str | Path, RunFolder], Row]
 
-def train(config: Config, out: Path) -> Row | None:
+
+def train(config: Config, out: Path, engine: str = "sopo") -> Row | None:
     """Returns the summary on the first rank."""
     ranks, run = join_ranks(), RunFolder(out)
+    on_ray = engine == "openrlhf" and config.train.steps > 0
+    if on_ray and ranks.count > 1:
+        raise InputError("Ray starts OpenRLHF's ranks; run `sopo train`, not the DeepSpeed launcher")
+    if on_ray:
+        check_openrlhf(config, out)
+    check_packages(config)
     with ExitStack() as stack:
         inputs = read_inputs(config)
+        identity = inputs.identity | {
+            "engine": engine if config.train.steps else None,
+            "OpenRLHF step count": config.train.steps if on_ray else None,  # it fixes the data order
+        }
 
         def begin() -> None:
             stack.enter_context(lock_folder(out))
@@ -35,14 +52,21 @@ def train(config: Config, out: Path) -> Row | None:
                 "skipped": inputs.skipped,
                 "ranks": ranks.count,
             }
-            run.open(config, inputs.identity, details)
+            run.open(config, identity, details)
 
         ranks.first(begin)
+        ranks.each(run.check_shared)
         stack.enter_context(deferred_signals())
         summary = ranks.first(lambda: _finished(run, config))
         if summary is None:
             ranks.first(lambda: check_teacher(config))
-            summary = _run_stages(Student(config, inputs.prompt, inputs.renderer, ranks), inputs, run)
+            ranks.first(lambda: check_servers(config))
+            if on_ray:
+                openrlhf.check_cluster()
+            student = stack.enter_context(
+                closing(Student(config, inputs.prompt, inputs.renderer, ranks, run.sync))
+            )
+            summary = _run_stages(student, inputs, run, openrlhf.reinforce if on_ray else _reinforce)
     return summary if ranks.rank == 0 else None
 
 
@@ -54,7 +78,7 @@ def _finished(run: RunFolder, config: Config) -> Row | None:
     return summary
 
 
-def _run_stages(student: Student, inputs: Inputs, run: RunFolder) -> Row:
+def _run_stages(student: Student, inputs: Inputs, run: RunFolder, reinforce: Stage) -> Row:
     config, ranks, test = student.config, student.ranks, inputs.parts.test
     start: str | Path = config.student.model
     scores = {"base": _evaluate(student, inputs, start, run.path / "eval" / "base")}
@@ -66,7 +90,7 @@ def _run_stages(student: Student, inputs: Inputs, run: RunFolder) -> Row:
         scores["sft"] = _evaluate(student, inputs, start, run.path / "eval" / "sft")
     summary: Row = {"steps": config.train.steps, "n": len(test)}
     if config.train.steps:
-        summary |= _reinforce(student, inputs, start, run)
+        summary |= reinforce(student, inputs, start, run)
         gc.collect()
         folder = run.path / "eval" / "final"
         scores["final"] = _evaluate(student, inputs, run.model, folder, summary["model_step"])

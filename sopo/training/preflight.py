@@ -15,6 +15,7 @@ from sopo.data.dataset import Parts, fixed_sample
 from sopo.data.sources import load_dataset
 from sopo.engines.decoding import cache_tokens
 from sopo.engines.models import dtype_of, load_model_config, load_renderer
+from sopo.engines.vllm_engine import require_vllm
 from sopo.rl.packing import TrainingRow
 from sopo.rl.render import Renderer
 from sopo.teacher.llm import teacher_prompt
@@ -31,12 +32,18 @@ class Inputs:
     provenance: Row
     identity: Row  # what must not change while the run is resumed
     skipped: list[str]
+    prompt_lengths: list[int]  # of the RL rows
 
 
-def read_inputs(config: Config) -> Inputs:
+def check_packages(config: Config) -> None:
     for package, wanted in (("tensorboard", config.log.tensorboard), ("wandb", config.log.wandb_project)):
         if wanted and importlib.util.find_spec(package) is None:
             raise InputError(f"the [log] section needs {package}; install it with `pip install {package}`")
+    if config.sampler.backend == "vllm":
+        require_vllm()
+
+
+def read_inputs(config: Config) -> Inputs:
     prompt = student_prompt(config.student.prompt)
     coaching = teacher_prompt(config.teacher.style) if config.has_teacher and config.teacher.model else None
     dataset = load_dataset(config.data.source).only(config.data.tasks)
@@ -46,12 +53,14 @@ def read_inputs(config: Config) -> Inputs:
     limit = _Limit(config)
     # Without gold-list SFT, nothing else would use the cold-start part.
     pool = parts.rl if config.sft else parts.coldstart + parts.rl
-    first_turn = config.rollout.max_turn_tokens
-    rl = [
-        example
-        for example in (pool if config.train.steps else [])
-        if limit.admits(f"id {example.id}", len(renderer.prompt([user(prompt.fill(example))])) + first_turn)
+    pool = pool if config.train.steps else []
+    lengths = renderer.prompt_lengths([user(prompt.fill(example))] for example in pool)
+    fitting = [
+        (example, length)
+        for example, length in zip(pool, lengths, strict=True)
+        if limit.admits(f"id {example.id}", length + config.rollout.max_turn_tokens)
     ]
+    rl, lengths = [example for example, _ in fitting], [length for _, length in fitting]
     sft_rows = _sft_rows(config, parts.coldstart, prompt, renderer, limit)
     limit.report()
     validation = fixed_sample(parts.validation, config.eval.validation_rows)
@@ -75,7 +84,9 @@ def read_inputs(config: Config) -> Inputs:
         "student prompt": prompt.text,
         "teacher prompt": coaching.text if coaching else None,
     }
-    return Inputs(parts, sft_rows, prompt, coaching, renderer, dataset.provenance, identity, limit.skipped)
+    return Inputs(
+        parts, sft_rows, prompt, coaching, renderer, dataset.provenance, identity, limit.skipped, lengths
+    )
 
 
 def _check_room(config: Config, window: int) -> None:
@@ -83,7 +94,10 @@ def _check_room(config: Config, window: int) -> None:
     cache = cache_tokens(
         load_model_config(student.model), dtype_of(student.precision), config.sampler.cache_gb
     )
-    for name, room in ((f"the window of {student.model}", window), ("sampler.cache_gb", cache)):
+    rooms = {f"the window of {student.model}": window}
+    if not config.sampler.urls:
+        rooms["sampler.cache_gb"] = cache
+    for name, room in rooms.items():
         if config.rollout.max_episode_tokens > room:
             raise InputError(
                 f"rollout.max_episode_tokens is {config.rollout.max_episode_tokens:,}, "

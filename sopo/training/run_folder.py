@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from fnmatch import fnmatch
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
-from typing import Any
 
 import tomli_w
 
-from sopo.config import Config, load_config
+from sopo.config import Config, flatten
+from sopo.config_files import load_config
 from sopo.core.errors import InputError
 from sopo.core.files import (
     FORMAT_VERSION,
@@ -33,7 +33,7 @@ ADJUSTABLE = (
     *("teacher.base_url", "teacher.api_key_env", "teacher.concurrency", "teacher.timeout"),
     *("teacher.retries", "teacher.max_failures", "teacher.max_tokens"),
     *("learner.micro_batch_tokens", "learner.gradient_checkpointing", "learner.checkpointed_share"),
-    *("sampler.*", "checkpoint.*", "log.*"),
+    *("sampler.*", "openrlhf.*", "checkpoint.*", "log.*"),
 )
 
 
@@ -47,6 +47,7 @@ class RunFolder:
         )
         self.metrics, self.sft_metrics = path / "metrics.jsonl", path / "sft" / "metrics.jsonl"
         self.validation, self.summary = path / "validation.jsonl", path / "summary.json"
+        self.sync = path / "sync"
 
     def open(self, config: Config, identity: Row, details: Row) -> None:
         """Begins a run here, or checks that this is the run to resume."""
@@ -66,12 +67,16 @@ class RunFolder:
         write_record(self.path / "run.json", {"versions": _versions(), **details, "identity": identity})
         write_text(self.path / "config.toml", tomli_w.dumps(config.model_dump(exclude_none=True)))
 
+    def check_shared(self) -> None:
+        if not (self.path / "run.json").exists():
+            raise InputError(f"{self.path} must be on a file system that all nodes share")
+
     def _has_begun(self) -> bool:
         """A command that failed before any result can be corrected and given the same folder."""
         return self.checkpoints.exists() or any(log.stat().st_size for log in self.path.rglob("*.jsonl"))
 
     def _check_same_run(self, config: Config, identity: Row, earlier_identity: Row) -> None:
-        before, now = _flatten(load_config(str(self.path / "config.toml"))), _flatten(config)
+        before, now = flatten(load_config(str(self.path / "config.toml"))), flatten(config)
         changes = [
             f"{key} was {before.get(key)!r} and is now {now.get(key)!r}"
             for key in sorted(before.keys() | now.keys())
@@ -120,18 +125,11 @@ def rewind_log(path: Path, step: int) -> None:
     write_jsonl(path, [row for row in read_log(path) if row["step"] <= step])
 
 
-def _flatten(config: Config) -> dict[str, Any]:
-    values = config.model_dump(exclude_none=True)
-    sections = {name: table for name, table in values.items() if isinstance(table, dict)}
-    flat = {f"{name}.{key}": value for name, table in sections.items() for key, value in table.items()}
-    return flat | {name: value for name, value in values.items() if name not in sections}
-
-
 def _versions() -> dict[str, str | None]:
     versions: dict[str, str | None] = {}
-    for package in ("sopo", "torch", "transformers", "deepspeed"):
+    for package in ("sopo", "torch", "transformers", "deepspeed", "peft", "vllm", "openrlhf"):
         try:
             versions[package] = version(package)
-        except PackageNotFoundError:  # `deepspeed sopo/train.py` in a checkout that is not installed
+        except PackageNotFoundError:  # an extra, or a checkout that is not installed
             versions[package] = None
     return versions

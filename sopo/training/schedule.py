@@ -1,9 +1,11 @@
 """Data order and learning rate, as functions of the position in the run."""
 
 import math
+from collections.abc import Sequence
 from functools import lru_cache
 
-from sopo.core.seeds import derive_random
+from sopo.core.example import Example
+from sopo.core.seeds import derive_random, derive_seed
 
 
 @lru_cache(maxsize=4)
@@ -15,6 +17,11 @@ def row_at(position: int, size: int, seed: int) -> int:
     """Epochs follow each other without a gap, so no row is lost at the end of one."""
     epoch, offset = divmod(position, size)
     return _epoch_order(size, seed, epoch)[offset]
+
+
+def draw(examples: Sequence[Example], seed: int, position: int) -> tuple[Example, int]:
+    """The example of a run's `position`-th group, and that group's seed."""
+    return examples[row_at(position, len(examples), seed)], derive_seed(seed, position)
 
 
 def learning_rate(peak: float, step: int, steps: int, warmup_share: float, decay: bool = False) -> float:

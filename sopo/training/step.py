@@ -1,9 +1,7 @@
-"""One RL step: sample groups, drop ties, update, publish the weights."""
+"""One RL step: publish the weights, sample groups, drop ties, update."""
 
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import partial
 
 import torch
 from torch import Tensor
@@ -11,76 +9,81 @@ from torch import Tensor
 from sopo.config import Config
 from sopo.core.example import Example
 from sopo.core.files import Row
-from sopo.core.seeds import derive_seed
-from sopo.core.stopping import gather, run_async
 from sopo.engines.learner import Learner
 from sopo.engines.policy import Policy, by_row
 from sopo.rl.loss import RowLoss, policy_loss
 from sopo.rl.packing import Pack, training_rows
+from sopo.rl.render import Renderer
 from sopo.rl.rollout import Rollout
+from sopo.rl.sampling import PolicySampler
 from sopo.rl.stats import flops, rollout_stats
+from sopo.rl.task import Task
 from sopo.rl.trajectory import Group
+from sopo.training.batches import Batches
 from sopo.training.checkpoints import Progress
-from sopo.training.schedule import learning_rate, row_at
+from sopo.training.schedule import learning_rate
+from sopo.training.sync import WeightSync
 
-_NO_UPDATE = {"grad_norm": 0.0, "packed_tokens": 0} | dict.fromkeys(
-    ("loss", "entropy", "logprob_gap", "masked", "clipped")
-)
+_NO_UPDATE = {"grad_norm": 0.0, "packed_tokens": 0} | dict.fromkeys(("loss", "entropy", "masked", "clipped"))
 
 
-@dataclass(frozen=True)
 class Stepper:
-    config: Config
-    examples: Sequence[Example]
-    rollout: Rollout
-    learner: Learner
-    reference: Policy | None = None
-    teacher_parameters: float = 0.0
+    def __init__(
+        self,
+        config: Config,
+        examples: Sequence[Example],
+        task: Task,
+        renderer: Renderer,
+        sampler: PolicySampler,
+        learner: Learner,
+        reference: Policy | None = None,
+        teacher_parameters: float = 0.0,
+    ) -> None:
+        self.config, self.sampler, self.learner = config, sampler, learner
+        self.reference, self.teacher_parameters = reference, teacher_parameters
+        rollout = Rollout(task, renderer, sampler, config.rollout)
+        self.batches = Batches(config, examples, rollout, learner.ranks)
+        self.sync = WeightSync(config, sampler, learner, rollout.prompt(examples[0]), renderer.stop_ids)
 
     def step(self, state: Progress) -> tuple[list[Group], Row]:
         """`state` advances only if the whole step is taken."""
-        started, computed_before = time.perf_counter(), self.rollout.sampler.computed_tokens
-        groups = self._sample(state.position)
+        sampler, train, step = self.sampler, self.config.train, state.step + 1
+        started = time.perf_counter()
+        self.sync.publish(state.step)
+        synced, computed_before = time.perf_counter(), sampler.computed_tokens
+        groups = self.batches.take(state)
         sampled = time.perf_counter()
-        train, step = self.config.train, state.step + 1
+        sampler.sleep()
         state.planned_steps = state.planned_steps or train.steps
         rate = learning_rate(train.learning_rate, step, state.planned_steps, self.config.learner.warmup_share)
         kept = [group for group in groups if group.kept]
         metrics: Row = {"step": step, **rollout_stats(groups), "learning_rate": rate}
-        metrics |= self._update(kept, rate) if kept else _NO_UPDATE
+        metrics |= self._update(kept, rate) if kept else self._skip_update(groups[0])
+        oldest = min(t.turns[0].policy_version for group in groups for t in group.trajectories)
+        metrics |= {"policy_lag": state.step - oldest, "sync_gap": self.sync.gap}
+        if not self.config.sampler.max_lag:  # with a lag, a batch's gap holds the policy's real drift too
+            self.sync.check(metrics["logprob_gap"], state.step, can_save=not kept)
         state.step, state.position = step, state.position + len(groups)
         learned = metrics["grad_norm"] > 0
         state.updates += learned
         state.idle_steps = 0 if learned else state.idle_steps + 1
-        self.publish(step)
-        computed = sum(self.learner.ranks.gather(self.rollout.sampler.computed_tokens - computed_before))
+        computed = sum(self.learner.ranks.gather(sampler.computed_tokens - computed_before))
         now = time.perf_counter()
         times = {
             "seconds": now - started,
-            "sampling_seconds": sampled - started,
+            "sync_seconds": synced - started,
+            "sampling_seconds": sampled - synced,
             "update_seconds": now - sampled,
         }
         return groups, metrics | self._flops(metrics, computed) | times
 
-    def publish(self, version: int) -> None:
-        self.rollout.sampler.load_weights(self.learner.weights(), version)
+    def close(self) -> None:
+        self.batches.close()
+        self.learner.close()
 
-    def _sample(self, position: int) -> list[Group]:
-        """A refill draws only as many prompts as are lacking, so no usable group is ever thrown away."""
-        ranks, groups = self.learner.ranks, list[Group]()
-        for _ in range(1 + self.config.train.refill_rounds):
-            lacking = self.config.train.prompts_per_step - sum(group.kept for group in groups)
-            positions = range(position + len(groups), position + len(groups) + lacking)
-            shares = ranks.each(partial(self._play, positions[ranks.rank :: ranks.count]))
-            groups += [shares[index % ranks.count][index // ranks.count] for index in range(lacking)]
-        return groups
-
-    def _play(self, positions: range) -> list[Group]:
-        seed = self.config.seed
-        draws = [
-            (self.examples[row_at(p, len(self.examples), seed)], derive_seed(seed, p)) for p in positions
-        ]
-        return run_async(gather(self.rollout.group(*draw) for draw in draws))
+    def _skip_update(self, group: Group) -> Row:
+        gap = self.learner.gap(training_rows(group)[0], self.config.rollout.temperature)
+        return {**_NO_UPDATE, "logprob_gap": self.learner.ranks.gather(gap)[0]}
 
     def _update(self, groups: list[Group], rate: float) -> Row:
         temperature = self.config.rollout.temperature

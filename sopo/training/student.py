@@ -4,35 +4,62 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import torch
+
 from sopo.config import Config
 from sopo.core.console import progress
 from sopo.core.example import Example
 from sopo.core.files import Row, commit, partial_path, remove_folder
 from sopo.core.prompts import Prompt
 from sopo.core.stopping import run_async
-from sopo.engines.learner import Learner
+from sopo.engines.learner import Learner, load_learner
 from sopo.engines.local_chat import LocalChat
-from sopo.engines.models import load_model
 from sopo.engines.ranks import Ranks
 from sopo.engines.sampler import TransformersSampler
 from sopo.engines.saved_model import ModelCard
+from sopo.engines.vllm_engine import VllmSampler
+from sopo.engines.vllm_servers import ServerSampler
 from sopo.eval.inference import Inference
 from sopo.rl.render import Renderer
-from sopo.rl.sampling import Sampler
+from sopo.rl.sampling import PolicySampler, Sampler
 
 
-@dataclass(frozen=True)
+@dataclass
 class Student:
     config: Config
     prompt: Prompt
     renderer: Renderer
     ranks: Ranks
+    sync_folder: Path | None = None  # where weights wait for vLLM servers
+    _vllm: VllmSampler | ServerSampler | None = None  # slow to start, so every stage uses the same one
 
     def learner(self, model: str | Path) -> Learner:
-        return Learner(load_model(model, self.config.student.precision), self.config.learner, self.ranks)
+        config = self.config
+        self.free_device()
+        return load_learner(
+            model, config.student.precision, config.learner, self.ranks, config.lora, config.seed
+        )
 
-    def sampler(self, model: str | Path) -> Sampler:
-        return TransformersSampler(model, self.config.student.precision, self.config.sampler)
+    def sampler(self, model: str | Path) -> PolicySampler:
+        precision, settings = self.config.student.precision, self.config.sampler
+        if settings.backend == "transformers":
+            return TransformersSampler(model, precision, settings)
+        if self._vllm is None and settings.backend == "vllm":
+            self._vllm = VllmSampler(model, precision, settings, self.ranks)
+        elif self._vllm is None:
+            assert self.sync_folder
+            self._vllm = ServerSampler(self.config, self.sync_folder, self.ranks)
+        self._vllm.load_folder(model)
+        return self._vllm
+
+    def free_device(self) -> None:
+        if self._vllm:
+            self._vllm.sleep()
+        torch.cuda.empty_cache()
+
+    def close(self) -> None:
+        if self._vllm:
+            self._vllm.close()
 
     def predict(
         self,
@@ -61,17 +88,17 @@ class Student:
 
     def export(self, learner: Learner, folder: Path) -> None:
         """A plain Hugging Face folder, with the prompt that the model was trained on."""
-
-        def finish() -> None:
-            self.renderer.tokenizer.save_pretrained(partial_path(folder))
-            card = ModelCard(
-                prompt=self.prompt.text,
-                thinking=self.config.student.thinking,
-                max_tokens=self.config.rollout.max_turn_tokens,
-            )
-            card.write(partial_path(folder))
-            commit(folder)
-
         self.ranks.first(lambda: remove_folder(partial_path(folder)))
         learner.export(partial_path(folder))
-        self.ranks.first(finish)
+        self.ranks.first(lambda: self.finish_export(folder))
+
+    def finish_export(self, folder: Path) -> None:
+        """Completes the weights in `partial_path(folder)`."""
+        self.renderer.tokenizer.save_pretrained(partial_path(folder))
+        card = ModelCard(
+            prompt=self.prompt.text,
+            thinking=self.config.student.thinking,
+            max_tokens=self.config.rollout.max_turn_tokens,
+        )
+        card.write(partial_path(folder))
+        commit(folder)

@@ -6,7 +6,8 @@ import signal
 
 import pytest
 
-from sopo.config import SamplerConfig, load_config
+from sopo.config import SamplerConfig
+from sopo.config_files import load_config
 from sopo.core.answer import format_answer
 from sopo.core.chat import user
 from sopo.core.prompts import student_prompt

@@ -5,6 +5,7 @@ import pytest
 import torch
 
 from sopo.config import LearnerConfig
+from sopo.engines import zero
 from sopo.engines.learner import Diverged, Learner
 from sopo.engines.models import load_model
 from sopo.engines.ranks import join_ranks
@@ -47,17 +48,43 @@ def test_two_ranks_with_uneven_or_no_work_give_that_gradient_and_export_whole_we
         for stage in stages
         for batch, tokens in loads
     ]
+    cases += [cases[0] | {"zero_stage": stage, "offload_optimizer": True} for stage in (2, 3)]
+    adapted = [case | {"lora_rank": 4} for case in cases if case["micro_batch_tokens"] == 100]
+    cases += adapted
     (tmp_path / "cases.json").write_text(json.dumps(cases))
     result = launch("tests/support/batches.py", tmp_path, tmp_path / "cases.json", ranks=2)
     assert result.returncode == 0, result.stderr
     for index, case in enumerate(cases):
         metrics, gradient, weights = torch.load(tmp_path / f"{index}.pt")
-        assert_is_token_mean(case["model"], case["batch"], metrics, gradient)
+        if case in adapted:
+            alone, _, expected = one_update(**case | {"zero_stage": 0})
+            alone.close()
+            torch.testing.assert_close(gradient, expected, atol=1e-5, rtol=0)
+        else:
+            assert_is_token_mean(case["model"], case["batch"], metrics, gradient)
         exported, before = stock_model(tmp_path / str(index)), stock_model(case["model"])
         torch.testing.assert_close(
             dict(exported.named_parameters()), weights, atol=0, rtol=0, check_device=False
         )
-        assert not torch.equal(exported.lm_head.weight, before.lm_head.weight)
+        assert torch.equal(exported.lm_head.weight, before.lm_head.weight) == (case in adapted)
+        assert not torch.equal(*(m.model.layers[0].mlp.up_proj.weight for m in (exported, before)))
+
+
+@pytest.mark.parametrize("stage", [0, 2, 3])
+def test_an_offloaded_optimiser_sees_the_same_gradient(tiny, stage):
+    learner, *results = one_update(
+        tiny(), "even", zero_stage=stage, offload_optimizer=True, micro_batch_tokens=100, max_grad_norm=0.1
+    )
+    wrapper = learner.engine.optimizer
+    assert wrapper.offload_optimizer if stage == 3 else wrapper.cpu_offload
+    learner.close()
+    assert_is_token_mean(tiny(), "even", *results, 0.1)
+
+
+def test_at_stage_3_the_model_is_never_whole_and_later_models_are(tiny):
+    with zero.sharded_loading(LearnerConfig(zero_stage=3), torch.float32):
+        assert not any(weight.numel() for weight in load_model(tiny(), "fp32").parameters())
+    assert all(weight.numel() for weight in load_model(tiny(), "fp32").parameters())
 
 
 @pytest.mark.parametrize("stage", [0, 3])

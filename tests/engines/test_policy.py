@@ -64,7 +64,6 @@ def test_other_architectures_take_the_plain_path(tiny, kind, settings):
 
 
 @pytest.mark.gpu
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 def test_on_a_gpu_too(tiny):
     assert assert_equal_to_stock(tiny(), multi_turn_group(1), True, "cuda").shares_prefixes
 

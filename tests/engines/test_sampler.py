@@ -2,6 +2,7 @@ import asyncio
 import random
 import shutil
 from collections import Counter
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -148,12 +149,12 @@ def test_new_weights_leave_nothing_cached_from_the_old(tiny):
     (before,) = sample(sampler, [request])
     assert sampler.decoder.cached_tokens >= 199
     other = stock_model(tiny(seed=1))
-    sampler.load_weights(((name, w.detach()) for name, w in other.named_parameters()), 7)
+    sampler.load_weights(SimpleNamespace(weights=other.named_parameters), 7)
     (after,) = sample(sampler, [request])
     assert_follows(other, request, after)
     assert (before.policy_version, after.policy_version) == (0, 7)
     with pytest.raises(SopoError, match="no weight for"):
-        sampler.load_weights([], 8)
+        sampler.load_weights(SimpleNamespace(weights=list), 8)
 
 
 def test_a_sequence_beyond_the_budget_is_refused(tiny):

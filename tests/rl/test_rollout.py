@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 from transformers import AutoTokenizer
 
-from sopo.config import load_config
+from sopo.config_files import load_config
 from sopo.core.answer import format_answer
 from sopo.core.prompts import student_prompt
 from sopo.rl.packing import training_rows

@@ -8,9 +8,8 @@ from pathlib import Path
 import torch
 from deepspeed.utils import safe_get_full_optimizer_state
 
-from sopo.config import LearnerConfig
-from sopo.engines.learner import Learner
-from sopo.engines.models import load_model
+from sopo.config import LearnerConfig, LoraConfig
+from sopo.engines.learner import load_learner
 from sopo.engines.ranks import join_ranks
 from sopo.rl.loss import RowLoss
 from sopo.rl.packing import TrainingRow
@@ -36,16 +35,18 @@ def objective(pack, logprobs):
     ]
 
 
-def one_update(model, batch, precision="fp32", **settings):
+def one_update(model, batch, precision="fp32", lora_rank=0, **settings):
     """The gradient as the optimiser saw it: after one step, Adam's first moment is a tenth of it."""
     config = LearnerConfig(**{"max_grad_norm": 1e9} | settings)
-    learner = Learner(load_model(model, precision), config, join_ranks())
+    learner = load_learner(model, precision, config, join_ranks(), LoraConfig(rank=lora_rank))
     metrics = learner.update(learner.plan(BATCHES[batch]), objective, 1e-3)
     if learner.stage in (1, 2):  # DeepSpeed's accessor would see the first parameter group only
         learner.engine.optimizer._hp_optimizer_states_linked = False
         learner.engine.optimizer._lazy_init_hp_params_optimizer_state()
     gradient = {}
     for name, weight in learner.model.named_parameters():
+        if not weight.requires_grad:
+            continue
         state = learner.optimizer.state
         moment = (
             safe_get_full_optimizer_state(weight, "exp_avg") if learner.stage else state[weight]["exp_avg"]

@@ -63,7 +63,7 @@ def train_guesser(folder):
         eval = {{ every = 2 }}
         checkpoint = {{ every = 2, keep = 1 }}
     """)
-    flags = {
+    settings = {
         "student.model": write_model(folder / "random", initializer_range=0.02),
         "sft.dialogues": save(folder / "dialogues.jsonl", dialogues),
         "sft.steps": 150,
@@ -72,38 +72,51 @@ def train_guesser(folder):
         "checkpoint.every": 1000,
         "out": folder / "sft",
     }
-    assert main(["sft", str(config), *(f"--{key}={value}" for key, value in flags.items())]) == 0
+    assert main(["sft", str(config), *flags(settings)]) == 0
     return config
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+def flags(settings):
+    return [f"--{key.replace('__', '.')}={value}" for key, value in settings.items()]
 
 
 def launch(*words, ranks=None):
     """Runs a script in a new process, or under the DeepSpeed launcher."""
     command = [sys.executable]
     if ranks:
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            port = probe.getsockname()[1]
         command = [
             Path(sys.executable).with_name("deepspeed"),
             f"--num_gpus={ranks}",
-            f"--master_port={port}",
+            f"--master_port={free_port()}",
         ]
     environment = {**os.environ, "PYTHONPATH": str(ROOT), "CUDA_VISIBLE_DEVICES": ""}
     if ranks:
         del environment["CUDA_VISIBLE_DEVICES"]  # the launcher would read it as the list of devices
+    return run_process([*command, *words], environment)
+
+
+def run_process(command, environment, timeout=400):
     streams = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    words = [*map(str, command), *map(str, words)]
+    words = list(map(str, command))
     with subprocess.Popen(words, cwd=ROOT, env=environment, start_new_session=True, **streams) as process:
         try:
-            output = process.communicate(timeout=400)
+            output = process.communicate(timeout=timeout)
         finally:
             with suppress(ProcessLookupError):  # ranks that hang would outlive their launcher
                 os.killpg(process.pid, signal.SIGKILL)
     return subprocess.CompletedProcess(words, process.returncode, *output)
 
 
-def same_weights(first, second):
+def same_weights(first, second, dtype=torch.float32):
     ours, theirs = (load_file(folder / "model.safetensors") for folder in (first, second))
-    return ours.keys() == theirs.keys() and all(torch.equal(ours[name], theirs[name]) for name in ours)
+    return ours.keys() == theirs.keys() and all(
+        torch.equal(ours[name].to(dtype), theirs[name].to(dtype)) for name in ours
+    )
 
 
 def history(run):

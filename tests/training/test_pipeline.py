@@ -3,20 +3,10 @@ import math
 
 import pytest
 
-from sopo.config import load_config
+from sopo.config_files import load_config
 from sopo.training.run_folder import RunFolder
 from tests.support.examples import load, row, save
 from tests.support.runs import colour_rows, history, launch, same_weights
-
-
-@pytest.fixture
-def train(sopo, guesser, tmp_path):
-    def run(out="run", **settings):
-        flags = [f"--{key.replace('__', '.')}={value}" for key, value in settings.items()]
-        code, _, errors = sopo("train", guesser, "--out", tmp_path / out, *flags)
-        return code, errors, tmp_path / out
-
-    return run
 
 
 @pytest.fixture
@@ -106,6 +96,7 @@ def test_a_run_in_which_every_group_ties_is_no_success(train, tiny, idle, cause)
     assert (code, (run / "summary.json").exists()) == (1, False)
     assert cause in errors
     assert list(run.glob("checkpoints/step-*"))
+    assert all(line["logprob_gap"] < 1e-4 for line in load(run / "metrics.jsonl"))
 
 
 def test_a_teacher_that_stays_down_stops_the_run_resumably(

@@ -1,0 +1,36 @@
+"""`sopo doctor`"""
+
+import argparse
+
+from sopo.cli.options import Commands, add_command, positive_integer
+from sopo.cli.train import add_config, add_engine, add_run_options, out_folder
+from sopo.config_files import load_config
+from sopo.core.errors import SopoError
+
+
+def register(commands: Commands) -> None:
+    summary = "check a config's data, servers, disk and memory before training"
+    parser = add_command(commands, "doctor", summary, run, "It takes the settings of `sopo train` too.")
+    add_config(parser)
+    add_run_options(parser)
+    add_engine(parser)
+    parser.add_argument(
+        "--gpus",
+        type=positive_integer,
+        metavar="N",
+        help="that will train, over all nodes; default: this node's",
+    )
+
+
+def run(arguments: argparse.Namespace) -> None:
+    config = load_config(arguments.config, arguments.overrides)
+    from sopo.training.doctor import Doctor
+
+    failed = []
+    for finding in Doctor(config, out_folder(arguments), arguments.engine, arguments.gpus).examine():
+        print(f"{'FAIL' if finding.exit_code else 'ok':<6}{finding.topic:<10}{finding.text}", flush=True)
+        failed += [finding] if finding.exit_code else []
+    if failed:
+        error = SopoError(f"not ready to train: {', '.join(finding.topic for finding in failed)}")
+        error.exit_code = max(finding.exit_code for finding in failed)
+        raise error

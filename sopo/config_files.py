@@ -1,0 +1,87 @@
+"""Reads a configuration: a TOML file over those that it extends, then `--section.key VALUE` flags."""
+
+import difflib
+import json
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from sopo.config import Config, settings
+from sopo.core.errors import InputError
+from sopo.core.files import Row, read_text, shipped
+
+
+def load_config(name: str, overrides: Mapping[str, Any] | None = None) -> Config:
+    """`name` is a TOML file or the name of a shipped one; `overrides` has dotted keys."""
+    path = _find(name, Path())
+    values = _read(path, [])
+    defaults = {key: default for key, default, _ in settings()}
+    for key, value in (overrides or {}).items():
+        if key not in defaults:
+            raise InputError(f"--{_unknown(key)}")
+        if isinstance(defaults[key], tuple) and isinstance(value, str):
+            value = [item.strip() for item in value.split(",") if item.strip()]
+        if isinstance(defaults[key], dict) and isinstance(value, str):
+            value = json_table(value, f"--{key}")
+        section, _, leaf = key.rpartition(".")
+        table = values.setdefault(section, {}) if section else values
+        if isinstance(table, dict):  # anything else is reported below
+            table[leaf] = value
+    try:
+        return Config.model_validate(values)
+    except ValidationError as error:
+        raise InputError(f"{path}: " + "; ".join(map(_explain, error.errors()))) from None
+
+
+def json_table(text: str, flag: str) -> Row:
+    try:
+        table = json.loads(text)
+    except ValueError:
+        table = None
+    if not isinstance(table, dict):
+        raise InputError(f"""{flag} takes a JSON object, such as {{"enforce_eager": true}}""")
+    return table
+
+
+def _find(name: str, folder: Path, place: str = "") -> Path:
+    ours = {path.stem: path for path in sorted(shipped("configs").glob("*.toml"))}
+    path = folder / name if (folder / name).is_file() else ours.get(name)
+    if path is None:
+        raise InputError(f"{place}{name} is neither a config file nor one of {', '.join(ours)}")
+    return path
+
+
+def _read(path: Path, children: list[Path]) -> Row:
+    if path.resolve() in children:
+        raise InputError(f"{path} extends itself")
+    try:
+        values = tomllib.loads(read_text(path))
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{path}: {error}") from None
+    if "extends" not in values:
+        return values
+    parent = _find(str(values.pop("extends")), path.parent, f"{path}: ")
+    merged = _read(parent, [*children, path.resolve()])
+    for name, value in values.items():
+        tables = isinstance(value, dict) and isinstance(merged.get(name), dict)
+        merged[name] = merged[name] | value if tables else value
+    return merged
+
+
+def _unknown(key: str) -> str:
+    names = [name for name, _, _ in settings()]
+    close = difflib.get_close_matches(key, [*names, *Config.model_fields], n=1, cutoff=0.8)
+    close = close or [name for name in names if name.endswith("." + key.rpartition(".")[2])]
+    advice = f"did you mean {close[0]}?" if close else "`sopo train --help` lists them"
+    return f"{key} is not a setting; {advice}"
+
+
+def _explain(error: Mapping[str, Any]) -> str:
+    # Values are never echoed: one of them may be a key typed in the wrong place.
+    key = ".".join(map(str, error["loc"]))
+    if error["type"] == "extra_forbidden":
+        return _unknown(key)
+    return (f"{key}: " if key else "") + str(error["msg"]).removeprefix("Value error, ")

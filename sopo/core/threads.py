@@ -1,0 +1,29 @@
+"""Event loops on threads of their own, for work that must go on while the caller computes."""
+
+import asyncio
+import threading
+from collections.abc import Coroutine
+from concurrent.futures import Future
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+_loops: dict[str, asyncio.AbstractEventLoop] = {}
+_lock = threading.Lock()
+
+
+def start_on(thread: str, work: Coroutine[Any, Any, T]) -> Future[T]:
+    with _lock:
+        if thread not in _loops:
+            _loops[thread] = asyncio.new_event_loop()
+            threading.Thread(target=_loops[thread].run_forever, daemon=True, name=f"sopo-{thread}").start()
+    return asyncio.run_coroutine_threadsafe(work, _loops[thread])
+
+
+async def result_of(future: Future[T]) -> T:
+    """Cancelling this cancels the work."""
+    return await asyncio.wrap_future(future)
+
+
+async def on_network_thread(work: Coroutine[Any, Any, T]) -> T:
+    return await result_of(start_on("network", work))

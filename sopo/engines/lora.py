@@ -1,0 +1,46 @@
+"""LoRA through peft. The adapter goes into the model's own layers, so the model keeps its class."""
+
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors.torch import save_file
+from torch import Tensor
+
+from sopo.config import LoraConfig
+from sopo.core.seeds import derive_seed
+
+_NAME = "default"
+
+
+def add_adapter(model: Any, config: LoraConfig, seed: int) -> None:
+    import peft
+
+    torch.manual_seed(derive_seed(seed, "lora"))  # the same on every rank, and after a restart
+    settings = peft.LoraConfig(r=config.rank, lora_alpha=config.alpha, target_modules="all-linear")
+    peft.inject_adapter_in_model(settings, model, _NAME)
+
+
+def has_adapter(model: Any) -> bool:
+    return hasattr(model, "peft_config")
+
+
+def merged_weights(model: Any, whole: Callable[[Tensor], Tensor]) -> Iterator[tuple[str, Tensor]]:
+    """Under the names that the model has without an adapter. The frozen weights are never written to."""
+    for name, weight in model.named_parameters():
+        path, adapted, leaf = name.partition(".base_layer.")
+        if adapted and leaf == "weight":
+            layer = model.get_submodule(path)
+            down, up = (whole(half[_NAME].weight).float() for half in (layer.lora_A, layer.lora_B))
+            change = up @ down * layer.scaling[_NAME]
+            merged = whole(weight) + (change.T if layer.fan_in_fan_out else change)
+            yield f"{path}.weight", merged.to(weight.dtype)
+        elif ".lora_" not in name:
+            yield name.replace(".base_layer.", "."), whole(weight)
+
+
+def save_adapter(model: Any, weights: dict[str, Tensor], folder: Path) -> None:
+    model.peft_config[_NAME].save_pretrained(folder)
+    named = {f"base_model.model.{name}".replace(f".{_NAME}.", "."): w for name, w in weights.items()}
+    save_file(named, folder / "adapter_model.safetensors")

@@ -1,0 +1,47 @@
+"""DeepSpeed's settings."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import deepspeed
+import torch
+from transformers.integrations.deepspeed import HfDeepSpeedConfig, unset_hf_deepspeed_config
+
+from sopo.config import LearnerConfig
+
+deepspeed.utils.logger.setLevel(logging.ERROR)
+deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False  # would need a compiler and a minute
+
+
+def stage(config: LearnerConfig, dtype: torch.dtype) -> int:
+    # In bf16 a step of 1e-6 rounds to nothing without fp32 master weights, which stage 0 lacks,
+    # and stage 1 crashes on a zero gradient.
+    return max(config.zero_stage, 2 * (dtype == torch.bfloat16 or config.offload_optimizer))
+
+
+def settings(config: LearnerConfig, dtype: torch.dtype) -> dict[str, Any]:
+    zero: dict[str, Any] = {"stage": stage(config, dtype)}
+    if config.offload_optimizer:
+        zero["offload_optimizer"] = {"device": "cpu", "pin_memory": torch.cuda.is_available()}
+    return {
+        "train_micro_batch_size_per_gpu": 1,
+        "gradient_clipping": config.max_grad_norm if zero["stage"] else 0.0,
+        "zero_optimization": zero,
+        "zero_force_ds_cpu_optimizer": False,
+        "bf16": {"enabled": dtype == torch.bfloat16},
+        "data_types": {"grad_accum_dtype": "fp32"},
+        "managed_gradient_accumulation": False,  # the number of passes differs from step to step
+    }
+
+
+@contextmanager
+def sharded_loading(config: LearnerConfig, dtype: torch.dtype) -> Iterator[None]:
+    """At stage 3, models that load in here are divided among the ranks layer by layer, and never whole."""
+    active = HfDeepSpeedConfig(settings(config, dtype))  # transformers holds it by a weak reference
+    try:
+        yield
+    finally:
+        unset_hf_deepspeed_config()
+        del active

@@ -1,0 +1,82 @@
+"""Runs inside each of OpenRLHF's vLLM actors, and plays our own episodes on its engine."""
+
+import asyncio
+import time
+from pathlib import Path
+from typing import Any
+
+from openrlhf.utils.agent import AgentExecutorBase
+from vllm import SamplingParams
+
+from sopo.config import Config
+from sopo.core.files import Row, read_record, write_record
+from sopo.core.prompts import Prompt
+from sopo.data.labelled import read_labelled
+from sopo.engines.models import load_renderer
+from sopo.rl.packing import training_rows
+from sopo.rl.rollout import Rollout
+from sopo.rl.sampling import Request, Sample, vllm_parameters
+from sopo.rl.task import DetectionTask
+from sopo.teacher.llm import TEACHER_FIELDS
+from sopo.training.schedule import draw
+from sopo.training.teachers import make_teacher
+
+
+class _ActorSampler:
+    def __init__(self, actor: Any) -> None:
+        self._actor = actor
+
+    async def sample(self, request: Request) -> Sample:
+        result = await self._actor.generate(request.ids, SamplingParams(**vllm_parameters(request)))
+        ids, logprobs = list(result.outputs[0].token_ids), result.outputs[0].logprobs
+        return Sample(ids, [choices[token].logprob for token, choices in zip(ids, logprobs, strict=True)])
+
+    def release(self, group: str) -> None:
+        """vLLM evicts by itself."""
+
+
+class Executor(AgentExecutorBase):  # type: ignore[misc]
+    folder: Path  # set by the run's agent.py
+
+    def __init__(self) -> None:
+        job = read_record(self.folder / "job.json")
+        self._config = config = Config.model_validate(job["config"])
+        self._examples = read_labelled(self.folder / "examples.jsonl").train
+        self._renderer = load_renderer(job["model"], config.student.thinking)
+        coaching = job["teacher_prompt"] and Prompt(job["teacher_prompt"], "job.json", TEACHER_FIELDS)
+        teacher, _ = make_teacher(config, coaching)
+        self._task = DetectionTask(config, Prompt(job["prompt"], "job.json"), teacher)
+        self._open: dict[int, tuple[asyncio.Task[list[Row]], list[int]]] = {}
+
+    async def execute(self, prompt: str, label: int, llm_engine: Any, **_: Any) -> Row:
+        """OpenRLHF calls this once for each member of a group. The first call plays them all."""
+        if label not in self._open:
+            members = list(range(self._config.rollout.group_size))
+            self._open[label] = asyncio.create_task(self._play(label, llm_engine)), members
+        playing, members = self._open[label]
+        member = members.pop(0)
+        if not members:
+            del self._open[label]
+        return {"prompt": prompt, "label": label, **(await playing)[member]}
+
+    async def _play(self, position: int, actor: Any) -> list[Row]:
+        rollout = Rollout(self._task, self._renderer, _ActorSampler(actor), self._config.rollout)
+        group = await rollout.group(*draw(self._examples, self._config.seed, position))
+        write_record(self.folder / "groups" / f"{position}.json", {**group.to_row(), "time": time.time()})
+        # OpenRLHF would normalise a tie's fp32 rounding into advantages. Sums of this value do not round.
+        tied = round(group.trajectories[0].shaped_reward * 2**16) / 2**16
+        results = []
+        for trajectory, row in zip(group.trajectories, training_rows(group), strict=True):
+            logprobs = dict(zip(row.trained, row.sampler_logprobs, strict=True))
+            results.append(
+                {
+                    "observation_tokens": row.ids,
+                    "action_ranges": [(place, place + 1) for place in row.trained],
+                    "rollout_log_probs": [logprobs.get(place, 0.0) for place in range(len(row.ids))],
+                    "reward": trajectory.shaped_reward if group.kept else tied,
+                    "scores": trajectory.reward,
+                    "truncated": trajectory.turns[-1].cut,
+                    "extra_logs": {"turns": float(len(trajectory.turns))},
+                }
+            )
+        return results

@@ -1,0 +1,128 @@
+"""Writes OpenRLHF's inputs, runs its trainer on the user's Ray cluster, and collects what it leaves."""
+
+import os
+import shutil
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+from sopo.config import Config
+from sopo.core.console import say
+from sopo.core.errors import SopoError
+from sopo.core.files import Row, partial_path, read_record, write_jsonl, write_record, write_text
+from sopo.core.stopping import check_signals
+from sopo.data.labelled import labelled_row
+from sopo.rl.stats import rollout_stats
+from sopo.rl.trajectory import Group
+from sopo.training.openrlhf.flags import DIFFERENCES, flags
+from sopo.training.preflight import Inputs
+from sopo.training.run_folder import RunFolder
+from sopo.training.schedule import draw
+from sopo.training.student import Student
+
+_AGENT = """from pathlib import Path
+
+from sopo.training.openrlhf.executor import Executor
+
+
+class AgentExecutor(Executor):
+    folder = Path(__file__).parent
+"""
+_SCALARS = {
+    "train/actor_grad_norm": "grad_norm",
+    "train/policy_loss": "loss",
+    "train/timing/step_total": "seconds",
+}
+
+
+def check_cluster() -> None:
+    """SOPO never starts Ray: its head process would ask cloud metadata addresses what it runs on."""
+    code = "import ray; ray.init()"
+    try:
+        subprocess.run(
+            [sys.executable, "-c", code], env=_environment(), capture_output=True, timeout=120, check=True
+        )
+    except subprocess.SubprocessError:
+        raise SopoError("found no Ray cluster; start one, or set RAY_ADDRESS. See docs/openrlhf.md") from None
+
+
+def reinforce(student: Student, inputs: Inputs, start: str | Path, run: RunFolder) -> Row:
+    config, folder = student.config, run.path.resolve() / "openrlhf"
+    if not (folder / "done.json").exists():
+        model = str(Path(start).resolve() if Path(start).exists() else start)
+        _write_job(config, inputs, model, folder)
+        say(DIFFERENCES)
+        student.free_device()
+        _run([sys.executable, "-m", "openrlhf.cli.train_ppo_ray", *flags(config, model, folder)])
+        write_record(folder / "done.json", {})
+    updates = _collect(config, folder, run)
+    if not updates:
+        raise SopoError(f"none of the {config.train.steps} steps changed the weights; look at rollouts/")
+    shutil.copytree(folder / "model", partial_path(run.model), dirs_exist_ok=True)
+    student.finish_export(run.model)
+    return {"updates": updates, "model_step": config.train.steps}
+
+
+def _write_job(config: Config, inputs: Inputs, model: str, folder: Path) -> None:
+    """One row for each draw of the whole run, so that one pass over them is `train.steps` steps."""
+    examples, draws = inputs.parts.rl, config.train.steps * config.train.prompts_per_step
+    write_jsonl(folder / "examples.jsonl", map(labelled_row, examples))
+    rows = ({"id": draw(examples, config.seed, n)[0].id, "position": n} for n in range(draws))
+    write_jsonl(folder / "positions.jsonl", rows)
+    coaching = inputs.teacher_prompt.text if inputs.teacher_prompt else None
+    job = {"config": config.model_dump(), "model": model, "prompt": inputs.prompt.text}
+    write_record(folder / "job.json", job | {"teacher_prompt": coaching})
+    write_text(folder / "agent.py", _AGENT)
+
+
+def _environment() -> dict[str, str]:
+    # With an address, even `auto`, Ray joins a cluster or fails; without one it would start its own.
+    address = os.environ.get("RAY_ADDRESS", "")
+    return {**os.environ, "RAY_ADDRESS": "auto" if address in ("", "local") else address}
+
+
+def _run(command: list[str]) -> None:
+    with subprocess.Popen(command, env=_environment(), stdout=2) as process:
+        try:
+            while process.poll() is None:
+                with suppress(subprocess.TimeoutExpired):
+                    process.wait(0.5)
+                check_signals()
+        finally:
+            process.terminate()
+    if process.returncode:
+        raise SopoError(
+            f"OpenRLHF ended with code {process.returncode}; its output says why. "
+            "The same command resumes from its last checkpoint"
+        )
+
+
+def _collect(config: Config, folder: Path, run: RunFolder) -> int:
+    """Writes metrics.jsonl and rollouts/, and returns the number of steps that changed the weights."""
+    # OpenRLHF shuffles the draws, but ends each batch before it begins the next.
+    paths = sorted(folder.glob("groups/*.json"), key=lambda path: read_record(path)["time"])
+    size, scalars, updates = config.train.prompts_per_step, _read_scalars(folder / "tensorboard"), 0
+    run.rewind(0, -1)
+    for step in range(1, config.train.steps + 1):
+        groups = [Group.from_row(read_record(p), str(p)) for p in paths[(step - 1) * size : step * size]]
+        if len(groups) < size:
+            raise SopoError(f"OpenRLHF ended before step {step}; delete {folder} to begin RL again")
+        for turn in (turn for group in groups for t in group.trajectories for turn in t.turns):
+            turn.policy_version = step - 1
+        metrics = {"step": step, **rollout_stats(groups), **scalars.get(step, {})}
+        run.record_step(groups, metrics)
+        warming_up = step == 1 and config.learner.warmup_share > 0  # at a rate of 0
+        updates += metrics.get("grad_norm", 0) > 0 and not warming_up
+    return updates
+
+
+def _read_scalars(folder: Path) -> dict[int, Row]:
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+    events = EventAccumulator(str(folder), {"scalars": 0}, purge_orphaned_data=False).Reload()
+    steps: dict[int, Row] = {}
+    for tag in _SCALARS.keys() & set(events.Tags()["scalars"]):
+        for event in events.Scalars(tag):
+            steps.setdefault(event.step, {})[_SCALARS[tag]] = event.value
+    return steps

@@ -1,0 +1,1 @@
+"""A regular package, or the `tests` package that a dependency installs would hide it."""

@@ -1,0 +1,73 @@
+import shutil
+from collections import namedtuple
+
+import pytest
+import torch
+from transformers import Qwen3Config
+
+from sopo.config_files import load_config
+from sopo.training.estimates import estimate
+from tests.support.runs import flags, free_port
+
+
+@pytest.fixture
+def doctor(sopo, guesser, tmp_path):
+    def run(**settings):
+        code, output, _ = sopo("doctor", guesser, "--out", tmp_path / "run", *flags(settings))
+        assert not (tmp_path / "run").exists()
+        lines = [line.split(None, 2) for line in output.splitlines()]
+        return code, {topic: text for verdict, topic, text in lines if verdict == "FAIL"}, output
+
+    return run
+
+
+def test_a_sound_config_passes_with_its_estimates(doctor):
+    code, failures, output = doctor()
+    assert (code, failures) == (0, {})
+    assert all(part in output for part in ("10 rl, 6 validation", "GB in the update", "a step and"))
+
+
+def test_every_fault_is_reported_in_one_go(doctor, endpoint, monkeypatch):
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: namedtuple("Usage", "free")(1000))
+    endpoint.answer = lambda _: 404
+    teacher = {"teacher.backend": "openai", "teacher.model": "m", "teacher.base_url": endpoint.url}
+    sampler = {"sampler.backend": "vllm-server", "sampler.urls": f"http://127.0.0.1:{free_port()}"}
+    code, failures, _ = doctor(**teacher, **sampler, rollout__max_episode_tokens=20)
+    assert (code, set(failures)) == (2, {"data", "teacher", "sampler", "disk"})
+    assert "the model's name" in failures["teacher"] and "does not answer" in failures["sampler"]
+
+
+def test_an_endpoint_that_is_no_vllm_is_named(doctor, endpoint):
+    _, failures, _ = doctor(sampler__backend="vllm-server", sampler__urls=endpoint.url)
+    assert "does not answer as `vllm serve` does" in failures["sampler"]
+
+
+def test_a_template_that_loses_hints_is_caught(doctor, tiny, tmp_path):
+    shutil.copytree(tiny(), tmp_path / "model")
+    (tmp_path / "model" / "chat_template.jinja").write_text(
+        "{% for m in messages[:2] %}{{ m.content }}<|im_end|>{% endfor %}"
+    )
+    assert "no hint would arrive" in doctor(student__model=tmp_path / "model")[1]["template"]
+
+
+@pytest.mark.parametrize("rank", [0, 4])
+def test_the_disk_estimate_covers_what_a_run_writes(train, guesser, rank):
+    settings = {"lora.rank": rank, "learner.zero_stage": 2, "eval.every": 1}
+    _, _, run = train(**settings)
+    written = sum(file.stat().st_size for file in run.rglob("*") if file.suffix in (".pt", ".safetensors"))
+    assert written < estimate(load_config(str(guesser), settings), 1, torch.float32).disk_bytes < 3 * written
+
+
+@pytest.mark.parametrize(("name", "gpus"), [("one-gpu", 1), ("one-node", 8), ("paper", 8)])
+def test_the_gpu_configs_are_estimated_to_fit_80_gb(tmp_path, name, gpus):
+    shape = {
+        "hidden_size": 2560,
+        "intermediate_size": 9728,
+        "num_hidden_layers": 36,
+        "num_key_value_heads": 8,
+    }
+    Qwen3Config(**shape, tie_word_embeddings=True).save_pretrained(tmp_path)
+    sizes = estimate(load_config(name, {"student.model": str(tmp_path)}), gpus, torch.bfloat16)
+    assert sizes.parameters == 4_022_468_096
+    assert 2 * sizes.parameters < min(sizes.update_bytes, sizes.sampling_bytes)
+    assert max(sizes.update_bytes, sizes.sampling_bytes) < 80e9

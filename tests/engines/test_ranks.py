@@ -1,0 +1,19 @@
+import pytest
+
+from tests.support.examples import load
+from tests.support.runs import launch
+
+
+@pytest.mark.slow
+def test_a_ranks_error_ends_the_job_and_a_slow_rank_trips_no_time_out(guesser, tmp_path):
+    def run(fault):
+        options = ["--learner.zero_stage=3", "--out", tmp_path]
+        return launch("tests/support/faulty_rank.py", fault, "train", guesser, *options, ranks=2)
+
+    failed = run("error")
+    assert failed.returncode != 0
+    assert "sopo: rank 1 failed with MemoryError: no room for this rollout" in failed.stderr
+    resumed = run("slow")
+    assert resumed.returncode == 0, resumed.stderr
+    assert "step-000002" in resumed.stderr
+    assert [line["step"] for line in load(tmp_path / "metrics.jsonl")] == [1, 2, 3]
