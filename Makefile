@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python
 
-.PHONY: install demo bench test quick lint
+.PHONY: install demo bench test test-core test-stacks quick lint
 
 install: .venv/.installed
 
@@ -13,7 +13,13 @@ bench: .venv/.installed-dev
 	@$(BIN)/python eval/bench.py $(ARGS)
 
 test: lint
-	$(BIN)/pytest $(ARGS)
+	$(if $(ARGS),$(BIN)/pytest $(ARGS),OMP_NUM_THREADS=1 $(MAKE) --jobs=2 --keep-going --output-sync test-core test-stacks)
+
+test-core:
+	$(BIN)/pytest -m "not vllm and not openrlhf"
+
+test-stacks:
+	$(BIN)/pytest -m "vllm or openrlhf"
 
 quick: .venv/.installed-dev
 	$(BIN)/ruff check .

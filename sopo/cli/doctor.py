@@ -24,11 +24,14 @@ def register(commands: Commands) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     config = load_config(arguments.config, arguments.overrides)
-    from sopo.training.doctor import Doctor
+    from sopo.training.doctor import Doctor, Finding
 
-    failed = []
+    failed: list[Finding] = []
     for finding in Doctor(config, out_folder(arguments), arguments.engine, arguments.gpus).examine():
-        print(f"{'FAIL' if finding.exit_code else 'ok':<6}{finding.topic:<10}{finding.text}", flush=True)
+        text = next(
+            (f"see {earlier.topic}" for earlier in failed if earlier.text == finding.text), finding.text
+        )
+        print(f"{'FAIL' if finding.exit_code else 'ok':<6}{finding.topic:<10}{text}", flush=True)
         failed += [finding] if finding.exit_code else []
     if failed:
         error = SopoError(f"not ready to train: {', '.join(finding.topic for finding in failed)}")

@@ -7,6 +7,7 @@ from transformers import AutoModelForCausalLM
 
 from sopo.config import Config
 from sopo.engines import lora, zero
+from sopo.engines.decoding import cache_tokens
 from sopo.engines.models import count_parameters, load_model_config
 from sopo.engines.policy import CHUNK_LOGITS
 
@@ -44,7 +45,11 @@ def estimate(config: Config, ranks: int, dtype: torch.dtype) -> Estimates:
     if backend == "transformers" and (stage == 3 or config.lora.rank):
         resident += whole
     sampling = resident + gradients + whole * (backend == "vllm")
-    sampling += 1e9 * config.sampler.cache_gb * (backend != "vllm-server")
+    cache = 1e9 * config.sampler.cache_gb * (backend != "vllm-server")
+    if backend == "transformers":  # it takes only what its sequences need
+        most = config.sampler.max_batch * config.rollout.max_episode_tokens
+        cache *= min(most / max(cache_tokens(shape, dtype, config.sampler.cache_gb), 1), 1)
+    sampling += cache
     update = resident + gradients + _activation_values(config, shape.get_text_config()) * size
     # While one checkpoint is written, the kept ones remain, and each may name a best model of its own.
     copies = config.checkpoint.keep + 1
