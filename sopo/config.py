@@ -1,5 +1,6 @@
 """The typed configuration."""
 
+import shlex
 from collections.abc import Iterator
 from typing import Any, Literal, Self, get_args
 from urllib.parse import urlsplit
@@ -96,6 +97,10 @@ class SamplerConfig(Section):
             raise ValueError("sampler.urls and sampler.max_lag need sampler.backend vllm-server")
         if self.backend != "vllm" and self.vllm_args:
             raise ValueError("sampler.vllm_args needs sampler.backend vllm")
+        if "hf_token" in self.vllm_args:
+            raise ValueError("sampler.vllm_args is stored, so it may hold no hf_token; set HF_TOKEN")
+        if _holds_null(self.vllm_args):
+            raise ValueError("sampler.vllm_args is stored as TOML, which has no null")
         for url in self.urls:
             check_url(url, "each of sampler.urls")
         if len(set(map(server_root, self.urls))) < len(self.urls):
@@ -142,6 +147,11 @@ class TeacherConfig(Section):
         if self.backend == "openai":
             check_url(self.base_url)
         return self
+
+
+def _holds_null(value: Any) -> bool:
+    items = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    return value is None or any(map(_holds_null, items))
 
 
 def server_root(url: str) -> str:
@@ -236,6 +246,12 @@ class OpenRlhfConfig(Section):
     """vLLM engines, each on a further GPU; 0 shares the training GPUs."""
     flags: str = ""
     """Further flags for OpenRLHF's train_ppo_ray, as on a command line."""
+
+    @model_validator(mode="after")
+    def _usable(self) -> Self:
+        if any(word.startswith("--logger.wandb.k") for word in shlex.split(self.flags)):
+            raise ValueError("openrlhf.flags is stored and printed, so it may hold no --logger.wandb.key")
+        return self
 
 
 class EvalConfig(Section):

@@ -38,6 +38,8 @@ def test_flags_override_the_file():
         ({"sampler.max_lag": 1}, "need sampler.backend vllm-server"),
         ({"sampler.backend": "vllm-server"}, "needs sampler.urls"),
         ({"sampler.backend": "vllm", "sampler.vllm_args": "eager"}, "takes a JSON object"),
+        ({"sampler.backend": "vllm", "sampler.vllm_args": '{"a": {"b": null}}'}, "has no null"),
+        ({"openrlhf.flags": "--a 'b"}, "No closing quotation"),
         (SERVER | {"sampler.urls": "http://127.0.0.1:1,http://127.0.0.1:1/v1"}, "a server twice"),
         (SERVER | {"sampler.max_lag": 1, "train.refill_rounds": 1}, "needs sampler.max_lag 0"),
         (SERVER | TEACHER | {"teacher.base_url": "http://127.0.0.1:1/v1"}, "whose weights training replaces"),
@@ -53,6 +55,8 @@ def test_a_mistyped_or_impossible_setting_is_refused(overrides, cause):
     [
         {"teacher.api_key_env": "sk-secret"},
         {"teacher.api_key": "sk-secret"},
+        {"sampler.backend": "vllm", "sampler.vllm_args": '{"hf_token": "sk-secret"}'},
+        {"openrlhf.flags": "--logger.wandb.key=sk-secret"},
         {"teacher.base_url": "http://me:sk-secret@127.0.0.1/v1"},
     ],
 )

@@ -107,6 +107,8 @@ class Learner:
         self.ranks.gather(None)  # a slow rank is awaited here, where no time-out runs
         with torch.no_grad():
             logprobs, _ = self.engine(pack_of([row]), temperature)
+        if self.stage == 3:
+            self.engine.empty_partition_cache()  # it has prefetched for a backward pass that never comes
         return float((logprobs - logprobs.new_tensor(row.sampler_logprobs)).abs().mean())
 
     def weights(self) -> Iterator[tuple[str, Tensor]]:

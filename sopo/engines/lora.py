@@ -35,9 +35,18 @@ def merged_weights(model: Any, whole: Callable[[Tensor], Tensor]) -> Iterator[tu
             down, up = (whole(half[_NAME].weight).float() for half in (layer.lora_A, layer.lora_B))
             change = up @ down * layer.scaling[_NAME]
             merged = whole(weight) + (change.T if layer.fan_in_fan_out else change)
-            yield f"{path}.weight", merged.to(weight.dtype)
+            yield f"{path}.weight", _round(merged, weight.dtype, name)
         elif ".lora_" not in name:
             yield name.replace(".base_layer.", "."), whole(weight)
+
+
+def _round(merged: Tensor, dtype: torch.dtype, name: str) -> Tensor:
+    """At random, and without bias: rounding to the nearest bf16 would undo most of a small change."""
+    if dtype != torch.bfloat16:
+        return merged.to(dtype)
+    draws = torch.Generator(merged.device).manual_seed(derive_seed(name))  # the same for sampler and export
+    noise = torch.randint(1 << 16, merged.shape, generator=draws, device=merged.device, dtype=torch.int32)
+    return ((merged.view(torch.int32) + noise) & -(1 << 16)).view(torch.float32).to(dtype)
 
 
 def save_adapter(model: Any, weights: dict[str, Tensor], folder: Path) -> None:

@@ -1,5 +1,6 @@
 """The routes of one stock `vllm serve`. All calls belong on the network thread."""
 
+import asyncio
 from typing import Any
 
 import openai
@@ -10,6 +11,7 @@ from sopo.core.files import Row
 from sopo.engines.remote_chat import describe, read_key
 
 NO_TAG = "default"  # the weight version of a server that has just started
+_PULSE = 30.0  # seconds
 
 
 class ServerDown(SopoError):
@@ -51,15 +53,14 @@ class VllmClient:
     async def load_weights(self, path: str) -> None:
         """Requests in flight wait, and go on under the new weights with their keys computed again."""
         await self._call("/pause?mode=keep", {})
+        reload = {"method": "reload_weights", "kwargs": {"weights_path": path}}
         try:
-            await self._call(
-                "/collective_rpc", {"method": "reload_weights", "kwargs": {"weights_path": path}}
-            )
-            reset = await self._call("/reset_prefix_cache?reset_running_requests=true", {})
-        finally:
-            await self._call("/resume", {})
-        if not reset["success"]:
+            await self._call("/collective_rpc", reload)
+        except SopoError as error:  # it stays paused, since a failed reload leaves it without weights
+            raise type(error)(f"{error}. It must be able to read {path}") from None
+        if not (await self._call("/reset_prefix_cache?reset_running_requests=true", {}))["success"]:
             raise SopoError(f"{self.url} could not reset its prefix cache, which holds the old weights' keys")
+        await self._call("/resume", {})
 
     async def load_adapter(self, name: str, path: str) -> None:
         await self._call("/v1/load_lora_adapter", {"lora_name": name, "lora_path": path})
@@ -68,6 +69,22 @@ class VllmClient:
         await self._call("/v1/unload_lora_adapter", {"lora_name": name})
 
     async def _call(self, route: str, body: Row | None = None) -> Any:
+        """A frozen or unreachable server breaks no connection, so a long call is watched."""
+        call = asyncio.ensure_future(self._send(route, body))
+        try:
+            while not (await asyncio.wait([call], timeout=_PULSE))[0]:
+                await self._check_health()
+            return call.result()
+        finally:
+            call.cancel()
+
+    async def _check_health(self) -> None:
+        try:
+            await self._http.get("/health", cast_to=object, options={"max_retries": 1, "timeout": _PULSE})
+        except openai.APIError as error:
+            raise ServerDown(describe(self.url, error, self._key)) from None
+
+    async def _send(self, route: str, body: Row | None) -> Any:
         try:
             if body is None:
                 # Once more, since the server closes a connection that is idle or has had an error.
@@ -81,8 +98,6 @@ class VllmClient:
             message = describe(self.url + route, error, self._key)
             if error.status_code == 404 and not route.startswith("/v1"):
                 message += "; it must be `vllm serve`, started with VLLM_SERVER_DEV_MODE=1"
-            if error.status_code >= 500 and route == "/health":
-                raise ServerDown(message) from None
             if error.status_code >= 500:
-                await self._call("/health")  # from a healthy server, the error is the request's own
+                await self._check_health()  # from a healthy server, the error is the request's own
             raise SopoError(message) from None

@@ -2,6 +2,7 @@
 
 import asyncio
 import importlib.util
+import inspect
 import os
 from itertools import count
 from pathlib import Path
@@ -17,18 +18,24 @@ from sopo.engines.ranks import Ranks
 from sopo.rl.sampling import Request, Sample, Weights, vllm_parameters
 
 
-def require_vllm() -> None:
+def prepare_vllm(config: SamplerConfig) -> None:
+    """Checks what can be checked without starting an engine, and sets what vLLM reads on import."""
     if importlib.util.find_spec("vllm") is None:
         raise InputError("vLLM is not installed; in the clone, run `pip install '.[vllm]'`")
+    os.environ |= {"VLLM_ENABLE_V1_MULTIPROCESSING": "0", "VLLM_NO_USAGE_STATS": "1"}
+    os.environ.setdefault("VLLM_LOGGING_LEVEL", "ERROR")
+    os.environ.setdefault("VLLM_LOGGING_STREAM", "ext://sys.stderr")
+    if config.vllm_args:
+        import vllm
+
+        if unknown := config.vllm_args.keys() - inspect.signature(vllm.EngineArgs).parameters.keys():
+            raise InputError(f"vLLM's EngineArgs has no {min(unknown)}")
 
 
 class VllmSampler:
     def __init__(self, name: str | Path, precision: Precision, config: SamplerConfig, ranks: Ranks) -> None:
-        require_vllm()
-        os.environ |= {"VLLM_ENABLE_V1_MULTIPROCESSING": "0", "VLLM_NO_USAGE_STATS": "1"}
+        prepare_vllm(config)
         os.environ.setdefault("RANK", str(ranks.rank))
-        os.environ.setdefault("VLLM_LOGGING_LEVEL", "ERROR")
-        os.environ.setdefault("VLLM_LOGGING_STREAM", "ext://sys.stderr")
         import vllm
 
         arguments = {
@@ -46,11 +53,7 @@ class VllmSampler:
             "disable_log_stats": True,
             "use_tqdm_on_load": False,
         }
-        try:
-            settings = vllm.EngineArgs(**arguments | config.vllm_args)
-        except TypeError as error:
-            raise InputError(f"vllm_args: {error}") from None
-        self._engine = vllm.LLMEngine.from_engine_args(settings)
+        self._engine = vllm.LLMEngine.from_engine_args(vllm.EngineArgs(**arguments | config.vllm_args))
         self._name: str | None = str(name)  # None once the weights are no longer that folder's
         self._version = 0
         self._futures: dict[str, asyncio.Future[Any]] = {}

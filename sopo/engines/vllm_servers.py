@@ -37,7 +37,7 @@ _PREFIX = "sopo-"
 @dataclass(frozen=True)
 class _Release:
     base_tag: str
-    weights: str
+    weights: str | None  # None is the model that each server was started with
     version: int = 0
     adapters: tuple[str, ...] = ()  # folders beside the record; the last is current, the others may be in use
 
@@ -105,15 +105,16 @@ class _Server:
             if not (take_over or tag == NO_TAG or tag.startswith(self._run_tag)):
                 raise SopoError(f"another run has put its own weights on {self._client.url}")
             if tag != release.tag:
-                await self._install(release, tag, [card["id"] for card in cards[1:]])
+                await self._install(release, tag, cards[0]["root"], [card["id"] for card in cards[1:]])
             self._release, self._model, self._window = release, cards[0]["id"], cards[0]["max_model_len"]
 
-    async def _install(self, release: _Release, tag: str, adapters: list[str]) -> None:
+    async def _install(self, release: _Release, tag: str, own_weights: str, adapters: list[str]) -> None:
         for name in adapters:
             if name.startswith(_PREFIX) and name not in release.adapters:
                 await self._client.unload_adapter(name)
-        if tag.partition("/")[0] != release.base_tag:
-            await self._client.load_weights(release.weights)
+        if tag.partition("/")[0] != release.base_tag and (release.weights or tag != NO_TAG):
+            await self._client.set_tag(f"{self._run_tag}loading")
+            await self._client.load_weights(release.weights or own_weights)
         if release.adapters and (name := release.adapters[-1]) not in adapters:
             await self._client.load_adapter(name, str(self._folder / name))
         await self._client.set_tag(release.tag)
@@ -165,7 +166,8 @@ class ServerSampler:
             self._publish(_Release(tag, str(self._folder / tag), version))
 
     def load_folder(self, name: str | Path) -> None:
-        self._publish(_Release(next(self._tags), str(Path(name).resolve() if Path(name).exists() else name)))
+        path = None if name == self._config.student.model else str(Path(name).resolve())
+        self._publish(_Release(next(self._tags), path))
 
     def close(self) -> None:
         if self._ranks.rank == 0:

@@ -76,7 +76,7 @@ class Doctor:
 
     def _devices(self) -> str:
         if self.engine == "openrlhf":
-            check_cluster()
+            check_cluster(self.config)
         if not torch.cuda.is_available():
             if self.config.student.precision == "bf16" or self.gpus:
                 raise SopoError("torch sees no GPU here, and this run is meant for GPUs")
@@ -133,6 +133,8 @@ class Doctor:
         return text
 
     def _memory(self) -> str:
+        if self.engine == "openrlhf":
+            return "not estimated for OpenRLHF"
         sizes = self._estimates
         text = (
             f"about {_gb(sizes.update_bytes)} in the update and {_gb(sizes.sampling_bytes)} in sampling on "

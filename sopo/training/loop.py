@@ -25,6 +25,10 @@ _IDLE_ADVICE = (
 )
 
 
+class _Idle(SopoError):
+    on_every_rank = True
+
+
 def make_stepper(
     student: Student,
     start: str | Path,
@@ -56,12 +60,12 @@ class Loop:
             try:
                 self._take_steps(state)
             except SopoError as error:
-                if error.can_save:
+                if error.can_save and (error.on_every_rank or self.ranks.count == 1):  # saving takes all
                     self.checkpoints.save(state)
                 raise
             self.checkpoints.save(state)
             if not state.updates:
-                raise SopoError(f"none of the {state.step} steps had anything to learn from. {_IDLE_ADVICE}")
+                raise _Idle(f"none of the {state.step} steps had anything to learn from. {_IDLE_ADVICE}")
             if state.best_step is None:
                 self.student.export(self.stepper.learner, self.run.model)
             else:
@@ -86,7 +90,7 @@ class Loop:
                 advance()
                 if state.idle_steps >= config.train.max_idle_steps:
                     idle, state.idle_steps = state.idle_steps, 0
-                    raise SopoError(
+                    raise _Idle(
                         f"{idle} steps in a row had nothing to learn from; the last kept "
                         f"{metrics['kept_groups']} of {metrics['groups']} groups. "
                         f"{_IDLE_ADVICE}. The same command resumes"

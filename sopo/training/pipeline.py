@@ -62,7 +62,7 @@ def train(config: Config, out: Path, engine: str = "sopo") -> Row | None:
             ranks.first(lambda: check_teacher(config))
             ranks.first(lambda: check_servers(config))
             if on_ray:
-                openrlhf.check_cluster()
+                openrlhf.check_cluster(config)
             student = stack.enter_context(
                 closing(Student(config, inputs.prompt, inputs.renderer, ranks, run.sync))
             )

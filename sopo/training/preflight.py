@@ -15,7 +15,7 @@ from sopo.data.dataset import Parts, fixed_sample
 from sopo.data.sources import load_dataset
 from sopo.engines.decoding import cache_tokens
 from sopo.engines.models import dtype_of, load_model_config, load_renderer
-from sopo.engines.vllm_engine import require_vllm
+from sopo.engines.vllm_engine import prepare_vllm
 from sopo.rl.packing import TrainingRow
 from sopo.rl.render import Renderer
 from sopo.teacher.llm import teacher_prompt
@@ -40,7 +40,7 @@ def check_packages(config: Config) -> None:
         if wanted and importlib.util.find_spec(package) is None:
             raise InputError(f"the [log] section needs {package}; install it with `pip install {package}`")
     if config.sampler.backend == "vllm":
-        require_vllm()
+        prepare_vllm(config.sampler)
 
 
 def read_inputs(config: Config) -> Inputs:

@@ -10,6 +10,7 @@ from sopo.engines.learner import Diverged, Learner
 from sopo.engines.models import load_model
 from sopo.engines.ranks import join_ranks
 from sopo.rl.loss import RowLoss
+from sopo.rl.packing import TrainingRow
 from tests.support.batches import BATCHES, multi_turn_group, objective, one_update
 from tests.support.models import stock_logprobs, stock_model
 from tests.support.runs import launch
@@ -79,6 +80,27 @@ def test_an_offloaded_optimiser_sees_the_same_gradient(tiny, stage):
     assert wrapper.offload_optimizer if stage == 3 else wrapper.cpu_offload
     learner.close()
     assert_is_token_mean(tiny(), "even", *results, 0.1)
+
+
+def test_at_stage_3_weights_can_be_read_after_a_pass_with_no_backward(tiny, monkeypatch):
+    settings = zero.settings
+
+    def as_for_a_large_model(*arguments):
+        values = settings(*arguments)
+        values["zero_optimization"] |= {
+            "stage3_max_reuse_distance": 20_000,
+            "stage3_prefetch_bucket_size": 5_000,
+        }
+        values["zero_optimization"]["stage3_param_persistence_threshold"] = 0
+        return values
+
+    monkeypatch.setattr(zero, "settings", as_for_a_large_model)
+    learner, *_ = one_update(tiny(num_hidden_layers=8), "even", zero_stage=3, micro_batch_tokens=100)
+    for _ in range(2):
+        learner.update(learner.plan(BATCHES["even"]), objective, 1e-3)
+        learner.gap(TrainingRow([1, 2, 3], [2], 0, [0.0]), 1.0)
+        assert sum(weight.numel() for _, weight in learner.weights()) == learner.parameter_count
+    learner.close()
 
 
 def test_at_stage_3_the_model_is_never_whole_and_later_models_are(tiny):

@@ -3,6 +3,8 @@ import torch
 
 from sopo.config import LearnerConfig, LoraConfig
 from sopo.engines.learner import load_learner
+from sopo.engines.lora import add_adapter, merged_weights
+from sopo.engines.models import load_model
 from sopo.engines.ranks import join_ranks
 from sopo.rl.packing import TrainingRow
 from tests.support.batches import BATCHES, objective
@@ -40,6 +42,22 @@ def test_the_merged_model_and_the_adapter_both_follow_the_trainer_and_the_base_s
     }
     torch.testing.assert_close(frozen, dict(stock_model(base).named_parameters()), atol=0, rtol=0)
     learner.close()
+
+
+def test_in_bf16_a_change_far_below_the_weights_spacing_survives_the_merge(tiny):
+    model = load_model(tiny(hidden_size=256, intermediate_size=1024, num_hidden_layers=1), "bf16")
+    add_adapter(model, LoraConfig(rank=4), 0)
+    layer = model.model.layers[0].mlp.up_proj
+    torch.nn.init.normal_(layer.lora_B["default"].weight, std=1e-4)
+    change, base = layer.get_delta_weight("default").float(), layer.weight.float()
+    first, again = (
+        dict(merged_weights(model, torch.detach))["model.layers.0.mlp.up_proj.weight"] for _ in "12"
+    )
+    nearest, ours = (
+        ((w.float() - base) * change).sum() / change.square().sum()
+        for w in ((base + change).bfloat16(), first)
+    )
+    assert nearest < 0.5 and ours.item() == pytest.approx(1, abs=0.03) and torch.equal(first, again)
 
 
 @pytest.mark.parametrize("stage", [0, 3])

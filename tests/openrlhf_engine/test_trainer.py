@@ -58,6 +58,11 @@ def trained(guesser, tmp_path_factory):
     return folder / "run", load(folder / "received.jsonl")
 
 
+def test_a_cluster_with_too_few_gpus_is_refused(guesser, tmp_path):
+    result = train_on_ray(guesser, tmp_path, SETTINGS | {"openrlhf.engines": 2})
+    assert (result.returncode, "is 3, and the Ray cluster has 2 GPUs" in result.stderr) == (2, True)
+
+
 def as_trajectory(row, example, renderer):
     """Scores a transcript afresh, from the tokens that OpenRLHF trained on."""
     turns = []

@@ -1,11 +1,14 @@
 import asyncio
 import json
+import signal
 import threading
 
 import pytest
 
+from sopo import SopoError
 from sopo.config_files import load_config
 from sopo.engines.learner import Learner
+from sopo.engines.ranks import join_ranks
 from sopo.engines.sampler import TransformersSampler
 from sopo.engines.vllm_client import VllmClient
 from sopo.engines.vllm_engine import VllmSampler
@@ -150,6 +153,32 @@ def test_servers_that_do_not_suit_are_refused_untouched(train, sopo, guesser, se
     code, output, _ = sopo("doctor", guesser, *flags(on_servers(servers)))
     assert (code, "2 vLLM server(s)" in output) == (0, True)
     assert servers[0].get("/weight_info") == before
+
+
+def test_a_folder_that_a_server_cannot_read_is_named_and_the_next_run_mends_it(
+    guesser, train, servers, tmp_path
+):
+    sampler = ServerSampler(
+        load_config(str(guesser), on_servers(servers[:1])), tmp_path / "sync", join_ranks()
+    )
+    with pytest.raises(SopoError, match=f"must be able to read {tmp_path / 'unshared'}"):
+        sampler.load_folder(tmp_path / "unshared")
+    assert_trained(train(**on_servers(servers))[2])
+
+
+def test_a_frozen_server_is_not_awaited_for_a_whole_request(train, servers, monkeypatch):
+    monkeypatch.setattr("sopo.engines.vllm_client._PULSE", 2.0)
+    after_update(monkeypatch, 1, lambda: servers[1].process.send_signal(signal.SIGSTOP))
+    try:
+        code, errors, _ = train(**on_servers(servers), sampler__patience=0)
+    finally:
+        servers[1].process.send_signal(signal.SIGCONT)
+    assert (code, f"stayed down for 0 s: {servers[1].url}" in errors) == (1, True)
+
+
+def test_an_unknown_engine_argument_is_refused_before_the_run_begins(train):
+    code, errors, run = train(sampler__backend="vllm", sampler__vllm_args='{"eager": true}')
+    assert (code, "has no eager" in errors, run.exists()) == (2, True, False)
 
 
 def test_smollm2_on_a_server_teaches_and_is_evaluated(sopo, train, tmp_path):

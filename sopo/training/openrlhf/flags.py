@@ -19,7 +19,7 @@ _ONLY: dict[str, tuple[tuple[object, ...], str]] = {
     "teacher.backend": (("rule", "openai"), "it has no device for a teacher"),
     "sampler.backend": (("transformers", "vllm"), "it starts its own engines"),
     "learner.checkpointed_share": ((1.0,), "it checkpoints all layers or none"),
-    "log.wandb_project": (("",), "it takes the key on its command line"),
+    "log.wandb_project": (("",), "it would print the key; it writes TensorBoard events"),
     "eval.every": ((0, Config().eval.every), "it keeps the last model"),
     "loss.max_token_ratio": ((Config().loss.max_token_ratio,), "it has one mask, which is the sequence's"),
     "sampler.max_gap": ((0.0,), "it has no guard against stale weights"),
@@ -50,10 +50,6 @@ def check_openrlhf(config: Config, out: Path) -> None:
         raise InputError(
             f"OpenRLHF reads `,` and `@` in a path as separators; choose another --out than {out}"
         )
-    try:
-        shlex.split(config.openrlhf.flags)
-    except ValueError as error:
-        raise InputError(f"openrlhf.flags: {error}") from None
     if importlib.util.find_spec("openrlhf") is None:
         raise InputError("OpenRLHF is not installed; see docs/openrlhf.md")
 

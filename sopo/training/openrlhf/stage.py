@@ -9,7 +9,7 @@ from pathlib import Path
 
 from sopo.config import Config
 from sopo.core.console import say
-from sopo.core.errors import SopoError
+from sopo.core.errors import InputError, SopoError
 from sopo.core.files import Row, partial_path, read_record, write_jsonl, write_record, write_text
 from sopo.core.stopping import check_signals
 from sopo.data.labelled import labelled_row
@@ -36,15 +36,22 @@ _SCALARS = {
 }
 
 
-def check_cluster() -> None:
+def check_cluster(config: Config) -> None:
     """SOPO never starts Ray: its head process would ask cloud metadata addresses what it runs on."""
-    code = "import ray; ray.init()"
+    command = [sys.executable, "-c", "import ray; ray.init(); print(ray.cluster_resources().get('GPU', 0))"]
     try:
-        subprocess.run(
-            [sys.executable, "-c", code], env=_environment(), capture_output=True, timeout=120, check=True
+        probe = subprocess.run(command, env=_environment(), capture_output=True, text=True, timeout=120)
+    except subprocess.TimeoutExpired:
+        raise SopoError("the Ray cluster does not answer; check RAY_ADDRESS") from None
+    if probe.returncode:
+        cause = probe.stderr.strip().rpartition("\n")[2]
+        raise SopoError(f"cannot join a Ray cluster; start one, or set RAY_ADDRESS. Ray says: {cause}")
+    wanted = config.openrlhf.nodes * config.openrlhf.gpus_per_node + config.openrlhf.engines
+    if wanted > (found := float(probe.stdout.split()[-1])):  # OpenRLHF would wait for them for ever
+        raise InputError(
+            f"openrlhf.nodes x openrlhf.gpus_per_node + openrlhf.engines is {wanted}, "
+            f"and the Ray cluster has {found:g} GPUs"
         )
-    except subprocess.SubprocessError:
-        raise SopoError("found no Ray cluster; start one, or set RAY_ADDRESS. See docs/openrlhf.md") from None
 
 
 def reinforce(student: Student, inputs: Inputs, start: str | Path, run: RunFolder) -> Row:
