@@ -48,6 +48,8 @@ class SftConfig(Section):
     """JSONL file of `messages`. Without it, targets are the cold-start part's gold lists."""
     revise_share: float = Field(default=0.0, ge=0, le=1)
     """Share of gold-list dialogues that open with a wrong attempt and a rule teacher's hint."""
+    reuse: str = ""
+    """A finished run whose cold start is taken over, in place of training it again."""
 
 
 class RolloutConfig(Section):
@@ -137,6 +139,8 @@ class TeacherConfig(Section):
     """Failed calls in a row that stop the run."""
     active_parameters: float = Field(default=0.0, ge=0)
     """For the FLOP account. A local teacher's are counted when this is 0."""
+    devices: int = Field(default=0, ge=0)
+    """Those that serve it, for the account of device-hours."""
 
     @model_validator(mode="after")
     def _usable(self) -> Self:
@@ -260,7 +264,9 @@ class EvalConfig(Section):
     validation_rows: int = Field(default=0, ge=0)
     """Size of a fixed sample of the validation part; 0 is all of it."""
     test_rows: int = Field(default=0, ge=0)
-    """Size of a fixed sample of the test split; 0 is all of it."""
+    """Size of a fixed sample of the held-out split; 0 is all of it."""
+    split: Literal["test", "validation"] = "test"
+    """The held-out split. `validation` keeps the test rows unseen while settings are chosen."""
 
 
 class CheckpointConfig(Section):
@@ -268,6 +274,8 @@ class CheckpointConfig(Section):
     """Steps between checkpoints."""
     keep: int = Field(default=2, ge=1)
     """Checkpoints kept."""
+    keep_all_best: bool = False
+    """Keep every model that was once the best on validation, for comparisons at a matched cost."""
 
 
 class LogConfig(Section):

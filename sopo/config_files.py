@@ -7,16 +7,17 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import tomli_w
 from pydantic import ValidationError
 
 from sopo.config import Config, settings
 from sopo.core.errors import InputError
-from sopo.core.files import Row, read_text, shipped
+from sopo.core.files import Row, read_text, shipped, write_text
 
 
 def load_config(name: str, overrides: Mapping[str, Any] | None = None) -> Config:
     """`name` is a TOML file or the name of a shipped one; `overrides` has dotted keys."""
-    path = _find(name, Path())
+    path = find_toml(name, Path())
     values = _read(path, [])
     defaults = {key: default for key, default, _ in settings()}
     for key, value in (overrides or {}).items():
@@ -36,6 +37,17 @@ def load_config(name: str, overrides: Mapping[str, Any] | None = None) -> Config
         raise InputError(f"{path}: " + "; ".join(map(_explain, error.errors()))) from None
 
 
+def write_config(path: Path, config: Config) -> None:
+    write_text(path, tomli_w.dumps(config.model_dump(exclude_none=True)))
+
+
+def read_toml(path: Path) -> Row:
+    try:
+        return tomllib.loads(read_text(path))
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{path}: {error}") from None
+
+
 def json_table(text: str, flag: str) -> Row:
     try:
         table = json.loads(text)
@@ -46,8 +58,8 @@ def json_table(text: str, flag: str) -> Row:
     return table
 
 
-def _find(name: str, folder: Path, place: str = "") -> Path:
-    ours = {path.stem: path for path in sorted(shipped("configs").glob("*.toml"))}
+def find_toml(name: str, folder: Path, place: str = "", among: str = "configs") -> Path:
+    ours = {path.stem: path for path in sorted(shipped(among).glob("*.toml"))}
     path = folder / name if (folder / name).is_file() else ours.get(name)
     if path is None:
         raise InputError(f"{place}{name} is neither a config file nor one of {', '.join(ours)}")
@@ -57,13 +69,10 @@ def _find(name: str, folder: Path, place: str = "") -> Path:
 def _read(path: Path, children: list[Path]) -> Row:
     if path.resolve() in children:
         raise InputError(f"{path} extends itself")
-    try:
-        values = tomllib.loads(read_text(path))
-    except tomllib.TOMLDecodeError as error:
-        raise InputError(f"{path}: {error}") from None
+    values = read_toml(path)
     if "extends" not in values:
         return values
-    parent = _find(str(values.pop("extends")), path.parent, f"{path}: ")
+    parent = find_toml(str(values.pop("extends")), path.parent, f"{path}: ")
     merged = _read(parent, [*children, path.resolve()])
     for name, value in values.items():
         tables = isinstance(value, dict) and isinstance(merged.get(name), dict)

@@ -5,7 +5,7 @@ import os
 import sys
 from collections.abc import Sequence
 
-from sopo.cli import bench, data, demo, doctor, evaluate, score, train
+from sopo.cli import ablate, bench, coldstart, compare, data, demo, doctor, evaluate, score, screen, train
 from sopo.core.errors import Interrupted, SopoError
 
 
@@ -16,7 +16,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         prog="sopo", description="Train and evaluate hallucination span detectors."
     )
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for module in (demo, train, doctor, evaluate, score, data, bench):
+    for module in (demo, train, doctor, coldstart, ablate, screen, evaluate, score, compare, data, bench):
         module.register(commands)
     arguments, extra = parser.parse_known_args(argv)
     if extra and "overrides" not in arguments:

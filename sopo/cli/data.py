@@ -3,19 +3,19 @@
 import argparse
 from pathlib import Path
 
-from sopo.cli.options import SOURCE_HELP, Commands, add_command
+from sopo.cli.options import Commands, add_command
 from sopo.config import DataConfig
 from sopo.core.errors import InputError
 from sopo.core.files import write_jsonl
 from sopo.data.labelled import labelled_row
-from sopo.data.sources import load_dataset
+from sopo.data.sources import SOURCES, load_dataset
 
 
 def register(commands: Commands) -> None:
     parser = add_command(
         commands, "prepare", "check a data source, and write its parts as labelled JSONL", run
     )
-    parser.add_argument("source", metavar="SOURCE", help=SOURCE_HELP)
+    parser.add_argument("source", metavar="SOURCE", help=SOURCES)
     parser.add_argument("--out", type=Path, metavar="DIR", help="without it, only the sizes are printed")
 
 
@@ -24,8 +24,9 @@ def run(arguments: argparse.Namespace) -> None:
     paths = {name: arguments.out / f"{name}.jsonl" for name in parts} if arguments.out else {}
     if taken := [path for path in paths.values() if path.exists()]:
         raise InputError(f"{taken[0]} exists; choose another --out")
+    rows = {name: list(map(labelled_row, parts[name])) for name in paths}  # refuses before it writes
     for name, examples in parts.items():
         sources = len({example.source_id for example in examples})
         print(f"{name:<12}{len(examples):>8,} rows{sources:>8,} sources")
         if paths:
-            write_jsonl(paths[name], map(labelled_row, examples))
+            write_jsonl(paths[name], rows[name])

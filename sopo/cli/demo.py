@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 from textwrap import indent
 
-from sopo.cli.options import Commands, add_command
+from sopo.cli.options import TAKES_SETTINGS, Commands, add_command
 from sopo.cli.train import add_run_options, run_config
 from sopo.core.files import shipped
 from sopo.rl.trajectory import Ending
@@ -12,7 +12,7 @@ from sopo.rl.trajectory import Ending
 
 def register(commands: Commands) -> None:
     summary = "train a small detector on generated data, in minutes and without a GPU"
-    parser = add_command(commands, "demo", summary, run, "It takes the settings of `sopo train` too.")
+    parser = add_command(commands, "demo", summary, run, TAKES_SETTINGS)
     add_run_options(parser)
     parser.set_defaults(config=str(shipped("configs") / "demo.toml"))
 
@@ -25,6 +25,11 @@ def run(arguments: argparse.Namespace) -> None:
             f"\nThis is a miniature: {config.student.model} on generated data, with a short cold start.\n"
             "It shows that the training works. It says nothing about real text, or about SOPO against GRPO."
         )
+        from sopo.experiments.report.page import write_report
+        from sopo.experiments.systems import find_systems
+
+        write_report(find_systems([f"demo={out}"]), out / "report.html")
+        print(f"Curves, scores and dialogues: {out / 'report.html'}")
 
 
 def _correction(out: Path, steps: int) -> str:

@@ -2,7 +2,7 @@
 
 import argparse
 
-from sopo.cli.options import Commands, add_command, positive_integer
+from sopo.cli.options import TAKES_SETTINGS, Commands, add_command, positive_integer
 from sopo.cli.train import add_config, add_engine, add_run_options, out_folder
 from sopo.config_files import load_config
 from sopo.core.errors import SopoError
@@ -10,7 +10,7 @@ from sopo.core.errors import SopoError
 
 def register(commands: Commands) -> None:
     summary = "check a config's data, servers, disk and memory before training"
-    parser = add_command(commands, "doctor", summary, run, "It takes the settings of `sopo train` too.")
+    parser = add_command(commands, "doctor", summary, run, TAKES_SETTINGS)
     add_config(parser)
     add_run_options(parser)
     add_engine(parser)

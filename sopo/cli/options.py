@@ -3,13 +3,13 @@
 import argparse
 import math
 from collections.abc import Callable
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
-from sopo.data.sources import SPLITS
+from sopo.data.sources import SOURCES, SPLITS
 
 Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
 
-SOURCE_HELP = "ragtruth, ragtruth:FOLDER, synthetic or a labelled JSONL file"
+TAKES_SETTINGS = "It takes the settings of `sopo train` too."
 
 
 def add_command(
@@ -27,13 +27,13 @@ def add_command(
     return parser
 
 
-def add_data(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--data", required=True, metavar="SOURCE", help=SOURCE_HELP)
+def add_data(parser: argparse.ArgumentParser, **options: Any) -> None:
+    parser.add_argument("--data", **{"required": True, "metavar": "SOURCE", "help": SOURCES, **options})
     parser.add_argument("--split", choices=SPLITS, default="test", help="default: test")
-    parser.add_argument("--tasks", type=_names, default=(), help="only these tasks, comma-separated")
+    parser.add_argument("--tasks", type=names, default=(), help="only these tasks, comma-separated")
 
 
-def _names(text: str) -> tuple[str, ...]:
+def names(text: str) -> tuple[str, ...]:
     return tuple(name.strip() for name in text.split(",") if name.strip())
 
 

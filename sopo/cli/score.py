@@ -27,7 +27,7 @@ def run(arguments: argparse.Namespace) -> None:
     predictions, unknown = read_predictions(arguments.predictions, examples, arguments.partial, other_tasks)
     missing = len(examples) - len(predictions)
     scores = {
-        **score(examples, predictions),
+        **score(examples, predictions, dataset.metric),
         "missing": missing,
         "unknown": unknown,
         "data": dataset.provenance,

@@ -4,29 +4,36 @@ from collections.abc import Iterable
 
 from rich import box
 from rich.console import Console
-from rich.table import Column, Table
+from rich.table import Column
+from rich.table import Table as Grid
 
 from sopo.core.files import Row
+from sopo.core.table import Table, percent
+from sopo.eval.primary import METRICS
 
 _STAGES = {"base": "base model", "sft": "cold start", "final": "final", "flag_all": "flag everything"}
 
 
 def print_table(header: list[str], rows: Iterable[list[str]]) -> None:
-    table = Table(header[0], *(Column(name, justify="right") for name in header[1:]), box=box.SIMPLE_HEAD)
+    table = Grid(header[0], *(Column(name, justify="right") for name in header[1:]), box=box.SIMPLE_HEAD)
     for row in rows:
         table.add_row(*row)
-    Console(markup=False, emoji=False, highlight=False, width=120).print(table)
+    Console(markup=False, emoji=False, highlight=False, width=200).print(table)
 
 
-def _percent(fraction: float) -> str:
-    return f"{100 * fraction:.2f}"
+def show_tables(tables: Iterable[Table]) -> None:
+    for table in tables:
+        print(f"\n{table.title}")
+        print_table(table.header, table.rows)
+        if table.note:
+            print(table.note)
 
 
 def print_scores(scores: Row) -> None:
     def cells(result: Row) -> list[str]:
         rates = ("precision", "recall", "f1")
         return [
-            _percent(result[kind][rate]) if result[kind] else "-"
+            percent(result[kind][rate]) if result[kind] else "-"
             for kind in ("span", "case")
             for rate in rates
         ]
@@ -40,11 +47,20 @@ def print_scores(scores: Row) -> None:
         + (f" ({kinds})" if kinds else "")
     )
     print(f"Quotes not found in their response: {scores['unlocated_quotes']:,}")
+    if (primary := scores["primary"])["metric"] not in ("span_f1", "case_f1"):
+        title = METRICS[primary["metric"]].title
+        print(f"Primary metric, {title}, with no answer counted as wrong: {percent(primary['value'])}")
+
+
+def print_hard_cases(scores: Row) -> None:
+    rows = ([name, f"{part['n']:,}", percent(part["span_f1"])] for name, part in scores["slices"].items())
+    print_table(["slice", "rows", "span F1"], rows)
+    print("Rows by their own F1, in tenths from 0 to 1: " + " ".join(map(str, scores["f1_histogram"])))
 
 
 def print_summary(summary: Row) -> None:
     def row(stage: str) -> list[str]:
-        scores = (_percent(summary[kind][stage]) for kind in ("span_f1", "case_f1"))
+        scores = (percent(summary[kind][stage]) for kind in ("span_f1", "case_f1"))
         return [_STAGES[stage], *scores, str(sum(summary["failures"][stage].values()))]
 
     header = [f"{summary['n']:,} held-out rows", "span F1", "case F1", "no answer"]

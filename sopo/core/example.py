@@ -20,6 +20,11 @@ class Example:
     spans: tuple[Span, ...] = ()
     task: str = ""
     source_id: str = ""  # shared by the responses to one context
+    label: bool | None = None  # whether it hallucinates, where that is known and the spans are not
+
+    @property
+    def hallucinated(self) -> bool:
+        return bool(self.spans) if self.label is None else self.label
 
     @property
     def quotes(self) -> list[str]:

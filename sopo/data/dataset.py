@@ -25,8 +25,9 @@ class Dataset:
     test: list[Example]
     hashes: dict[str, str]
     validation: list[Example] = field(default_factory=list)
-    notes: dict[str, bool] = field(default_factory=dict)  # labelling choices, for reports
+    notes: dict[str, object] = field(default_factory=dict)  # labelling choices, for reports
     marks_splits: bool = True
+    metric: str = "span_f1"  # the one that its published results use
 
     @property
     def provenance(self) -> dict[str, object]:

@@ -45,11 +45,11 @@ def _read_example(row: Row, place: str) -> Example:
         response=response,
         spans=read_spans(required(row, "spans", place), response, place),
         task=read_string(row.get("task") or "", "task", place),
-        source_id=read_id(row, "source_id", place) if has_source else _digest(context),
+        source_id=read_id(row, "source_id", place) if has_source else source_of(context),
     )
 
 
-def _digest(context: str) -> str:
+def source_of(context: str) -> str:
     return hashlib.sha256(context.encode()).hexdigest()[:16]
 
 
@@ -57,4 +57,6 @@ def labelled_row(example: Example) -> Row:
     spans = [
         {"start": start, "end": end, "text": example.response[start:end]} for start, end in example.spans
     ]
-    return {**vars(example), "spans": spans}
+    if example.label is not None:
+        raise InputError(f"id {example.id} has a case label and no spans, so it is for evaluation only")
+    return {name: value for name, value in vars(example).items() if name != "label"} | {"spans": spans}

@@ -46,7 +46,8 @@ def read_ragtruth(folder: Path) -> Dataset:
         example = Example(id=name, response=response, spans=spans, source_id=source_id, **sources[source_id])
         splits[row["split"]].append(example)
     hashes = {name: content_hash(path) for name, path in paths.items()}
-    notes = {"implicit_true_counted": True, "due_to_null_counted": True}  # as in published scores
+    # Both kinds count in published scores.
+    notes: Row = {"implicit_true_counted": True, "due_to_null_counted": True}
     return Dataset(splits["train"], splits["test"], hashes, notes=notes)
 
 

@@ -5,12 +5,14 @@ from pathlib import Path
 from sopo.config import DataConfig
 from sopo.core.errors import InputError
 from sopo.core.example import Example
+from sopo.data.benchmarks import BENCHMARKS
 from sopo.data.dataset import Dataset
 from sopo.data.labelled import read_labelled
 from sopo.data.ragtruth import download_ragtruth, read_ragtruth
 from sopo.data.synthetic import synthetic_dataset
 
 SPLITS = ("test", "train", "validation", "coldstart", "rl")
+SOURCES = f"a labelled JSONL file, synthetic[:SEED], or NAME[:PATH] for ragtruth, {', '.join(BENCHMARKS)}"
 
 
 def load_dataset(source: str) -> Dataset:
@@ -19,9 +21,11 @@ def load_dataset(source: str) -> Dataset:
         return read_ragtruth(Path(argument).expanduser() if argument else download_ragtruth())
     if name == "synthetic" and (not argument or argument.isdecimal()):
         return synthetic_dataset(int(argument or 0))
+    if name in BENCHMARKS:
+        return BENCHMARKS[name](Path(argument).expanduser() if argument else None)
     path = Path(source).expanduser()
     if not path.is_file():
-        raise InputError(f"{source}: expected a JSONL file, ragtruth, ragtruth:FOLDER or synthetic[:SEED]")
+        raise InputError(f"{source}: expected {SOURCES}")
     return read_labelled(path)
 
 
@@ -40,5 +44,5 @@ def select_split(dataset: Dataset, split: str) -> list[Example]:
 
 
 def load_examples(source: str, split: str = "test") -> list[Example]:
-    """One split of `ragtruth`, `ragtruth:FOLDER`, `synthetic` or a labelled JSONL file."""
+    """One split of a benchmark, such as `ragtruth:FOLDER`, of `synthetic`, or of a labelled file."""
     return select_split(load_dataset(source), split)

@@ -1,11 +1,14 @@
-"""Evaluates a local model or an endpoint on one split, resumably."""
+"""Evaluates a local model or an endpoint on one or more sets, resumably."""
 
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
+from statistics import fmean, stdev
 
 from sopo.config import Precision, SamplerConfig, StudentConfig, TeacherConfig
 from sopo.core.chat import Chat
 from sopo.core.console import progress, say
+from sopo.core.errors import InputError
 from sopo.core.files import Row, lock_folder
 from sopo.core.prompts import Prompt, student_prompt
 from sopo.core.stopping import deferred_signals, run_async
@@ -22,7 +25,8 @@ DEFAULT_MAX_TOKENS = 8192
 @dataclass(frozen=True, kw_only=True)
 class Evaluation:
     model: str
-    data: str
+    data: list[str]
+    runs: int
     out: Path
     split: str
     tasks: tuple[str, ...]
@@ -41,31 +45,65 @@ class Evaluation:
     vllm_args: Row
 
 
-def evaluate(job: Evaluation) -> Row:
-    dataset = load_dataset(job.data).only(job.tasks)
-    examples = fixed_sample(select_split(dataset, job.split), job.limit)
-    card = _card(job)
-    settings = {
-        "model": job.model,
-        "weights": _weights_stamp(Path(job.model)),
-        **card.model_dump(),
-        **{name: getattr(job, name) for name in ("temperature", "seed", "precision")},
+def evaluate(job: Evaluation) -> dict[str, list[Row]]:
+    """Each source's scores in each run. The model loads once, after all the data has been checked."""
+    datasets = {source: load_dataset(source).only(job.tasks) for source in job.data}
+    rows = {
+        source: fixed_sample(select_split(data, job.split), job.limit) for source, data in datasets.items()
     }
+    card, places = _card(job), _places(job)
+    settings = {"model": job.model, "weights": _weights_stamp(Path(job.model)), **card.model_dump()}
+    settings |= {"temperature": job.temperature, "precision": job.precision}
+    prompt, chat = Prompt(card.prompt, job.prompt or job.model), cache(lambda: _chat(job, card))
+    results: dict[str, list[Row]] = {}
     with lock_folder(job.out):
-        folder = EvalFolder(job.out, examples, settings)
-        if folder.rows:
-            say(f"{job.out} has {len(folder.rows):,} of {len(examples):,} rows already")
-        if folder.missing:
-            inference = Inference(_chat(job, card), Prompt(card.prompt, job.prompt or job.model), job.seed)
-            folder.begin()
-            with deferred_signals(), progress("evaluating", len(examples), len(folder.rows)) as advance:
+        folders = [
+            (source, seed, EvalFolder(path, rows[source], settings | {"seed": seed}))
+            for source in job.data
+            for seed, path in enumerate(places[source], job.seed)
+        ]
+        for source, seed, folder in folders:
+            if folder.rows:
+                say(f"{folder.path} has {len(folder.rows):,} of {len(folder.examples):,} rows already")
+            if folder.missing:
+                _fill(folder, Inference(chat(), prompt, seed, job.concurrency, timed=True))
+            origin = {"data": source, "split": job.split, "tasks": job.tasks}
+            scores = folder.finish(datasets[source].provenance, datasets[source].metric, origin)
+            results.setdefault(source, []).append(scores)
+    return results
 
-                def record(row: Row) -> None:
-                    folder.add(row)
-                    advance()
 
-                run_async(inference.predict_all(folder.missing, record))
-        return folder.finish(dataset.provenance)
+def _places(job: Evaluation) -> dict[str, list[Path]]:
+    """One set, run once, is kept in `out` itself."""
+    names = {source: Path(source.partition(":")[0]).name.partition(".")[0] for source in job.data}
+    if len(set(names.values())) < len(job.data):
+        raise InputError("two of the sets in --data have the same name; evaluate them apart")
+    homes = {source: job.out / name if len(names) > 1 else job.out for source, name in names.items()}
+    return {
+        source: [home / f"run-{number}" for number in range(1, job.runs + 1)] if job.runs > 1 else [home]
+        for source, home in homes.items()
+    }
+
+
+def _fill(folder: EvalFolder, inference: Inference) -> None:
+    folder.begin()
+    with deferred_signals(), progress(str(folder.path), len(folder.examples), len(folder.rows)) as advance:
+
+        def record(row: Row) -> None:
+            folder.add(row)
+            advance()
+
+        run_async(inference.predict_all(folder.missing, record))
+
+
+def summarise(results: dict[str, list[Row]]) -> Row:
+    """The primary metric's mean and sample std over the runs."""
+    sets = {}
+    for source, runs in results.items():
+        values = [scores["primary"]["value"] for scores in runs]
+        spread = {"mean": fmean(values), "std": stdev(values) if len(values) > 1 else None}
+        sets[source] = {"metric": runs[0]["primary"]["metric"], **spread, "runs": runs}
+    return {"sets": sets}
 
 
 def _card(job: Evaluation) -> ModelCard:

@@ -7,7 +7,7 @@ from pathlib import Path
 from sopo.core.errors import InputError
 from sopo.core.example import Example
 from sopo.core.files import Row, append_jsonl, read_log, read_record, write_jsonl, write_record
-from sopo.eval.inference import score_rows
+from sopo.eval.inference import cost, score_rows
 
 
 class EvalFolder:
@@ -45,8 +45,9 @@ class EvalFolder:
         self.rows[row["id"]] = row
         append_jsonl(self._log, row)
 
-    def finish(self, provenance: Row) -> Row:
+    def finish(self, provenance: Row, metric: str = "span_f1", source: Row | None = None) -> Row:
         write_jsonl(self._log, (self.rows[example.id] for example in self.examples))
-        scores = {**score_rows(self.examples, self.rows.values()), "data": provenance}
+        scores = score_rows(self.examples, self.rows.values(), metric)
+        scores |= {"cost": cost(self.rows.values()), "data": provenance, "source": source}
         write_record(self.path / "scores.json", scores)
         return scores

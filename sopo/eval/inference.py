@@ -1,9 +1,10 @@
 """One turn and no teacher: a detector's answers as rows of predictions.jsonl."""
 
 import asyncio
-from collections import Counter
+import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from statistics import fmean, median
 
 from sopo.core.answer import Answer, parse_answer
 from sopo.core.chat import Chat, ChatFailure, TooLong, user
@@ -17,7 +18,6 @@ from sopo.core.stopping import gather
 from sopo.eval.metrics import score
 from sopo.eval.predictions import read_prediction
 
-_IN_FLIGHT = 256  # enough that a source's responses wait together, and so share their context
 _MAX_FAILURES_IN_A_ROW = 32
 
 
@@ -26,6 +26,8 @@ class Inference:
     chat: Chat
     prompt: Prompt
     seed: int = 0
+    concurrency: int = 256
+    timed: bool = False
 
     async def predict(self, example: Example, group: str = "") -> Row:
         row: Row = {"format_version": FORMAT_VERSION, "id": example.id, "status": "error", "spans": []}
@@ -58,27 +60,57 @@ class Inference:
         }
 
     async def predict_all(self, examples: Sequence[Example], on_row: Callable[[Row], None]) -> list[Row]:
-        queue = iter(sorted(examples, key=lambda example: example.source_id))
-        responses = Counter(example.source_id for example in examples)
-        rows: list[Row] = []
+        """At most `concurrency` rows at once. A source's responses start together, to share their context."""
+        sources: dict[str, list[Example]] = {}
+        for example in sorted(examples, key=lambda example: example.source_id):
+            sources.setdefault(example.source_id, []).append(example)
+        size = self.concurrency
+        batches = (rows[i : i + size] for rows in sources.values() for i in range(0, len(rows), size))
+        slots, turn, done = asyncio.Semaphore(size), asyncio.Lock(), list[Row]()
+
+        async def one(example: Example) -> None:
+            # Responses with a context of their own still share the prompt's opening.
+            group = f"source {example.source_id}" if len(sources[example.source_id]) > 1 else "singles"
+            started = time.perf_counter()
+            row = await self.predict(example, group)
+            if self.timed:
+                row |= {"seconds": time.perf_counter() - started, "concurrency": size}
+            slots.release()
+            done.append(row)
+            on_row(row)
+            recent = done[-_MAX_FAILURES_IN_A_ROW:]
+            if sum(item.get("failure") == "request" for item in recent) == _MAX_FAILURES_IN_A_ROW:
+                raise SopoError(f"{len(recent)} requests in a row failed, the last with: {row['error']}")
 
         async def work() -> None:
-            for example in queue:
-                # Responses with a context of their own still share the prompt's opening.
-                group = f"source {example.source_id}" if responses[example.source_id] > 1 else "singles"
-                rows.append(row := await self.predict(example, group))
-                on_row(row)
-                recent = rows[-_MAX_FAILURES_IN_A_ROW:]
-                if sum(item.get("failure") == "request" for item in recent) == _MAX_FAILURES_IN_A_ROW:
-                    raise SopoError(f"{len(recent)} requests in a row failed, the last with: {row['error']}")
-                await asyncio.sleep(0)
+            for batch in batches:
+                async with turn:
+                    for _ in batch:
+                        await slots.acquire()
+                await gather(map(one, batch))
 
-        await gather(work() for _ in range(_IN_FLIGHT))
-        return rows
+        await gather(work() for _ in range(size))
+        return done
 
 
-def score_rows(examples: Sequence[Example], rows: Iterable[Row]) -> Row:
+def cost(rows: Iterable[Row]) -> Row:
+    """Latency counts only the rows that ran at the last concurrency used."""
+    answered = [row for row in rows if "tokens" in row]
+    result: Row = {
+        key: fmean(row[key] for row in answered) if answered else None for key in ("prompt_tokens", "tokens")
+    }
+    if timed := [row for row in answered if "seconds" in row]:
+        concurrency = timed[-1]["concurrency"]
+        seconds = sorted(row["seconds"] for row in timed if row["concurrency"] == concurrency)
+        spread = {"mean": fmean(seconds), "median": median(seconds), "p95": seconds[int(0.95 * len(seconds))]}
+        result |= {"concurrency": concurrency, "latency_seconds": spread}
+    return result
+
+
+def score_rows(examples: Sequence[Example], rows: Iterable[Row], metric: str = "span_f1") -> Row:
     by_id = {example.id: example for example in examples}
     return score(
-        examples, {row["id"]: read_prediction(row, by_id[row["id"]], f"id {row['id']}") for row in rows}
+        examples,
+        {row["id"]: read_prediction(row, by_id[row["id"]], f"id {row['id']}") for row in rows},
+        metric,
     )

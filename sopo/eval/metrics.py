@@ -7,15 +7,21 @@ from sopo.core.example import Example, Span
 from sopo.core.files import Row
 from sopo.core.spans import Counts, count_characters
 from sopo.eval.predictions import Prediction
+from sopo.eval.primary import METRICS
+from sopo.eval.slices import hard_cases
 
 
-def score(examples: Sequence[Example], predictions: Mapping[str, Prediction]) -> Row:
-    """Scores the examples that have a prediction, overall and by task."""
+def score(examples: Sequence[Example], predictions: Mapping[str, Prediction], metric: str = "span_f1") -> Row:
+    """Scores the examples that have a prediction, overall and by task. `metric` is the primary one."""
     pairs = [(example, predictions[example.id]) for example in examples if example.id in predictions]
-    has_spans = all(prediction.spans is not None for _, prediction in pairs)
+    has_spans = all(prediction.spans is not None and example.label is None for example, prediction in pairs)
     tasks = sorted({example.task for example, _ in pairs})
     by_task = {task: _score([p for p in pairs if p[0].task == task], has_spans) for task in tasks if task}
-    return {**_score(pairs, has_spans), "tasks": by_task}
+    metric = "case_f1" if metric == "span_f1" and not has_spans else metric
+    answered = [example for example, _ in pairs]
+    primary = {"metric": metric, "value": METRICS[metric].value(answered, predictions)}
+    details = hard_cases(answered, predictions) if has_spans else {}
+    return {**_score(pairs, has_spans), "tasks": by_task, "primary": primary, **details}
 
 
 def _score(pairs: list[tuple[Example, Prediction]], has_spans: bool) -> Row:
@@ -23,7 +29,7 @@ def _score(pairs: list[tuple[Example, Prediction]], has_spans: bool) -> Row:
     for example, prediction in pairs:
         characters += count_characters(prediction.spans or (), example.spans)
         cases += Counts(
-            int(prediction.positive and bool(example.spans)), prediction.positive, bool(example.spans)
+            int(prediction.positive and example.hallucinated), prediction.positive, example.hallucinated
         )
     failures = Counter(prediction.failure for _, prediction in pairs if prediction.failure)
     return {

@@ -1,7 +1,7 @@
 """Anyone's predictions: offsets, quotes or case labels."""
 
 from collections.abc import Container, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from sopo.core.answer import KEY, parse_answer
@@ -21,6 +21,7 @@ class Prediction:
     positive: bool
     unlocated: int = 0
     failure: str | None = None  # the kind, if the detector gave no answer
+    tokens: int | None = None  # the answer's length, if the file says
 
 
 def read_prediction(row: Row, example: Example, place: str) -> Prediction:
@@ -63,6 +64,8 @@ def read_predictions(
             raise InputError(f"{place}: id {name} is also at {places[name]}")
         if name in by_id:
             predictions[name] = read_prediction(row, by_id[name], place)
+            if type(row.get("tokens")) is int:
+                predictions[name] = replace(predictions[name], tokens=row["tokens"])
     missing = [name for name in by_id if name not in places]
     unknown = [name for name in places if name not in by_id and name not in ignored]
     if not predictions:

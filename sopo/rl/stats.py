@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from statistics import fmean
 from typing import Any
 
-from sopo.rl.trajectory import Group
+from sopo.rl.trajectory import Ending, Group
 
 
 def rollout_stats(groups: Sequence[Group]) -> dict[str, Any]:
@@ -15,6 +15,9 @@ def rollout_stats(groups: Sequence[Group]) -> dict[str, Any]:
     hinted = [turn.score for trajectory in trajectories for turn in trajectory.turns[1:]]
     calls, failures = sum(item.calls for item in feedback), sum(item.error is not None for item in feedback)
     leaks = sum(item.leaks for item in feedback)
+    hard = [
+        g for g in groups if not any(t.ending is Ending.SOLVED and len(t.turns) == 1 for t in g.trajectories)
+    ]
     return {
         "reward": fmean(trajectory.reward for trajectory in trajectories),
         "first_turn_f1": fmean(trajectory.turns[0].score for trajectory in trajectories),
@@ -22,6 +25,8 @@ def rollout_stats(groups: Sequence[Group]) -> dict[str, Any]:
         "turns": len(turns) / len(trajectories),
         "groups": len(groups),
         "kept_groups": sum(group.kept for group in groups),
+        "hard_groups": len(hard),
+        "hard_groups_kept": sum(group.kept for group in hard),
         "tokens_per_turn": fmean(len(turn.ids) for turn in turns),
         "sampled_tokens": sum(len(turn.ids) for turn in turns),
         "trained_tokens": sum(t.trained_tokens for group in groups if group.kept for t in group.trajectories),

@@ -1,9 +1,10 @@
 """A chat model as the teacher."""
 
 import json
+from pathlib import Path
 
 from sopo.core.chat import Chat, ChatFailure, Reply, user
-from sopo.core.errors import SopoError
+from sopo.core.errors import InputError, SopoError
 from sopo.core.example import Example
 from sopo.core.prompts import Prompt
 from sopo.rl.trajectory import Feedback
@@ -13,6 +14,16 @@ TEACHER_FIELDS = ("gold", "attempt")
 
 def teacher_prompt(style: str) -> Prompt:
     return Prompt.find(style, "teacher", TEACHER_FIELDS)
+
+
+def styles_in(folder: Path) -> dict[str, str]:
+    """The paths of a folder's prompt files, checked, by name."""
+    styles = {path.stem: str(path) for path in sorted(folder.glob("*.txt"))}
+    if not styles:
+        raise InputError(f"{folder} is not a folder with .txt prompt files")
+    for style in styles.values():
+        teacher_prompt(style)
+    return styles
 
 
 class ChatTeacher:

@@ -9,6 +9,7 @@ from sopo.core.console import say
 from sopo.core.errors import InputError, SopoError
 from sopo.core.files import Row, commit, partial_path, read_record, remove_folder, write_record
 from sopo.engines.learner import Learner
+from sopo.training.run_folder import best_model
 
 
 @dataclass
@@ -31,7 +32,7 @@ class Checkpoints:
         self._saved_step = 0
 
     def best_model(self, step: int) -> Path:
-        return self.folder / f"best-{step:06}"
+        return best_model(self.folder, step)
 
     def resume(self) -> Progress:
         path = self.learner.ranks.first(self._choose)
@@ -91,6 +92,8 @@ class Checkpoints:
 
     def prune_best_models(self, progress: Progress) -> None:
         """A best model stays for as long as a checkpoint that may be resumed names it."""
+        if self.config.keep_all_best:
+            return
         records = [
             read_record(path / "progress.json")["progress"] for path in self._whole() if _is_intact(path)
         ]

@@ -54,6 +54,8 @@ def estimate(config: Config, ranks: int, dtype: torch.dtype) -> Estimates:
     # While one checkpoint is written, the kept ones remain, and each may name a best model of its own.
     copies = config.checkpoint.keep + 1
     models = copies + 1 + (config.sft is not None) + 2 * (backend == "vllm-server" and not config.lora.rank)
+    if config.checkpoint.keep_all_best and config.eval.every:
+        models += config.train.steps // config.eval.every
     disk = copies * (optimiser + trained * size) + models * whole
     return Estimates(total, trained, active, update + 4 * 4 * CHUNK_LOGITS, sampling, disk)
 

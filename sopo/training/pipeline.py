@@ -53,6 +53,8 @@ def train(config: Config, out: Path, engine: str = "sopo") -> Row | None:
                 "ranks": ranks.count,
             }
             run.open(config, identity, details)
+            if config.sft and config.sft.reuse and not run.sft_model.exists():
+                run.reuse_cold_start(RunFolder(Path(config.sft.reuse)))
 
         ranks.first(begin)
         ranks.each(run.check_shared)
@@ -71,11 +73,10 @@ def train(config: Config, out: Path, engine: str = "sopo") -> Row | None:
 
 
 def _finished(run: RunFolder, config: Config) -> Row | None:
-    summary = read_record(run.summary) if run.summary.exists() and run.model.exists() else None
-    if summary is None or summary["steps"] != config.train.steps:
+    if not run.is_finished(config):
         return None
     say(f"{run.path} is finished; raise train.steps to go on")
-    return summary
+    return read_record(run.summary)
 
 
 def _run_stages(student: Student, inputs: Inputs, run: RunFolder, reinforce: Stage) -> Row:

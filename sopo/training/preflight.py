@@ -20,6 +20,7 @@ from sopo.rl.packing import TrainingRow
 from sopo.rl.render import Renderer
 from sopo.teacher.llm import teacher_prompt
 from sopo.training.dialogues import gold_dialogue, read_dialogues, training_row
+from sopo.training.run_folder import held_out
 
 
 @dataclass(frozen=True)
@@ -64,12 +65,12 @@ def read_inputs(config: Config) -> Inputs:
     sft_rows = _sft_rows(config, parts.coldstart, prompt, renderer, limit)
     limit.report()
     validation = fixed_sample(parts.validation, config.eval.validation_rows)
-    parts = replace(parts, rl=rl, validation=validation, test=fixed_sample(parts.test, config.eval.test_rows))
+    parts = replace(parts, rl=rl, validation=validation, test=held_out(config, parts))
     needs = {
         "test": (parts.test, True),
         "RL": (rl, config.train.steps),
         "validation": (validation, config.train.steps and config.eval.every),
-        "cold start": (sft_rows, config.sft),
+        "cold start": (sft_rows, config.sft and not config.sft.reuse),
     }
     for name, (rows, needed) in needs.items():
         if needed and not rows:
@@ -129,7 +130,7 @@ class _Limit:
 def _sft_rows(
     config: Config, examples: list[Example], prompt: Prompt, renderer: Renderer, limit: _Limit
 ) -> list[TrainingRow]:
-    if config.sft is None:
+    if config.sft is None or config.sft.reuse:
         return []
     if config.sft.dialogues:
         dialogues = read_dialogues(Path(config.sft.dialogues))

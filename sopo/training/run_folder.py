@@ -1,16 +1,17 @@
 """The run folder: what it records, and whether a command may go on with it."""
 
+import os
 import shutil
 from collections.abc import Sequence
+from contextlib import suppress
 from fnmatch import fnmatch
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
-import tomli_w
-
 from sopo.config import Config, flatten
-from sopo.config_files import load_config
+from sopo.config_files import load_config, write_config
 from sopo.core.errors import InputError
+from sopo.core.example import Example
 from sopo.core.files import (
     FORMAT_VERSION,
     Row,
@@ -22,8 +23,8 @@ from sopo.core.files import (
     read_record,
     write_jsonl,
     write_record,
-    write_text,
 )
+from sopo.data.dataset import Parts, fixed_sample
 from sopo.rl.trajectory import Group
 
 # These may change when a run resumes: they say where things are, or how long and how carefully to go on.
@@ -33,8 +34,25 @@ ADJUSTABLE = (
     *("teacher.base_url", "teacher.api_key_env", "teacher.concurrency", "teacher.timeout"),
     *("teacher.retries", "teacher.max_failures", "teacher.max_tokens"),
     *("learner.micro_batch_tokens", "learner.gradient_checkpointing", "learner.checkpointed_share"),
-    *("sampler.*", "openrlhf.*", "checkpoint.*", "log.*"),
+    *("sft.reuse", "teacher.devices", "sampler.*", "openrlhf.*", "checkpoint.*", "log.*"),
 )
+_COLD_START = (
+    "student.*",
+    "data.*",
+    "sft.*",
+    "lora.*",
+    "rollout.max_*_tokens",
+    "eval.test_rows",
+    "eval.split",
+)
+_PATHS = ("student.prompt", "data.source", "sft.dialogues")
+
+
+def cold_start_settings(config: Config, by_content: bool = False) -> Row:
+    """Runs that agree on these can share a cold start. `by_content` leaves out the names of files."""
+    ignored = ("sft.reuse", *(_PATHS if by_content else ()))
+    values = flatten(config).items()
+    return {k: v for k, v in values if k not in ignored and any(fnmatch(k, name) for name in _COLD_START)}
 
 
 class RunFolder:
@@ -65,7 +83,7 @@ class RunFolder:
                     f"{config.train.steps}; choose another --out"
                 )
         write_record(self.path / "run.json", {"versions": _versions(), **details, "identity": identity})
-        write_text(self.path / "config.toml", tomli_w.dumps(config.model_dump(exclude_none=True)))
+        write_config(self.path / "config.toml", config)
 
     def check_shared(self) -> None:
         if not (self.path / "run.json").exists():
@@ -105,16 +123,66 @@ class RunFolder:
         write_jsonl(self._rollouts(step), ({**group.to_row(), "step": step} for group in groups))
         log_step(self.metrics, metrics)
 
+    def rollout_steps(self) -> list[int]:
+        return sorted(int(path.stem[5:]) for path in self.path.glob("rollouts/step-*.jsonl"))
+
     def read_rollouts(self, step: int) -> list[Group]:
         return [Group.from_row(row, place) for place, row in read_jsonl(self._rollouts(step))]
 
     def publish_model(self, source: Path) -> None:
-        shutil.rmtree(partial_path(self.model), ignore_errors=True)
-        shutil.copytree(source, partial_path(self.model))
-        commit(self.model)
+        _copy_folder(source, self.model)
+
+    def is_finished(self, config: Config) -> bool:
+        ended = self.summary.exists() and self.model.exists()
+        return ended and read_record(self.summary)["steps"] == config.train.steps
+
+    def read_config(self) -> Config:
+        if not (self.path / "run.json").is_file():
+            raise InputError(f"{self.path} is not a run folder")
+        read_record(self.path / "run.json")
+        return load_config(str(self.path / "config.toml"))
+
+    def reuse_cold_start(self, other: "RunFolder") -> None:
+        """Takes over its model and scores, if this run would have begun the same way apart from its seed."""
+        if not (other.summary.exists() and other.sft_model.exists()):
+            raise InputError(f"sft.reuse: {other.path} is not a finished run with a cold start")
+        ours, theirs = (run.cold_start_key() for run in (self, other))
+        if changed := [key for key in ours if ours[key] != theirs.get(key)]:
+            raise InputError(f"sft.reuse: {other.path} has another {', '.join(changed)}")
+        for name in ("eval/base", "eval/sft", "sft"):
+            _copy_folder(other.path / name, self.path / name)
+
+    def cold_start_key(self) -> Row:
+        identity = read_record(self.path / "run.json")["identity"]
+        contents = {name: identity[name] for name in ("data", "sft dialogues", "student prompt")}
+        return cold_start_settings(self.read_config(), by_content=True) | contents
 
     def _rollouts(self, step: int) -> Path:
         return self.path / "rollouts" / f"step-{step:06}.jsonl"
+
+
+def best_model(checkpoints: Path, step: int) -> Path:
+    return checkpoints / f"best-{step:06}"
+
+
+def held_out(config: Config, parts: Parts) -> list[Example]:
+    """The rows that a run is scored on."""
+    return fixed_sample(getattr(parts, config.eval.split), config.eval.test_rows)
+
+
+def _link_or_copy(source: str, target: str) -> None:
+    """Weights are never written in place, so runs can share them."""
+    with suppress(OSError):
+        if source.endswith(".safetensors"):
+            return os.link(source, target)
+    shutil.copy2(source, target)
+    return None
+
+
+def _copy_folder(source: Path, target: Path) -> None:
+    shutil.rmtree(partial_path(target), ignore_errors=True)
+    shutil.copytree(source, partial_path(target), copy_function=_link_or_copy)
+    commit(target)
 
 
 def log_step(path: Path, metrics: Row) -> None:

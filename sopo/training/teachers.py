@@ -1,17 +1,20 @@
 """Builds the configured teacher."""
 
-from sopo.config import Config, SamplerConfig
+from pathlib import Path
+
+from sopo.config import Config, SamplerConfig, TeacherConfig
 from sopo.core.chat import Chat, ChatFailure, user
 from sopo.core.errors import SopoError
 from sopo.core.prompts import Prompt
 from sopo.core.stopping import run_async
+from sopo.engines.cached_chat import CachedChat
 from sopo.engines.local_chat import LocalChat
 from sopo.engines.models import load_renderer
 from sopo.engines.remote_chat import RemoteChat
 from sopo.engines.sampler import TransformersSampler
 from sopo.rl.task import Teacher
 from sopo.teacher.leaks import LeakGuard
-from sopo.teacher.llm import ChatTeacher
+from sopo.teacher.llm import ChatTeacher, teacher_prompt
 from sopo.teacher.rule import RuleTeacher
 
 
@@ -30,23 +33,34 @@ def check_teacher(config: Config) -> None:
 
 def make_teacher(config: Config, prompt: Prompt | None) -> tuple[Teacher | None, float]:
     """The guarded teacher, if the method has one, and its active parameter count."""
+    settings = config.teacher
     if not config.has_teacher:
         return None, 0.0
+    if prompt is None:
+        return LeakGuard(RuleTeacher(), settings.leak_guard != "count"), settings.active_parameters
+    chat, parameters = _chat(config)
+    return guarded_teacher(chat, settings, prompt), settings.active_parameters or parameters
+
+
+def guarded_teacher(chat: Chat, settings: TeacherConfig, prompt: Prompt | None = None) -> Teacher:
+    guard = settings.leak_guard
+    withhold = guard == "withhold" or (guard == "auto" and settings.style != "leak")
+    teacher = ChatTeacher(chat, prompt or teacher_prompt(settings.style), settings.max_failures)
+    return LeakGuard(teacher, withhold)
+
+
+def cached_chat(config: Config, path: Path) -> CachedChat:
     settings = config.teacher
-    parameters = settings.active_parameters
-    teacher: Teacher = RuleTeacher()
-    if prompt is not None:
-        chat: Chat
-        if settings.backend == "openai":
-            chat = RemoteChat(settings)
-        else:
-            limits = SamplerConfig(max_batch=settings.concurrency, cache_gb=config.sampler.cache_gb)
-            sampler = TransformersSampler(settings.model, config.student.precision, limits)
-            parameters = parameters or sampler.parameter_count
-            renderer = load_renderer(settings.model)
-            chat = LocalChat(renderer, sampler, settings.max_tokens, settings.temperature, settings.top_k)
-        teacher = ChatTeacher(chat, prompt, settings.max_failures)
-    withhold = settings.leak_guard == "withhold" or (
-        settings.leak_guard == "auto" and settings.style != "leak"
-    )
-    return LeakGuard(teacher, withhold), parameters
+    decisive = [settings.model, settings.temperature, settings.top_k, settings.max_tokens]
+    return CachedChat(_chat(config)[0], path, decisive)
+
+
+def _chat(config: Config) -> tuple[Chat, float]:
+    settings = config.teacher
+    if settings.backend == "openai":
+        return RemoteChat(settings), 0.0
+    limits = SamplerConfig(max_batch=settings.concurrency, cache_gb=config.sampler.cache_gb)
+    sampler = TransformersSampler(settings.model, config.student.precision, limits)
+    renderer = load_renderer(settings.model)
+    chat = LocalChat(renderer, sampler, settings.max_tokens, settings.temperature, settings.top_k)
+    return chat, sampler.parameter_count

@@ -3,19 +3,21 @@ import json
 import os
 import re
 import signal
+from statistics import fmean, stdev
 
 import pytest
 
+from sopo import Example
 from sopo.config import SamplerConfig
 from sopo.config_files import load_config
 from sopo.core.answer import format_answer
-from sopo.core.chat import user
+from sopo.core.chat import Reply, user
 from sopo.core.prompts import student_prompt
 from sopo.data.sources import load_examples
 from sopo.engines.local_chat import LocalChat
 from sopo.engines.models import load_renderer
 from sopo.engines.sampler import TransformersSampler
-from sopo.eval.inference import Inference
+from sopo.eval.inference import Inference, cost
 from tests.support.endpoint import HANG, completion
 from tests.support.examples import load, row, save
 
@@ -136,3 +138,34 @@ def test_a_missing_model_is_one_message(sopo, tmp_path):
     )
     assert code == 2
     assert "cannot load" in errors
+
+
+def test_several_runs_give_a_mean_a_std_and_a_system_to_compare(sopo, guesser, tmp_path):
+    config = load_config(str(guesser))
+    options = ["--model", config.student.model, "--data", config.data.source, "--out", tmp_path, "--json"]
+    (result,) = json.loads(sopo("eval", *options, "--runs=3", "--temperature=1")[1])["sets"].values()
+    values = [scores["span"]["f1"] for scores in result["runs"]]
+    assert (result["mean"], result["std"]) == pytest.approx((fmean(values), stdev(values))) and result[
+        "std"
+    ] > 0
+    assert json.loads(sopo("compare", tmp_path, "--json")[1])["systems"][0]["values"] == values
+
+
+def test_latency_is_measured_at_the_stated_concurrency():
+    class Counting:
+        now = most = 0
+
+        async def reply(self, messages, seed, group):
+            self.now += 1
+            self.most = max(self.most, self.now)
+            await asyncio.sleep(0.01)
+            self.now -= 1
+            return Reply("", tokens=3)
+
+    examples = [
+        Example(id=str(n), context="c", response="r", source_id=str(n // 3 * (n > 10))) for n in range(30)
+    ]
+    chat = Counting()
+    rows = asyncio.run(Inference(chat, student_prompt("brief"), 0, 4, True).predict_all(examples, list))
+    assert (len(rows), chat.most, cost(rows)["concurrency"], cost(rows)["tokens"]) == (30, 4, 4, 3)
+    assert cost(rows)["latency_seconds"]["median"] >= 0.009

@@ -15,7 +15,7 @@ from sopo.engines.vllm_engine import VllmSampler
 from sopo.engines.vllm_servers import ServerSampler
 from sopo.rl.rollout import Rollout
 from sopo.training.run_folder import RunFolder
-from tests.support.examples import load
+from tests.support.examples import answers, load
 from tests.support.models import SMOLLM2
 from tests.support.runs import flags, launch
 from tests.support.serving import ENGINE, IN_PROCESS, Server, on_servers
@@ -40,7 +40,7 @@ def assert_scored_with_its_own_weights(sopo, guesser, run, tmp_path):
     data = load_config(str(guesser)).data.source
     for name, model in (("sft", run / "sft" / "model"), ("final", run / "model")):
         assert sopo("eval", "--model", model, "--data", data, "--out", tmp_path / name)[0] == 0
-        ours, theirs = (load(path / name / "predictions.jsonl") for path in (tmp_path, run / "eval"))
+        ours, theirs = (answers(path / name) for path in (tmp_path, run / "eval"))
         assert ours == theirs
 
 
@@ -140,7 +140,7 @@ def test_evaluation_on_either_kind_of_vllm(sopo, guesser, student, servers, trai
         ("server", ["--model", student, "--base-url", servers[0].url + "/v1"]),
     ]:
         assert sopo("eval", *common, *options, "--out", tmp_path / name)[0] == 0
-        assert load(tmp_path / name / "predictions.jsonl") == load(tmp_path / "plain" / "predictions.jsonl")
+        assert answers(tmp_path / name) == answers(tmp_path / "plain")
 
 
 def test_servers_that_do_not_suit_are_refused_untouched(train, sopo, guesser, servers, tiny):
@@ -203,7 +203,7 @@ def test_smollm2_on_a_server_teaches_and_is_evaluated(sopo, train, tmp_path):
         ]
         assert sopo(*common, "--base-url", url, "--out", tmp_path / "remote")[0] == 0
         assert sopo(*common, "--out", tmp_path / "local")[0] == 0
-        remote, local = (load(tmp_path / name / "predictions.jsonl") for name in ("remote", "local"))
+        remote, local = (answers(tmp_path / name) for name in ("remote", "local"))
         assert [row["output"] for row in remote] == [row["output"].strip() for row in local]
     finally:
         server.kill()

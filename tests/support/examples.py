@@ -17,5 +17,13 @@ def save(path, rows):
     return path
 
 
+def answers(folder):
+    """An evaluation's predictions, without their timings."""
+    rows = load(folder / "predictions.jsonl")
+    return [
+        {key: value for key, value in row.items() if key not in ("seconds", "concurrency")} for row in rows
+    ]
+
+
 def load(path):
     return [json.loads(line) for line in path.read_text().splitlines()]

@@ -203,4 +203,5 @@ def test_the_demo_prints_four_scores_a_dialogue_and_its_caveat(sopo, guesser, tm
     assert code == 0
     assert all(part in output for part in ("base model", "cold start", "flag everything", "miniature"))
     assert "teacher   Does the context" in output
+    assert "cold start" in (tmp_path / "report.html").read_text()
     assert not same_weights(tmp_path / "sft" / "model", guesser.parent / "sft" / "model")

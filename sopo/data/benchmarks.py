@@ -1,0 +1,192 @@
+"""The paper's out-of-domain benchmarks, each as a test split. Sources and credits: data/README.md."""
+
+import hashlib
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+
+from sopo.core.console import say
+from sopo.core.errors import InputError
+from sopo.core.example import Example, Span
+from sopo.core.files import Row
+from sopo.core.seeds import derive_random
+from sopo.data.dataset import Dataset
+from sopo.data.fields import read_context, read_id, read_spans, read_string, required
+from sopo.data.labelled import source_of
+from sopo.data.tables import Placed, find_files, from_files, from_hub
+
+MATH_SAMPLE = 614  # as many as the paper's subset, which is not public
+_STEP_MARK = "\u043a\u0438"
+_HALUEVAL = {  # context, question, and the last word of the two responses' fields
+    "qa": ("knowledge", "question", "answer"),
+    "dialogue": ("knowledge", "dialogue_history", "response"),
+    "summarization": ("document", None, "summary"),
+}
+
+Reader = Callable[[int, Row, str], list[Example]]
+
+
+def _text(row: Row, key: str, place: str) -> str:
+    return read_string(required(row, key, place), key, place)
+
+
+def _rows(
+    name: str, path: Path | None, repository: str, split: str, subset: str | None = None
+) -> list[Placed]:
+    if path:
+        return from_files(find_files(path, split))
+    rows = from_hub(name, repository, split, subset)
+    return [(f"{repository}, row {number}", row) for number, row in enumerate(rows, 1)]
+
+
+def _read(rows: Iterable[tuple[int, Placed]], reader: Reader, skipped: list[str] | None) -> Iterator[Example]:
+    """A user can mend a bad row of their own file, but not the hub's, which is left out and listed."""
+    for index, (place, row) in rows:
+        try:
+            yield from reader(index, row, place)
+        except InputError as error:
+            if skipped is None:
+                raise
+            skipped.append(str(error))
+
+
+def _dataset(
+    name: str, metric: str, examples: list[Example], skipped: list[str] | None, **notes: object
+) -> Dataset:
+    if not examples:
+        raise InputError(f"{name}: no usable rows" + (f"; {skipped[0]}" if skipped else ""))
+    if len({example.id for example in examples}) < len(examples):
+        raise InputError(f"{name}: an id appears twice; are there two copies of a file?")
+    if skipped:
+        say(f"{name}: leaving out {len(skipped):,} unusable rows, which the scores list; {skipped[0]}")
+        notes["skipped"] = skipped
+    digest = hashlib.sha256(repr(examples).encode()).hexdigest()
+    return Dataset([], examples, {name: digest}, notes=notes, metric=metric)
+
+
+def psiloqa(path: Path | None) -> Dataset:
+    def read(_: int, row: Row, place: str) -> list[Example]:
+        context, response = (
+            read_context(required(row, "wiki_passage", place), place),
+            _text(row, "llm_answer", place),
+        )
+        example = Example(
+            id=read_id(row, "id", place),
+            context=context,
+            question=_text(row, "question", place),
+            response=response,
+            spans=read_spans(required(row, "labels", place), response, place),
+            task=read_string(row.get("lang") or "", "lang", place),
+            source_id=source_of(context),
+        )
+        return [example]
+
+    skipped: list[str] | None = None if path else []
+    examples = list(_read(enumerate(_rows("psiloqa", path, "s-nlp/PsiloQA", "test")), read, skipped))
+    return _dataset("psiloqa", "span_f1", examples, skipped, labelled_by="GPT-4o")
+
+
+def aggrefact(path: Path | None) -> Dataset:
+    def read(index: int, row: Row, place: str) -> list[Example]:
+        if (supported := required(row, "label", place)) not in (0, 1):
+            raise InputError(f"{place}: `label` must be 1 (supported) or 0")
+        context, subset = read_context(required(row, "doc", place), place), _text(row, "dataset", place)
+        example = Example(
+            id=f"aggrefact-{index}",
+            context=context,
+            response=_text(row, "claim", place),
+            label=not supported,
+            task=subset,
+            source_id=source_of(context),
+        )
+        return [] if subset == "RAGTruth" else [example]
+
+    skipped: list[str] | None = None if path else []
+    examples = list(_read(enumerate(_rows("aggrefact", path, "lytang/LLM-AggreFact", "test")), read, skipped))
+    return _dataset("aggrefact", "balanced_accuracy", examples, skipped, excluded_subset="RAGTruth")
+
+
+def halueval(path: Path | None) -> Dataset:
+    """Each row gives two examples: its right response and its hallucinated one."""
+
+    def read(index: int, row: Row, place: str) -> list[Example]:
+        task = next((task for task, keys in _HALUEVAL.items() if f"right_{keys[2]}" in row), None)
+        if task is None:
+            raise InputError(f"{place}: expected right_answer, right_response or right_summary")
+        context, question, noun = _HALUEVAL[task]
+        return [
+            Example(
+                id=f"{task}-{index}-{kind}",
+                context=read_context(required(row, context, place), place),
+                question=question and _text(row, question, place),
+                response=_text(row, f"{kind}_{noun}", place),
+                label=kind == "hallucinated",
+                task=task,
+                source_id=f"{task}-{index}",
+            )
+            for kind in ("right", "hallucinated")
+        ]
+
+    if path is None:
+        parts = [_rows("halueval", None, "pminervini/HaluEval", "data", task) for task in _HALUEVAL]
+    elif path.is_file():
+        parts = [from_files([path])]
+    else:  # named as in the authors' repository, or as on the hub
+        parts = [
+            from_files(find_files(path, f"{task}_data", True) or find_files(path, f"{task}/", True))
+            for task in _HALUEVAL
+        ]
+    skipped: list[str] | None = None if path else []
+    examples = [example for rows in parts for example in _read(enumerate(rows), read, skipped)]
+    return _dataset("halueval", "accuracy", examples, skipped)
+
+
+def math_shepherd(path: Path | None) -> Dataset:
+    repository = "peiyi9979/Math-Shepherd"
+    rows = (
+        from_files(find_files(path, "math-shepherd"))
+        if path
+        else from_hub("math-shepherd", repository, "train")
+    )
+    chosen = sorted(derive_random("math-shepherd").sample(range(len(rows)), min(MATH_SAMPLE, len(rows))))
+    placed = ((i, rows[i] if path else (f"{repository}, row {i + 1}", rows[i])) for i in chosen)
+    skipped: list[str] | None = None if path else []
+    examples = list(_read(placed, _read_solution, skipped))
+    sample = f"our seeded sample of {len(chosen)} rows, not the paper's"
+    return _dataset("math-shepherd", "span_f1", examples, skipped, sample=sample)
+
+
+def _read_solution(index: int, row: Row, place: str) -> list[Example]:
+    """The context is the problem, the response its steps, and the gold spans the steps marked `-`."""
+    text, marked = _text(row, "input", place), _text(row, "label", place)
+    *pieces, rest = text.split(_STEP_MARK)
+    problem, found, _ = pieces[0].partition("Step 1:") if pieces else ("", "", "")
+    if not found or rest.strip():
+        raise InputError(f"{place}: `input` must be a problem, then steps that each end in {_STEP_MARK}")
+    response, spans, position = "", [], 0
+    for number, piece in enumerate(pieces):
+        sign = marked[position + len(piece) :][:1]
+        if not marked.startswith(piece, position) or sign not in ("+", "-"):
+            raise InputError(f"{place}: `label` must be `input` with + or - for each {_STEP_MARK}")
+        position += len(piece) + 1
+        step = (piece if number else piece[len(problem) :]).strip()
+        if sign == "-" and step:
+            spans.append(Span(len(response), len(response) + len(step)))
+        response += step + "\n"
+    context = read_context(problem.strip(), place)
+    example = Example(
+        id=f"math-shepherd-{index}",
+        context=context,
+        response=response[:-1],
+        spans=tuple(spans),
+        task=read_string(row.get("task") or "", "task", place),
+        source_id=source_of(context),
+    )
+    return [example]
+
+
+BENCHMARKS: dict[str, Callable[[Path | None], Dataset]] = {
+    "psiloqa": psiloqa,
+    "math-shepherd": math_shepherd,
+    "aggrefact": aggrefact,
+    "halueval": halueval,
+}

@@ -1,0 +1,27 @@
+"""A chat whose replies are kept in a file, so that no call is paid for twice."""
+
+import hashlib
+import json
+from dataclasses import asdict
+from pathlib import Path
+
+from sopo.core.chat import Chat, Message, Reply
+from sopo.core.files import FORMAT_VERSION, append_jsonl, check_version, read_log, write_jsonl
+
+
+class CachedChat:
+    def __init__(self, chat: Chat, path: Path, settings: object) -> None:
+        """`settings` is whatever else decides a reply, such as the model and its temperature."""
+        self._chat, self._path, self._settings = chat, path, settings
+        rows = read_log(path)
+        write_jsonl(path, rows)  # without the half line that a kill can leave
+        self._replies = {row["key"]: Reply(**check_version(row, path)["reply"]) for row in rows}
+        self.new_calls = 0
+
+    async def reply(self, messages: list[Message], seed: int, group: str = "") -> Reply:
+        key = hashlib.sha256(json.dumps([self._settings, messages, seed]).encode()).hexdigest()
+        if key not in self._replies:
+            self._replies[key] = reply = await self._chat.reply(messages, seed, group)
+            append_jsonl(self._path, {"format_version": FORMAT_VERSION, "key": key, "reply": asdict(reply)})
+            self.new_calls += 1
+        return self._replies[key]

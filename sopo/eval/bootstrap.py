@@ -1,0 +1,65 @@
+"""Paired bootstrap intervals. Every metric here is a function of sums over rows, so a draw is one product."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[np.float64]
+
+_CHUNK = 1 << 22  # resampled units at a time
+
+
+@dataclass(frozen=True)
+class Estimate:
+    value: float
+    low: float
+    high: float
+
+    @classmethod
+    def of(cls, value: float, draws: Array) -> "Estimate":
+        """With the 95% percentile interval."""
+        return cls(float(value), *map(float, np.percentile(draws, [2.5, 97.5])))
+
+
+def resample(
+    systems: Sequence[Sequence[Array]],
+    statistic: Callable[[Array], Array],
+    units: Sequence[object],
+    draws: int,
+    seed: int = 0,
+) -> list[Array]:
+    """Each system's statistic in each draw, all on the same resampled units.
+
+    A system has one [rows, columns] table of counts for each of its runs. Its statistic is their mean, with
+    the runs resampled too. `statistic` maps sums of the columns, on the last axis, to values.
+    """
+    numbers = {unit: number for number, unit in enumerate(dict.fromkeys(units))}
+    counts = np.stack([table for runs in systems for table in runs], axis=1)
+    by_unit = np.zeros((len(numbers), *counts.shape[1:]))
+    np.add.at(by_unit, [numbers[unit] for unit in units], counts)
+    random, size, chunks = np.random.default_rng(seed), len(numbers), []
+    for start in range(0, draws, step := max(_CHUNK // size, 1)):
+        picks = random.integers(size, size=(min(step, draws - start), size))
+        picks += size * np.arange(len(picks))[:, None]
+        weights = np.bincount(picks.ravel(), minlength=picks.size).reshape(picks.shape)
+        chunks.append(statistic(np.tensordot(weights.astype(float), by_unit, 1)))
+    by_system = np.split(np.concatenate(chunks), np.cumsum([len(runs) for runs in systems])[:-1], axis=1)
+    return [
+        np.take_along_axis(values, random.integers(values.shape[1], size=values.shape), 1).mean(1)
+        for values in by_system
+    ]
+
+
+def p_value(differences: Array) -> float:
+    """Two-sided, and never 0, since no number of draws could show that."""
+    tail = min(int((differences <= 0).sum()), int((differences >= 0).sum()))
+    return min(2 * (tail + 1) / (len(differences) + 1), 1.0)
+
+
+def holm(p_values: Sequence[float]) -> list[float]:
+    adjusted, highest = [0.0] * len(p_values), 0.0
+    for rank, index in enumerate(sorted(range(len(p_values)), key=p_values.__getitem__)):
+        adjusted[index] = highest = min(max(highest, (len(p_values) - rank) * p_values[index]), 1.0)
+    return adjusted

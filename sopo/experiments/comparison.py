@@ -1,0 +1,123 @@
+"""Systems side by side, each against the first."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, replace
+from statistics import fmean, stdev
+
+from sopo.core.errors import InputError
+from sopo.core.example import Example
+from sopo.core.files import Row
+from sopo.core.spans import span_f1
+from sopo.core.table import Table, percent
+from sopo.eval.bootstrap import Estimate, holm, p_value, resample
+from sopo.eval.predictions import Prediction
+from sopo.eval.primary import METRICS, mean_ratio
+from sopo.eval.slices import slices
+from sopo.experiments.systems import Scored
+
+DRAWS = 10_000
+HARD_F1 = 0.6  # the method's mark of success
+
+
+def compare(
+    names: Sequence[str], scored: Scored, metric: str | None = None, unit: str = "source", draws: int = DRAWS
+) -> Row:
+    examples, metric = scored.examples, _choose_metric(scored, metric)
+    tables = [[METRICS[metric].table(examples, answers) for answers in runs] for runs in scored.predictions]
+    units = [example.source_id if unit == "source" else example.id for example in examples]
+    samples = resample(tables, mean_ratio, units, draws)
+    systems = []
+    for name, runs, counts, sample in zip(names, scored.predictions, tables, samples, strict=True):
+        values = [float(mean_ratio(table.sum(0))) for table in counts]
+        spread = {"values": values, "std": stdev(values) if len(values) > 1 else None}
+        estimate = asdict(Estimate.of(fmean(values), sample))
+        systems.append({"name": name, **estimate, **spread, **_habits(examples, runs), "difference": None})
+    gaps = [sample - samples[0] for sample in samples[1:]]
+    raw = list(map(p_value, gaps))
+    for system, gap, p, corrected in zip(systems[1:], gaps, raw, holm(raw), strict=True):
+        difference = Estimate.of(system["value"] - systems[0]["value"], gap)
+        system["difference"] = {**asdict(difference), "p": p, "p_holm": corrected}
+    method = {"metric": metric, "n": len(examples), "unit": unit, "units": len(set(units)), "draws": draws}
+    return method | {"systems": systems}
+
+
+def has_spans(scored: Scored) -> bool:
+    answers = (answers[e.id] for runs in scored.predictions for answers in runs for e in scored.examples)
+    return all(e.label is None for e in scored.examples) and all(a.spans is not None for a in answers)
+
+
+def _choose_metric(scored: Scored, wanted: str | None) -> str:
+    if (wanted or scored.metric) != "span_f1" or has_spans(scored):
+        return wanted or scored.metric
+    if wanted:
+        raise InputError("span_f1 needs spans, and the data or a system has only case labels")
+    return "case_f1"
+
+
+def _habits(examples: Sequence[Example], runs: Sequence[Mapping[str, Prediction]]) -> Row:
+    """What may explain a score: an apparent gain can be a shorter answer, or a readier flag."""
+    answers = [run[example.id] for run in runs for example in examples]
+    lengths = [answer.tokens for answer in answers if answer.tokens is not None]
+    return {
+        "tokens": fmean(lengths) if lengths else None,
+        "flag_rate": fmean(answer.positive for answer in answers),
+        "failure_rate": fmean(answer.failure is not None for answer in answers),
+    }
+
+
+def hard_rows(scored: Scored) -> Scored:
+    """The other systems, on the rows that every run of the last one fails."""
+    *others, attempts = scored.predictions
+
+    def fails(example: Example, answer: Prediction) -> bool:
+        if answer.spans is None or example.label is not None:
+            return bool(answer.failure) or answer.positive != example.hallucinated
+        return bool(answer.failure) or span_f1(answer.spans, example.spans) < HARD_F1
+
+    rows = [
+        example for example in scored.examples if all(fails(example, run[example.id]) for run in attempts)
+    ]
+    if not rows:
+        raise InputError("--hard leaves no rows: some attempt succeeds on each")
+    return replace(scored, examples=rows, predictions=others)
+
+
+def score_table(result: Row, name: str = "scores", title: str = "Scores") -> Table:
+    def interval(estimate: Row, sign: str = "") -> str:
+        return f"[{percent(estimate['low'], sign)}, {percent(estimate['high'], sign)}]"
+
+    rows = []
+    for system in result["systems"]:
+        gap = system["difference"]
+        rows.append(
+            [
+                *(system["name"], str(len(system["values"]))),
+                *(percent(system["value"]), percent(system["std"]), interval(system)),
+                *([percent(gap["value"], "+"), interval(gap, "+"), f"{gap['p_holm']:.4f}"] if gap else "---"),
+                "-" if system["tokens"] is None else f"{system['tokens']:.1f}",
+                *(percent(system["flag_rate"]), percent(system["failure_rate"])),
+            ]
+        )
+    header = ["system", "runs", METRICS[result["metric"]].title, "std", "95% interval", "difference"]
+    header += ["its interval", "Holm p", "tokens", "flagged %", "no answer %"]
+    note = (
+        f"{result['n']:,} rows. Differences are from {result['systems'][0]['name']}. Intervals come from "
+        f"{result['draws']:,} paired draws of the {result['units']:,} {result['unit']}s"
+    )
+    several = any(len(system["values"]) > 1 for system in result["systems"])
+    return Table(name, title, header, rows, note + (", and of each system's runs." if several else "."))
+
+
+def slice_table(names: Sequence[str], scored: Scored) -> Table:
+    metric = METRICS["span_f1"]
+    tasks = sorted({example.task for example in scored.examples} - {""})
+    parts = {f"task {task}": [e for e in scored.examples if e.task == task] for task in tasks}
+    rows = [
+        [
+            name,
+            f"{len(part):,}",
+            *(percent(fmean(metric.value(part, a) for a in runs)) for runs in scored.predictions),
+        ]
+        for name, part in (parts | slices(scored.examples)).items()
+    ]
+    return Table("slices", "Span F1 by slice", ["slice", "rows", *names], rows)

@@ -1,0 +1,88 @@
+"""Training curves, against steps and against FLOPs."""
+
+import io
+from collections.abc import Sequence
+from typing import Any
+
+import matplotlib
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import MaxNLocator
+
+from sopo.core.files import Row, read_log
+from sopo.eval.bootstrap import Array
+from sopo.experiments.accounts import running_costs
+from sopo.experiments.systems import System
+from sopo.training.run_folder import RunFolder
+
+AXES = {"steps": "RL step", "flops": "FLOPs (the paper's estimate)"}
+_PANELS = {
+    "validation": "Validation span F1",
+    "reward": "Reward",
+    "first_turn_f1": "First-turn F1",
+    "turns": "Turns an episode",
+    "tokens_per_turn": "Tokens a turn",
+    "entropy": "Entropy",
+    "tied": "Share of tied groups",
+    "leak_rate": "Leak rate",
+}
+_STYLE: Any = {"text.parse_math": False, "svg.fonttype": "none", "svg.hashsalt": "sopo", "font.size": 9}
+_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
+_DASHES = ("-", "--", ":", "-.")
+
+
+def draw_curves(systems: Sequence[System], axis: str) -> bytes:
+    """As SVG. A thin line is one run, and a thick one the mean of a system's runs, smoothed."""
+    with matplotlib.rc_context(_STYLE):
+        figure = Figure(figsize=(12, 5.6), layout="constrained")
+        panels = dict(zip(_PANELS, figure.subplots(2, 4).flat, strict=True))
+        handles = []
+        for index, system in enumerate(systems):
+            look: Any = {"color": _COLOURS[index % 7], "linestyle": _DASHES[index // 7 % 4]}
+            handles.append(Line2D([], [], **look))
+            runs = [_series(run, axis) for run in system.runs]
+            for key, panel in panels.items():
+                _plot(panel, [run[key] for run in runs if key in run], look, smooth=key != "validation")
+        for key, panel in panels.items():
+            panel.set_title(_PANELS[key], loc="left", fontweight="bold", fontsize=10)
+            panel.spines[["top", "right"]].set_visible(False)
+            panel.xaxis.set_major_locator(MaxNLocator(5, integer=True))
+            panel.grid(alpha=0.25)
+            if key in ("tied", "leak_rate"):
+                panel.set_ylim(-0.02, 1.02)
+        figure.supxlabel(AXES[axis], fontsize=10)
+        names = [system.name for system in systems]
+        figure.legend(handles, names, loc="outside upper center", ncols=min(len(names), 6), frameon=False)
+        picture = io.BytesIO()
+        figure.savefig(picture, format="svg", metadata={"Date": None, "Creator": None})
+    return picture.getvalue()
+
+
+def _series(run: RunFolder, axis: str) -> dict[str, Array]:
+    """Each is [2, points]: x and y, with NaN where a step has no value."""
+    lines: list[Row] = read_log(run.metrics)
+    costs = running_costs(run).get("flops") if axis == "flops" else [line["step"] for line in lines]
+    if not costs:
+        return {}
+    for line in lines:
+        line["tied"] = 1 - line["kept_groups"] / line["groups"]
+        line["leak_rate"] = line["leak_rate"] if line["teacher_calls"] else None
+    series = {key: np.array([costs, [line.get(key) for line in lines]], float) for key in _PANELS}
+    x = [0, *costs]
+    points = [
+        (x[line["step"]], line["span"]["f1"]) for line in read_log(run.validation) if line["step"] < len(x)
+    ]
+    return series | {"validation": np.array(points, float).reshape(-1, 2).T}
+
+
+def _plot(panel: Any, runs: list[Array], look: Row, smooth: bool) -> None:
+    if not runs or not (length := min(run.shape[1] for run in runs)):
+        return
+    for x, y in runs:
+        panel.plot(x, y, **look, linewidth=0.6, alpha=0.25)
+    x, y = np.stack([run[:, :length] for run in runs], axis=1)
+    window = np.ones(length // 30 * 2 + 1 if smooth else 1)
+    total, count = (np.convolve(values.sum(0), window, "same") for values in (np.nan_to_num(y), ~np.isnan(y)))
+    mean = np.divide(total, count, out=np.full(length, np.nan), where=count > 0)
+    panel.plot(x.mean(0), mean, **look, linewidth=1.8, marker="." if not smooth or length < 3 else None)

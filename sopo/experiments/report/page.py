@@ -1,0 +1,83 @@
+"""Puts tables, curves and dialogues together."""
+
+import hashlib
+from base64 import b64encode
+from collections.abc import Sequence
+from pathlib import Path
+
+from jinja2 import Environment, StrictUndefined
+
+from sopo.core.console import say
+from sopo.core.errors import InputError
+from sopo.core.files import write_text
+from sopo.core.table import Table, export
+from sopo.experiments.accounts import accounts, cost_table, rl_systems
+from sopo.experiments.comparison import compare, has_spans, score_table, slice_table
+from sopo.experiments.report.curves import AXES, draw_curves
+from sopo.experiments.report.dialogues import KINDS, sample_dialogues
+from sopo.experiments.systems import FLAG_EVERYTHING, Member, System, is_finished, read_systems
+
+_HERE = Path(__file__).parent
+
+
+def write_report(
+    systems: Sequence[System], out: Path, exports: Path | None = None, data: str | None = None
+) -> None:
+    if out.suffix not in (".html", ".htm"):
+        raise InputError(f"{out}: a report's name must end in .html")
+    trained = rl_systems(systems)
+    tables, notices = _score_tables(systems, data)
+    tables += [cost_table(accounts(trained))] if trained else []
+    curves = {axis: draw_curves(trained, axis) for axis in AXES} if trained else {}
+    script, style, template = (
+        (_HERE / f"page.{kind}").read_text(encoding="utf-8") for kind in ("js", "css", "html")
+    )
+    page = Environment(autoescape=True, undefined=StrictUndefined).from_string(template)
+    html = page.render(
+        names=[system.name for system in systems],
+        notices=notices,
+        tables=tables,
+        curves={axis: b64encode(picture).decode() for axis, picture in curves.items()},
+        dialogues=sample_dialogues(trained),
+        kinds=KINDS,
+        style=style,
+        script=script,
+        script_hash=b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+    )
+    write_text(out, html)
+    for notice in notices:
+        say(notice)
+    if exports:
+        export(tables, exports)
+        for axis, picture in curves.items():
+            write_text(exports / f"curves-{axis}.svg", picture.decode())
+
+
+def _score_tables(systems: Sequence[System], data: str | None) -> tuple[list[Table], list[str]]:
+    """A run that is still going, or whose data has moved, has curves and dialogues all the same."""
+    waiting = [m for system in systems for m in system.members if m.run and not is_finished(m)]
+    notices = [f"{m.run.path} is not finished, so it has no scores." for m in waiting if m.run]
+    ready = [System(s.name, [m for m in s.members if m not in waiting]) for s in systems]
+    ready = [system for system in ready if system.members]
+    if len(systems) == 1 and ready and len(ready[0].runs) == 1:
+        ready = _stages(ready[0])
+    if not ready:
+        return [], notices
+    ready.append(System(FLAG_EVERYTHING, []))
+    try:
+        scored = read_systems(ready, data)
+    except InputError as error:
+        return [], [*notices, f"No scores: {error}"]
+    names = [system.name for system in ready]
+    return [
+        score_table(compare(names, scored)),
+        *([slice_table(names, scored)] if has_spans(scored) else []),
+    ], notices
+
+
+def _stages(system: System) -> list[System]:
+    """The model that RL began with comes first, since differences are taken from the first."""
+    folder = system.runs[0].path / "eval"
+    names = {"sft": "cold start", "final": "final", "base": "base model"}
+    order = list(names) if (folder / "sft").exists() else ["base", "final"]
+    return [System(names[stage], [Member(folder / stage)]) for stage in order if (folder / stage).exists()]

@@ -1,0 +1,178 @@
+"""Replays a run's failed first turns under each teacher prompt, with no training."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from statistics import fmean
+
+import numpy as np
+
+from sopo.config import Config
+from sopo.core.answer import parse_answer
+from sopo.core.console import progress
+from sopo.core.errors import InputError
+from sopo.core.example import Example
+from sopo.core.files import FORMAT_VERSION, Row, write_jsonl
+from sopo.core.seeds import derive_random, derive_seed
+from sopo.core.stopping import deferred_signals, gather, run_async
+from sopo.core.table import Table, percent
+from sopo.engines.models import load_renderer
+from sopo.engines.ranks import join_ranks
+from sopo.engines.sampler import TransformersSampler
+from sopo.engines.vllm_engine import VllmSampler
+from sopo.eval.bootstrap import Estimate, holm, p_value, resample
+from sopo.eval.primary import mean_ratio
+from sopo.experiments.comparison import DRAWS
+from sopo.rl.render import Renderer
+from sopo.rl.reward import turn_score
+from sopo.rl.sampling import Request, Sampler
+from sopo.rl.task import Teacher
+from sopo.rl.trajectory import Feedback, Turn
+from sopo.teacher.leaks import LeakGuard
+from sopo.teacher.rule import RuleTeacher
+from sopo.training.run_folder import RunFolder
+from sopo.training.teachers import cached_chat, guarded_teacher
+
+CONTROL = "try-again"
+
+
+@dataclass(frozen=True)
+class Attempt:
+    example: Example
+    prompt_ids: list[int]
+    turn: Turn
+
+
+class EmptyTeacher:
+    """The control: a second try alone recovers some attempts."""
+
+    async def feedback(self, example: Example, attempt: str, seed: int) -> Feedback:
+        return Feedback("That is not right yet. Try again.", calls=0)
+
+
+def failed_attempts(run: RunFolder, limit: int) -> list[Attempt]:
+    """One for each example, from the earliest steps, whose policy is closest to RL's first."""
+    success, seen = run.read_config().rollout.success_f1, set()
+
+    def each() -> Iterator[Attempt]:
+        for step in run.rollout_steps():
+            for group in run.read_rollouts(step):
+                failed = [
+                    t.turns[0]
+                    for t in group.trajectories
+                    if not t.turns[0].error and t.turns[0].score < success
+                ]
+                if failed and group.example.id not in seen:
+                    seen.add(group.example.id)
+                    yield Attempt(
+                        group.example, group.prompt_ids, derive_random(group.example.id).choice(failed)
+                    )
+
+    if not (attempts := list(islice(each(), limit))):
+        raise InputError(f"{run.path} has no rollouts with a wrong first answer that parses")
+    return attempts
+
+
+@dataclass(frozen=True)
+class Screen:
+    config: Config
+    renderer: Renderer
+    sampler: Sampler
+    attempts: Sequence[Attempt]
+
+    def replay(self, name: str, teacher: Teacher, out: Path) -> list[Row]:
+        with progress(name, len(self.attempts)) as advance:
+
+            async def one(attempt: Attempt) -> Row:
+                row = await self._second_turn(attempt, teacher)
+                advance()
+                return row
+
+            rows = run_async(gather(map(one, self.attempts)))
+        write_jsonl(out / f"{name}.jsonl", rows)
+        return rows
+
+    async def _second_turn(self, attempt: Attempt, teacher: Teacher) -> Row:
+        rules, example, first = self.config.rollout, attempt.example, attempt.turn
+        seed = derive_seed(self.config.seed, "screen", example.id)  # the same under every prompt
+        feedback = await teacher.feedback(example, first.text, seed)
+        row = {
+            "format_version": FORMAT_VERSION,
+            "id": example.id,
+            "first": first.text,
+            "feedback": vars(feedback),
+        }
+        unanswered = row | {"second": None, "score": first.score, "tokens": 0}
+        if feedback.text is None:
+            return unanswered
+        history = attempt.prompt_ids + first.ids + self.renderer.follow_up(first.ids, feedback.text)
+        if (room := min(rules.max_turn_tokens, rules.max_episode_tokens - len(history))) < 1:
+            return unanswered
+        request = Request(history, room, seed, temperature=rules.temperature, stop_ids=self.renderer.stop_ids)
+        ids = (await self.sampler.sample(request)).ids
+        quotes = parse_answer(text := self.renderer.text(ids)).quotes
+        return row | {
+            "second": text,
+            "score": 0.0 if quotes is None else turn_score(example, quotes),
+            "tokens": len(ids),
+        }
+
+    def table(self, results: Mapping[str, list[Row]]) -> Table:
+        """The first of `results` is the control."""
+        success = self.config.rollout.success_f1
+        counts = [
+            [np.array([(row["score"] >= success, 1) for row in rows], float)] for rows in results.values()
+        ]
+        samples = resample(
+            counts, mean_ratio, [attempt.example.source_id for attempt in self.attempts], DRAWS
+        )
+        corrected = [
+            "-",
+            *(f"{p:.4f}" for p in holm([p_value(sample - samples[0]) for sample in samples[1:]])),
+        ]
+        body = []
+        for (name, rows), (table,), sample, p in zip(
+            results.items(), counts, samples, corrected, strict=True
+        ):
+            rate, hints = Estimate.of(table[:, 0].mean(), sample), [row["feedback"] for row in rows]
+            failed = sum(hint["error"] is not None for hint in hints)
+            answered = sum(hint["calls"] for hint in hints) - failed
+            body.append(
+                [
+                    *(name, percent(rate.value), f"[{percent(rate.low)}, {percent(rate.high)}]", p),
+                    percent(sum(hint["leaks"] for hint in hints) / answered if answered else None),
+                    *(str(sum(h["text"] is None for h in hints) - failed), str(failed)),
+                    *(f"{fmean(item['tokens'] for item in items):.1f}" for items in (hints, rows)),
+                ]
+            )
+        header = ["feedback", "recovered %", "95% interval", "Holm p", "leaked %", "withheld", "failed"]
+        note = (
+            f"{len(self.attempts):,} failed first turns. An attempt that gets no hint has not recovered. "
+            f"p is against {CONTROL}, and tokens are means for an attempt."
+        )
+        return Table(
+            "screen", "Recovery after one hint", [*header, "teacher tokens", "student tokens"], body, note
+        )
+
+
+def run_screen(
+    run: RunFolder, config: Config, styles: Mapping[str, str], model: str | None, limit: int, out: Path
+) -> Table:
+    attempts = failed_attempts(run, limit)
+    start = str(run.sft_model) if config.sft else config.student.model
+    renderer, model = load_renderer(start, config.student.thinking), model or start
+    if load_renderer(model).tokenizer.get_vocab() != renderer.tokenizer.get_vocab():
+        raise InputError(f"{model} has another vocabulary than the run's rollouts")
+    sampler: Sampler
+    if config.sampler.backend == "vllm":
+        sampler = VllmSampler(model, config.student.precision, config.sampler, join_ranks())
+    else:  # a run's servers are left alone, since it may still be using them
+        sampler = TransformersSampler(model, config.student.precision, config.sampler)
+    chat = cached_chat(config, out / "calls.jsonl")
+    teachers: dict[str, Teacher] = {CONTROL: EmptyTeacher(), "rule": LeakGuard(RuleTeacher(), True)}
+    for name, style in styles.items():
+        teachers[name] = guarded_teacher(chat, config.teacher.model_copy(update={"style": style}))
+    screen = Screen(config, renderer, sampler, attempts)
+    with deferred_signals():
+        return screen.table({name: screen.replay(name, teacher, out) for name, teacher in teachers.items()})

@@ -1,0 +1,104 @@
+"""A sweep file: variants x seeds of one config, and the cold starts that they share."""
+
+import hashlib
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from sopo.config import Config
+from sopo.config_files import find_toml, load_config, read_toml
+from sopo.core.errors import InputError
+from sopo.core.files import Row
+from sopo.teacher.llm import styles_in
+from sopo.training.run_folder import cold_start_settings
+
+COLD_STARTS = "cold-starts"
+
+
+class _File(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+    config: str
+    seeds: list[int] = Field(default=[1, 2, 3], min_length=1)
+    baseline: str = ""
+    settings: Row = {}
+    variants: dict[str, Row] = Field(min_length=1)
+
+
+@dataclass(frozen=True)
+class Job:
+    variant: str
+    config: Config
+    folder: Path
+
+
+@dataclass(frozen=True)
+class Sweep:
+    cold_starts: list[Job]
+    runs: list[Job]  # seed by seed, so that a sweep cut short has some of every variant
+    baseline: str
+
+
+def read_sweep(
+    name: str,
+    out: Path,
+    overrides: Mapping[str, Any],
+    config_name: str | None,
+    seeds: list[int] | None,
+    styles: Path | None,
+) -> Sweep:
+    """`overrides` come after the sweep's `settings`, and before each variant's own."""
+    path = find_toml(name, Path(), among="configs/ablations")
+    try:
+        file = _File.model_validate(read_toml(path))
+    except ValidationError as error:
+        faults = (f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors())
+        raise InputError(f"{path}: {'; '.join(faults)}") from None
+    if styles:
+        file.variants = {name: {"teacher.style": style} for name, style in styles_in(styles).items()}
+    baseline = file.baseline if file.baseline and not styles else next(iter(file.variants))
+    if baseline not in file.variants:
+        raise InputError(f"{path}: the baseline {baseline} is not one of the variants")
+    if any("seed" in values for values in (overrides, file.settings, *file.variants.values())):
+        raise InputError(f"{path}: a sweep takes `seeds` or --seeds, not a seed")
+    base = config_name or str(find_toml(file.config, path.parent, f"{path}: "))
+    cold_starts: dict[Path, Job] = {}
+    runs = []
+    for seed in dict.fromkeys(seeds or file.seeds):
+        for variant, changes in file.variants.items():
+            if not re.fullmatch(r"\w[\w. -]*", variant) or variant in (COLD_STARTS, "tables"):
+                raise InputError(f"{path}: `{variant}` cannot name a variant's folder")
+            values = _dotted(file.settings) | dict(overrides) | _dotted(changes)
+            try:
+                config = load_config(base, values)
+                if config.sft and config.train.steps and not config.sft.reuse:
+                    start = _cold_start(load_config(base, values | {"train.steps": 0}), out)
+                    values["sft.reuse"] = str(cold_starts.setdefault(start.folder, start).folder)
+                runs.append(
+                    Job(variant, load_config(base, values | {"seed": seed}), out / variant / f"seed-{seed}")
+                )
+            except InputError as error:
+                raise InputError(f"{path}, variant {variant}: {error}") from None
+    return Sweep(list(cold_starts.values()), runs, baseline)
+
+
+def _cold_start(config: Config, out: Path) -> Job:
+    key = hashlib.sha256(repr(cold_start_settings(config)).encode()).hexdigest()[:8]
+    # Only what a cold start uses, so that it resumes whichever variant comes first.
+    unused = ("train", "teacher", "reward", "loss")
+    plain = {name: getattr(Config(), name) for name in unused} | {
+        "train": Config().train.model_copy(update={"steps": 0})
+    }
+    return Job("cold start", config.model_copy(update=plain), out / COLD_STARTS / key)
+
+
+def _dotted(values: Row) -> Row:
+    """TOML reads `train.steps = 1` as a table in a table."""
+    flat = {}
+    for name, value in values.items():
+        nested = isinstance(value, dict) and "." not in name
+        flat |= {f"{name}.{key}": item for key, item in value.items()} if nested else {name: value}
+    return flat

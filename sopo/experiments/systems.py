@@ -1,0 +1,152 @@
+"""Finds the systems that a path stands for, and the rows that they were scored on."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from sopo.core.errors import InputError
+from sopo.core.example import Example
+from sopo.core.files import read_record
+from sopo.data.dataset import Dataset
+from sopo.data.sources import load_dataset, select_split
+from sopo.eval.metrics import flag_everything
+from sopo.eval.predictions import Prediction, read_predictions
+from sopo.training.run_folder import RunFolder, held_out
+
+FLAG_EVERYTHING = "flag-everything"
+SWEEP_FILE = "sweep.json"
+
+
+@dataclass(frozen=True)
+class Member:
+    """One training seed or inference run. `path` is an evaluation folder or a file of predictions."""
+
+    path: Path
+    run: RunFolder | None = None
+
+
+@dataclass(frozen=True)
+class System:
+    name: str
+    members: list[Member]  # none for flagging everything
+
+    @property
+    def runs(self) -> list[RunFolder]:
+        return [member.run for member in self.members if member.run]
+
+
+def find_systems(arguments: Sequence[str]) -> list[System]:
+    systems = [system for argument in arguments for system in _systems(argument)]
+    names = [system.name for system in systems]
+    if repeated := [name for name in names if names.count(name) > 1]:
+        raise InputError(f"two systems are called {repeated[0]}; name them as NAME=PATH")
+    return systems
+
+
+def _systems(argument: str) -> list[System]:
+    name, equals, text = argument.partition("=")
+    if not equals or Path(argument).exists():
+        name, text = "", argument
+    path = Path(text)
+    if text == FLAG_EVERYTHING and not path.exists():
+        return [System(name or text, [])]
+    if (path / SWEEP_FILE).is_file():
+        return sweep_systems(path, f"{name} " if name else "")
+    members = [_member(path)] if _holds_results(path) else []
+    members = members or [_member(p) for kind in ("seed", "run") for p in sorted(path.glob(f"{kind}-*/"))]
+    if not members:
+        raise InputError(f"{path} is not a predictions file, nor the folder of a run, evaluation or sweep")
+    return [System(name or text.rstrip("/"), members)]
+
+
+def sweep_systems(path: Path, prefix: str = "") -> list[System]:
+    """The baseline comes first. Runs that have not begun are left out."""
+    record = read_record(path / SWEEP_FILE)
+    variants = {
+        name: [_member(path / folder) for folder in folders if (path / folder / "run.json").exists()]
+        for name, folders in record["variants"].items()
+    }
+    order = sorted(variants, key=lambda name: name != record["baseline"])
+    return [System(prefix + name, variants[name]) for name in order if variants[name]]
+
+
+def _holds_results(path: Path) -> bool:
+    return path.is_file() or (path / "run.json").exists() or (path / "eval.json").exists()
+
+
+def _member(path: Path) -> Member:
+    if not (path / "run.json").exists():
+        return Member(path)
+    run = RunFolder(path)
+    return Member(path / "eval" / ("final" if run.read_config().train.steps else "sft"), run)
+
+
+@dataclass(frozen=True)
+class Scored:
+    """Rows that every system has answered, and for each system the answers of each of its members."""
+
+    examples: list[Example]
+    metric: str
+    predictions: list[list[Mapping[str, Prediction]]]
+
+
+def read_systems(
+    systems: Sequence[System],
+    source: str | None = None,
+    split: str = "test",
+    tasks: Sequence[str] = (),
+    partial: bool = False,
+) -> Scored:
+    """The rows are those of the first folder, which may hold a sample, or else the whole split."""
+    members = [member for system in systems for member in system.members]
+    folders = [member for member in members if not member.path.is_file()]
+    for member in folders:
+        if not is_finished(member):
+            raise InputError(f"{member.run.path if member.run else member.path} is not finished")
+    if source:
+        dataset = load_dataset(source).only(tasks)
+        examples = select_split(dataset, split)
+    elif folders:
+        dataset, examples = _own_rows(folders[0])
+        examples = [example for example in examples if not tasks or example.task in tasks]
+    else:
+        raise InputError("predictions files do not say what they predict; pass --data")
+    answers = {member.path: _answers(member, dataset, examples) for member in members}
+    if folders:
+        examples = [example for example in examples if example.id in answers[folders[0].path]]
+    for path, known in answers.items():
+        if (missing := sum(example.id not in known for example in examples)) and not partial:
+            raise InputError(
+                f"{path} lacks {missing:,} of {len(examples):,} rows; pass --partial to use the rest"
+            )
+    examples = [example for example in examples if all(example.id in known for known in answers.values())]
+    if not examples:
+        raise InputError("the systems have no row in common")
+    predictions: list[list[Mapping[str, Prediction]]] = [
+        [answers[member.path] for member in system.members] or [flag_everything(examples)]
+        for system in systems
+    ]
+    return Scored(examples, dataset.metric, predictions)
+
+
+def is_finished(member: Member) -> bool:
+    run = member.run
+    return (member.path / "scores.json").exists() and (run is None or run.is_finished(run.read_config()))
+
+
+def _own_rows(member: Member) -> tuple[Dataset, list[Example]]:
+    if origin := read_record(member.path / "scores.json").get("source"):
+        dataset = load_dataset(origin["data"]).only(origin["tasks"])
+        return dataset, select_split(dataset, origin["split"])
+    config = RunFolder(member.path.resolve().parents[1]).read_config()
+    dataset = load_dataset(config.data.source).only(config.data.tasks)
+    return dataset, held_out(config, dataset.parts(config.data.validation_share))
+
+
+def _answers(member: Member, dataset: Dataset, examples: Sequence[Example]) -> dict[str, Prediction]:
+    path = member.path
+    if path.is_dir():
+        if read_record(path / "scores.json")["data"]["sha256"] != dataset.hashes:
+            raise InputError(f"{path} was scored on other data, whose ids may mean other rows")
+        path /= "predictions.jsonl"
+    return read_predictions(path, examples, partial=True)[0]

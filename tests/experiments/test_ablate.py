@@ -1,0 +1,104 @@
+import csv
+from pathlib import Path
+
+import pytest
+
+from sopo import InputError
+from sopo.core.files import shipped
+from sopo.experiments.sweep import read_sweep
+from tests.support.examples import load
+from tests.support.runs import history, same_weights
+
+
+def plan(name, styles=None, **overrides):
+    return read_sweep(str(name), Path("out"), overrides, None, None, styles)
+
+
+@pytest.mark.parametrize(
+    "path", sorted(shipped("configs/ablations").glob("*.toml")), ids=lambda path: path.stem
+)
+def test_a_shipped_sweep_has_distinct_runs(path):
+    configs = [job.config for job in plan(path.stem).runs]
+    assert len(configs) >= 6 and len(set(map(repr, configs))) == len(configs)
+
+
+def test_variants_share_a_cold_start_unless_their_students_differ():
+    assert [len(plan(name).cold_starts) for name in ("methods", "styles", "rewards", "student-size")] == [
+        1,
+        1,
+        1,
+        4,
+    ]
+
+
+def test_a_folder_of_prompts_becomes_the_variants(tmp_path):
+    for name in ("mine", "yours"):
+        (tmp_path / f"{name}.txt").write_text("{{ response }} {{ gold }}")
+    styles = {job.variant: job.config.teacher.style for job in plan("styles", tmp_path).runs}
+    assert styles == {name: str(tmp_path / f"{name}.txt") for name in ("mine", "yours")}
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("[variants.a]\ntrain.step = 1", "variant a: .*did you mean train.steps"),
+        ('[variants."../a"]', "cannot name a variant's folder"),
+        ("[variants.a]\nseed = 4", "--seeds"),
+        ('baseline = "b"\n[variants.a]', "baseline b is not"),
+        ("seed = 1\n[variants.a]", "seed: Extra inputs"),
+    ],
+)
+def test_a_mistake_in_a_sweep_is_refused_before_any_run(tmp_path, text, cause):
+    (tmp_path / "sweep.toml").write_text(f'config = "demo"\n{text}')
+    with pytest.raises(InputError, match=cause):
+        plan(tmp_path / "sweep.toml")
+
+
+def test_a_reused_cold_start_gives_the_same_run_and_another_is_refused(train):
+    cold = {"sft.steps": 2, "sft.batch_size": 2, "train.steps": 1}
+    first = train("first", **cold)[2]
+    code, errors, second = train("second", **cold, sft__reuse=first)
+    assert (code, "Cold start" in errors, history(second)) == (0, False, history(first))
+    code, errors, _ = train("third", **cold | {"sft.steps": 3}, sft__reuse=first)
+    assert (code, "has another sft.steps" in errors) == (2, True)
+
+
+@pytest.mark.slow
+def test_a_sweep_survives_a_failed_run_resumes_and_ends_in_tables(sopo, guesser, tmp_path):
+    (tmp_path / "sweep.toml").write_text(f"""
+        config = "{guesser}"
+        seeds = [5]
+        [settings]
+        sft = {{ steps = 1, batch_size = 2 }}
+        eval.every = 1
+        checkpoint.keep_all_best = true
+        [variants]
+        grpo = {{ train = {{ method = "grpo", steps = 2 }} }}
+        sopo = {{ train = {{ steps = 5, learning_rate = 1e-6 }} }}
+    """)
+    out = tmp_path / "out"
+    (out / "sopo/seed-5").mkdir(parents=True)
+    (out / "sopo/seed-5/in-the-way").touch()
+    code, _, errors = sopo("ablate", tmp_path / "sweep.toml", "--out", out)
+    assert (code, "neither empty nor a run folder" in errors, "failed: sopo/seed-5" in errors) == (
+        1,
+        True,
+        True,
+    )
+    (out / "sopo/seed-5/in-the-way").unlink()
+    code, output, errors = sopo("ablate", tmp_path / "sweep.toml", "--out", out)
+    assert (code, "grpo/seed-5: started" in errors, "Holm p" in output) == (0, False, True)
+    assert same_weights(out / "grpo/seed-5/sft/model", out / "sopo/seed-5/sft/model")
+
+    def names(table):
+        return [line["system"] for line in csv.DictReader((out / "tables" / table).read_text().splitlines())]
+
+    assert (names("scores.csv"), names("matched-flops.csv")) == (
+        ["grpo", "sopo", "cold start"],
+        ["grpo", "sopo"],
+    )
+    budget = sum(line["flops"] for line in load(out / "grpo/seed-5/metrics.jsonl"))
+    steps = [line["flops"] for line in load(out / "sopo/seed-5/metrics.jsonl")]
+    step = max(n for n in range(6) if sum(steps[:n]) <= budget)
+    assert step < 5 and (out / f"sopo/seed-5/eval/step-{step:06}/scores.json").exists()
+    assert sopo("report", out, "--out", tmp_path / "report.html")[0] == 0
