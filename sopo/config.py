@@ -48,6 +48,8 @@ class SftConfig(Section):
     """JSONL file of `messages`. Without it, targets are the cold-start part's gold lists."""
     revise_share: float = Field(default=0.0, ge=0, le=1)
     """Share of gold-list dialogues that open with a wrong attempt and a rule teacher's hint."""
+    clean_share: float = Field(default=1.0, ge=0, le=1)
+    """Share of the faithful examples that gold-list dialogues are written for."""
     reuse: str = ""
     """A finished run whose cold start is taken over, in place of training it again."""
 
@@ -315,8 +317,8 @@ class Config(Section):
             raise ValueError("rollout.max_turn_tokens must be below rollout.max_episode_tokens")
         if not self.train.steps and self.sft is None:
             raise ValueError("nothing to train: train.steps is 0 and there is no [sft] section")
-        if self.sft and self.sft.dialogues and self.sft.revise_share:
-            raise ValueError("sft.revise_share applies to gold-list targets, not to sft.dialogues")
+        if self.sft and self.sft.dialogues and (self.sft.revise_share or self.sft.clean_share < 1):
+            raise ValueError("sft.revise_share and sft.clean_share apply to gold lists, not to sft.dialogues")
         if self.sampler.max_lag and self.train.refill_rounds:
             raise ValueError("train.refill_rounds needs sampler.max_lag 0")
         if server_root(self.teacher.base_url) in map(server_root, self.sampler.urls):

@@ -5,6 +5,7 @@ import pytest
 import sopo
 from sopo.config import Config, settings
 from sopo.config_files import load_config
+from sopo.experiments.sweep import read_sweep
 from tests.support.runs import ROOT
 
 PAGES = [ROOT / "README.md", *ROOT.glob("docs/*.md"), ROOT / "teacher/README.md", ROOT / "data/README.md"]
@@ -36,7 +37,10 @@ def test_the_examples_work(tmp_path):
         exec(code, {})
     for text in blocks("toml"):
         (tmp_path / "example.toml").write_text(text)
-        assert load_config(str(tmp_path / "example.toml")) != Config()
+        if "[variants]" in text:
+            assert read_sweep(str(tmp_path / "example.toml"), tmp_path, {}, None, None, None).runs
+        else:
+            assert load_config(str(tmp_path / "example.toml")) != Config()
 
 
 def test_the_public_api_is_documented():

@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
 from sopo.core.console import say
 from sopo.core.errors import InputError
@@ -142,7 +143,7 @@ def halueval(path: Path | None) -> Dataset:
 
 def math_shepherd(path: Path | None) -> Dataset:
     repository = "peiyi9979/Math-Shepherd"
-    rows = (
+    rows: Any = (
         from_files(find_files(path, "math-shepherd"))
         if path
         else from_hub("math-shepherd", repository, "train")

@@ -20,7 +20,7 @@ def slices(examples: Sequence[Example]) -> dict[str, list[Example]]:
     lengths = sorted(len(example.context) for example in examples)
     ranks = [100 * (bisect_left(lengths, len(e.context)) + 1) / len(lengths) for e in examples]
     counts = [min(len(example.spans), 4) for example in examples]
-    ranges = [
+    ranges: list[tuple[str, Sequence[float], float, float]] = [
         *((f"{a:g}-{b:g}% hallucinated", shares, a, b) for a, b in pairwise(_SHARES)),
         *(
             (name, counts, n, n + 1)

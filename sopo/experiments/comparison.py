@@ -38,7 +38,7 @@ def compare(
         difference = Estimate.of(system["value"] - systems[0]["value"], gap)
         system["difference"] = {**asdict(difference), "p": p, "p_holm": corrected}
     method = {"metric": metric, "n": len(examples), "unit": unit, "units": len(set(units)), "draws": draws}
-    return method | {"systems": systems}
+    return method | {"split": scored.split, "systems": systems}
 
 
 def has_spans(scored: Scored) -> bool:
@@ -101,7 +101,7 @@ def score_table(result: Row, name: str = "scores", title: str = "Scores") -> Tab
     header = ["system", "runs", METRICS[result["metric"]].title, "std", "95% interval", "difference"]
     header += ["its interval", "Holm p", "tokens", "flagged %", "no answer %"]
     note = (
-        f"{result['n']:,} rows. Differences are from {result['systems'][0]['name']}. Intervals come from "
+        f"{result['n']:,} {result['split']} rows. Differences are from {result['systems'][0]['name']}. Intervals come from "
         f"{result['draws']:,} paired draws of the {result['units']:,} {result['unit']}s"
     )
     several = any(len(system["values"]) > 1 for system in result["systems"])

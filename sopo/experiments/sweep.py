@@ -97,7 +97,7 @@ def _cold_start(config: Config, out: Path) -> Job:
 
 def _dotted(values: Row) -> Row:
     """TOML reads `train.steps = 1` as a table in a table."""
-    flat = {}
+    flat: Row = {}
     for name, value in values.items():
         nested = isinstance(value, dict) and "." not in name
         flat |= {f"{name}.{key}": item for key, item in value.items()} if nested else {name: value}

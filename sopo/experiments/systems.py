@@ -86,6 +86,7 @@ class Scored:
     """Rows that every system has answered, and for each system the answers of each of its members."""
 
     examples: list[Example]
+    split: str
     metric: str
     predictions: list[list[Mapping[str, Prediction]]]
 
@@ -107,7 +108,7 @@ def read_systems(
         dataset = load_dataset(source).only(tasks)
         examples = select_split(dataset, split)
     elif folders:
-        dataset, examples = _own_rows(folders[0])
+        dataset, split, examples = _own_rows(folders[0])
         examples = [example for example in examples if not tasks or example.task in tasks]
     else:
         raise InputError("predictions files do not say what they predict; pass --data")
@@ -126,7 +127,7 @@ def read_systems(
         [answers[member.path] for member in system.members] or [flag_everything(examples)]
         for system in systems
     ]
-    return Scored(examples, dataset.metric, predictions)
+    return Scored(examples, split, dataset.metric, predictions)
 
 
 def is_finished(member: Member) -> bool:
@@ -134,13 +135,13 @@ def is_finished(member: Member) -> bool:
     return (member.path / "scores.json").exists() and (run is None or run.is_finished(run.read_config()))
 
 
-def _own_rows(member: Member) -> tuple[Dataset, list[Example]]:
+def _own_rows(member: Member) -> tuple[Dataset, str, list[Example]]:
     if origin := read_record(member.path / "scores.json").get("source"):
         dataset = load_dataset(origin["data"]).only(origin["tasks"])
-        return dataset, select_split(dataset, origin["split"])
+        return dataset, origin["split"], select_split(dataset, origin["split"])
     config = RunFolder(member.path.resolve().parents[1]).read_config()
     dataset = load_dataset(config.data.source).only(config.data.tasks)
-    return dataset, held_out(config, dataset.parts(config.data.validation_share))
+    return dataset, config.eval.split, held_out(config, dataset.parts(config.data.validation_share))
 
 
 def _answers(member: Member, dataset: Dataset, examples: Sequence[Example]) -> dict[str, Prediction]:

@@ -11,6 +11,7 @@ from sopo.core.errors import InputError
 from sopo.core.example import Example
 from sopo.core.files import Row, content_hash
 from sopo.core.prompts import Prompt, student_prompt
+from sopo.core.seeds import derive_random
 from sopo.data.dataset import Parts, fixed_sample
 from sopo.data.sources import load_dataset
 from sopo.engines.decoding import cache_tokens
@@ -26,7 +27,7 @@ from sopo.training.run_folder import held_out
 @dataclass(frozen=True)
 class Inputs:
     parts: Parts
-    sft_rows: list[TrainingRow]
+    sft_rows: list[list[TrainingRow]]  # by source
     prompt: Prompt
     teacher_prompt: Prompt | None
     renderer: Renderer
@@ -129,13 +130,21 @@ class _Limit:
 
 def _sft_rows(
     config: Config, examples: list[Example], prompt: Prompt, renderer: Renderer, limit: _Limit
-) -> list[TrainingRow]:
+) -> list[list[TrainingRow]]:
     if config.sft is None or config.sft.reuse:
         return []
     if config.sft.dialogues:
-        dialogues = read_dialogues(Path(config.sft.dialogues))
+        dialogues = [(dialogue.name, dialogue) for dialogue in read_dialogues(Path(config.sft.dialogues))]
     else:
         share, success = config.sft.revise_share, config.rollout.success_f1
-        dialogues = [gold_dialogue(example, prompt, share, success, config.seed) for example in examples]
-    rows = ((dialogue.name, training_row(dialogue, renderer)) for dialogue in dialogues)
-    return [row for name, row in rows if limit.admits(name, len(row.ids))]
+        dialogues = [
+            (example.source_id, gold_dialogue(example, prompt, share, success, config.seed))
+            for example in examples
+            if example.spans
+            or derive_random(config.seed, "clean", example.id).random() < config.sft.clean_share
+        ]
+    sources: dict[str, list[TrainingRow]] = {}
+    for source, dialogue in dialogues:
+        if limit.admits(dialogue.name, len((row := training_row(dialogue, renderer)).ids)):
+            sources.setdefault(source, []).append(row)
+    return list(sources.values())

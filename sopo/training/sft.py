@@ -4,6 +4,8 @@ import time
 from collections.abc import Sequence
 from contextlib import closing
 from functools import partial
+from itertools import count, groupby, islice
+from operator import itemgetter
 
 from torch import Tensor
 
@@ -20,13 +22,18 @@ from sopo.training.schedule import learning_rate, row_at
 from sopo.training.student import Student
 
 
-def train_sft(student: Student, settings: SftConfig, rows: Sequence[TrainingRow], run: RunFolder) -> None:
+def train_sft(
+    student: Student, settings: SftConfig, sources: Sequence[list[TrainingRow]], run: RunFolder
+) -> None:
     config, ranks = student.config, student.ranks
     seed = derive_seed(config.seed, "sft")
     with closing(student.learner(config.student.model)) as learner:
         checkpoints = Checkpoints(run.checkpoints, "sft", config.checkpoint, learner)
         state = checkpoints.resume()
         ranks.first(lambda: rewind_log(run.sft_metrics, state.step))
+        # A source's dialogues follow each other, so that a step computes their context once.
+        stream = ((turn, row) for turn in count() for row in sources[row_at(turn, len(sources), seed)])
+        rows = islice(stream, state.position, None)
         say(f"Cold start: {settings.steps} steps of {settings.batch_size} dialogues")
         with progress("cold start", settings.steps, state.step) as advance:
             while state.step < settings.steps:
@@ -36,13 +43,13 @@ def train_sft(student: Student, settings: SftConfig, rows: Sequence[TrainingRow]
                     checkpoints.save(state)
                     raise
                 started, step = time.perf_counter(), state.step + 1
-                batch = [
-                    rows[row_at(state.position + i, len(rows), seed)] for i in range(settings.batch_size)
-                ]
+                drawn = list(islice(rows, settings.batch_size))
+                groups = [[row for _, row in same] for _, same in groupby(drawn, key=itemgetter(0))]
+                batch = [row for _, row in drawn]
                 rate = learning_rate(
                     settings.learning_rate, step, settings.steps, config.learner.warmup_share, True
                 )
-                metrics = learner.update(learner.plan([[row] for row in batch]), _objective, rate)
+                metrics = learner.update(learner.plan(groups), _objective, rate)
                 metrics["flops"] = flops(learner.parameter_count, 0, sum(len(row.ids) for row in batch))
                 metrics |= {"learning_rate": rate, "seconds": time.perf_counter() - started}
                 ranks.first(partial(log_step, run.sft_metrics, {"step": step, **metrics}))

@@ -205,3 +205,15 @@ def test_the_demo_prints_four_scores_a_dialogue_and_its_caveat(sopo, guesser, tm
     assert "teacher   Does the context" in output
     assert "cold start" in (tmp_path / "report.html").read_text()
     assert not same_weights(tmp_path / "sft" / "model", guesser.parent / "sft" / "model")
+
+
+def test_the_cold_start_thins_clean_rows_and_computes_a_sources_context_once(train, tmp_path):
+    rows = [
+        row(f"{source}-{n}", context=f"{source} " + "is " * 200, **({"spans": []} if n > 2 else {}))
+        for source in range(6)
+        for n in range(5)
+    ]
+    settings = {"data.source": save(tmp_path / "d.jsonl", rows), "sft.steps": 2, "sft.batch_size": 3}
+    _, _, run = train(**settings, sft__clean_share=0, train__steps=0)
+    first, second = load(run / "sft/metrics.jsonl")
+    assert 200 < first["packed_tokens"] == second["packed_tokens"] < 400

@@ -36,7 +36,7 @@ def draw_curves(systems: Sequence[System], axis: str) -> bytes:
     """As SVG. A thin line is one run, and a thick one the mean of a system's runs, smoothed."""
     with matplotlib.rc_context(_STYLE):
         figure = Figure(figsize=(12, 5.6), layout="constrained")
-        panels = dict(zip(_PANELS, figure.subplots(2, 4).flat, strict=True))
+        panels = dict(zip(_PANELS, figure.subplots(2, 4, sharex=True).flat, strict=True))
         handles = []
         for index, system in enumerate(systems):
             look: Any = {"color": _COLOURS[index % 7], "linestyle": _DASHES[index // 7 % 4]}
