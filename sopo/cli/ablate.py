@@ -7,9 +7,8 @@ from pathlib import Path
 
 from sopo.cli.options import TAKES_SETTINGS, Commands, add_command, names, positive_integer
 from sopo.cli.tables import show_tables
-from sopo.core.console import say
 from sopo.core.errors import InputError, SopoError
-from sopo.core.files import lock_folder
+from sopo.core.files import lock_folder, remove_folder
 from sopo.core.stopping import deferred_signals
 from sopo.core.table import export
 
@@ -48,13 +47,13 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.jobs > 1 and (arguments.launcher or any(job.config.sampler.urls for job in sweep.runs)):
         raise InputError("runs cannot share a launcher's port or vLLM servers; leave out --jobs")
     with lock_folder(out), deferred_signals():
-        ablate.record_sweep(sweep, out)
+        ablate.check_sweep(sweep)
+        ablate.record_sweep(sweep, out, arguments.jobs)
         failed = ablate.train_sweep(sweep, out, arguments.launcher, arguments.jobs)
-        tables = ablate.tabulate(out, arguments.jobs)
+        tables = ablate.tabulate(out, failed, arguments.jobs)
+        remove_folder(out / "tables")
         export(tables, out / "tables")
     show_tables(tables)
-    if arguments.jobs > 1:
-        say("The runs shared this machine, so their device-hours are not those of a run alone")
     if failed:
         raise SopoError(
             f"the tables lack these runs, which failed: {', '.join(failed)}. The same command resumes"

@@ -25,6 +25,7 @@ def register(commands: Commands) -> None:
     revise = "of the examples with a wrong candidate, to add a hint and a revision for; default: 0"
     add("--revise-share", type=share, default=0.0, metavar="SHARE", help=revise)
     add("--distill", action="store_true", help="write the CoT-distillation baseline, on the RL part")
+    add("--skip-failed", action="store_true", help="write the dialogues although some calls failed")
     add("--limit", type=positive_integer, default=0, metavar="N", help="a fixed sample of N examples")
     parser.set_defaults(overrides={})
 
@@ -60,9 +61,10 @@ def run(arguments: argparse.Namespace) -> None:
         rows = run_async(writer.write_all(examples))
         outcomes = ", ".join(f"{count:,} {name}" for name, count in writer.counts.most_common())
         print(f"{len(examples):,} examples: {outcomes}. New calls: {chat.new_calls:,}")
-        if writer.counts["failed"]:
+        if writer.counts["failed"] and not arguments.skip_failed:
             raise SopoError(
-                f"calls failed for {writer.counts['failed']:,} examples; the same command tries them again"
+                f"calls failed for {writer.counts['failed']:,} examples. The same command tries them again, "
+                "and --skip-failed goes on without them"
             )
         if not rows:
             raise SopoError(f"no answer was good enough; the replies are in {arguments.out / 'calls.jsonl'}")

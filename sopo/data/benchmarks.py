@@ -138,7 +138,10 @@ def halueval(path: Path | None) -> Dataset:
         ]
     skipped: list[str] | None = None if path else []
     examples = [example for rows in parts for example in _read(enumerate(rows), read, skipped)]
-    return _dataset("halueval", "accuracy", examples, skipped)
+    missing = [task for task in _HALUEVAL if all(example.task != task for example in examples)]
+    if examples and missing:
+        say(f"halueval: {path} has no {' or '.join(missing)} rows, so this is not the whole benchmark")
+    return _dataset("halueval", "accuracy", examples, skipped, missing_tasks=missing)
 
 
 def math_shepherd(path: Path | None) -> Dataset:

@@ -31,7 +31,8 @@ def find_files(path: Path, word: str, strict: bool = False) -> list[Path]:
         return [path]
     files = sorted(file for file in path.rglob("*") if file.name.endswith(_SUFFIXES))
     named = [file for file in files if word in file.relative_to(path).as_posix()]
-    if not (named or strict or len(files) == 1):
+    alone = len(files) == 1 and not files[0].name.startswith(("train", "dev", "val"))
+    if not (named or strict or alone):
         raise InputError(f"{path}: expected a JSONL or Parquet file, or a folder with one named for `{word}`")
     return named if named or strict else files
 

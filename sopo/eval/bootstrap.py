@@ -32,8 +32,8 @@ def resample(
 ) -> list[Array]:
     """Each system's statistic in each draw, all on the same resampled units.
 
-    A system has one [rows, columns] table of counts for each of its runs. Its statistic is their mean, with
-    the runs resampled too. `statistic` maps sums of the columns, on the last axis, to values.
+    A system has one [rows, columns] table of counts for each of its runs. Its statistic is their mean, plus
+    that mean's own error. `statistic` maps sums of the columns, on the last axis, to values.
     """
     numbers = {unit: number for number, unit in enumerate(dict.fromkeys(units))}
     counts = np.stack([table for runs in systems for table in runs], axis=1)
@@ -45,11 +45,22 @@ def resample(
         picks += size * np.arange(len(picks))[:, None]
         weights = np.bincount(picks.ravel(), minlength=picks.size).reshape(picks.shape)
         chunks.append(statistic(np.tensordot(weights.astype(float), by_unit, 1)))
-    by_system = np.split(np.concatenate(chunks), np.cumsum([len(runs) for runs in systems])[:-1], axis=1)
+    edges = np.cumsum([len(runs) for runs in systems])[:-1]
+    drawn, observed = (
+        np.split(np.concatenate(chunks), edges, axis=1),
+        np.split(statistic(by_unit.sum(0)), edges),
+    )
     return [
-        np.take_along_axis(values, random.integers(values.shape[1], size=values.shape), 1).mean(1)
-        for values in by_system
+        values.mean(1) + _run_error(runs, draws, random) for values, runs in zip(drawn, observed, strict=True)
     ]
+
+
+def _run_error(runs: Array, draws: int, random: np.random.Generator) -> Array:
+    """By Student's t. Resampling three seeds would call one in five equal methods different."""
+    if len(runs) == 1:
+        return np.zeros(draws)
+    errors: Array = random.standard_t(len(runs) - 1, draws) * runs.std(ddof=1) / np.sqrt(len(runs))
+    return errors
 
 
 def p_value(differences: Array) -> float:

@@ -1,5 +1,6 @@
 """Evaluates a local model or an endpoint on one or more sets, resumably."""
 
+import re
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -14,7 +15,7 @@ from sopo.core.prompts import Prompt, student_prompt
 from sopo.core.stopping import deferred_signals, run_async
 from sopo.data.dataset import fixed_sample
 from sopo.data.sources import load_dataset, select_split
-from sopo.engines.saved_model import ModelCard, read_card
+from sopo.engines.saved_model import ModelCard, read_card, weights_stamp
 from sopo.eval.folder import EvalFolder
 from sopo.eval.inference import Inference
 from sopo.rl.sampling import Sampler
@@ -52,7 +53,7 @@ def evaluate(job: Evaluation) -> dict[str, list[Row]]:
         source: fixed_sample(select_split(data, job.split), job.limit) for source, data in datasets.items()
     }
     card, places = _card(job), _places(job)
-    settings = {"model": job.model, "weights": _weights_stamp(Path(job.model)), **card.model_dump()}
+    settings = {"model": job.model, "weights": weights_stamp(job.model), **card.model_dump()}
     settings |= {"temperature": job.temperature, "precision": job.precision}
     prompt, chat = Prompt(card.prompt, job.prompt or job.model), cache(lambda: _chat(job, card))
     results: dict[str, list[Row]] = {}
@@ -79,6 +80,12 @@ def _places(job: Evaluation) -> dict[str, list[Path]]:
     if len(set(names.values())) < len(job.data):
         raise InputError("two of the sets in --data have the same name; evaluate them apart")
     homes = {source: job.out / name if len(names) > 1 else job.out for source, name in names.items()}
+    results = [*job.out.glob("eval.json"), *job.out.glob("*/eval.json"), *job.out.glob("*/run-*/eval.json")]
+    for folder in (path.parent for path in results):
+        is_run = re.fullmatch(r"run-\d+", folder.name) is not None and folder != job.out
+        home = folder.parent if is_run else folder
+        if (home in homes.values() and is_run != (job.runs > 1)) or (home == job.out and len(homes) > 1):
+            raise InputError(f"{job.out} holds an evaluation with other --runs or --data; choose a new --out")
     return {
         source: [home / f"run-{number}" for number in range(1, job.runs + 1)] if job.runs > 1 else [home]
         for source, home in homes.items()
@@ -118,11 +125,6 @@ def _card(job: Evaluation) -> ModelCard:
         thinking=card.thinking if card else True,
         max_tokens=job.max_tokens or (card.max_tokens if card else DEFAULT_MAX_TOKENS),
     )
-
-
-def _weights_stamp(folder: Path) -> list[str]:
-    """Tells a retrained model from the one that an unfinished evaluation began with."""
-    return [f"{file.name} {file.stat().st_mtime_ns}" for file in sorted(folder.glob("*.safetensors"))]
 
 
 def _chat(job: Evaluation, card: ModelCard) -> Chat:

@@ -3,11 +3,14 @@
 import json
 import sys
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 from sopo.config_files import write_config
+from sopo.core.console import say
 from sopo.core.errors import SopoError
-from sopo.core.files import write_jsonl, write_record
+from sopo.core.files import read_record, write_jsonl, write_record
 from sopo.core.table import Table
 from sopo.data.labelled import labelled_row
 from sopo.data.sources import load_dataset
@@ -15,25 +18,33 @@ from sopo.experiments.accounts import MATCHED, Match, accounts, cost_table, matc
 from sopo.experiments.comparison import compare, score_table
 from sopo.experiments.launcher import Command, run_all, train_words
 from sopo.experiments.sweep import Job, Sweep
-from sopo.experiments.systems import SWEEP_FILE, Member, System, is_finished, read_systems, sweep_systems
+from sopo.experiments.systems import SWEEP_FILE, Member, System, read_systems, sweep_systems
+from sopo.training.identity import identity_of
 from sopo.training.run_folder import RunFolder, held_out
+
+
+def check_sweep(sweep: Sweep) -> None:
+    """Reads every run's files, and refuses a folder that holds a run with other settings or contents."""
+    hashes = cache(lambda source: load_dataset(source).hashes)
+    for job in sweep.cold_starts + sweep.runs:
+        identity = identity_of(job.config, hashes(job.config.data.source))
+        if (job.folder / "run.json").exists():
+            RunFolder(job.folder).check_resumable(job.config, identity)
 
 
 def train_sweep(sweep: Sweep, out: Path, launcher: Sequence[str], jobs: int) -> list[str]:
     """Returns the names of the runs that failed."""
 
     def commands(todo: list[Job]) -> list[Command]:
-        return [_train_command(job, out, launcher) for job in todo if not _is_finished(job)]
+        return [
+            _train_command(job, out, launcher)
+            for job in todo
+            if not RunFolder(job.folder).is_finished(job.config)
+        ]
 
     if failed := run_all(commands(sweep.cold_starts), jobs):
         raise SopoError(f"a cold start failed; see {failed[0].log}")
     return [command.name for command in run_all(commands(sweep.runs), jobs)]
-
-
-def _is_finished(job: Job) -> bool:
-    """With any other config the run is started, and either goes on or says what differs."""
-    run = RunFolder(job.folder)
-    return run.is_finished(job.config) and run.read_config() == job.config
 
 
 def _train_command(job: Job, out: Path, launcher: Sequence[str]) -> Command:
@@ -43,7 +54,7 @@ def _train_command(job: Job, out: Path, launcher: Sequence[str]) -> Command:
     return Command(job.folder.relative_to(out).as_posix(), words, log)
 
 
-def record_sweep(sweep: Sweep, out: Path) -> None:
+def record_sweep(sweep: Sweep, out: Path, jobs: int) -> None:
     variants: dict[str, list[str]] = {}
     for job in sweep.runs:
         variants.setdefault(job.variant, []).append(job.folder.relative_to(out).as_posix())
@@ -51,23 +62,40 @@ def record_sweep(sweep: Sweep, out: Path) -> None:
         variants.setdefault(
             sweep.cold_starts[0].variant, [sweep.cold_starts[0].folder.relative_to(out).as_posix()]
         )
-    write_record(out / SWEEP_FILE, {"baseline": sweep.baseline, "variants": variants})
+    earlier = read_record(out / SWEEP_FILE) if (out / SWEEP_FILE).exists() else {"variants": {}}
+    before, now = (
+        {folder for each in v.values() for folder in each} for v in (earlier["variants"], variants)
+    )
+    if before - now:
+        say(
+            f"These runs are kept, but are no longer in the sweep's tables: {', '.join(sorted(before - now))}"
+        )
+    shared = jobs > 1 or earlier.get("shared_machine", False)
+    write_record(
+        out / SWEEP_FILE, {"baseline": sweep.baseline, "variants": variants, "shared_machine": shared}
+    )
 
 
-def tabulate(out: Path, jobs: int) -> list[Table]:
-    """Of the runs that have finished."""
-    systems = [System(s.name, list(filter(is_finished, s.members))) for s in sweep_systems(out)]
+def tabulate(out: Path, failed: Sequence[str], jobs: int) -> list[Table]:
+    lost = {out / name for name in failed}
+    systems = [
+        System(system.name, [m for m in system.members if m.run and m.run.path not in lost])
+        for system in sweep_systems(out)
+    ]
     systems = [system for system in systems if system.members]
+    shared = read_record(out / SWEEP_FILE)["shared_machine"]
     if not systems:
         return []
     tables = [_scores(systems, "scores", "Scores")]
     if trained := rl_systems(systems):
-        tables.append(cost_table(accounts(trained)))
+        costs = cost_table(accounts(trained))
+        warning = " The runs shared a machine, so their times are not those of a run alone." * shared
+        tables.append(replace(costs, note=costs.note + warning))
     if len(trained) > 1 and all(
         run.read_config().checkpoint.keep_all_best for s in trained for run in s.runs
     ):
         for kind, name in MATCHED.items():
-            if matched := _score_matches(trained, kind, jobs):
+            if not (shared and kind == "device_hours") and (matched := _score_matches(trained, kind, jobs)):
                 tables.append(
                     _scores(matched, f"matched-{name.lower()}", f"Scores at the {name} of {trained[0].name}")
                 )

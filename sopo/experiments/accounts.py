@@ -25,20 +25,15 @@ class Match:
 
 def running_costs(run: RunFolder) -> dict[str, list[float]]:
     """Totals after each RL step. A kind that the run did not log is left out."""
-    config, record, lines = run.read_config(), read_record(run.path / "run.json"), read_log(run.metrics)
-    devices = record["ranks"] + len(config.sampler.urls)
-    if record["identity"].get("engine") == "openrlhf":
-        devices = config.openrlhf.nodes * config.openrlhf.gpus_per_node + config.openrlhf.engines
-    devices += config.teacher.devices * config.has_teacher
-    kinds = {
-        "flops": ("flops", 1),
-        "flops_computed": ("flops_computed", 1),
-        "device_hours": ("seconds", devices / 3600),
-    }
+    config, lines = run.read_config(), read_log(run.metrics)
+    for line in lines:
+        if "seconds" in line:
+            devices = line["devices"] + config.teacher.devices * config.has_teacher
+            line["device_hours"] = line["seconds"] * devices / 3600
     return {
-        kind: list(accumulate(line[key] * factor for line in lines))
-        for kind, (key, factor) in kinds.items()
-        if lines and all(key in line for line in lines)
+        kind: list(accumulate(line[kind] for line in lines))
+        for kind in ("flops", "flops_computed", "device_hours")
+        if lines and all(kind in line for line in lines)
     }
 
 

@@ -30,7 +30,7 @@ def compare(
     for name, runs, counts, sample in zip(names, scored.predictions, tables, samples, strict=True):
         values = [float(mean_ratio(table.sum(0))) for table in counts]
         spread = {"values": values, "std": stdev(values) if len(values) > 1 else None}
-        estimate = asdict(Estimate.of(fmean(values), sample))
+        estimate = asdict(Estimate.of(fmean(values), sample.clip(0, 1)))
         systems.append({"name": name, **estimate, **spread, **_habits(examples, runs), "difference": None})
     gaps = [sample - samples[0] for sample in samples[1:]]
     raw = list(map(p_value, gaps))
@@ -101,11 +101,17 @@ def score_table(result: Row, name: str = "scores", title: str = "Scores") -> Tab
     header = ["system", "runs", METRICS[result["metric"]].title, "std", "95% interval", "difference"]
     header += ["its interval", "Holm p", "tokens", "flagged %", "no answer %"]
     note = (
-        f"{result['n']:,} {result['split']} rows. Differences are from {result['systems'][0]['name']}. Intervals come from "
-        f"{result['draws']:,} paired draws of the {result['units']:,} {result['unit']}s"
+        f"{result['n']:,} {result['split']} rows. Differences are from {result['systems'][0]['name']}. "
+        f"Intervals come from {result['draws']:,} paired draws of the {result['units']:,} {result['unit']}s"
     )
     several = any(len(system["values"]) > 1 for system in result["systems"])
-    return Table(name, title, header, rows, note + (", and of each system's runs." if several else "."))
+    return Table(
+        name,
+        title,
+        header,
+        rows,
+        note + (", and allow for the spread between runs by Student's t." if several else "."),
+    )
 
 
 def slice_table(names: Sequence[str], scored: Scored) -> Table:

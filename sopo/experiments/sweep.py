@@ -9,12 +9,12 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from sopo.config import Config
+from sopo.config import Config, SftConfig, TrainConfig, flatten
 from sopo.config_files import find_toml, load_config, read_toml
 from sopo.core.errors import InputError
 from sopo.core.files import Row
 from sopo.teacher.llm import styles_in
-from sopo.training.run_folder import cold_start_settings
+from sopo.training.run_folder import shapes_cold_start
 
 COLD_STARTS = "cold-starts"
 
@@ -65,17 +65,19 @@ def read_sweep(
     if any("seed" in values for values in (overrides, file.settings, *file.variants.values())):
         raise InputError(f"{path}: a sweep takes `seeds` or --seeds, not a seed")
     base = config_name or str(find_toml(file.config, path.parent, f"{path}: "))
+    common = _dotted(file.settings) | dict(overrides)
     cold_starts: dict[Path, Job] = {}
     runs = []
     for seed in dict.fromkeys(seeds or file.seeds):
         for variant, changes in file.variants.items():
             if not re.fullmatch(r"\w[\w. -]*", variant) or variant in (COLD_STARTS, "tables"):
                 raise InputError(f"{path}: `{variant}` cannot name a variant's folder")
-            values = _dotted(file.settings) | dict(overrides) | _dotted(changes)
+            values = common | _dotted(changes)
             try:
                 config = load_config(base, values)
                 if config.sft and config.train.steps and not config.sft.reuse:
-                    start = _cold_start(load_config(base, values | {"train.steps": 0}), out)
+                    own = {key: value for key, value in _dotted(changes).items() if shapes_cold_start(key)}
+                    start = _cold_start(load_config(base, common | own | {"train.steps": 0}), out)
                     values["sft.reuse"] = str(cold_starts.setdefault(start.folder, start).folder)
                 runs.append(
                     Job(variant, load_config(base, values | {"seed": seed}), out / variant / f"seed-{seed}")
@@ -86,13 +88,15 @@ def read_sweep(
 
 
 def _cold_start(config: Config, out: Path) -> Job:
-    key = hashlib.sha256(repr(cold_start_settings(config)).encode()).hexdigest()[:8]
-    # Only what a cold start uses, so that it resumes whichever variant comes first.
-    unused = ("train", "teacher", "reward", "loss")
-    plain = {name: getattr(Config(), name) for name in unused} | {
-        "train": Config().train.model_copy(update={"steps": 0})
-    }
-    return Job("cold start", config.model_copy(update=plain), out / COLD_STARTS / key)
+    # Defaults are left out of the folder's name, or a new setting in a later release would change it.
+    defaults = flatten(Config(sft=SftConfig()))
+    chosen = sorted((k, v) for k, v in flatten(config).items() if shapes_cold_start(k) and v != defaults[k])
+    # What only RL uses is left out too, so that changing it does not refuse the cold start.
+    rl_only: Row = {name: getattr(Config(), name) for name in ("teacher", "reward", "loss")}
+    config = config.model_copy(update=rl_only | {"train": TrainConfig(steps=0)})
+    return Job(
+        "cold start", config, out / COLD_STARTS / hashlib.sha256(repr(chosen).encode()).hexdigest()[:8]
+    )
 
 
 def _dotted(values: Row) -> Row:

@@ -94,7 +94,7 @@ class Scored:
 def read_systems(
     systems: Sequence[System],
     source: str | None = None,
-    split: str = "test",
+    split: str | None = None,
     tasks: Sequence[str] = (),
     partial: bool = False,
 ) -> Scored:
@@ -104,12 +104,12 @@ def read_systems(
     for member in folders:
         if not is_finished(member):
             raise InputError(f"{member.run.path if member.run else member.path} is not finished")
-    if source:
-        dataset = load_dataset(source).only(tasks)
-        examples = select_split(dataset, split)
-    elif folders:
-        dataset, split, examples = _own_rows(folders[0])
+    if folders and not (source and split):
+        dataset, split, examples = _own_rows(folders[0], source)
         examples = [example for example in examples if not tasks or example.task in tasks]
+    elif source:
+        dataset, split = load_dataset(source).only(tasks), split or "test"
+        examples = select_split(dataset, split)
     else:
         raise InputError("predictions files do not say what they predict; pass --data")
     answers = {member.path: _answers(member, dataset, examples) for member in members}
@@ -135,12 +135,12 @@ def is_finished(member: Member) -> bool:
     return (member.path / "scores.json").exists() and (run is None or run.is_finished(run.read_config()))
 
 
-def _own_rows(member: Member) -> tuple[Dataset, str, list[Example]]:
+def _own_rows(member: Member, moved: str | None) -> tuple[Dataset, str, list[Example]]:
     if origin := read_record(member.path / "scores.json").get("source"):
-        dataset = load_dataset(origin["data"]).only(origin["tasks"])
+        dataset = load_dataset(moved or origin["data"]).only(origin["tasks"])
         return dataset, origin["split"], select_split(dataset, origin["split"])
     config = RunFolder(member.path.resolve().parents[1]).read_config()
-    dataset = load_dataset(config.data.source).only(config.data.tasks)
+    dataset = load_dataset(moved or config.data.source).only(config.data.tasks)
     return dataset, config.eval.split, held_out(config, dataset.parts(config.data.validation_share))
 
 

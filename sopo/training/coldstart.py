@@ -108,7 +108,7 @@ class Writer:
     async def _revise(self, example: Example, opening: list[Message], wrong: _Candidate) -> list[Row]:
         hint = await self.teacher.feedback(example, wrong.text, derive_seed(self.seed, example.id, "hint"))
         if hint.text is None:
-            self.counts["hint failed or withheld"] += 1
+            self.counts["failed" if hint.error else "hint withheld"] += 1
             return []
         revised = await self._answer(
             example, [*opening, _assistant(wrong.reply.text), user(hint.text)], "revised"

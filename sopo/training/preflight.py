@@ -9,7 +9,7 @@ from sopo.core.chat import user
 from sopo.core.console import say
 from sopo.core.errors import InputError
 from sopo.core.example import Example
-from sopo.core.files import Row, content_hash
+from sopo.core.files import Row
 from sopo.core.prompts import Prompt, student_prompt
 from sopo.core.seeds import derive_random
 from sopo.data.dataset import Parts, fixed_sample
@@ -19,8 +19,8 @@ from sopo.engines.models import dtype_of, load_model_config, load_renderer
 from sopo.engines.vllm_engine import prepare_vllm
 from sopo.rl.packing import TrainingRow
 from sopo.rl.render import Renderer
-from sopo.teacher.llm import teacher_prompt
 from sopo.training.dialogues import gold_dialogue, read_dialogues, training_row
+from sopo.training.identity import coaching_prompt, identity_of
 from sopo.training.run_folder import held_out
 
 
@@ -47,7 +47,7 @@ def check_packages(config: Config) -> None:
 
 def read_inputs(config: Config) -> Inputs:
     prompt = student_prompt(config.student.prompt)
-    coaching = teacher_prompt(config.teacher.style) if config.has_teacher and config.teacher.model else None
+    coaching = coaching_prompt(config)
     dataset = load_dataset(config.data.source).only(config.data.tasks)
     parts = dataset.parts(config.data.validation_share)
     renderer = load_renderer(config.student.model, config.student.thinking)
@@ -78,14 +78,7 @@ def read_inputs(config: Config) -> Inputs:
             raise InputError(
                 f"{config.data.source}: no rows are left for {name}; the data is divided by source"
             )
-    identity = {
-        "data": dataset.hashes,
-        "sft dialogues": content_hash(Path(config.sft.dialogues))
-        if config.sft and config.sft.dialogues
-        else None,
-        "student prompt": prompt.text,
-        "teacher prompt": coaching.text if coaching else None,
-    }
+    identity = identity_of(config, dataset.hashes)
     return Inputs(
         parts, sft_rows, prompt, coaching, renderer, dataset.provenance, identity, limit.skipped, lengths
     )

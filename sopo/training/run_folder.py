@@ -48,11 +48,9 @@ _COLD_START = (
 _PATHS = ("student.prompt", "data.source", "sft.dialogues")
 
 
-def cold_start_settings(config: Config, by_content: bool = False) -> Row:
-    """Runs that agree on these can share a cold start. `by_content` leaves out the names of files."""
-    ignored = ("sft.reuse", *(_PATHS if by_content else ()))
-    values = flatten(config).items()
-    return {k: v for k, v in values if k not in ignored and any(fnmatch(k, name) for name in _COLD_START)}
+def shapes_cold_start(setting: str) -> bool:
+    """Runs that agree on all such settings can share a cold start."""
+    return setting != "sft.reuse" and any(fnmatch(setting, pattern) for pattern in _COLD_START)
 
 
 class RunFolder:
@@ -73,17 +71,20 @@ class RunFolder:
             if any(entry.name not in (".lock", "run.json.partial") for entry in self.path.iterdir()):
                 raise InputError(f"{self.path} is neither empty nor a run folder; choose another --out")
         else:
-            earlier = read_record(self.path / "run.json")
-            if self._has_begun():
-                self._check_same_run(config, identity, earlier["identity"])
-            saved = [int(path.name[5:]) for path in self.checkpoints.glob("step-*") if not path.suffix]
-            if max(saved, default=0) > config.train.steps:
-                raise InputError(
-                    f"{self.path} is already at RL step {max(saved)}, and this command stops at "
-                    f"{config.train.steps}; choose another --out"
-                )
+            self.check_resumable(config, identity)
         write_record(self.path / "run.json", {"versions": _versions(), **details, "identity": identity})
         write_config(self.path / "config.toml", config)
+
+    def check_resumable(self, config: Config, identity: Row) -> None:
+        earlier = read_record(self.path / "run.json")
+        if self._has_begun():
+            self._check_same_run(config, identity, earlier["identity"])
+        saved = [int(path.name[5:]) for path in self.checkpoints.glob("step-*") if not path.suffix]
+        if max(saved, default=0) > config.train.steps:
+            raise InputError(
+                f"{self.path} is already at RL step {max(saved)}, and this command stops at "
+                f"{config.train.steps}; choose another --out"
+            )
 
     def check_shared(self) -> None:
         if not (self.path / "run.json").exists():
@@ -155,7 +156,10 @@ class RunFolder:
     def cold_start_key(self) -> Row:
         identity = read_record(self.path / "run.json")["identity"]
         contents = {name: identity[name] for name in ("data", "sft dialogues", "student prompt")}
-        return cold_start_settings(self.read_config(), by_content=True) | contents
+        values = flatten(self.read_config()).items()
+        return {
+            key: value for key, value in values if shapes_cold_start(key) and key not in _PATHS
+        } | contents
 
     def _rollouts(self, step: int) -> Path:
         return self.path / "rollouts" / f"step-{step:06}.jsonl"

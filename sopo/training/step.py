@@ -71,6 +71,7 @@ class Stepper:
         now = time.perf_counter()
         times = {
             "seconds": now - started,
+            "devices": self.learner.ranks.count + len(self.config.sampler.urls),
             "sync_seconds": synced - started,
             "sampling_seconds": sampled - synced,
             "update_seconds": now - sampled,

@@ -12,6 +12,7 @@ from sopo.engines.local_chat import LocalChat
 from sopo.engines.models import load_renderer
 from sopo.engines.remote_chat import RemoteChat
 from sopo.engines.sampler import TransformersSampler
+from sopo.engines.saved_model import weights_stamp
 from sopo.rl.task import Teacher
 from sopo.teacher.leaks import LeakGuard
 from sopo.teacher.llm import ChatTeacher, teacher_prompt
@@ -44,15 +45,15 @@ def make_teacher(config: Config, prompt: Prompt | None) -> tuple[Teacher | None,
 
 def guarded_teacher(chat: Chat, settings: TeacherConfig, prompt: Prompt | None = None) -> Teacher:
     guard = settings.leak_guard
-    withhold = guard == "withhold" or (guard == "auto" and settings.style != "leak")
+    withhold = guard == "withhold" or (guard == "auto" and Path(settings.style).stem != "leak")
     teacher = ChatTeacher(chat, prompt or teacher_prompt(settings.style), settings.max_failures)
     return LeakGuard(teacher, withhold)
 
 
 def cached_chat(config: Config, path: Path) -> CachedChat:
     settings = config.teacher
-    decisive = [settings.model, settings.temperature, settings.top_k, settings.max_tokens]
-    return CachedChat(_chat(config)[0], path, decisive)
+    decisive = [settings.model, settings.temperature, settings.top_k, weights_stamp(settings.model)]
+    return CachedChat(_chat(config)[0], path, decisive, settings.max_tokens)
 
 
 def _chat(config: Config) -> tuple[Chat, float]:

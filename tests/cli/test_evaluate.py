@@ -149,6 +149,7 @@ def test_several_runs_give_a_mean_a_std_and_a_system_to_compare(sopo, guesser, t
         "std"
     ] > 0
     assert json.loads(sopo("compare", tmp_path, "--json")[1])["systems"][0]["values"] == values
+    assert "other --runs" in sopo("eval", *options)[2]
 
 
 def test_latency_is_measured_at_the_stated_concurrency():

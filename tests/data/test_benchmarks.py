@@ -130,3 +130,14 @@ def test_the_real_files(real_data):
     assert (len(psiloqa), sum(example.hallucinated for example in psiloqa)) == (50, 49)
     assert (len(halueval), sum(example.hallucinated for example in halueval)) == (5004, 2502)
     assert {example.task for example in halueval} == {"qa", "dialogue", "summarization"}
+
+
+def test_a_training_file_is_not_taken_for_the_test_split_and_missing_tasks_are_named(tmp_path):
+    save(tmp_path / "train.jsonl", CLAIMS)
+    with pytest.raises(InputError, match="named for `test`"):
+        load_examples(f"aggrefact:{tmp_path}")
+    save(
+        tmp_path / "summarization_data.json",
+        [{"document": "d", "right_summary": "a", "hallucinated_summary": "b"}],
+    )
+    assert load_dataset(f"halueval:{tmp_path}").provenance["missing_tasks"] == ["qa", "dialogue"]

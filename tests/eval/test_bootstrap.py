@@ -51,10 +51,14 @@ def test_intervals_over_sources_cover_the_truth_and_those_over_examples_do_not()
     assert np.mean(covered["example"]) < 0.8
 
 
-def test_seeds_that_disagree_widen_the_interval():
-    runs = [np.tile([value, 1.0], (50, 1)) for value in (0.2, 0.5, 0.8)]
-    (sample,) = resample([runs], mean_ratio, range(50), 2000)
-    assert (sample.mean(), sample.std()) == pytest.approx((0.5, (0.06 / 3) ** 0.5), abs=0.01)
+def test_equal_methods_with_three_noisy_seeds_are_seldom_called_different():
+    random, alarms = np.random.default_rng(0), []
+    for trial in range(400):
+        skills = random.normal(0.5, 0.08, (2, 3))
+        systems = [[np.stack([random.random(300) < p, np.ones(300)], 1) for p in seeds] for seeds in skills]
+        a, b = resample(systems, mean_ratio, range(300), 300, trial)
+        alarms.append(p_value(a - b) < 0.05)
+    assert 0 < np.mean(alarms) <= 0.05
 
 
 def test_p_values_and_holm():

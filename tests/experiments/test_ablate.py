@@ -1,10 +1,12 @@
 import csv
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from sopo import InputError
 from sopo.core.files import shipped
+from sopo.experiments.ablate import check_sweep
 from sopo.experiments.sweep import read_sweep
 from tests.support.examples import load
 from tests.support.runs import history, same_weights
@@ -101,4 +103,14 @@ def test_a_sweep_survives_a_failed_run_resumes_and_ends_in_tables(sopo, guesser,
     steps = [line["flops"] for line in load(out / "sopo/seed-5/metrics.jsonl")]
     step = max(n for n in range(6) if sum(steps[:n]) <= budget)
     assert step < 5 and (out / f"sopo/seed-5/eval/step-{step:06}/scores.json").exists()
+    code, _, errors = sopo("ablate", tmp_path / "sweep.toml", "--out", out, "--reward.turns=last")
+    assert (code, "holds another run: reward.turns" in errors) == (2, True)
+    (tmp_path / "prompt.txt").write_text("{{ response }}")
+    rerun = read_sweep(str(tmp_path / "sweep.toml"), out, {}, None, None, None)
+    student = rerun.runs[0].config.student.model_copy(update={"prompt": str(tmp_path / "prompt.txt")})
+    rerun.runs[0] = replace(
+        rerun.runs[0], config=rerun.runs[0].config.model_copy(update={"student": student})
+    )
+    with pytest.raises(InputError, match="the student prompt changed"):
+        check_sweep(rerun)
     assert sopo("report", out, "--out", tmp_path / "report.html")[0] == 0

@@ -74,12 +74,8 @@ def test_the_accounts_give_the_papers_figures(sopo, train, tmp_path):
         run = shutil.copytree(template, tmp_path / method)
         settings = {"train.method": method, "train.steps": 632, "teacher.devices": 4}
         write_config(run / "config.toml", load_config(str(run / "config.toml"), settings))
-        for name, change in (
-            ("run.json", {"ranks": 16}),
-            ("summary.json", {"steps": 632, "model_step": 632}),
-        ):
-            write_record(run / name, json.loads((run / name).read_text()) | change)
-        cost = {"flops": flops / 632, "seconds": hours * 3600 / devices / 632}
+        write_record(run / "summary.json", {"steps": 632, "model_step": 632})
+        cost = {"devices": 16, "flops": flops / 632, "seconds": hours * 3600 / devices / 632}
         save(run / "metrics.jsonl", [line | cost | {"step": step} for step in range(1, 633)])
         scores = {520: 0.6, 530: 0.5, 560: 0.7, 632: 0.8}
         save(run / "validation.jsonl", [{"step": step, "span": {"f1": f1}} for step, f1 in scores.items()])

@@ -55,7 +55,11 @@ def test_a_wrong_attempt_is_hinted_revised_and_not_trained(coldstart, endpoint, 
     endpoint.answer = answer
     code, _, errors = coldstart("--candidates=1")
     assert (code, "no answer was good enough" in errors) == (1, True)
-    assert coldstart("--candidates=1", "--revise-share=1")[0] == 0
+    endpoint.script = [503]  # the first hint
+    assert coldstart("--candidates=1", "--revise-share=1")[0] == 1
+    endpoint.script = [400]
+    assert coldstart("--candidates=1", "--revise-share=1", "--skip-failed")[0] == 0
+    assert len(load(tmp_path / "dialogues.jsonl")) == 2
     for dialogue in read_dialogues(tmp_path / "dialogues.jsonl"):
         assert [trained for _, trained in dialogue.answers] == [False, True]
         assert dialogue.feedback == ["Which colours does the context list?"]
@@ -74,3 +78,11 @@ def test_distillation_ends_the_writers_steps_with_the_gold_list(coldstart, endpo
         assert answer == f"## Step 1\nCompare.\n\n{format_answer(gold)}" and "correct list" not in question
         assert any(question in prompt and json.dumps(gold) in prompt for prompt in endpoint.prompts)
         assert list(parse_answer(answer).quotes) == gold
+
+
+def test_a_higher_token_limit_repeats_only_the_replies_that_were_cut(coldstart, endpoint):
+    endpoint.answer = lambda request: format_answer([missing_colour(request)])
+    endpoint.script = [completion("## Step", "length")]
+    for limit, calls in [(10, 3), (10, 3), (20, 4), (30, 4)]:
+        coldstart("--candidates=1", f"--teacher.max_tokens={limit}")
+        assert len(endpoint.requests) == calls

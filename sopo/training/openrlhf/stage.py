@@ -36,6 +36,10 @@ _SCALARS = {
 }
 
 
+def _gpus(config: Config) -> int:
+    return config.openrlhf.nodes * config.openrlhf.gpus_per_node + config.openrlhf.engines
+
+
 def check_cluster(config: Config) -> None:
     """SOPO never starts Ray: its head process would ask cloud metadata addresses what it runs on."""
     command = [sys.executable, "-c", "import ray; ray.init(); print(ray.cluster_resources().get('GPU', 0))"]
@@ -46,8 +50,9 @@ def check_cluster(config: Config) -> None:
     if probe.returncode:
         cause = probe.stderr.strip().rpartition("\n")[2]
         raise SopoError(f"cannot join a Ray cluster; start one, or set RAY_ADDRESS. Ray says: {cause}")
-    wanted = config.openrlhf.nodes * config.openrlhf.gpus_per_node + config.openrlhf.engines
-    if wanted > (found := float(probe.stdout.split()[-1])):  # OpenRLHF would wait for them for ever
+    if (wanted := _gpus(config)) > (
+        found := float(probe.stdout.split()[-1])
+    ):  # OpenRLHF would wait for them for ever
         raise InputError(
             f"openrlhf.nodes x openrlhf.gpus_per_node + openrlhf.engines is {wanted}, "
             f"and the Ray cluster has {found:g} GPUs"
@@ -117,7 +122,7 @@ def _collect(config: Config, folder: Path, run: RunFolder) -> int:
             raise SopoError(f"OpenRLHF ended before step {step}; delete {folder} to begin RL again")
         for turn in (turn for group in groups for t in group.trajectories for turn in t.turns):
             turn.policy_version = step - 1
-        metrics = {"step": step, **rollout_stats(groups), **scalars.get(step, {})}
+        metrics = {"step": step, **rollout_stats(groups), **scalars.get(step, {}), "devices": _gpus(config)}
         run.record_step(groups, metrics)
         warming_up = step == 1 and config.learner.warmup_share > 0  # at a rate of 0
         updates += metrics.get("grad_norm", 0) > 0 and not warming_up
