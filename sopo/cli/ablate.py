@@ -34,6 +34,7 @@ def register(commands: Commands) -> None:
 def run(arguments: argparse.Namespace) -> None:
     from sopo.experiments import ablate
     from sopo.experiments.sweep import read_sweep
+    from sopo.experiments.sweep_tables import tabulate
 
     out = arguments.out or Path("runs") / Path(arguments.sweep).stem
     sweep = read_sweep(
@@ -50,7 +51,7 @@ def run(arguments: argparse.Namespace) -> None:
         ablate.check_sweep(sweep)
         ablate.record_sweep(sweep, out, arguments.jobs)
         failed = ablate.train_sweep(sweep, out, arguments.launcher, arguments.jobs)
-        tables = ablate.tabulate(out, failed, arguments.jobs)
+        tables = tabulate(out, failed, arguments.jobs)
         remove_folder(out / "tables")
         export(tables, out / "tables")
     show_tables(tables)

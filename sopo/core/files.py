@@ -7,7 +7,7 @@ import os
 import shutil
 import zlib
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -122,6 +122,21 @@ def commit(path: Path) -> None:
     if path.is_dir():
         remove_folder(path)
     partial.replace(path)
+
+
+def copy_folder(source: Path, target: Path) -> None:
+    shutil.rmtree(partial_path(target), ignore_errors=True)
+    shutil.copytree(source, partial_path(target), copy_function=_link_or_copy)
+    commit(target)
+
+
+def _link_or_copy(source: str, target: str) -> None:
+    """Weights are never written in place, so folders can share them."""
+    if source.endswith(".safetensors"):
+        with suppress(OSError):
+            os.link(source, target)
+            return
+    shutil.copy2(source, target)
 
 
 def remove_folder(path: Path) -> None:

@@ -14,7 +14,7 @@ from sopo.config_files import find_toml, load_config, read_toml
 from sopo.core.errors import InputError
 from sopo.core.files import Row
 from sopo.teacher.llm import styles_in
-from sopo.training.run_folder import shapes_cold_start
+from sopo.training.reuse import shapes_cold_start
 
 COLD_STARTS = "cold-starts"
 
@@ -70,7 +70,7 @@ def read_sweep(
     runs = []
     for seed in dict.fromkeys(seeds or file.seeds):
         for variant, changes in file.variants.items():
-            if not re.fullmatch(r"\w[\w. -]*", variant) or variant in (COLD_STARTS, "tables"):
+            if not re.fullmatch(r"\w[\w. -]*", variant) or variant in (COLD_STARTS, "cold start", "tables"):
                 raise InputError(f"{path}: `{variant}` cannot name a variant's folder")
             values = common | _dotted(changes)
             try:

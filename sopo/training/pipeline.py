@@ -18,6 +18,7 @@ from sopo.training.loop import Loop, make_stepper
 from sopo.training.openrlhf import stage as openrlhf
 from sopo.training.openrlhf.flags import check_openrlhf
 from sopo.training.preflight import Inputs, check_packages, read_inputs
+from sopo.training.reuse import reuse_cold_start
 from sopo.training.run_folder import RunFolder
 from sopo.training.servers import check_servers
 from sopo.training.sft import train_sft
@@ -54,7 +55,7 @@ def train(config: Config, out: Path, engine: str = "sopo") -> Row | None:
             }
             run.open(config, identity, details)
             if config.sft and config.sft.reuse and not run.sft_model.exists():
-                run.reuse_cold_start(RunFolder(Path(config.sft.reuse)))
+                reuse_cold_start(run, RunFolder(Path(config.sft.reuse)))
 
         ranks.first(begin)
         ranks.each(run.check_shared)

@@ -1,9 +1,6 @@
 """The run folder: what it records, and whether a command may go on with it."""
 
-import os
-import shutil
 from collections.abc import Sequence
-from contextlib import suppress
 from fnmatch import fnmatch
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
@@ -16,8 +13,7 @@ from sopo.core.files import (
     FORMAT_VERSION,
     Row,
     append_jsonl,
-    commit,
-    partial_path,
+    copy_folder,
     read_jsonl,
     read_log,
     read_record,
@@ -36,21 +32,6 @@ ADJUSTABLE = (
     *("learner.micro_batch_tokens", "learner.gradient_checkpointing", "learner.checkpointed_share"),
     *("sft.reuse", "teacher.devices", "sampler.*", "openrlhf.*", "checkpoint.*", "log.*"),
 )
-_COLD_START = (
-    "student.*",
-    "data.*",
-    "sft.*",
-    "lora.*",
-    "rollout.max_*_tokens",
-    "eval.test_rows",
-    "eval.split",
-)
-_PATHS = ("student.prompt", "data.source", "sft.dialogues")
-
-
-def shapes_cold_start(setting: str) -> bool:
-    """Runs that agree on all such settings can share a cold start."""
-    return setting != "sft.reuse" and any(fnmatch(setting, pattern) for pattern in _COLD_START)
 
 
 class RunFolder:
@@ -131,7 +112,7 @@ class RunFolder:
         return [Group.from_row(row, place) for place, row in read_jsonl(self._rollouts(step))]
 
     def publish_model(self, source: Path) -> None:
-        _copy_folder(source, self.model)
+        copy_folder(source, self.model)
 
     def is_finished(self, config: Config) -> bool:
         ended = self.summary.exists() and self.model.exists()
@@ -142,24 +123,6 @@ class RunFolder:
             raise InputError(f"{self.path} is not a run folder")
         read_record(self.path / "run.json")
         return load_config(str(self.path / "config.toml"))
-
-    def reuse_cold_start(self, other: "RunFolder") -> None:
-        """Takes over its model and scores, if this run would have begun the same way apart from its seed."""
-        if not (other.summary.exists() and other.sft_model.exists()):
-            raise InputError(f"sft.reuse: {other.path} is not a finished run with a cold start")
-        ours, theirs = (run.cold_start_key() for run in (self, other))
-        if changed := [key for key in ours if ours[key] != theirs.get(key)]:
-            raise InputError(f"sft.reuse: {other.path} has another {', '.join(changed)}")
-        for name in ("eval/base", "eval/sft", "sft"):
-            _copy_folder(other.path / name, self.path / name)
-
-    def cold_start_key(self) -> Row:
-        identity = read_record(self.path / "run.json")["identity"]
-        contents = {name: identity[name] for name in ("data", "sft dialogues", "student prompt")}
-        values = flatten(self.read_config()).items()
-        return {
-            key: value for key, value in values if shapes_cold_start(key) and key not in _PATHS
-        } | contents
 
     def _rollouts(self, step: int) -> Path:
         return self.path / "rollouts" / f"step-{step:06}.jsonl"
@@ -172,21 +135,6 @@ def best_model(checkpoints: Path, step: int) -> Path:
 def held_out(config: Config, parts: Parts) -> list[Example]:
     """The rows that a run is scored on."""
     return fixed_sample(getattr(parts, config.eval.split), config.eval.test_rows)
-
-
-def _link_or_copy(source: str, target: str) -> None:
-    """Weights are never written in place, so runs can share them."""
-    with suppress(OSError):
-        if source.endswith(".safetensors"):
-            return os.link(source, target)
-    shutil.copy2(source, target)
-    return None
-
-
-def _copy_folder(source: Path, target: Path) -> None:
-    shutil.rmtree(partial_path(target), ignore_errors=True)
-    shutil.copytree(source, partial_path(target), copy_function=_link_or_copy)
-    commit(target)
 
 
 def log_step(path: Path, metrics: Row) -> None:
