@@ -1,6 +1,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
-INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python
+INSTALL = $(BIN)/uv pip install --quiet $(PRECOMPILE) --python $(BIN)/python
+PRECOMPILE := --compile-bytecode
+
+# Tests import a small part of what they install, so compiling on first use saves minutes.
+test quick lint: PRECOMPILE :=
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: install demo bench test test-core test-stacks quick lint
 
@@ -15,11 +20,12 @@ bench: .venv/.installed-dev
 test: lint
 	$(if $(ARGS),$(BIN)/pytest $(ARGS),OMP_NUM_THREADS=1 $(MAKE) --jobs=2 --keep-going --output-sync test-core test-stacks)
 
+# Two halves of about equal length.
 test-core:
-	$(BIN)/pytest -m "not vllm and not openrlhf"
+	$(BIN)/pytest -m "slow and not vllm and not openrlhf"
 
 test-stacks:
-	$(BIN)/pytest -m "vllm or openrlhf"
+	$(BIN)/pytest -m "vllm or openrlhf or not slow"
 
 quick: .venv/.installed-dev
 	$(BIN)/ruff check .

@@ -15,7 +15,8 @@ def pytest_collection_modifyitems(items):
     # On a CPU, vLLM patches torch for the rest of its process.
     items.sort(key=lambda item: item.get_closest_marker("vllm") is not None)
     for item in items:
-        if item.get_closest_marker("vllm"):
+        stack = item.get_closest_marker("vllm") or item.get_closest_marker("openrlhf")
+        if stack or {"guesser", "real_data"} & set(item.fixturenames):
             item.add_marker(pytest.mark.slow)
         if item.get_closest_marker("gpu") and not _has_gpu():
             item.add_marker(pytest.mark.skip(reason="needs a CUDA device"))

@@ -15,6 +15,8 @@ from tests.support.batches import BATCHES, multi_turn_group, objective, one_upda
 from tests.support.models import stock_logprobs, stock_model
 from tests.support.runs import launch
 
+pytestmark = pytest.mark.slow
+
 
 def assert_is_token_mean(folder, batch, metrics, gradient, clip=1e9):
     model, rows = stock_model(folder), [row for group in BATCHES[batch] for row in group]
@@ -36,7 +38,6 @@ def test_the_gradient_is_the_token_mean_at_any_micro_batch_size(tiny, stage, tok
     assert_is_token_mean(tiny(), "even", *results, clip)
 
 
-@pytest.mark.slow
 def test_two_ranks_with_uneven_or_no_work_give_that_gradient_and_export_whole_weights(tiny, tmp_path):
     loads = [("even", 100), ("even", 10_000), ("one group", 10_000)]
     cases = [

@@ -12,6 +12,8 @@ from tests.support.examples import load
 from tests.support.models import stock_logprobs, stock_model
 from tests.support.runs import history, same_weights
 
+pytestmark = pytest.mark.slow
+
 ROW = BATCHES["even"][0][0]
 
 

@@ -6,11 +6,11 @@ from tests.support.runs import launch
 
 @pytest.mark.slow
 def test_a_ranks_error_ends_the_job_and_a_slow_rank_trips_no_time_out(guesser, tmp_path):
-    def run(fault):
-        options = ["--learner.zero_stage=3", "--out", tmp_path]
-        return launch("tests/support/faulty_rank.py", fault, "train", guesser, *options, ranks=2)
+    def run(fault, launcher="torchrun"):
+        words = [fault, "train", guesser, "--learner.zero_stage=3", "--out", tmp_path]
+        return launch("tests/support/faulty_rank.py", *words, ranks=2, launcher=launcher)
 
-    failed = run("error")
+    failed = run("error", "deepspeed")
     assert failed.returncode != 0
     assert "sopo: rank 1 failed with MemoryError: no room for this rollout" in failed.stderr
     resumed = run("slow")

@@ -10,7 +10,7 @@ from deepspeed import DeepSpeedEngine
 from sopo.cli import main
 
 if __name__ == "__main__":
-    when, count, *arguments = (word for word in sys.argv[1:] if not word.startswith("--local_rank"))
+    when, count, *arguments = sys.argv[1:]
     method = {"step": "step", "save": "_save_checkpoint"}[when]
     original, calls = getattr(DeepSpeedEngine, method), itertools.count(1)
 

@@ -186,7 +186,8 @@ def test_metrics_reach_tensorboard_and_wandb(train, monkeypatch, tmp_path):
 
 @pytest.mark.slow
 def test_the_launcher_on_two_zero3_ranks_takes_the_same_steps_as_one_process(train, guesser, tmp_path):
-    result = launch("sopo/train.py", guesser, "--out", tmp_path / "two", "--learner.zero_stage", 3, ranks=2)
+    options = ["--out", tmp_path / "two", "--learner.zero_stage", 3]
+    result = launch("sopo/train.py", guesser, *options, ranks=2, launcher="deepspeed")
     assert result.returncode == 0, result.stderr
     one, two = (load(run / "metrics.jsonl") for run in (train()[2], tmp_path / "two"))
     for ours, theirs in zip(one, two, strict=True):
