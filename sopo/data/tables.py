@@ -18,11 +18,11 @@ def from_hub(name: str, repository: str, split: str, subset: str | None = None) 
     try:
         return datasets.load_dataset(repository, subset, split=split)
     except Exception as error:  # the hub's client, its HTTP library and the file system each have their own
-        cause = str(error).strip().partition("\n")[0][:300]
+        cause = str(error).strip().partition("\n")[0]
         advice = f"Download its files from huggingface.co/datasets/{repository}, and use {name}:PATH"
         if "gated" in cause.lower():
             advice = f"Accept its terms at huggingface.co/datasets/{repository}, then run `hf auth login`"
-        raise InputError(f"cannot get {repository} from the hub: {cause} {advice}") from None
+        raise InputError(f"cannot get {repository} from the hub. {advice}\nThe cause: {cause}") from None
 
 
 def find_files(path: Path, word: str, strict: bool = False) -> list[Path]:
