@@ -23,7 +23,7 @@ def blocks(language):
 def test_links_and_named_settings_exist(page):
     text = page.read_text()
     for path, anchor in re.findall(r"\]\(([^)#:]*)#?([^):]*)\)", text):
-        target = (page.parent / path if path else page).read_text()
+        target = (page.parent / path if path else page).read_text(errors="replace")
         headings = re.findall(r"^#+ (.*)", target.replace("'", ""), re.M)
         assert anchor in ["", *(heading.lower().replace(" ", "-") for heading in headings)]
     named = re.findall(rf"`(?:--)?((?:{'|'.join(Config.model_fields)})\.\w+)", text)
