@@ -22,10 +22,10 @@ test: lint
 
 # Two halves of about equal length.
 test-core:
-	$(BIN)/pytest -m "slow and not vllm and not openrlhf"
+	$(BIN)/pytest -m "slow and not (vllm or openrlhf or extra)"
 
 test-stacks:
-	$(BIN)/pytest -m "vllm or openrlhf or not slow"
+	$(BIN)/pytest -m "(vllm or openrlhf or not slow) and not extra"
 
 quick: .venv/.installed-dev
 	$(BIN)/ruff check .

@@ -6,6 +6,7 @@ from tests.support.runs import launch
 
 
 @pytest.mark.slow
+@pytest.mark.extra
 def test_the_benchmark_runs_both_trainers_and_prints_only_json(tiny):
     sizes = ["--steps=1", "--prompt-tokens=300", "--short-tokens=4", "--trl-micro-batch=4"]
     result = launch("eval/bench.py", "--json", "--cases=short", "--model", tiny(), "--data=synthetic", *sizes)

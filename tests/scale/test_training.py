@@ -181,6 +181,7 @@ def test_an_unknown_engine_argument_is_refused_before_the_run_begins(train):
     assert (code, "has no eager" in errors, run.exists()) == (2, True, False)
 
 
+@pytest.mark.extra
 def test_smollm2_on_a_server_teaches_and_is_evaluated(sopo, train, tmp_path):
     server = Server(SMOLLM2, tmp_path / "log", "--max-model-len=2048")
     try:
