@@ -28,7 +28,7 @@ class StudentConfig(Section):
 
 class DataConfig(Section):
     source: str = "ragtruth"
-    """`ragtruth`, `ragtruth:FOLDER`, `synthetic` or a labelled JSONL file."""
+    """`ragtruth`, `ragtruth:FOLDER`, `synthetic` or a labelled file."""
     tasks: tuple[str, ...] = ()
     """Keep only these tasks; comma-separated as a flag."""
     validation_share: float = Field(default=0.05, ge=0, lt=1)

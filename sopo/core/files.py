@@ -27,7 +27,7 @@ def shipped(name: str) -> Path:
 
 
 @contextmanager
-def reading(path: Path) -> Iterator[None]:
+def reading(path: Path | str) -> Iterator[None]:
     try:
         yield
     except UnicodeDecodeError:
@@ -48,10 +48,10 @@ def read_jsonl(path: Path) -> Iterator[tuple[str, Row]]:
         for number, line in enumerate(lines, 1):
             if line.strip():
                 place = f"{path}, line {number}"
-                yield place, _parse_object(line, place)
+                yield place, parse_object(line, place)
 
 
-def _parse_object(text: str, place: str) -> Row:
+def parse_object(text: str, place: str) -> Row:
     try:
         row = json.loads(text)
     except (ValueError, RecursionError) as error:
@@ -71,7 +71,7 @@ def check_version(row: Row, place: object) -> Row:
 
 
 def read_record(path: Path) -> Row:
-    return check_version(_parse_object(read_text(path), str(path)), path)
+    return check_version(parse_object(read_text(path), str(path)), path)
 
 
 def write_record(path: Path, record: Row) -> None:
@@ -79,26 +79,26 @@ def write_record(path: Path, record: Row) -> None:
 
 
 def write_jsonl(path: Path, rows: Iterable[Row]) -> None:
-    write_text(path, "".join(map(_line, rows)))
+    write_text(path, "".join(map(json_line, rows)))
 
 
 def append_jsonl(path: Path, row: Row) -> None:
     with path.open("ab") as file:
-        file.write(_encode(_line(row)))
+        file.write(encode(json_line(row)))
 
 
 def read_log(path: Path) -> list[Row]:
     """The rows of a file written by `append_jsonl`, without the half line that a kill can leave."""
     lines = path.read_bytes().split(b"\n")[:-1] if path.exists() else []
     with reading(path):
-        return [_parse_object(line.decode(), f"{path}, line {n}") for n, line in enumerate(lines, 1)]
+        return [parse_object(line.decode(), f"{path}, line {n}") for n, line in enumerate(lines, 1)]
 
 
-def _line(row: Row) -> str:
+def json_line(row: Row) -> str:
     return json.dumps(row, ensure_ascii=False) + "\n"
 
 
-def _encode(text: str) -> bytes:
+def encode(text: str) -> bytes:
     return text.encode(errors="backslashreplace")  # a lone surrogate becomes its JSON escape
 
 
@@ -108,7 +108,7 @@ def partial_path(path: Path) -> Path:
 
 def write_text(path: Path, text: str) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial_path(path).write_bytes(_encode(text))
+    partial_path(path).write_bytes(encode(text))
     commit(path)
 
 

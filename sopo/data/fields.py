@@ -1,15 +1,26 @@
 """Checks on the fields of a row. Each takes the row's place, for the error message."""
 
 import json
+from dataclasses import dataclass
 from typing import Any
 
 from sopo.core.errors import InputError
 from sopo.core.example import Span
 from sopo.core.files import Row
 
-MAX_FIELD_CHARACTERS = 1_000_000
-MAX_PASSAGES = 1_000
-MAX_DEPTH = 100
+
+@dataclass(frozen=True)
+class Limits:
+    characters: int = 1_000_000  # a field
+    passages: int = 1_000
+    depth: int = 100
+
+
+DEFAULT_LIMITS = Limits()
+
+
+class NoContext(InputError):
+    """Nothing was retrieved, so nothing can support the response."""
 
 
 def required(row: Row, key: str, place: str) -> Any:
@@ -24,47 +35,57 @@ def _whole(value: Any) -> Any:
 
 
 def read_id(row: Row, key: str, place: str) -> str:
-    value = _whole(required(row, key, place))
+    return as_id(required(row, key, place), key, place)
+
+
+def as_id(value: Any, key: str, place: str) -> str:
+    value = _whole(value)
     if isinstance(value, bool) or not isinstance(value, str | int) or value == "":
         raise InputError(f"{place}: `{key}` must be a string or a whole number")
     return str(value)
 
 
-def read_string(value: Any, key: str, place: str) -> str:
+def read_string(value: Any, key: str, place: str, limits: Limits = DEFAULT_LIMITS) -> str:
     if not isinstance(value, str):
         raise InputError(f"{place}: `{key}` must be a string, not {type(value).__name__}")
-    if len(value) > MAX_FIELD_CHARACTERS:
+    if len(value) > limits.characters:
         raise InputError(
-            f"{place}: `{key}` has {len(value):,} characters; the limit is {MAX_FIELD_CHARACTERS:,}"
+            f"{place}: `{key}` has {len(value):,} characters; the limit is {limits.characters:,}"
         )
     try:
         value.encode()
     except UnicodeEncodeError as error:
-        raise InputError(f"{place}: `{key}` has half a surrogate pair at offset {error.start}") from None
+        is_byte = "\udc80" <= value[error.start] <= "\udcff"  # as `surrogateescape` keeps it
+        fault = "a byte that is not UTF-8" if is_byte else "half a surrogate pair"
+        raise InputError(f"{place}: `{key}` has {fault} at offset {error.start}") from None
     return value
 
 
-def read_context(value: Any, place: str) -> str:
+def read_context(value: Any, place: str, limits: Limits = DEFAULT_LIMITS) -> str:
     """A string is one passage, a list is several, and a JSON record keeps its nulls."""
-    passages = value if isinstance(value, list) else [value]
-    if len(passages) > MAX_PASSAGES:
-        raise InputError(f"{place}: `context` has {len(passages):,} passages; the limit is {MAX_PASSAGES:,}")
-    if _is_too_deep(value):
-        raise InputError(f"{place}: `context` is nested more than {MAX_DEPTH} deep")
+    passages = value if isinstance(value, list | tuple) else [value]
+    if len(passages) > limits.passages:
+        raise InputError(
+            f"{place}: `context` has {len(passages):,} passages; the limit is {limits.passages:,}"
+        )
+    if _is_too_deep(value, limits.depth):
+        raise InputError(f"{place}: `context` is nested more than {limits.depth} deep")
     texts = [
         passage if isinstance(passage, str) else json.dumps(passage, ensure_ascii=False)
         for passage in passages
         if passage not in (None, {}, [])
     ]
-    context = read_string("\n\n".join(texts), "context", place)
+    context = read_string("\n\n".join(texts), "context", place, limits)
     if not context.strip():
-        raise InputError(f"{place}: no context to check the response against")
+        raise NoContext(f"{place}: no context to check the response against")
     return context
 
 
-def _is_too_deep(value: Any) -> bool:
+def _is_too_deep(value: Any, depth: int) -> bool:
     level = [value]
-    for _ in range(MAX_DEPTH):
+    for _ in range(depth):
+        if not level:
+            break
         containers = [item.values() if isinstance(item, dict) else item for item in level if _nests(item)]
         level = [item for container in containers for item in container]
     return any(map(_nests, level))

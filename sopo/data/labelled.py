@@ -1,52 +1,77 @@
-"""Users' own labelled JSON Lines."""
+"""Users' own labelled files."""
 
 import hashlib
 from pathlib import Path
 
+from sopo.core.console import say
 from sopo.core.errors import InputError
-from sopo.core.example import Example
-from sopo.core.files import Row, content_hash, read_jsonl
+from sopo.core.example import Example, Span
+from sopo.core.files import Row, content_hash
 from sopo.data.dataset import Dataset
-from sopo.data.fields import read_context, read_id, read_spans, read_string, required
+from sopo.data.fields import read_context, read_string
+from sopo.data.userfiles.labels import read_labels
+from sopo.data.userfiles.reader import UserFile
+from sopo.data.userfiles.record import FileOptions, Record
 
 
-def read_labelled(path: Path) -> Dataset:
+def read_labelled(path: Path, options: FileOptions | None = None) -> Dataset:
+    options = options or FileOptions(in_source=True)
+    file = UserFile(path, options, labelled=True)
+    file.columns.require("spans")
     splits: dict[str, list[Example]] = {"train": [], "validation": [], "test": []}
     places: dict[str, str] = {}
-    marked = False
-    for place, row in read_jsonl(path):
-        example = _read_example(row, place)
+    marked, label_names = False, set[str]()
+    for number, record in enumerate(file, 1):
+        place, example = record.place, _read_example(file, record, number, label_names)
         if places.setdefault(example.id, place) != place:
             raise InputError(f"{place}: id {example.id} is also at {places[example.id]}")
-        split = read_string(row.get("split") or "train", "split", place)
-        if split not in splits:
+        split = _optional(file, record, "split")
+        if split and split not in splits:
             raise InputError(f"{place}: `split` must be one of {', '.join(splits)}, not {split!r:.80}")
-        marked = marked or bool(row.get("split"))
-        splits[split].append(example)
-    if not places:
-        raise InputError(f"{path}: no rows")
-    return Dataset(
-        splits["train"],
-        splits["test"],
-        {"file": content_hash(path)},
-        splits["validation"],
-        marks_splits=marked,
-    )
+        marked = marked or bool(split)
+        splits[split or "train"].append(example)
+    if len(label_names) > 1:
+        say(f"{path}: all its labels count as unsupported: {', '.join(sorted(label_names)):.300}")
+    hashes = {"file": content_hash(path)}
+    if options != FileOptions(in_source=True):
+        hashes["options"] = source_of(
+            repr((sorted(options.mapping.items()), options.table, options.encoding))
+        )
+    return Dataset(splits["train"], splits["test"], hashes, splits["validation"], marks_splits=marked)
 
 
-def _read_example(row: Row, place: str) -> Example:
-    response = read_string(required(row, "response", place), "response", place)
-    context = read_context(required(row, "context", place), place)
-    has_source = row.get("source_id") not in (None, "")
+def _read_example(file: UserFile, record: Record, number: int, label_names: set[str]) -> Example:
+    stored, response, question = file.texts(record)
+    context = read_context(stored, record.place)
+    name = file.id_of(record) if file.columns.has("id") else str(number)
+    if name is None:
+        raise InputError(f"{record.place}: `id` is missing or null")
     return Example(
-        id=read_id(row, "id", place),
+        id=name,
         context=context,
-        question=read_string(row.get("question") or "", "question", place) or None,
+        question=question,
         response=response,
-        spans=read_spans(required(row, "spans", place), response, place),
-        task=read_string(row.get("task") or "", "task", place),
-        source_id=read_id(row, "source_id", place) if has_source else source_of(context),
+        spans=_read_spans(file, record, response, label_names),
+        task=_optional(file, record, "task") or file.source_of(record).get("task", ""),
+        source_id=file.id_of(record, "source_id") or source_of(context),
     )
+
+
+def _read_spans(file: UserFile, record: Record, response: str, label_names: set[str]) -> tuple[Span, ...]:
+    """A row that nobody labelled must never pass for a faithful one."""
+    key, value = file.get(record, "spans", nested=True)
+    if value in (None, "") and record.row.get("annotation_id"):  # Label Studio's short exports
+        return ()
+    if value in (None, ""):
+        raise InputError(f"{record.place}: `{key}` is missing or null; a faithful response has []")
+    if value == [] and key == "annotations" and "data" in record.row:
+        raise InputError(f"{record.place}: the task has not been labelled")
+    return read_labels(value, response, record.place, label_names)
+
+
+def _optional(file: UserFile, record: Record, field: str) -> str:
+    key, value = file.get(record, field)
+    return read_string(value or "", key, record.place)
 
 
 def source_of(context: str) -> str:

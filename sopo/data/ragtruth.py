@@ -26,10 +26,7 @@ BLOB_IDS = {
 
 def read_ragtruth(folder: Path) -> Dataset:
     paths = {name: _find(folder, name) for name in BLOB_IDS}
-    sources = {
-        read_id(row, "source_id", place): _read_source(row, place)
-        for place, row in read_jsonl(paths["source_info.jsonl"])
-    }
+    sources = read_sources(paths["source_info.jsonl"])
     splits: dict[str, list[Example]] = {"train": [], "test": []}
     seen = set()
     for place, row in read_jsonl(paths["response.jsonl"]):
@@ -58,12 +55,21 @@ def _find(folder: Path, name: str) -> Path:
     raise InputError(f"{folder}: no {name} or {name}.gz")
 
 
+def read_sources(path: Path) -> dict[str, Row]:
+    return {read_id(row, "source_id", place): _read_source(row, place) for place, row in read_jsonl(path)}
+
+
+def split_source(info: Row, place: str) -> tuple[Any, str]:
+    """A QA source's passages and question."""
+    question = read_string(required(info, "question", place), "question", place)
+    return required(info, "passages", place), question
+
+
 def _read_source(row: Row, place: str) -> dict[str, Any]:
     task, info = required(row, "task_type", place), required(row, "source_info", place)
     question = None
     if task == "QA" and isinstance(info, dict):
-        question = read_string(required(info, "question", place), "question", place)
-        info = required(info, "passages", place)
+        info, question = split_source(info, place)
     return {"task": str(task), "question": question, "context": read_context(info, place).strip()}
 
 

@@ -10,9 +10,11 @@ from sopo.data.dataset import Dataset
 from sopo.data.labelled import read_labelled
 from sopo.data.ragtruth import download_ragtruth, read_ragtruth
 from sopo.data.synthetic import synthetic_dataset
+from sopo.data.userfiles.columns import ALIASES, LABEL_ALIASES
+from sopo.data.userfiles.record import FileOptions, read_pairs
 
 SPLITS = ("test", "train", "validation", "coldstart", "rl")
-SOURCES = f"a labelled JSONL file, synthetic[:SEED], or NAME[:PATH] for ragtruth, {', '.join(BENCHMARKS)}"
+SOURCES = f"a labelled file, synthetic[:SEED], or NAME[:PATH] for ragtruth, {', '.join(BENCHMARKS)}"
 
 
 def load_dataset(source: str) -> Dataset:
@@ -23,10 +25,14 @@ def load_dataset(source: str) -> Dataset:
         return synthetic_dataset(int(argument or 0))
     if name in BENCHMARKS:
         return BENCHMARKS[name](Path(argument).expanduser() if argument else None)
-    path = Path(source).expanduser()
-    if not path.is_file():
+    if (path := Path(source).expanduser()).is_file():
+        return read_labelled(path)
+    file, _, query = source.partition("?")
+    if not (path := Path(file).expanduser()).is_file():
         raise InputError(f"{source}: expected {SOURCES}")
-    return read_labelled(path)
+    values = read_pairs(query.split("&"), [*ALIASES, *LABEL_ALIASES, "table", "encoding"])
+    table, encoding = values.pop("table", ""), values.pop("encoding", "")
+    return read_labelled(path, FileOptions(values, table, encoding, in_source=True))
 
 
 def select_split(dataset: Dataset, split: str) -> list[Example]:

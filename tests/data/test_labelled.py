@@ -57,7 +57,7 @@ def test_an_empty_context_is_refused(read, context):
         ({"context": ["p"] * 1001}, "the limit is 1,000"),
         ({"context": json.loads("[" * 101 + '"p"' + "]" * 101)}, "more than 100 deep"),
         ({"spans": None}, "`spans` is missing"),
-        ({"spans": "[[0, 1]]"}, "must be a list"),
+        ({"spans": "1987"}, "must be a list"),
         ({"spans": [[5, 500]]}, "outside"),
         ({"spans": [[5, 5]]}, "empty"),
         ({"spans": ["1987"]}, "a span is"),
@@ -81,8 +81,8 @@ def test_byte_order_marks_blank_lines_crlf_and_gzip_are_read(tmp_path):
     [
         (b"", "no rows"),
         (b'{"id": ', "line 1: not valid JSON"),
-        (b"[]", "one JSON object"),
-        (b"\xff\xfe{", "UTF-8"),
+        (b"[1]", "one JSON object"),
+        (b"{\0}\0", "UTF-8"),
     ],
 )
 def test_an_unreadable_file_is_named_with_its_cause(tmp_path, content, cause):

@@ -1,0 +1,1 @@
+"""Users' own files, in any format and with any column names."""

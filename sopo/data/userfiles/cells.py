@@ -1,0 +1,28 @@
+"""Lists and records that were printed into a cell."""
+
+import ast
+import json
+import re
+import warnings
+from typing import Any
+
+_STRING = re.compile(r"""'(?:[^'\\]++|\\.)*+'|"(?:[^"\\]++|\\.)*+\"""", re.DOTALL)
+_STRINGS = re.compile(rf"\[\s*+(?:(?:{_STRING.pattern})[\s,]*+)*+\]", re.DOTALL)
+
+
+def decode_cell(cell: Any) -> Any:
+    """As JSON, Python or numpy print them. Any other text, such as a Markdown table, stays whole."""
+    text = cell.strip() if isinstance(cell, str) else ""
+    if text[:1] + text[-1:] not in ("[]", "{}"):
+        return cell
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        pass
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            if _STRINGS.fullmatch(text):  # numpy prints no commas, and Python would join its strings
+                return list(map(ast.literal_eval, _STRING.findall(text)))
+            return json.loads(json.dumps(ast.literal_eval(text)))
+    except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
+        return cell

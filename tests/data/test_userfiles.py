@@ -1,0 +1,281 @@
+import csv
+import gzip
+import io
+import json
+
+import pyarrow
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from openpyxl import Workbook
+from pyarrow import parquet
+
+from sopo import InputError, load_examples
+from sopo.data.fields import read_context
+from sopo.data.userfiles import json_rows
+from sopo.data.userfiles.cells import decode_cell
+from sopo.data.userfiles.reader import UserFile
+from sopo.data.userfiles.record import FileOptions
+from tests.support.examples import save
+
+ROWS = [
+    {"question": "Où?", "contexts": ["a, b", 'it\'s "c"'], "answer": "Café;\nfermé à 9 €."},
+    {"question": "When?", "contexts": ["d"], "answer": "40"},
+]
+READ = [('a, b\n\nit\'s "c"', "Café;\nfermé à 9 €.", "Où?"), ("d", "40", "When?")]
+CELLS = [list(ROWS[0]), *([str(value) for value in row.values()] for row in ROWS)]
+CAFE = "🙂 Café\r\nopened in 1987."
+
+
+def read(path, **options):
+    """Each row's context, response and question, or its error."""
+
+    def texts(record):
+        try:
+            context, response, question = file.texts(record)
+            return read_context(context, record.place), response, question
+        except InputError as error:
+            return str(error).removeprefix(f"{path}, ")
+
+    file = UserFile(path, FileOptions(**options))
+    return list(map(texts, file))
+
+
+def as_csv(rows=CELLS, **dialect):
+    csv.writer(text := io.StringIO(), **dialect).writerows(rows)
+    return text.getvalue()
+
+
+def workbook(path, **sheets):
+    book = Workbook()
+    for title, rows in sheets.items():
+        sheet = book.create_sheet(title)
+        for row in rows:
+            sheet.append(row)
+    book.save(path)
+    return path
+
+
+@pytest.fixture
+def written(tmp_path):
+    def write(content, name="logs"):
+        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        return tmp_path / name
+
+    return write
+
+
+FORMS = {
+    "lines": "\n\n".join(map(json.dumps, ROWS)),
+    "array": json.dumps([row | {"score": float("nan")} for row in ROWS]),
+    "indented": json.dumps(ROWS, indent=1),
+    "jq": "\n".join(json.dumps(row, indent=1) for row in ROWS),
+    "wrapped": json.dumps({"goldens": [], "testCases": ROWS, "count": 12345}),
+    "columns": json.dumps({key: [row[key] for row in ROWS] for key in ROWS[0]}),
+    "pandas": json.dumps({key: dict(enumerate(row[key] for row in ROWS)) for key in ROWS[0]}),
+    "csv": as_csv(),
+    "tsv": as_csv(delimiter="\t"),
+    "excel": ("sep=;\r\nMonday's logs\r\n\r\n" + as_csv(delimiter=";") + ";;\r\n").encode("cp1252"),
+    "utf-16": as_csv(delimiter="\t").encode("utf-16"),
+    "gzip": gzip.compress(as_csv().encode("utf-8-sig")),
+    "joined": as_csv(CELLS[:2]) + as_csv(CELLS[::2]),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_every_text_form_gives_the_same_rows(written, form):
+    assert read(written(FORMS[form])) == READ
+
+
+def test_xlsx_and_parquet_give_the_same_rows(tmp_path):
+    rows = [["Monday's logs"], [], CELLS[0], CELLS[1], [], [*CELLS[2][:2], 40.0]]
+    assert read(workbook(tmp_path / "a.xlsx", notes=[["id", 3]], logs=rows)) == READ
+    parquet.write_table(pyarrow.Table.from_pylist(ROWS), tmp_path / "a.parquet")
+    assert read(tmp_path / "a.parquet") == READ
+
+
+_VALUES = st.recursive(
+    st.floats(allow_nan=False) | st.integers() | st.text(max_size=5), st.lists, max_leaves=4
+)
+
+
+@given(st.lists(st.dictionaries(st.text(max_size=3), _VALUES), max_size=3), _VALUES, st.integers(1, 9))
+def test_json_is_the_same_wherever_the_buffer_ends(rows, other, size):
+    scanner = json_rows._Scanner(io.StringIO(json.dumps({"x": other, "rows": rows or [{}]})), "a", 10**6)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(json_rows, "_CHUNK", size)
+        assert list(json_rows._documents(scanner, FileOptions(), False)) == (rows or [{}])
+
+
+@pytest.mark.parametrize(
+    ("cell", "value"),
+    [
+        ("['a, b', 'c']", ["a, b", "c"]),
+        ("['a' \"it's\"\n 'c\\n']", ["a", "it's", "c\n"]),
+        ("{'wifi': None}", {"wifi": None}),
+        *((text, text) for text in ["| a | b |\n|---|---|", "a|b", "[1] It opened. [2]", "{1, 2}", "[a]"]),
+    ],
+)
+def test_a_printed_list_is_passages_and_other_text_stays_whole(cell, value):
+    assert decode_cell(cell) == value
+
+
+def test_the_names_of_ragas_deepeval_and_ragtruth_give_one_prompt(tmp_path):
+    rows = [
+        {"question": "q", "answer": "r", "contexts": ["c"], "ground_truth": "x"},
+        {"user_input": "q", "response": "r", "retrieved_contexts": ["c"], "reference": "x"},
+        {"input": "q", "actual_output": "r", "retrieval_context": ["c"], "expected_output": "x"},
+        {"Input": "q", "actualOutput": "r", "Retrieval Context": "c"},
+        {"source_info": {"question": "q", "passages": "c"}, "response": "r"},
+        {"query": "q", "output": "r", "context": "c"},
+    ]
+    assert read(save(tmp_path / "a.jsonl", rows)) == [("c", "r", "q")] * 6
+
+
+def test_of_two_contexts_the_retrieved_one_is_used_and_named(tmp_path, capfd):
+    rows = [{"actual_output": "r", "context": "ideal", "retrieval_context": found} for found in ("c", None)]
+    first, second = read(save(tmp_path / "a.jsonl", rows))
+    assert (first, "no context" in second) == (("c", "r", None), True)
+    assert "The context is `retrieval_context`, not `context`" in capfd.readouterr().err
+    assert read(save(tmp_path / "a.jsonl", rows[1:])) == [("ideal", "r", None)]
+
+
+def test_a_reference_is_never_taken_as_the_response(tmp_path):
+    rows = [{"context": "c", "response": "r", "answer": "x"}, {"context": "c", "answer": "x"}]
+    assert "`response` is missing" in read(save(tmp_path / "a.jsonl", rows))[1]
+    for row, cause in [
+        ({"reference": "x", "ground_truth": "x", "expected_output": "x"}, "no column for the response"),
+        ({"answer": "x", "prediction": "r"}, "could be `answer` or `prediction`; use --map response="),
+    ]:
+        with pytest.raises(InputError, match=cause):
+            read(save(tmp_path / "a.jsonl", [row | {"context": "c"}]))
+
+
+def test_nested_fields_are_mapped_in_json_and_in_cells(tmp_path, written):
+    row = {"docs": [{"text": "a"}, {"text": "b"}], "out": {"choices": ["r"]}, "The Ask": "q"}
+    mapping = {"context": "docs[*].text", "response": "out.choices[0]", "question": "the ask"}
+    for path in save(tmp_path / "a.jsonl", [row]), written(as_csv([row, row.values()])):
+        assert read(path, mapping=mapping) == [("a\n\nb", "r", "q")]
+
+
+def test_a_broken_csv_row_fails_alone(written):
+    lines = [
+        "context,response,note",
+        "c,r,",
+        "c, too,r,",
+        'c,"r"x,',
+        "c",
+        f"{'c' * 32767},r,",
+        "c,r,",
+        'c,"r',
+    ]
+    results = read(written("\n".join(lines)))
+    assert results[0] == results[5] == ("c", "r", None)
+    causes = ["line 3: 4 cells", "line 4: a quotation", "line 5: 1 cells", "line 6: `context` has exactly"]
+    assert [result[: len(cause)] for result, cause in zip(results[1:], causes, strict=False)] == causes
+    assert "never closed" in results[6]
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("context,response\n", "no rows"),
+        ("context,response,Response\nc,r,x", "could be `response` or `Response`"),
+        ("context,response,response\nc,r,x", "could be `response` or `response `"),
+        (
+            "prompt,response\np,r",
+            "no column for the context; use --map context=COLUMN. Its rows have `prompt`",
+        ),
+        ("context,response\nМост открылся в прошлом году,Нет".encode("cp1251"), "--encoding"),  # noqa: RUF001
+        ('[\n{"context": "c", "response": "r"},\n{"con', "line 3: not valid JSON"),
+        ('{"data": [{"a": 1}], "rows": [{"a": 1}]}', "both hold rows; use --table"),
+        ('{"context": ["c", "d"], "response": ["r"]}', "differ in length"),
+        (b"PK\x03\x04 cut off", "xlsx"),
+        (b"PAR1 cut off", "Parquet"),
+        (b"\xd0\xcf\x11\xe0", "save it as xlsx"),
+    ],
+)
+def test_an_unusable_or_ambiguous_file_is_named_with_its_cause(written, content, cause):
+    with pytest.raises(InputError, match=f"logs.*{cause}"):
+        read(written(content))
+
+
+def test_options_settle_what_is_ambiguous(tmp_path, written):
+    path = workbook(tmp_path / "a.xlsx", monday=CELLS[:2], tuesday=CELLS[::2])
+    with pytest.raises(InputError, match="monday, tuesday all hold rows; use --table"):
+        read(path)
+    assert read(path, table="tuesday") == READ[1:]
+    assert read(written(json.dumps({"calls": ROWS})), table="calls") == READ
+    assert read(written("context,response\n橋,赤".encode("shift_jis")), encoding="shift_jis") == [
+        ("橋", "赤", None)
+    ]
+
+
+def test_ragtruths_responses_find_their_sources(tmp_path):
+    source = {"source_id": 7, "task_type": "QA", "source_info": {"question": "q", "passages": "c"}}
+    save(tmp_path / "source_info.jsonl", [source])
+    rows = [{"id": 1, "source_id": 7, "response": "r"}, {"id": 2, "source_id": 8, "response": "r"}]
+    assert read(save(tmp_path / "response.jsonl", rows)) == [
+        ("c", "r", "q"),
+        "line 2: source 8 is not in source_info.jsonl",
+    ]
+
+
+def test_training_reads_any_format_with_a_mapping_in_the_source(written):
+    path = written(as_csv([["doc", "reply", "spans"], ["c", "In 1987.", "[(3, 7)]"], ["c", "Yes.", "[]"]]))
+    examples = load_examples(f"{path}?context=doc&response=reply")
+    assert [(example.id, example.quotes) for example in examples] == [("1", ["1987"]), ("2", [])]
+    with pytest.raises(InputError, match=r"use FILE\?response=COLUMN"):
+        load_examples(str(path))
+
+
+def test_other_fields_of_our_own_form_keep_having_no_meaning(tmp_path):
+    row = {"id": 1, "context": "c", "response": "r", "spans": [], "input": "x", "contexts": "x", "text": "x"}
+    (example,) = load_examples(str(save(tmp_path / "a.jsonl", [row])))
+    assert (example.context, example.response, example.question) == ("c", "r", None)
+
+
+def task(*annotations):
+    return {"id": 1, "data": {"context": "c", "text": CAFE}, "annotations": list(annotations)}
+
+
+def annotation(start, size=4, text="1987", **fields):
+    value = {"start": start, "end": start + size, "text": text, "labels": ["wrong"]}
+    return {"result": [{"type": "labels", "value": value}, {"value": {"choices": ["sure"]}}], **fields}
+
+
+@pytest.mark.parametrize("start", [18, 19, 22, 17], ids=["code points", "utf-16", "bytes", "crlf folded"])
+def test_label_studios_offsets_are_converted_against_their_text(written, start):
+    (example,) = load_examples(str(written(json.dumps([task(annotation(start))]))))
+    assert example.spans == ((18, 22),)
+
+
+@pytest.mark.parametrize(
+    ("row", "quotes"),
+    [
+        (task({"result": []}), []),
+        (task(annotation(2, 12, "Café\\nopened"), annotation(0, was_cancelled=True)), ["Café\r\nopened"]),
+        (task({"result": []}, annotation(18, ground_truth=True)), ["1987"]),
+        ({"context": "c", "text": "In 1987.", "label": [[0, 2, "wrong"]], "answer": "x"}, ["In"]),
+        ({"context": "c", "text": "In 1987.", "entities": [{"start_offset": 3, "end_offset": 7}]}, ["1987"]),
+        ({"context": "c", "text": "In 1987.", "label": "", "annotation_id": 4}, []),
+    ],
+)
+def test_labels_from_label_studio_and_doccano(tmp_path, row, quotes):
+    assert load_examples(str(save(tmp_path / "a.jsonl", [row])))[0].quotes == quotes
+
+
+@pytest.mark.parametrize(
+    ("row", "cause"),
+    [
+        (task(), "has not been labelled"),
+        (task(annotation(18, was_cancelled=True)), "skipped"),
+        (task(annotation(18), {"result": []}), "annotations differ"),
+        (task(annotation(3)), r"it stands at \[18, 22\)"),
+        ({"context": "c", "text": CAFE, "label": [[19, 23, "wrong"]]}, "differ in how they count"),
+        ({"context": "c", "text": CAFE, "label": ""}, "a faithful response has"),
+    ],
+)
+def test_labels_that_cannot_be_trusted_are_refused(tmp_path, row, cause):
+    with pytest.raises(InputError, match=f"line 1: .*{cause}"):
+        load_examples(str(save(tmp_path / "a.jsonl", [row])))
