@@ -6,5 +6,19 @@ from sopo.core.example import Example, Span
 from sopo.core.locate import locate
 from sopo.core.spans import span_f1
 from sopo.data.sources import load_examples
+from sopo.detect.detector import Detector
+from sopo.detect.result import DetectedSpan, Detection
 
-__all__ = ["Example", "InputError", "SopoError", "Span", "load_examples", "locate", "parse_answer", "span_f1"]
+__all__ = [
+    "DetectedSpan",
+    "Detection",
+    "Detector",
+    "Example",
+    "InputError",
+    "SopoError",
+    "Span",
+    "load_examples",
+    "locate",
+    "parse_answer",
+    "span_f1",
+]

@@ -1,10 +1,12 @@
 import re
+import shutil
 
 import pytest
 
 import sopo
 from sopo.config import Config, settings
 from sopo.config_files import load_config
+from sopo.engines.saved_model import ModelCard
 from sopo.experiments.sweep import read_sweep
 from tests.support.runs import ROOT
 
@@ -32,7 +34,10 @@ def test_links_and_named_settings_exist(page):
     }
 
 
-def test_the_examples_work(tmp_path):
+def test_the_examples_work(tmp_path, tiny, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    model = shutil.copytree(tiny(), tmp_path / "runs/demo/model")
+    ModelCard(prompt="{{ context }} {{ response }}", thinking=False, max_tokens=4).write(model)
     for code in blocks("python"):
         exec(code, {})
     for text in blocks("toml"):

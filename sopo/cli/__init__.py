@@ -5,18 +5,49 @@ import os
 import sys
 from collections.abc import Sequence
 
-from sopo.cli import ablate, bench, coldstart, compare, data, demo, doctor, evaluate, score, screen, train
+from sopo.cli import (
+    ablate,
+    bench,
+    coldstart,
+    compare,
+    data,
+    demo,
+    detect,
+    doctor,
+    evaluate,
+    score,
+    screen,
+    serve,
+    train,
+)
+from sopo.core.console import printable
 from sopo.core.errors import Interrupted, SopoError
+
+_MODULES = (
+    demo,
+    detect,
+    serve,
+    train,
+    doctor,
+    coldstart,
+    ablate,
+    screen,
+    evaluate,
+    score,
+    compare,
+    data,
+    bench,
+)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # torch's huge pages; page faults are slow in VMs
     parser = argparse.ArgumentParser(
-        prog="sopo", description="Train and evaluate hallucination span detectors."
+        prog="sopo", description="Train, evaluate and run hallucination span detectors."
     )
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for module in (demo, train, doctor, coldstart, ablate, screen, evaluate, score, compare, data, bench):
+    for module in _MODULES:
         module.register(commands)
     arguments, extra = parser.parse_known_args(argv)
     if extra and "overrides" not in arguments:
@@ -27,7 +58,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         arguments.run(arguments)
     except (SopoError, OSError) as error:
         if os.environ.get("LOCAL_RANK", "0") == "0" or not getattr(error, "on_every_rank", False):
-            print(f"sopo: {error}", file=sys.stderr)
+            print(printable(f"sopo: {error}"), file=sys.stderr)
         return getattr(error, "exit_code", 1)
     except KeyboardInterrupt:
         print("sopo: interrupted", file=sys.stderr)

@@ -7,6 +7,7 @@ from rich.console import Console
 from rich.table import Column
 from rich.table import Table as Grid
 
+from sopo.core.console import printable
 from sopo.core.files import Row
 from sopo.core.table import Table, percent
 from sopo.eval.primary import METRICS
@@ -17,7 +18,7 @@ _STAGES = {"base": "base model", "sft": "cold start", "final": "final", "flag_al
 def print_table(header: list[str], rows: Iterable[list[str]]) -> None:
     table = Grid(header[0], *(Column(name, justify="right") for name in header[1:]), box=box.SIMPLE_HEAD)
     for row in rows:
-        table.add_row(*row)
+        table.add_row(*map(printable, row))
     Console(markup=False, emoji=False, highlight=False, width=200).print(table)
 
 

@@ -1,6 +1,7 @@
 """Notices and progress bars, on standard error."""
 
 import os
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -9,15 +10,21 @@ from rich.progress import MofNCompleteColumn, Progress, TextColumn
 
 # No markup: messages quote users' text.
 _console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
 def _is_first_rank() -> bool:
     return os.environ.get("RANK", "0") == "0"
 
 
+def printable(text: str) -> str:
+    """Users' text with its control characters spelled out, so that it cannot drive the terminal."""
+    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
+
+
 def say(message: str) -> None:
     if _is_first_rank():
-        _console.print(message)
+        _console.print(printable(message))
 
 
 @contextmanager

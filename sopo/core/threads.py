@@ -1,6 +1,7 @@
 """Event loops on threads of their own, for work that must go on while the caller computes."""
 
 import asyncio
+import atexit
 import threading
 from collections.abc import Coroutine
 from concurrent.futures import Future
@@ -18,6 +19,16 @@ def start_on(thread: str, work: Coroutine[Any, Any, T]) -> Future[T]:
             _loops[thread] = asyncio.new_event_loop()
             threading.Thread(target=_loops[thread].run_forever, daemon=True, name=f"sopo-{thread}").start()
     return asyncio.run_coroutine_threadsafe(work, _loops[thread])
+
+
+@atexit.register
+def _park_model_thread() -> None:
+    """Python aborts if it exits while a thread is inside torch, so that thread finishes its step first."""
+    if loop := _loops.get("model"):
+        parked = threading.Event()
+        loop.call_soon_threadsafe(parked.set)
+        loop.call_soon_threadsafe(threading.Event().wait)
+        parked.wait(timeout=60)
 
 
 async def result_of(future: Future[T]) -> T:

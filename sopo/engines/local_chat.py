@@ -9,15 +9,23 @@ from sopo.rl.sampling import Request, Sampler
 
 class LocalChat:
     def __init__(
-        self, renderer: Renderer, sampler: Sampler, max_tokens: int, temperature: float = 0.0, top_k: int = 0
+        self,
+        renderer: Renderer,
+        sampler: Sampler,
+        max_tokens: int,
+        temperature: float = 0.0,
+        top_k: int = 0,
+        answer_share: float = 0.0,
     ) -> None:
+        """A prompt must leave `answer_share` of the window free, or `max_tokens` if that is less."""
+        self._least_room = max(min(max_tokens, int(answer_share * renderer.window)), 1)
         self.renderer, self.sampler = renderer, sampler
         self.max_tokens, self.temperature, self.top_k = max_tokens, temperature, top_k
         self._open_calls: Counter[str] = Counter()
 
     async def reply(self, messages: list[Message], seed: int, group: str = "") -> Reply:
         ids, window = self.renderer.prompt(messages), self.renderer.window
-        if len(ids) >= window:
+        if len(ids) + self._least_room > window:
             raise TooLong(
                 f"too long: {len(ids):,} tokens leave no room for an answer in a window of {window:,}"
             )

@@ -53,7 +53,7 @@ class TransformersSampler:
         if job.most_tokens > self.budget_tokens:
             raise TooLong(
                 f"too long: up to {job.most_tokens:,} tokens do not fit a cache of {self.budget_tokens:,}; "
-                "raise sampler.cache_gb, or --cache-gb for `sopo eval`"
+                "raise sampler.cache_gb, or --cache-gb"
             )
         # Older groups go first, so that a later turn finds its cache before newcomers push it out.
         job.priority = self._arrivals.setdefault(request.group, next(self._tickets))

@@ -69,7 +69,7 @@ class VllmSampler:
         if most > window:
             raise TooLong(
                 f"too long: up to {most:,} tokens do not fit vLLM's {window:,}; "
-                "raise sampler.cache_gb, or --cache-gb for `sopo eval`"
+                "raise sampler.cache_gb, or --cache-gb"
             )
         parameters = SamplingParams(
             **vllm_parameters(request), detokenize=False, output_kind=RequestOutputKind.FINAL_ONLY

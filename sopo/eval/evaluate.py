@@ -6,44 +6,27 @@ from functools import cache
 from pathlib import Path
 from statistics import fmean, stdev
 
-from sopo.config import Precision, SamplerConfig, StudentConfig, TeacherConfig
-from sopo.core.chat import Chat
 from sopo.core.console import progress, say
 from sopo.core.errors import InputError
 from sopo.core.files import Row, lock_folder
-from sopo.core.prompts import Prompt, student_prompt
+from sopo.core.prompts import Prompt
 from sopo.core.stopping import deferred_signals, run_async
 from sopo.data.dataset import fixed_sample
 from sopo.data.sources import load_dataset, select_split
-from sopo.engines.saved_model import ModelCard, read_card, weights_stamp
+from sopo.engines.chats import ModelOptions, find_card, open_chat
+from sopo.engines.saved_model import weights_stamp
 from sopo.eval.folder import EvalFolder
 from sopo.eval.inference import Inference
-from sopo.rl.sampling import Sampler
-
-DEFAULT_MAX_TOKENS = 8192
 
 
 @dataclass(frozen=True, kw_only=True)
-class Evaluation:
-    model: str
+class Evaluation(ModelOptions):
     data: list[str]
     runs: int
     out: Path
     split: str
     tasks: tuple[str, ...]
     limit: int
-    prompt: str | None
-    max_tokens: int | None
-    temperature: float
-    seed: int
-    precision: Precision
-    base_url: str | None
-    api_key_env: str
-    concurrency: int
-    timeout: float
-    cache_gb: float
-    sampler: str
-    vllm_args: Row
 
 
 def evaluate(job: Evaluation) -> dict[str, list[Row]]:
@@ -52,10 +35,10 @@ def evaluate(job: Evaluation) -> dict[str, list[Row]]:
     rows = {
         source: fixed_sample(select_split(data, job.split), job.limit) for source, data in datasets.items()
     }
-    card, places = _card(job), _places(job)
+    card, places = find_card(job), _places(job)
     settings = {"model": job.model, "weights": weights_stamp(job.model), **card.model_dump()}
     settings |= {"temperature": job.temperature, "precision": job.precision}
-    prompt, chat = Prompt(card.prompt, job.prompt or job.model), cache(lambda: _chat(job, card))
+    prompt, chat = Prompt(card.prompt, job.prompt or job.model), cache(lambda: open_chat(job, card))
     results: dict[str, list[Row]] = {}
     with lock_folder(job.out):
         folders = [
@@ -111,46 +94,3 @@ def summarise(results: dict[str, list[Row]]) -> Row:
         spread = {"mean": fmean(values), "std": stdev(values) if len(values) > 1 else None}
         sets[source] = {"metric": runs[0]["primary"]["metric"], **spread, "runs": runs}
     return {"sets": sets}
-
-
-def _card(job: Evaluation) -> ModelCard:
-    """Flags first, then what the model was trained with, then the defaults."""
-    card = read_card(job.model, from_hub=job.base_url is None)
-    if card is None and job.prompt is None:
-        say(f"{job.model} carries no prompt of its own; using `{StudentConfig().prompt}` (see --prompt)")
-    return ModelCard(
-        prompt=card.prompt
-        if card and not job.prompt
-        else student_prompt(job.prompt or StudentConfig().prompt).text,
-        thinking=card.thinking if card else True,
-        max_tokens=job.max_tokens or (card.max_tokens if card else DEFAULT_MAX_TOKENS),
-    )
-
-
-def _chat(job: Evaluation, card: ModelCard) -> Chat:
-    # Imported here: an endpoint needs no torch.
-    if job.base_url:
-        from sopo.engines.remote_chat import RemoteChat
-
-        shared = ("model", "base_url", "api_key_env", "temperature", "concurrency", "timeout")
-        values = {name: getattr(job, name) for name in shared}
-        return RemoteChat(
-            TeacherConfig(backend="openai", max_tokens=card.max_tokens, **values), card.thinking
-        )
-    from sopo.engines.local_chat import LocalChat
-    from sopo.engines.models import load_renderer
-
-    renderer = load_renderer(job.model, card.thinking)
-    return LocalChat(renderer, _sampler(job), card.max_tokens, job.temperature)
-
-
-def _sampler(job: Evaluation) -> Sampler:
-    from sopo.engines.ranks import join_ranks
-    from sopo.engines.sampler import TransformersSampler
-    from sopo.engines.vllm_engine import VllmSampler
-
-    limits = SamplerConfig(max_batch=job.concurrency, cache_gb=job.cache_gb)
-    if job.sampler == "vllm":
-        limits = limits.model_copy(update={"backend": "vllm", "vllm_args": job.vllm_args})
-        return VllmSampler(job.model, job.precision, limits, join_ranks())
-    return TransformersSampler(job.model, job.precision, limits)

@@ -5,7 +5,7 @@ import threading
 
 import pytest
 
-from sopo import SopoError
+from sopo import Detector, SopoError, load_examples
 from sopo.config_files import load_config
 from sopo.engines.learner import Learner
 from sopo.engines.ranks import join_ranks
@@ -141,6 +141,14 @@ def test_evaluation_on_either_kind_of_vllm(sopo, guesser, student, servers, trai
     ]:
         assert sopo("eval", *common, *options, "--out", tmp_path / name)[0] == 0
         assert answers(tmp_path / name) == answers(tmp_path / "plain")
+
+
+def test_a_detector_gives_the_same_verdicts_on_vllm(guesser, student):
+    rows = [vars(example) for example in load_examples(load_config(str(guesser)).data.source)[:4]]
+    options = {"prompt": "brief", "max_tokens": 16, "cache_gb": 0.05}
+    plain = Detector(student, **options).detect_batch(rows)
+    assert Detector(student, sampler="vllm", vllm_args=ENGINE, **options).detect_batch(rows) == plain
+    assert any(found.status != "error" for found in plain)
 
 
 def test_servers_that_do_not_suit_are_refused_untouched(train, sopo, guesser, servers, tiny):

@@ -1,15 +1,13 @@
 """Puts tables, curves and dialogues together."""
 
-import hashlib
 from base64 import b64encode
 from collections.abc import Sequence
 from pathlib import Path
 
-from jinja2 import Environment, StrictUndefined
-
 from sopo.core.console import say
 from sopo.core.errors import InputError
 from sopo.core.files import write_text
+from sopo.core.pages import check_page_name, render_page
 from sopo.core.table import Table, export
 from sopo.experiments.accounts import accounts, cost_table, rl_systems
 from sopo.experiments.comparison import compare, has_spans, score_table, slice_table
@@ -17,32 +15,23 @@ from sopo.experiments.report.curves import AXES, draw_curves
 from sopo.experiments.report.dialogues import KINDS, sample_dialogues
 from sopo.experiments.systems import FLAG_EVERYTHING, Member, System, is_finished, read_systems
 
-_HERE = Path(__file__).parent
-
 
 def write_report(
     systems: Sequence[System], out: Path, exports: Path | None = None, data: str | None = None
 ) -> None:
-    if out.suffix not in (".html", ".htm"):
-        raise InputError(f"{out}: a report's name must end in .html")
+    check_page_name(out)
     trained = rl_systems(systems)
     tables, notices = _score_tables(systems, data)
     tables += [cost_table(accounts(trained))] if trained else []
     curves = {axis: draw_curves(trained, axis) for axis in AXES} if trained else {}
-    script, style, template = (
-        (_HERE / f"page.{kind}").read_text(encoding="utf-8") for kind in ("js", "css", "html")
-    )
-    page = Environment(autoescape=True, undefined=StrictUndefined).from_string(template)
-    html = page.render(
+    html = render_page(
+        Path(__file__).with_suffix(".html"),
         names=[system.name for system in systems],
         notices=notices,
         tables=tables,
         curves={axis: b64encode(picture).decode() for axis, picture in curves.items()},
         dialogues=sample_dialogues(trained),
         kinds=KINDS,
-        style=style,
-        script=script,
-        script_hash=b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
     write_text(out, html)
     for notice in notices:

@@ -1,0 +1,63 @@
+"""The flags that choose a detector."""
+
+import argparse
+from dataclasses import fields
+from typing import Any, get_args
+
+from sopo.cli.options import non_negative, positive, positive_integer, share
+from sopo.config import Precision
+from sopo.config_files import json_table
+from sopo.data.fields import DEFAULT_LIMITS, Limits
+from sopo.detect.checker import CheckOptions, default_temperature
+from sopo.engines.chats import SAMPLERS, ModelOptions
+
+
+def add_model(parser: argparse.ArgumentParser, temperature: str = "0, which is greedy") -> None:
+    add = parser.add_argument_group("the model").add_argument
+    add("--model", required=True, help="folder, Hugging Face id, or the name that --base-url serves")
+    add("--base-url", metavar="URL", help="an OpenAI-compatible endpoint, such as `vllm serve`")
+    add("--prompt", help="reasoning, brief or a file; default: the one saved with the model")
+    add("--max-tokens", type=positive_integer, metavar="N", help="an answer; default: as trained, or 8192")
+    add("--temperature", type=non_negative, help=f"default: {temperature}")
+    add("--seed", type=int, default=1, help="default: 1")
+    add("--concurrency", type=positive_integer, default=32, metavar="N", help="rows at once; default: 32")
+    add("--api-key-env", default="OPENAI_API_KEY", metavar="NAME", help="default: OPENAI_API_KEY")
+    add("--timeout", type=positive, default=600.0, metavar="SECONDS", help="for a request; default: 600")
+    add("--precision", choices=get_args(Precision), default="auto", help="default: bf16 on a GPU, else fp32")
+    add("--cache-gb", type=positive, default=8.0, metavar="GB", help="budget for keys and values; default: 8")
+    add("--sampler", choices=SAMPLERS, default="transformers", help="default: transformers")
+    add("--vllm-args", default="{}", metavar="JSON", help="further arguments for --sampler vllm")
+
+
+def model_values(arguments: argparse.Namespace, temperature: float = 0.0) -> dict[str, Any]:
+    return {field.name: getattr(arguments, field.name) for field in fields(ModelOptions)} | {
+        "vllm_args": json_table(arguments.vllm_args, "--vllm-args"),
+        "temperature": temperature if arguments.temperature is None else arguments.temperature,
+    }
+
+
+def add_checking(parser: argparse.ArgumentParser) -> None:
+    add_model(parser, "0, or 1 with several samples")
+    add = parser.add_argument_group("checking").add_argument
+    add("--samples", type=positive_integer, default=1, metavar="K", help="answers that vote; default: 1")
+    add("--threshold", type=share, default=0.5, metavar="SHARE", help="of votes to flag text; default: 0.5")
+    add("--window-characters", type=positive_integer, metavar="N", help="of context; default: all that fits")
+    for name, unit in [("characters", "a field"), ("passages", "a row"), ("depth", "of a JSON context")]:
+        limit = getattr(DEFAULT_LIMITS, name)
+        add(
+            f"--max-{name}",
+            type=positive_integer,
+            default=limit,
+            metavar="N",
+            help=f"{unit}; default: {limit}",
+        )
+
+
+def check_options(arguments: argparse.Namespace) -> CheckOptions:
+    return CheckOptions(
+        **model_values(arguments, default_temperature(arguments.samples)),
+        samples=arguments.samples,
+        threshold=arguments.threshold,
+        window_characters=arguments.window_characters,
+        limits=Limits(arguments.max_characters, arguments.max_passages, arguments.max_depth),
+    )

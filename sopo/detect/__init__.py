@@ -1,0 +1,1 @@
+"""Checking responses with a detector: from Python, from a file, and over HTTP."""

@@ -1,0 +1,83 @@
+"""One verdict from several samples, and from several windows."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from functools import reduce
+from itertools import accumulate
+
+from sopo.core.spans import merge
+from sopo.detect.result import DetectedSpan, Detection
+
+
+def vote(response: str, samples: Sequence[Detection], threshold: float) -> Detection:
+    """A character is flagged if `threshold` of the answers flag it. More than half must be answers."""
+    answers = [sample for sample in samples if sample.status != "error"]
+    failed = [sample for sample in samples if sample.status == "error"]
+    if unread := [sample for sample in failed if sample.failure != "unparsable"]:
+        return unread[0]
+    if len(failed) >= len(answers):
+        count = f"{len(failed)} of {len(samples)} samples gave no answer: " if len(samples) > 1 else ""
+        return replace(failed[0], error=f"{count}{failed[0].error}")
+
+    def is_enough(votes: int) -> bool:
+        return votes > 0 and votes / len(answers) >= threshold
+
+    changes: Counter[int] = Counter()
+    for answer in answers:
+        for start, end in merge((span.start, span.end) for span in answer.spans):
+            changes.update({start: 1, end: -1})
+    cuts = sorted(changes)
+    spans: list[DetectedSpan] = []
+    for start, end, votes in zip(cuts, cuts[1:], accumulate(map(changes.__getitem__, cuts)), strict=False):
+        if is_enough(votes):
+            share = votes / len(answers)
+            if spans and spans[-1].end == start:
+                start, share = spans[-1].start, min(share, spans.pop().agreement)
+            spans.append(DetectedSpan(start, end, response[start:end], share))
+    if len(answers) > 1:
+        spans = _without_crumbs(spans, answers)
+    is_lost = is_enough(sum(bool(answer.unlocated) for answer in answers))
+    verdict = _verdict(spans, answers, keep_unlocated=is_lost)
+    example = next((answer for answer in answers if answer.status == verdict.status), answers[0])
+    return replace(verdict, reasoning=example.reasoning)
+
+
+def intersect(response: str, windows: Sequence[Detection]) -> Detection:
+    """Text that any window leaves unflagged is supported by that window."""
+    if len(windows) == 1:
+        return windows[0]
+    if failed := next((window for window in windows if window.status == "error"), None):
+        return replace(failed, windows=len(windows))
+
+    def overlap(ours: Sequence[DetectedSpan], theirs: Sequence[DetectedSpan]) -> Sequence[DetectedSpan]:
+        return [
+            DetectedSpan(start, end, response[start:end], min(a.agreement, b.agreement))
+            for a in ours
+            for b in theirs
+            if (start := max(a.start, b.start)) < (end := min(a.end, b.end))
+        ]
+
+    each: list[Sequence[DetectedSpan]] = [window.spans for window in windows]
+    spans = _without_crumbs(reduce(overlap, each), windows)
+    # Only a clean window can clear a quote that has no place in the response.
+    verdict = _verdict(spans, windows, keep_unlocated=all(w.status == "hallucinated" for w in windows))
+    reasons = (f"Window {n}: {window.reasoning}" for n, window in enumerate(windows, 1) if window.reasoning)
+    return replace(verdict, reasoning="\n\n".join(reasons), windows=len(windows))
+
+
+def _without_crumbs(spans: Iterable[DetectedSpan], parts: Sequence[Detection]) -> list[DetectedSpan]:
+    """Quotes of neighbouring claims often share a full stop or a space, and nothing else."""
+    quoted = {(span.start, span.end) for part in parts for span in part.spans}
+    return [s for s in spans if (s.start, s.end) in quoted or any(map(str.isalnum, s.text))]
+
+
+def _verdict(spans: Sequence[DetectedSpan], parts: Sequence[Detection], keep_unlocated: bool) -> Detection:
+    unlocated = dict.fromkeys(quote for part in parts for quote in part.unlocated if keep_unlocated)
+    ambiguous = dict.fromkeys(quote for part in parts for quote in part.ambiguous if spans)
+    return Detection(
+        status="hallucinated" if spans or unlocated else "clean",
+        spans=tuple(spans),
+        unlocated=tuple(unlocated),
+        ambiguous=tuple(ambiguous),
+    )

@@ -1,0 +1,119 @@
+"""The Python API."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import Future
+from typing import Any
+
+from sopo.config import Precision
+from sopo.core.errors import InputError
+from sopo.core.stopping import gather
+from sopo.core.threads import result_of, start_on
+from sopo.data.fields import DEFAULT_LIMITS, Limits
+from sopo.detect.checker import Checker, CheckOptions, default_temperature
+from sopo.detect.inputs import to_example
+from sopo.detect.result import Detection, refusal
+
+Context = str | Sequence[Any] | Mapping[str, Any]
+
+
+class Detector:
+    """Finds the parts of a response that its context does not support. See docs/detection.md.
+
+    `model` is a folder or a Hugging Face id, or with `base_url` the name that an endpoint serves.
+    A row that cannot be checked gets the status `error`. A fault that every row would meet, such as
+    a wrong key, raises `SopoError`.
+    """
+
+    def __init__(
+        self,
+        model: str | os.PathLike[str],
+        base_url: str | None = None,
+        *,
+        prompt: str | os.PathLike[str] | None = None,
+        samples: int = 1,
+        threshold: float = 0.5,
+        temperature: float | None = None,
+        seed: int = 1,
+        max_tokens: int | None = None,
+        window_characters: int | None = None,
+        concurrency: int = 32,
+        api_key_env: str = "OPENAI_API_KEY",
+        timeout: float = 600.0,
+        sampler: str = "transformers",
+        vllm_args: Mapping[str, Any] | None = None,
+        precision: Precision = "auto",
+        cache_gb: float = 8.0,
+        max_characters: int = DEFAULT_LIMITS.characters,
+        max_passages: int = DEFAULT_LIMITS.passages,
+        max_depth: int = DEFAULT_LIMITS.depth,
+    ) -> None:
+        os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+        options = CheckOptions(
+            model=os.path.expanduser(model),  # noqa: PTH111 (a hub id is no path)
+            base_url=base_url,
+            prompt=None if prompt is None else os.fspath(prompt),
+            samples=samples,
+            threshold=threshold,
+            temperature=default_temperature(samples) if temperature is None else temperature,
+            seed=seed,
+            max_tokens=max_tokens,
+            window_characters=window_characters,
+            concurrency=concurrency,
+            api_key_env=api_key_env,
+            timeout=timeout,
+            sampler=sampler,
+            vllm_args=dict(vllm_args or {}),
+            precision=precision,
+            cache_gb=cache_gb,
+            limits=Limits(max_characters, max_passages, max_depth),
+        )
+        self._checker = Checker(options)
+        self._checker.load()
+
+    def detect(self, context: Context, response: str, question: str | None = None) -> Detection:
+        """`context` is a passage, a list of passages or a JSON record."""
+        return self.detect_batch([{"context": context, "response": response, "question": question}])[0]
+
+    def detect_batch(self, rows: Iterable[Mapping[str, Any]]) -> list[Detection]:
+        """Each row has `context`, `response` and optionally `question`. The results are in order."""
+        future = start_checking(self._checker, rows)
+        try:
+            return future.result()
+        finally:
+            future.cancel()  # after Ctrl-C
+
+    async def adetect(self, context: Context, response: str, question: str | None = None) -> Detection:
+        (found,) = await self.adetect_batch(
+            [{"context": context, "response": response, "question": question}]
+        )
+        return found
+
+    async def adetect_batch(self, rows: Iterable[Mapping[str, Any]]) -> list[Detection]:
+        return await result_of(start_checking(self._checker, rows))
+
+
+def start_checking(checker: Checker, rows: Iterable[Mapping[str, Any]]) -> Future[list[Detection]]:
+    """On its own thread, so that all callers share the model's batches and no caller's loop stalls."""
+    given = list(rows)
+    if not all(isinstance(row, Mapping) for row in given):
+        raise InputError("each row must be a dict with `context`, `response` and optionally `question`")
+    return start_on("network" if checker.options.base_url else "model", _check_all(checker, given))
+
+
+async def _check_all(checker: Checker, rows: Sequence[Mapping[str, Any]]) -> list[Detection]:
+    results: dict[int, Detection] = {}
+    todo = enumerate(rows, 1)
+
+    async def work() -> None:
+        for number, row in todo:
+            values = row.get("context"), row.get("response"), row.get("question")
+            try:
+                example = to_example(*values, f"row {number}", checker.options.limits)
+            except InputError as error:
+                results[number] = refusal(error)
+            else:
+                results[number] = await checker.check(example)
+
+    await gather(work() for _ in range(min(checker.options.concurrency, len(rows))))
+    return [results[number] for number in sorted(results)]

@@ -1,0 +1,25 @@
+"""What is worth showing to a detector."""
+
+import re
+from typing import Any
+
+from sopo.core.errors import InputError
+from sopo.core.example import Example
+from sopo.data.fields import Limits, NoContext, read_context, read_string
+
+# What programs and spreadsheets print for nothing: `[]`, `['']`, `None`, `#N/A`.
+_NOTHING = re.compile(r"(?:[\W_]|null|none|nan|n/?a)*+", re.IGNORECASE)
+
+
+def to_example(context: Any, response: Any, question: Any, place: str, limits: Limits) -> Example:
+    response = read_string(response, "response", place, limits)
+    question = read_string("" if question is None else question, "question", place, limits)
+    try:
+        context = read_context(context, place, limits)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{place}: `context` must hold only text and JSON values ({error})") from None
+    if _NOTHING.fullmatch(context):
+        raise NoContext(f"{place}: no context to check the response against")
+    if not response.strip():
+        raise InputError(f"{place}: the response is empty")
+    return Example(id="", context=context, response=response, question=question or None)

@@ -1,0 +1,1 @@
+"""A detector over HTTP. It needs the `serve` extra."""

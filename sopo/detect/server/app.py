@@ -1,0 +1,116 @@
+"""The routes."""
+
+import asyncio
+import json
+from importlib.metadata import version
+from pathlib import Path
+from typing import Annotated, Any
+
+from fastapi import Body, Depends, FastAPI, HTTPException, Request
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import HTMLResponse, JSONResponse
+from fastapi.security import HTTPBearer
+from pydantic import BaseModel, Discriminator, Tag
+
+from sopo.core.errors import SopoError
+from sopo.core.files import encode
+from sopo.core.pages import render_page
+from sopo.detect.checker import Checker
+from sopo.detect.detector import start_checking
+from sopo.detect.result import Detection
+from sopo.detect.server.gate import Gate, ServerOptions, busy
+
+_REFUSALS = {
+    400: "The body cannot be read",
+    401: "The API key is missing or wrong",
+    403: "The Host header is not local, and the server has no key",
+    408: "The body took too long to arrive",
+    413: "Too many bytes, or more rows than the queue holds",
+    422: "The body is neither a row nor a list of rows",
+    429: "The queue is full",
+    502: "The model failed in a way that every row would meet",
+}
+
+
+class Row(BaseModel):
+    context: str | list[Any] | dict[str, Any] | None
+    response: str
+    question: str | None = None
+
+
+class Refusal(BaseModel):
+    detail: str
+
+
+class Health(BaseModel):
+    status: str
+    queued: int
+
+
+Rows = Annotated[
+    Annotated[Row, Tag("row")] | Annotated[list[Row], Tag("rows")],
+    Discriminator(lambda body: "rows" if isinstance(body, list) else "row"),
+    Body(),
+]
+
+
+class _Json(JSONResponse):
+    def render(self, content: Any) -> bytes:
+        return json.dumps(content).encode()  # a model can write half a surrogate pair, which has no UTF-8
+
+
+def make_app(checker: Checker, options: ServerOptions) -> FastAPI:
+    # FastAPI's own documentation pages load scripts from elsewhere.
+    app = FastAPI(title="SOPO", version=version("sopo"), docs_url=None, redoc_url=None)
+    template = Path(__file__).with_name("page.html")
+    page = encode(render_page(template, model=checker.options.model, has_key=bool(options.key)))
+    queued = 0
+
+    @app.post(
+        "/detect",
+        response_model=Detection | list[Detection],
+        responses={code: {"model": Refusal, "description": text} for code, text in _REFUSALS.items()},
+        dependencies=[Depends(HTTPBearer(auto_error=False))] if options.key else [],  # the gate checks it
+    )
+    async def detect(body: Rows, request: Request) -> JSONResponse:
+        """Checks one row, or a list of rows. A row that cannot be checked has the status `error`."""
+        nonlocal queued
+        rows = body if isinstance(body, list) else [body]
+        if len(rows) > options.max_queue:
+            raise HTTPException(413, f"{len(rows):,} rows are more than the queue's {options.max_queue:,}")
+        if queued + len(rows) > options.max_queue:
+            raise busy()
+        queued += len(rows)
+        work = asyncio.wrap_future(start_checking(checker, map(vars, rows)))
+        hang_up: asyncio.Future[Any] = asyncio.ensure_future(request.receive())
+        try:
+            await asyncio.wait((work, hang_up), return_when=asyncio.FIRST_COMPLETED)
+            if not work.done():
+                raise HTTPException(400, "the client has gone")
+            results = [found.to_dict() for found in work.result()]
+        except SopoError as error:
+            raise HTTPException(502, str(error)) from None
+        finally:
+            work.cancel()
+            hang_up.cancel()
+            queued -= len(rows)
+        return _Json(results if isinstance(body, list) else results[0])
+
+    @app.get("/health")
+    async def health() -> Health:
+        """Says that this process answers, and how many rows it holds. It does not call the model."""
+        return Health(status="ok", queued=queued)
+
+    @app.get("/", include_in_schema=False)
+    async def home() -> HTMLResponse:
+        return HTMLResponse(page, headers={"X-Frame-Options": "DENY"})
+
+    @app.exception_handler(RequestValidationError)
+    async def explain(_: Request, error: RequestValidationError) -> JSONResponse:
+        """FastAPI's own answer repeats the input, which may be large, or not JSON at all."""
+        faults = (f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors()[:3])
+        advice = "send a row or a list of rows as application/json"
+        return _Json({"detail": "; ".join([*faults, advice])}, 422)
+
+    app.add_middleware(Gate, options=options, is_full=lambda: queued >= options.max_queue)
+    return app

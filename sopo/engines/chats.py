@@ -1,0 +1,103 @@
+"""Opens a detector as a chat: a folder, a hub id, or a model behind an endpoint."""
+
+import re
+from dataclasses import dataclass, field
+from typing import get_args
+
+from sopo.config import VARIABLE_NAME, Precision, SamplerConfig, StudentConfig, TeacherConfig, check_url
+from sopo.core.chat import Chat
+from sopo.core.console import say
+from sopo.core.errors import InputError
+from sopo.core.files import Row
+from sopo.core.prompts import student_prompt
+from sopo.engines.saved_model import ModelCard, read_card
+from sopo.rl.sampling import Sampler
+
+DEFAULT_MAX_TOKENS = 8192
+SAMPLERS = ("transformers", "vllm")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelOptions:
+    model: str
+    base_url: str | None = None
+    prompt: str | None = None
+    max_tokens: int | None = None
+    temperature: float = 0.0
+    seed: int = 1
+    precision: Precision = "auto"
+    api_key_env: str = "OPENAI_API_KEY"
+    concurrency: int = 32
+    timeout: float = 600.0
+    cache_gb: float = 8.0
+    sampler: str = "transformers"
+    vllm_args: Row = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if self.base_url is not None:
+            try:
+                check_url(self.base_url)
+            except ValueError as error:
+                raise InputError(str(error)) from None
+        faults = {
+            "the model needs a name": not self.model,
+            "--api-key-env takes the name of an environment variable, not the key": not re.match(
+                VARIABLE_NAME, self.api_key_env
+            ),
+            "--sampler vllm starts an engine here; a running server needs only --base-url": (
+                self.sampler == "vllm" and self.base_url
+            ),
+            "--vllm-args needs --sampler vllm": self.sampler != "vllm" and self.vllm_args,
+            f"sampler must be one of {', '.join(SAMPLERS)}": self.sampler not in SAMPLERS,
+            "precision must be auto, fp32 or bf16": self.precision not in get_args(Precision),
+            "temperature cannot be negative": not self.temperature >= 0,
+        }
+        for name in ("max_tokens", "concurrency", "timeout", "cache_gb"):
+            faults[f"{name} must be above 0"] = (value := getattr(self, name)) is not None and not value > 0
+        if fault := next((fault for fault, holds in faults.items() if holds), None):
+            raise InputError(fault)
+
+
+def find_card(options: ModelOptions) -> ModelCard:
+    """The options first, then what the model was trained with, then the defaults."""
+    card, prompt = read_card(options.model, from_hub=options.base_url is None), options.prompt
+    if not (card or prompt):
+        prompt = StudentConfig().prompt
+        say(f"{options.model} carries no prompt of its own; using `{prompt}` (see --prompt)")
+    if prompt and "{{" not in prompt:
+        prompt = student_prompt(prompt).text
+    return ModelCard(
+        prompt=prompt or (card.prompt if card else ""),
+        thinking=card.thinking if card else True,
+        max_tokens=options.max_tokens or (card.max_tokens if card else DEFAULT_MAX_TOKENS),
+    )
+
+
+def open_chat(options: ModelOptions, card: ModelCard, answer_share: float = 0.0) -> Chat:
+    # Imported here: an endpoint needs no torch.
+    if options.base_url:
+        from sopo.engines.remote_chat import RemoteChat
+
+        shared = ("model", "base_url", "api_key_env", "temperature", "concurrency", "timeout")
+        values = {name: getattr(options, name) for name in shared}
+        config = TeacherConfig(backend="openai", max_tokens=card.max_tokens, **values)
+        return RemoteChat(config, card.thinking)
+    from sopo.engines.local_chat import LocalChat
+    from sopo.engines.models import load_renderer
+
+    renderer = load_renderer(options.model, card.thinking)
+    sampler = _sampler(options)
+    return LocalChat(renderer, sampler, card.max_tokens, options.temperature, answer_share=answer_share)
+
+
+def _sampler(options: ModelOptions) -> Sampler:
+    limits = SamplerConfig(max_batch=options.concurrency, cache_gb=options.cache_gb)
+    if options.sampler == "vllm":
+        from sopo.engines.ranks import join_ranks
+        from sopo.engines.vllm_engine import VllmSampler
+
+        limits = limits.model_copy(update={"backend": "vllm", "vllm_args": options.vllm_args})
+        return VllmSampler(options.model, options.precision, limits, join_ranks())
+    from sopo.engines.sampler import TransformersSampler
+
+    return TransformersSampler(options.model, options.precision, limits)
