@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from sopo.cli import (
     ablate,
+    audit,
     bench,
     coldstart,
     compare,
@@ -15,6 +16,7 @@ from sopo.cli import (
     detect,
     doctor,
     evaluate,
+    factuality,
     score,
     screen,
     serve,
@@ -24,19 +26,8 @@ from sopo.core.console import printable
 from sopo.core.errors import Interrupted, SopoError
 
 _MODULES = (
-    demo,
-    detect,
-    serve,
-    train,
-    doctor,
-    coldstart,
-    ablate,
-    screen,
-    evaluate,
-    score,
-    compare,
-    data,
-    bench,
+    *(demo, detect, serve, train, doctor, coldstart, ablate, screen),
+    *(evaluate, score, compare, audit, factuality, data, bench),
 )
 
 

@@ -64,6 +64,7 @@ def register(commands: Commands) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
+    arguments.out = None if arguments.out == Path("-") else arguments.out
     options, out, tally = check_options(arguments), arguments.out, Tally()
     mapping = read_pairs(arguments.map, list(ALIASES)) | ({"by": arguments.by} if arguments.by else {})
     with _input(arguments) as (path, name, scratch):

@@ -24,10 +24,10 @@ def print_table(header: list[str], rows: Iterable[list[str]]) -> None:
 
 def show_tables(tables: Iterable[Table]) -> None:
     for table in tables:
-        print(f"\n{table.title}")
+        print(printable(f"\n{table.title}"))
         print_table(table.header, table.rows)
         if table.note:
-            print(table.note)
+            print(printable(table.note))
 
 
 def print_scores(scores: Row) -> None:

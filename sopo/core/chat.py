@@ -33,6 +33,10 @@ class TooLong(ChatFailure):
     """The input does not fit the model's window."""
 
 
+class Forbidden(SopoError):
+    """The endpoint refuses the key, or perhaps only this text."""
+
+
 class Chat(Protocol):
     async def reply(self, messages: list[Message], seed: int, group: str = "") -> Reply:
         """Calls with the same `group` probably begin with the same text."""

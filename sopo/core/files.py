@@ -30,7 +30,7 @@ def shipped(name: str) -> Path:
 def reading(path: Path | str) -> Iterator[None]:
     try:
         yield
-    except UnicodeDecodeError:
+    except UnicodeError:
         raise InputError(f"{path}: not UTF-8 text; save it as UTF-8") from None
     except (OSError, EOFError, zlib.error) as error:
         raise InputError(f"{path}: {getattr(error, 'strerror', None) or error}") from None

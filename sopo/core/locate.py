@@ -4,6 +4,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from enum import IntEnum
 from functools import cached_property, lru_cache
 
 from rapidfuzz import fuzz
@@ -22,6 +23,14 @@ _TYPOGRAPHY = str.maketrans(
 )
 
 
+class Matching(IntEnum):
+    """Each includes those before it."""
+
+    EXACT = 1
+    FOLDED = 2
+    NEAR = 3
+
+
 @dataclass(frozen=True)
 class Located:
     spans: tuple[Span, ...]
@@ -31,13 +40,17 @@ class Located:
 
 def locate(response: str, quotes: Iterable[str]) -> Located:
     """A quote given n times takes its first n occurrences; whole words are preferred to parts of words."""
+    return locate_by(response, quotes, Matching.NEAR)
+
+
+def locate_by(response: str, quotes: Iterable[str], matching: Matching) -> Located:
     text = _Text(response)
     spans: set[Span] = set()
     unlocated, ambiguous = [], []
     near_tries = 0
     for quote, times in Counter(quotes).items():
-        found = text.occurrences(quote, times + 1)
-        if not found and near_tries < NEAR_TRIES:
+        found = text.occurrences(quote, times + 1, matching)
+        if not found and matching == Matching.NEAR and near_tries < NEAR_TRIES:
             near_tries += 1
             found = text.near(quote)
         spans.update(found[:times])
@@ -70,11 +83,13 @@ class _Text:
         """For each folded character, its offset in the original."""
         return [index for index, character in enumerate(self.text) for _ in _fold_character(character)]
 
-    def occurrences(self, quote: str, most: int) -> list[Span]:
+    def occurrences(self, quote: str, most: int, matching: Matching) -> list[Span]:
         if not quote.strip():
             return []
         exact = self._search(self.text, range(len(self.text)), quote, most)
-        return exact or self._search(self.folded, self.origins, _fold(quote), most)
+        if exact or matching == Matching.EXACT:
+            return exact
+        return self._search(self.folded, self.origins, _fold(quote), most)
 
     def near(self, quote: str) -> list[Span]:
         needle = _fold(quote)

@@ -23,6 +23,7 @@ class Prompt:
             self._template = _JINJA.from_string(text)
         except TemplateSyntaxError as error:
             raise InputError(f"{origin}, line {error.lineno}: {error.message}") from None
+        self.variables = used
         known = [*_EXAMPLE_FIELDS, *extra_fields]
         if unknown := sorted(used.difference(known)):
             raise InputError(f"{origin}: unknown variable {unknown[0]}; there are {', '.join(known)}")

@@ -2,6 +2,7 @@
 
 import asyncio
 import atexit
+import os
 import threading
 from collections.abc import Coroutine
 from concurrent.futures import Future
@@ -11,6 +12,7 @@ T = TypeVar("T")
 
 _loops: dict[str, asyncio.AbstractEventLoop] = {}
 _lock = threading.Lock()
+os.register_at_fork(after_in_child=_loops.clear)  # their threads stay with the parent
 
 
 def start_on(thread: str, work: Coroutine[Any, Any, T]) -> Future[T]:

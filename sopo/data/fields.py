@@ -56,7 +56,7 @@ def read_string(value: Any, key: str, place: str, limits: Limits = DEFAULT_LIMIT
         value.encode()
     except UnicodeEncodeError as error:
         is_byte = "\udc80" <= value[error.start] <= "\udcff"  # as `surrogateescape` keeps it
-        fault = "a byte that is not UTF-8" if is_byte else "half a surrogate pair"
+        fault = "a byte that is not UTF-8 (is the encoding another?)" if is_byte else "half a surrogate pair"
         raise InputError(f"{place}: `{key}` has {fault} at offset {error.start}") from None
     return value
 

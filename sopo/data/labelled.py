@@ -8,21 +8,21 @@ from sopo.core.errors import InputError
 from sopo.core.example import Example, Span
 from sopo.core.files import Row, content_hash
 from sopo.data.dataset import Dataset
-from sopo.data.fields import read_context, read_string
-from sopo.data.userfiles.labels import read_labels
+from sopo.data.fields import read_context, read_spans, read_string
+from sopo.data.userfiles.labels import Seen, read_labels
 from sopo.data.userfiles.reader import UserFile
 from sopo.data.userfiles.record import FileOptions, Record
 
 
 def read_labelled(path: Path, options: FileOptions | None = None) -> Dataset:
-    options = options or FileOptions(in_source=True)
+    options = options or FileOptions(given_by="source")
     file = UserFile(path, options, labelled=True)
     file.columns.require("spans")
     splits: dict[str, list[Example]] = {"train": [], "validation": [], "test": []}
     places: dict[str, str] = {}
-    marked, label_names = False, set[str]()
+    marked, seen = False, Seen()
     for number, record in enumerate(file, 1):
-        place, example = record.place, _read_example(file, record, number, label_names)
+        place, example = record.place, _read_example(file, record, number, seen)
         if places.setdefault(example.id, place) != place:
             raise InputError(f"{place}: id {example.id} is also at {places[example.id]}")
         split = _optional(file, record, "split")
@@ -30,17 +30,21 @@ def read_labelled(path: Path, options: FileOptions | None = None) -> Dataset:
             raise InputError(f"{place}: `split` must be one of {', '.join(splits)}, not {split!r:.80}")
         marked = marked or bool(split)
         splits[split or "train"].append(example)
-    if len(label_names) > 1:
-        say(f"{path}: all its labels count as unsupported: {', '.join(sorted(label_names)):.300}")
+    if len(seen.names) > 1:
+        say(f"{path}: all its labels count as unsupported: {', '.join(sorted(seen.names)):.300}")
+    if choices := ", ".join(sorted(seen.choices_without_spans))[:300]:
+        if not seen.names:
+            raise InputError(f"{path}: its annotations hold choices ({choices}) and no spans")
+        say(f"{path}: tasks without a span count as faithful, whatever their choice: {choices}")
     hashes = {"file": content_hash(path)}
-    if options != FileOptions(in_source=True):
+    if options != FileOptions(given_by="source"):
         hashes["options"] = source_of(
             repr((sorted(options.mapping.items()), options.table, options.encoding))
         )
     return Dataset(splits["train"], splits["test"], hashes, splits["validation"], marks_splits=marked)
 
 
-def _read_example(file: UserFile, record: Record, number: int, label_names: set[str]) -> Example:
+def _read_example(file: UserFile, record: Record, number: int, seen: Seen) -> Example:
     stored, response, question = file.texts(record)
     context = read_context(stored, record.place)
     name = file.id_of(record) if file.columns.has("id") else str(number)
@@ -51,22 +55,26 @@ def _read_example(file: UserFile, record: Record, number: int, label_names: set[
         context=context,
         question=question,
         response=response,
-        spans=_read_spans(file, record, response, label_names),
+        spans=_read_spans(file, record, response, seen),
         task=_optional(file, record, "task") or file.source_of(record).get("task", ""),
         source_id=file.id_of(record, "source_id") or source_of(context),
     )
 
 
-def _read_spans(file: UserFile, record: Record, response: str, label_names: set[str]) -> tuple[Span, ...]:
+def _read_spans(file: UserFile, record: Record, response: str, seen: Seen) -> tuple[Span, ...]:
     """A row that nobody labelled must never pass for a faithful one."""
-    key, value = file.get(record, "spans", nested=True)
-    if value in (None, "") and record.row.get("annotation_id"):  # Label Studio's short exports
+    key, value = file.get(record, "spans", nested=not file.is_own_form)
+    if file.is_own_form and value is not None:
+        return read_spans(value, response, record.place)
+    if (
+        value in (None, "") and key != "spans" and record.row.get("annotation_id")
+    ):  # Label Studio's short exports
         return ()
     if value in (None, ""):
         raise InputError(f"{record.place}: `{key}` is missing or null; a faithful response has []")
     if value == [] and key == "annotations" and "data" in record.row:
         raise InputError(f"{record.place}: the task has not been labelled")
-    return read_labels(value, response, record.place, label_names)
+    return read_labels(value, response, record.place, seen)
 
 
 def _optional(file: UserFile, record: Record, field: str) -> str:

@@ -32,7 +32,7 @@ def load_dataset(source: str) -> Dataset:
         raise InputError(f"{source}: expected {SOURCES}")
     values = read_pairs(query.split("&"), [*ALIASES, *LABEL_ALIASES, "table", "encoding"])
     table, encoding = values.pop("table", ""), values.pop("encoding", "")
-    return read_labelled(path, FileOptions(values, table, encoding, in_source=True))
+    return read_labelled(path, FileOptions(values, table, encoding, given_by="source"))
 
 
 def select_split(dataset: Dataset, split: str) -> list[Example]:

@@ -24,6 +24,7 @@ from sopo.detect.result import Detection, refusal
 
 MOST_GROUPS = 1000
 _FAILURES_BEFORE_A_PROBE = 32
+_UNREAD = ("request", "too_long")
 
 
 @dataclass(frozen=True)
@@ -111,10 +112,13 @@ class _Batch:
             return fingerprint, known
         detection = await self._checker.check(example)
         journal.add(fingerprint, detection)
-        self._failures_in_a_row = self._failures_in_a_row + 1 if detection.failure == "request" else 0
+        self._failures_in_a_row = self._failures_in_a_row + 1 if detection.failure in _UNREAD else 0
         if self._failures_in_a_row == _FAILURES_BEFORE_A_PROBE:  # bad rows, or a dead endpoint?
-            if not await self._checker.is_reachable():
-                raise SopoError(f"the endpoint is down; the same command resumes. {detection.error}")
+            if (probe := await self._checker.probe()).failure in _UNREAD:
+                cause = (
+                    "the endpoint is down" if probe.failure == "request" else "--max-tokens leaves no room"
+                )
+                raise SopoError(f"{cause}; the same --out resumes. {probe.error}")
             self._failures_in_a_row = 0
         return fingerprint, detection
 

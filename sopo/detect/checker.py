@@ -1,10 +1,12 @@
 """Checks one example: in windows if it is too long, and by several samples if asked."""
 
+import os
 import re
 from dataclasses import dataclass, replace
-from functools import cached_property
+from pathlib import Path
 
 from sopo.core.answer import KEY
+from sopo.core.chat import Forbidden
 from sopo.core.errors import InputError
 from sopo.core.example import Example
 from sopo.core.files import Row
@@ -15,11 +17,13 @@ from sopo.data.fields import DEFAULT_LIMITS, Limits
 from sopo.detect.combine import intersect, vote
 from sopo.detect.result import DetectedSpan, Detection
 from sopo.detect.windows import SMALLEST, halves
+from sopo.engines.cached_chat import CachedChat
 from sopo.engines.chats import ModelOptions, find_card, open_chat
 from sopo.engines.saved_model import weights_stamp
 from sopo.eval.inference import Inference
 
 _ANSWER_SHARE = 0.25  # of a local model's window, kept free for an answer that may be as long
+_MOST_PARTS = 32  # a part of the context this small is not halved again
 _LIST = re.compile(rf'(```\w*\s*)?\{{\s*"{KEY}"')
 _PROBE = Example(id="", context="The door is red.", response="The door is red.")
 
@@ -47,45 +51,63 @@ class CheckOptions(ModelOptions):
 
 
 class Checker:
-    def __init__(self, options: CheckOptions) -> None:
+    def __init__(self, options: CheckOptions, calls: Path | None = None) -> None:
+        """With `calls`, the model's replies are kept in that file."""
+        self._calls = calls
         self.options, self._card = options, find_card(options)
         is_named = options.prompt and "{{" not in options.prompt
         self._prompt = Prompt(self._card.prompt, options.prompt if is_named else "the prompt")
+        if "context" not in self._prompt.variables:
+            raise InputError(f"{self._prompt.origin}: the prompt never shows {{{{ context }}}}")
+        self._loaded: dict[int, Inference] = {}
 
     @property
     def settings(self) -> Row:
-        """All that decides a verdict, beside the row."""
+        """What decides a verdict. The token limit only decides whether there is one, so it may be raised."""
         names = ("temperature", "seed", "precision", "samples", "threshold", "window_characters")
         model = self.options.model
         known = {name: getattr(self.options, name) for name in names}
-        return known | {"model": weights_stamp(model) or model, **self._card.model_dump()}
+        return known | {
+            "model": weights_stamp(model) or model,
+            **self._card.model_dump(exclude={"max_tokens"}),
+        }
 
-    @cached_property
-    def _inference(self) -> Inference:
-        return Inference(open_chat(self.options, self._card, _ANSWER_SHARE), self._prompt, self.options.seed)
-
-    def load(self) -> None:
-        _ = self._inference
+    def load(self) -> Inference:
+        process = os.getpid() if self.options.base_url else 0  # a forked child needs its own connections
+        if process not in self._loaded:
+            chat = open_chat(self.options, self._card, _ANSWER_SHARE)
+            if self._calls:
+                chat = CachedChat(chat, self._calls, self.settings, self._card.max_tokens)
+            self._loaded[process] = Inference(chat, self._prompt, self.options.seed)
+        return self._loaded[process]
 
     async def check(self, example: Example) -> Detection:
-        return intersect(example.response, await self._read(example))
+        # Any window's miss clears a span, so very many or very small ones would clear everything.
+        least = max(SMALLEST, len(example.response), len(example.context) // _MOST_PARTS)
+        try:
+            return intersect(example.response, await self._read(example, least))
+        except Forbidden:
+            await self.probe()
+            return Detection(status="error", failure="request", error="the endpoint answered 403 to this row")
 
-    async def is_reachable(self) -> bool:
-        return (await self._ask(_PROBE, 0)).failure != "request"
+    async def probe(self) -> Detection:
+        """A row that nothing should refuse."""
+        return await self._ask(_PROBE, 0)
 
-    async def _read(self, example: Example, is_whole: bool = True) -> list[Detection]:
+    async def _read(self, example: Example, least: int) -> list[Detection]:
         """An endpoint tells its limit only by refusing, so a context is halved until it fits."""
         size, options = len(example.context), self.options
         if size <= (options.window_characters or size):
             samples = await gather(self._ask(example, number) for number in range(options.samples))
             found = vote(example.response, samples, options.threshold)
-            if found.failure != "too_long" or (is_whole and size <= SMALLEST):
+            if found.failure != "too_long":
                 return [found]
-            if size <= SMALLEST:
-                return [replace(found, error=f"{found.error}; even with {size} characters of the context")]
+            if size <= least:
+                sizes = f"{size:,} characters of context, and max_tokens {self._card.max_tokens:,}"
+                return [replace(found, error=f"{found.error} (with {sizes})")]
         windows: list[Detection] = []
         for half in halves(example.context):
-            windows += await self._read(replace(example, context=half), is_whole=False)
+            windows += await self._read(replace(example, context=half), least)
             if windows[-1].status == "error":
                 break
         return windows
@@ -93,7 +115,7 @@ class Checker:
     async def _ask(self, example: Example, number: int) -> Detection:
         # The id names the seed, so a row gets the same verdict wherever it stands.
         named = replace(example, id=f"{number} {derive_seed(example.response)}")
-        row = await self._inference.predict(named, group=str(derive_seed(example.context)))
+        row = await self.load().predict(named, group=str(derive_seed(example.context)))
         output = row.get("output", "")
         if row["status"] == "error":
             reasoning = _join(row.get("reasoning", ""), output)

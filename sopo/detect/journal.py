@@ -87,8 +87,8 @@ class Journal:
             self._path.unlink(missing_ok=True)
 
     def _store(self, fingerprint: str, detection: Detection) -> bool:
-        """A row that the model never answered is left out, so that the next run tries it again."""
-        if is_answer := detection.failure in (None, "unparsable"):
+        """A failed row is left out, so that the next run tries it again."""
+        if is_answer := detection.status != "error":
             stored = json.dumps(detection.to_dict())
             self._db.execute("INSERT OR REPLACE INTO answers VALUES (?, ?, 0)", [fingerprint, stored])
         return is_answer

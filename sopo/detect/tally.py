@@ -1,27 +1,20 @@
 """The hallucination rate of a batch, and the rows worth showing. Its size does not grow with the batch."""
 
-import math
 from collections import Counter, defaultdict
 
 from sopo.core.files import Row
 from sopo.core.table import Table, percent
 from sopo.detect.batch import Item
 from sopo.detect.result import Detection
+from sopo.eval.proportions import wilson
 
 SHOWN = {"hallucinated": 500, "error": 100, "clean": 20}
-_Z = 1.959963984540054
-
-
-def wilson(hits: int, total: int) -> tuple[float, float]:
-    """The 95% interval, which stays honest at a count of 0."""
-    centre = (hits + _Z**2 / 2) / (total + _Z**2)
-    half = _Z * math.sqrt(hits * (total - hits) / total + _Z**2 / 4) / (total + _Z**2)
-    return max(centre - half, 0.0), min(centre + half, 1.0)
 
 
 class Tally:
     def __init__(self) -> None:
         self._groups: dict[str | None, Counter[str]] = defaultdict(Counter)
+        self._windowed = 0
         self._failures: Counter[str] = Counter()
         self._first: dict[str, dict[int, tuple[Item, Detection]]] = defaultdict(dict)
 
@@ -29,6 +22,8 @@ class Tally:
         self._groups[item.group][detection.status] += 1
         if detection.failure:
             self._failures[detection.failure] += 1
+        elif detection.windows > 1:
+            self._windowed += 1
         kept = self._first[detection.status]
         kept[item.number] = item, detection
         if len(kept) > SHOWN[detection.status]:
@@ -40,6 +35,7 @@ class Tally:
     def summary(self) -> Row:
         groups = sorted((name, counts) for name, counts in self._groups.items() if name is not None)
         return _rate(sum(self._groups.values(), Counter())) | {
+            "windowed": self._windowed,
             "failures": dict(self._failures.most_common()),
             "groups": {name: _rate(counts) for name, counts in groups},
         }
@@ -66,4 +62,6 @@ def rate_table(summary: Row, by: str | None) -> Table:
     rows = [cells(*group) for group in [*summary["groups"].items(), ("all rows", summary)]]
     header = [by or "", "rows", "checked", "failed", "hallucinated", "rate %", "95% interval"]
     note = "The rate is of checked rows, as this detector sees them. Its own errors are not in the interval."
+    if summary["windowed"]:
+        note += f" Contexts read in windows, which clear a span more easily: {summary['windowed']:,}."
     return Table("rate", "Hallucination rate", header, rows, note)

@@ -8,7 +8,7 @@ from typing import Any
 import openai
 
 from sopo.config import TeacherConfig
-from sopo.core.chat import ChatFailure, Message, Reply, TooLong
+from sopo.core.chat import ChatFailure, Forbidden, Message, Reply, TooLong
 from sopo.core.errors import InputError, SopoError
 from sopo.core.threads import on_network_thread
 
@@ -17,7 +17,11 @@ from sopo.core.threads import on_network_thread
 _MARKER = re.compile(
     r"<(?=[|\uff5c]|/?(?:think|tool_call|tool_response|s|start_of_turn|end_of_turn)>)|\[(?=/?INST])"
 )
-_OVERFLOW = re.compile(r"context (length|window|size)|maximum model length|too many tokens", re.IGNORECASE)
+_OVERFLOW = re.compile(
+    r"context (length|window|size)|maximum model length|too many tokens|(prompt|input) is too long"
+    r"|token count.{0,40}exceeds",
+    re.IGNORECASE,
+)
 
 
 def read_key(variable: str) -> str:
@@ -66,13 +70,14 @@ class RemoteChat:
                 )
         except (openai.AuthenticationError, openai.PermissionDeniedError) as error:
             # The body is left out: servers quote part of the key in it.
-            raise SopoError(
+            raise (Forbidden if error.status_code == 403 else SopoError)(
                 f"{config.base_url} answered {error.status_code}; check {config.api_key_env}"
             ) from None
         except openai.NotFoundError as error:
             raise SopoError(f"{self._describe(error)}; check the address and the model's name") from None
         except (openai.OpenAIError, ValueError) as error:
-            if isinstance(error, openai.BadRequestError) and _OVERFLOW.search(str(error)):
+            status = getattr(error, "status_code", None)
+            if status == 413 or (status in (400, 422) and _OVERFLOW.search(str(error))):
                 raise TooLong(f"too long: {self._describe(error)}") from None
             raise ChatFailure(self._describe(error)) from None
         return self._read(completion)

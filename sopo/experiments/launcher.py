@@ -9,7 +9,6 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-import sopo
 from sopo.core.console import say
 from sopo.core.stopping import run_async
 
@@ -22,7 +21,7 @@ class Command:
 
 
 def train_words(launcher: Sequence[str]) -> list[str]:
-    script = Path(sopo.__file__).with_name("train.py")
+    script = Path(__file__).parents[1] / "train.py"
     return [*(launcher or [sys.executable]), str(script)]
 
 

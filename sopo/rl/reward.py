@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from sopo.config import RewardConfig
 from sopo.core.example import Example
-from sopo.core.locate import locate
+from sopo.core.locate import Matching, locate_by
 from sopo.core.spans import Counts, count_characters
 from sopo.rl.trajectory import Trajectory
 
@@ -13,9 +13,9 @@ CENTRE = 0.5
 TIE_TOLERANCE = 1e-9  # equal fractions can differ by rounding, and normalising would blow that up
 
 
-def turn_score(example: Example, quotes: Iterable[str]) -> float:
+def turn_score(example: Example, quotes: Iterable[str], matching: Matching = Matching.NEAR) -> float:
     """Span F1, where a quote found nowhere counts as predicted characters that hit nothing."""
-    located = locate(example.response, quotes)
+    located = locate_by(example.response, quotes, matching)
     junk = sum(max(len(quote), 1) for quote in located.unlocated)
     return (count_characters(located.spans, example.spans) + Counts(predicted=junk)).f1
 

@@ -57,7 +57,7 @@ def test_an_empty_context_is_refused(read, context):
         ({"context": ["p"] * 1001}, "the limit is 1,000"),
         ({"context": json.loads("[" * 101 + '"p"' + "]" * 101)}, "more than 100 deep"),
         ({"spans": None}, "`spans` is missing"),
-        ({"spans": "1987"}, "must be a list"),
+        ({"spans": "[[0, 1]]"}, "must be a list"),
         ({"spans": [[5, 500]]}, "outside"),
         ({"spans": [[5, 5]]}, "empty"),
         ({"spans": ["1987"]}, "a span is"),

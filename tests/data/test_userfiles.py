@@ -78,7 +78,9 @@ FORMS = {
     "excel": ("sep=;\r\nMonday's logs\r\n\r\n" + as_csv(delimiter=";") + ";;\r\n").encode("cp1252"),
     "utf-16": as_csv(delimiter="\t").encode("utf-16"),
     "gzip": gzip.compress(as_csv().encode("utf-8-sig")),
-    "joined": as_csv(CELLS[:2]) + as_csv(CELLS[::2]),
+    "joined": as_csv(CELLS[:2]) + "\ufeff" + as_csv(row[::-1] for row in CELLS[::2]),
+    "own key": json.dumps({"calls": ROWS, "day": 1}),
+    "a row a line": '{"data": [' + ",\n".join(map(json.dumps, ROWS)) + "\n]}",
 }
 
 
@@ -145,6 +147,8 @@ def test_a_reference_is_never_taken_as_the_response(tmp_path):
     assert "`response` is missing" in read(save(tmp_path / "a.jsonl", rows))[1]
     for row, cause in [
         ({"reference": "x", "ground_truth": "x", "expected_output": "x"}, "no column for the response"),
+        ({"response": "x", "model_response": "r"}, "could be `response` or `model_response`"),
+        ({"output": "x", "predicted": "r"}, "could be `output` or `predicted`"),
         ({"answer": "x", "prediction": "r"}, "could be `answer` or `prediction`; use --map response="),
     ]:
         with pytest.raises(InputError, match=cause):
@@ -279,3 +283,49 @@ def test_labels_from_label_studio_and_doccano(tmp_path, row, quotes):
 def test_labels_that_cannot_be_trusted_are_refused(tmp_path, row, cause):
     with pytest.raises(InputError, match=f"line 1: .*{cause}"):
         load_examples(str(save(tmp_path / "a.jsonl", [row])))
+
+
+@pytest.mark.parametrize("table", ["| Question | Answer |", "| Input | Context | Output | Id |"])
+def test_a_table_in_a_passage_is_not_the_header(written, table):
+    context = f"Fees:\n{table}\n|---|---|"
+    assert read(written(as_csv([["context", "response"], [context, "r"]]))) == [(context, "r", None)]
+
+
+def test_a_stray_quotation_mark_swallows_no_rows(written):
+    responses = ['"Yes, he said', "r", 'it is 5"', '"Hamlet" is a play.']
+    tsv = "context\tresponse\n" + "".join(f"c\t{response}\n" for response in responses)
+    assert [response for _, response, _ in read(written(tsv))] == responses
+    first, *others = read(written('context,response\nc,"open\n' + "c,r\n" * 100))
+    assert ("line 2: a quotation mark" in first, others) == (True, [("c", "r", None)] * 100)
+
+
+@pytest.mark.parametrize("first", ["[INFO] started", '{"contexts": ['])
+def test_a_broken_first_line_spoils_only_its_row(written, first):
+    assert read(written(f"{first}\n{FORMS['lines']}", "a.jsonl"))[1:] == READ
+
+
+def test_cp1252_that_is_utf8_by_chance_is_still_read(written):
+    response = "Die Brücke ist „groß“, schön und grün."
+    assert (
+        read(written(as_csv([["context", "response"], ["c", response]]).encode("cp1252")))[0][1] == response
+    )
+
+
+def test_a_mapped_column_serves_one_field_and_a_path_must_match(tmp_path):
+    path = save(tmp_path / "a.json", [{"input": "c", "results": [{"text": "d"}], "output": 42}])
+    assert read(path, mapping={"context": "input"}) == [("c", "42", None)]
+    assert read(path, mapping={"context": "results[*].text"}) == [("d", "42", "c")]
+    with pytest.raises(InputError, match=r"no row has a value at `results\[0\].txet`"):
+        read(path, mapping={"context": "results[0].txet"})
+
+
+def test_our_own_form_takes_no_meaning_from_other_tools(tmp_path):
+    span = {"start": 18, "end": 22, "result": 1, "labels": ["x"], "start_offset": 0}
+    row = {"id": 1, "context": "c", "items": [{}], "response": CAFE, "spans": [span]}
+    assert load_examples(str(save(tmp_path / "a.json", [row])))[0].quotes == ["1987"]
+    with pytest.raises(InputError, match="`spans` is missing"):
+        load_examples(str(save(tmp_path / "a.jsonl", [row | {"spans": None, "annotation_id": 3}])))
+    with pytest.raises(InputError, match=r"choices \(Hallucinated\) and no spans"):
+        load_examples(
+            str(save(tmp_path / "a.jsonl", [task({"result": [{"value": {"choices": ["Hallucinated"]}}]})]))
+        )

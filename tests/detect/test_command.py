@@ -5,11 +5,9 @@ import sys
 import time
 
 import pytest
-from scipy.stats import binomtest
 
-from sopo.detect.tally import wilson
 from tests.detect.conftest import judge
-from tests.support.endpoint import HANG
+from tests.support.endpoint import HANG, completion
 from tests.support.examples import CONTEXT, RESPONSE, load, save
 
 
@@ -39,11 +37,6 @@ def test_a_file_gives_a_line_for_each_row_and_a_rate_by_column(detect, paths):
     assert rows[4]["spans"] == [{"start": 6, "end": 7, "text": "5", "agreement": 1.0}]
     assert (summary["rate"], [group["rate"] for group in summary["groups"].values()]) == (0.25, [0.5, 0])
     assert sorted(path.name for path in out.parent.glob("out*")) == ["out.jsonl"]
-
-
-@pytest.mark.parametrize(("hits", "total"), [(0, 5), (5, 5), (30, 1000)])
-def test_the_interval_agrees_with_scipy(hits, total):
-    assert wilson(hits, total) == pytest.approx(binomtest(hits, total).proportion_ci(method="wilson"))
 
 
 def test_standard_input_gives_lines_alone_on_standard_output(detect, monkeypatch):
@@ -136,6 +129,13 @@ def test_a_grown_log_pays_only_for_its_new_rows(detect, endpoint, paths):
     assert (len(endpoint.requests), len(load(out))) == (11, 11)
 
 
+def test_a_cut_off_answer_is_asked_again_under_a_higher_limit(detect, endpoint, paths):
+    source, out = paths
+    endpoint.script = [completion("Let me think", "length")]
+    assert detect(source, "--out", out, "--max-tokens", "3")[0] == 1
+    assert (detect(source, "--out", out)[0], len(endpoint.requests)) == (0, 9)
+
+
 def test_earlier_results_are_never_lost(detect, endpoint, paths, tmp_path):
     source, out = paths
     endpoint.script = [400]
@@ -160,6 +160,8 @@ def test_a_dead_endpoint_stops_the_batch_and_bad_rows_do_not(detect, endpoint, t
     endpoint.answer = lambda request: 400
     code, _, errors = detect(source, "--out", out, "--concurrency", "1")
     assert (code, "the endpoint is down" in errors, len(endpoint.requests)) == (1, True, 33)
+    endpoint.answer = lambda request: 413
+    assert "--max-tokens leaves no room" in detect(source, "--out", out)[2]
     endpoint.answer = lambda request: 400 if "It is" in str(request) else judge(request)
     assert "70 failed" in detect(source, "--out", out)[2]
     assert len(load(out)) == 70
@@ -197,7 +199,7 @@ def test_unusable_input_exits_with_2_before_any_request(detect, endpoint, paths,
 
 VERSION_1 = """{"format_version": 1, "row": 1, "id": "a", "status": "hallucinated", "spans": [{"start": 3,
 "end": 7, "text": "1987", "agreement": 1.0}], "unlocated": [], "ambiguous": [], "reasoning": "", "windows": 1,
-"failure": null, "error": null, "fingerprint": "785cb2d3-2a141a8a174ac0a3e0074ea5"}"""
+"failure": null, "error": null, "fingerprint": "525190f7-2a141a8a174ac0a3e0074ea5"}"""
 
 
 def test_results_of_format_version_1_resume(detect, endpoint, tmp_path):

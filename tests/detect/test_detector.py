@@ -1,5 +1,6 @@
 import asyncio
 import json
+import multiprocessing
 import subprocess
 import sys
 
@@ -80,7 +81,7 @@ def test_a_response_that_cannot_fit_is_too_long_after_few_requests(remote, endpo
     detector, endpoint.answer = remote(), limited(1500)
     found = detector.detect(FILLER * 100, FILLER + "In 1987.")
     assert (found.status, found.failure, found.spans) == ("error", "too_long", ())
-    assert "is 1500 tokens, and you sent 4" in found.error
+    assert "is 1500 tokens, and you sent 11" in found.error
     assert len(endpoint.requests) < 25
 
 
@@ -92,7 +93,7 @@ def test_a_failed_window_is_never_clean(remote, endpoint):
 def test_a_local_model_reads_all_of_an_input_one_token_over_its_limit(tiny):
     model = tiny(max_position_embeddings=512)
     renderer, detector = load_renderer(model), Detector(model, prompt=TEMPLATE, max_tokens=4)
-    sampler, asked = detector._checker._inference.chat.sampler, []
+    sampler, asked = detector._checker.load().chat.sampler, []
     sample = sampler.sample
     sampler.sample = lambda request: asked.append(request) or sample(request)
 
@@ -157,7 +158,10 @@ def test_quotes_land_where_the_reward_puts_them(remote, endpoint, response, quot
     assert {key: found[key] for key in ("ambiguous", "unlocated") if found[key]} == notes
 
 
-@pytest.mark.parametrize("context", [[], [""], "   ", None, {}, "[]", "['']", "||", "None", float("nan")])
+@pytest.mark.parametrize(
+    "context",
+    [[], [""], "   ", None, {}, "[]", "['']", "||", "None", float("nan"), False, [{"text": " ", "meta": {}}]],
+)
 def test_empty_retrieval_is_never_clean(remote, endpoint, context):
     found = remote().detect(context, "The fee is 40 euros.")
     assert (found.status, found.failure, endpoint.requests) == ("error", "no_context", [])
@@ -245,7 +249,7 @@ def test_a_wrong_key_raises_without_showing_it(remote, endpoint, monkeypatch):
         {"threshold": 2},
         {"samples": 3, "temperature": 0},
         {"concurrency": 0},
-        {"prompt": "{{ x }}"},
+        {"prompt": "{{ response }}"},
     ],
 )
 def test_an_unusable_option_is_refused(remote, options):
@@ -256,3 +260,25 @@ def test_an_unusable_option_is_refused(remote, options):
 def test_the_package_imports_no_torch():
     code = "import sys, sopo.cli; sys.exit(bool({'torch', 'openai', 'fastapi'} & set(sys.modules)))"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_a_response_that_leaves_room_for_crumbs_of_context_is_too_long(remote, endpoint):
+    detector, endpoint.answer = remote(), limited(1500)
+    assert detector.detect(FILLER, FILLER[:1350]).failure == "too_long"
+
+
+def test_a_403_fails_its_row_unless_every_row_gets_one(remote, endpoint):
+    endpoint.script = [403]
+    assert remote().detect(CONTEXT, RESPONSE).failure == "request"
+    endpoint.script = [403, 403]
+    with pytest.raises(SopoError, match="403; check"):
+        remote().detect(CONTEXT, RESPONSE)
+
+
+def test_a_forked_child_can_use_its_parents_detector(remote):
+    detector, context = remote(), multiprocessing.get_context("fork")
+    found = detector.detect(CONTEXT, RESPONSE)
+    child = context.Process(target=lambda: sys.exit(detector.detect(CONTEXT, RESPONSE) != found), daemon=True)
+    child.start()
+    child.join(60)
+    assert child.exitcode == 0

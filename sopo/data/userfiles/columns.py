@@ -1,7 +1,7 @@
 """Which column holds which of our fields."""
 
 import re
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import jmespath
@@ -26,11 +26,10 @@ LABEL_ALIASES: dict[str, tuple[str, ...]] = {
     "task": ("task", "task_type"),
 }
 OWN_FIELDS = {"id", "context", "response", "spans"}
-# Beside one of these, `answer` is as likely to be the reference.
-_GENERATED = re.compile(
-    r"output|completion|generation|pred(iction)?|reply|result"
-    r"|(predicted|generated|model|llm|rag|bot|assistant|system)(answer|output|response|text|reply)"
-)
+# Beside a column that is plainly a model's, one of these is as likely to be the reference.
+_VAGUE = ("answer", "response", "output")
+_MAKER, _TEXT = "(model|llm|rag|ai|gpt|(chat)?bot|assistant|system)", "(answer|output|response|text|reply)"
+_GENERATED = re.compile(rf"{_MAKER}?(pred(iction|icted)?|generat(ed|ion)|completion){_TEXT}?|{_MAKER}{_TEXT}")
 
 
 def plain(name: str) -> str:
@@ -42,14 +41,10 @@ def _root(expression: str) -> str:
     return re.split(r"[.\[]", expression)[0]
 
 
-def names_of(field: str, mapping: Mapping[str, str]) -> set[str]:
-    names = [mapping[field], _root(mapping[field])] if field in mapping else ALIASES[field]
-    return set(map(plain, names)) - {""}
-
-
-def count_known(cells: Iterable[str], mapping: Mapping[str, str]) -> int:
-    found = {plain(cell) for cell in cells if len(cell) < 200}
-    return sum(not found.isdisjoint(names_of(field, mapping)) for field in ALIASES)
+def known_names(aliases: Mapping[str, Sequence[str]], mapping: Mapping[str, str]) -> dict[str, set[str]]:
+    """The plain names under which each field may stand in a header."""
+    names = {**aliases, **{field: (given, _root(given)) for field, given in mapping.items()}}
+    return {field: set(map(plain, each)) - {""} for field, each in names.items()}
 
 
 class Columns:
@@ -77,9 +72,12 @@ class Columns:
     def has(self, field: str) -> bool:
         return field in self._paths or bool(self._columns.get(field))
 
+    def expressions(self) -> dict[str, str]:
+        return {field: path.expression for field, path in self._paths.items()}
+
     def require(self, field: str) -> None:
         if not self.has(field):
-            raise self.fault(f"no column for the {field}; use {self._options.spell(field, 'COLUMN')}")
+            raise self.fault(f"no column for the {field}{self._options.advise(field, 'COLUMN')}")
 
     def fault(self, cause: str) -> InputError:
         shown = ", ".join(f"`{key:.40}`" for key in self.keys[:30]) or "no fields"
@@ -89,9 +87,10 @@ class Columns:
         """The column's name, and its value; None for a missing one, or for a data frame's NaN."""
         if field in self._paths:
             key = self._paths[field].expression
-            nested = {name: decode_cell(cell) if name in key else cell for name, cell in row.items()}
+            if is_cells:
+                row = {name: decode_cell(cell) if name in key else cell for name, cell in row.items()}
             try:
-                value = self._paths[field].search(nested if is_cells else row)
+                value = self._paths[field].search(row)
             except (JMESPathError, TypeError, RecursionError):
                 value = None  # this row has another form
         else:
@@ -116,7 +115,8 @@ class Columns:
         """Rows may differ in their names. A column that ever stands beside a better one is never used."""
         if not aliases:
             return [field]
-        found = [key for alias in aliases for key in self.keys if plain(key) == plain(alias)]
+        found = [key for alias in aliases for key in self._unmapped() if plain(key) == plain(alias)]
+        found = [key for key in found if key != "_id"]  # MongoDB's is a record
         found.sort(key=lambda key: (field == "context" and key not in filled, field == "id" and key != "id"))
         chosen: list[str] = []
         for key in found:
@@ -126,17 +126,24 @@ class Columns:
             elif plain(key) == plain(better) and field != "id":
                 raise self._ambiguous(field, better, key)
             else:
-                advice = self._options.spell(field, key)
-                self.notices.append(f"The {field} is `{better}`, not `{key}`; {advice} changes that")
-        for key in (key for key in chosen if plain(key) == "answer"):
-            for other in self.keys:
-                if _GENERATED.fullmatch(plain(other)) and self._together(key, other):
+                advice = self._options.advise(field, key, "to change that, use")
+                self.notices.append(f"The {field} is `{better}`, not `{key}`{advice}")
+        for key in (key for key in chosen if field == "response" and plain(key) in _VAGUE):
+            rivals = ("output", "reply", "result") if plain(key) == "answer" else ()
+            for other in self._unmapped():
+                if (_GENERATED.fullmatch(plain(other)) or plain(other) in rivals) and self._together(
+                    key, other
+                ):
                     raise self._ambiguous(field, key, other)
         return chosen
+
+    def _unmapped(self) -> list[str]:
+        mapped = {name.casefold() for field, name in self._options.mapping.items() if field != "by"}
+        return [key for key in self.keys if key.strip().casefold() not in mapped]
 
     def _together(self, key: str, other: str) -> bool:
         return any(key in shape and other in shape for shape in self._shapes)
 
     def _ambiguous(self, field: str, key: str, other: str) -> InputError:
-        advice = self._options.spell(field, "COLUMN")
-        return InputError(f"{self._name}: the {field} could be `{key}` or `{other}`; use {advice}")
+        advice = self._options.advise(field, "COLUMN")
+        return InputError(f"{self._name}: the {field} could be `{key}` or `{other}`{advice}")

@@ -8,7 +8,7 @@ from typing import IO, Any
 
 from sopo.core.errors import InputError
 from sopo.core.files import Row, parse_object
-from sopo.data.userfiles.columns import names_of, plain
+from sopo.data.userfiles.columns import ALIASES, known_names, plain
 from sopo.data.userfiles.record import FileOptions, Record
 
 _WRAPPERS = {"data", "rows", "records", "items", "results", "examples", "samples", "goldens", "testcases"}
@@ -32,9 +32,10 @@ def json_records(text: IO[str], name: str, options: FileOptions, most: int, json
 def _is_lines(text: IO[str], jsonl: bool) -> bool:
     lines = (line.strip() for line in iter(lambda: text.readline(_CHUNK), ""))
     first, *others = list(islice(filter(None, lines), 5)) or [""]
-    if first.endswith(("{", "[")) or (first.startswith("[") and not (others and _is_whole(first))):
+    whole = sum(map(_is_whole, others))
+    if first in ("{", "[") or (first.startswith("[") and not whole):
         return False
-    return jsonl or (bool(others) and any(map(_is_whole, [first, *others])))
+    return jsonl or (bool(others) and _is_whole(first)) or whole > 1
 
 
 def _is_whole(line: str) -> bool:
@@ -129,23 +130,27 @@ def _documents(scanner: _Scanner, options: FileOptions, jsonl: bool) -> Iterator
 def _object(scanner: _Scanner, options: FileOptions) -> Iterator[Any]:
     """It is one row, or holds a list of rows, or a list for each column."""
     members: Row = {}
-    wrapper, responses = "", names_of("response", options.mapping)
+    fields = known_names(ALIASES, options.mapping)
+    wrapper, row_keys = "", set[str]().union(*(names for field, names in fields.items() if field != "id"))
     for _ in scanner.entries("{}"):
         key = str(scanner.value())
         scanner.take(":")
-        is_known = plain(key) in _WRAPPERS and responses.isdisjoint(map(plain, members))
+        is_known = plain(key) in _WRAPPERS and row_keys.isdisjoint(map(plain, [*members, key]))
         if scanner.peek() != "[" or not (key == options.table if options.table else is_known):
             members[key] = scanner.value()
             continue
         for _ in scanner.entries("[]"):
             if wrapper not in ("", key):
-                advice = options.spell("table", "KEY")
-                raise InputError(f"{scanner.name}: `{wrapper}` and `{key}` both hold rows; use {advice}")
+                advice = options.advise("table", "KEY")
+                raise InputError(f"{scanner.name}: `{wrapper}` and `{key}` both hold rows{advice}")
             wrapper = key
             yield scanner.value()
     if options.table and not wrapper:
         raise InputError(f"{scanner.name}: no rows under `{options.table}`")
-    if not wrapper:
+    lists = [v for v in members.values() if isinstance(v, list) and v and isinstance(v[0], dict)]
+    if not wrapper and len(lists) == 1 and row_keys.isdisjoint(map(plain, members)):
+        yield from lists[0]
+    elif not wrapper:
         yield from _transposed(members, scanner.name)
 
 

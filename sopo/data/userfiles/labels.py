@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 from itertools import accumulate
 from typing import Any
 
@@ -14,24 +15,34 @@ _ENDS = ("start", "end")
 _COUNTED_DIFFERENTLY = re.compile("\r\n|[\U00010000-\U0010ffff]")
 
 
-def read_labels(value: Any, response: str, place: str, names: set[str]) -> tuple[Span, ...]:
-    """Any of the known forms. The labels' own names are added to `names`."""
+@dataclass
+class Seen:
+    """What a file's labels say beside their offsets."""
+
+    names: set[str] = field(default_factory=set)
+    choices_without_spans: set[str] = field(default_factory=set)
+
+
+def read_labels(value: Any, response: str, place: str, seen: Seen) -> tuple[Span, ...]:
     if not isinstance(value, list):
         return read_spans(value, response, place)
     if any(isinstance(item, dict) and "result" in item for item in value):
-        return _agreed(value, response, place, names)
-    return read_spans([_convert(item, response, place, names) for item in value], response, place)
+        return _agreed(value, response, place, seen)
+    return read_spans([_convert(item, response, place, seen.names) for item in value], response, place)
 
 
-def _agreed(annotations: list[Any], response: str, place: str, names: set[str]) -> tuple[Span, ...]:
+def _agreed(annotations: list[Any], response: str, place: str, seen: Seen) -> tuple[Span, ...]:
     """Label Studio's full export has one annotation for each person who saw the task."""
     try:
         kept = [item for item in annotations if not item.get("was_cancelled")]
         kept = [item for item in kept if item.get("ground_truth")] or kept
         regions = [[r["value"] for r in item["result"] if "start" in r.get("value", ())] for item in kept]
+        if not any(regions):
+            values = (r.get("value", {}) for item in kept for r in item["result"])
+            seen.choices_without_spans.update(str(c) for value in values for c in value.get("choices", ()))
     except (AttributeError, LookupError, TypeError):
         raise InputError(f"{place}: `annotations` is not in Label Studio's form") from None
-    versions = {read_labels(spans, response, place, names) for spans in regions}
+    versions = {read_labels(spans, response, place, seen) for spans in regions}
     if len(versions) != 1:
         cause = "its annotations differ; mark one as ground truth" if versions else "the task was skipped"
         raise InputError(f"{place}: {cause}")

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from sopo.core.errors import InputError
 from sopo.core.files import Row
@@ -19,13 +19,16 @@ class FileOptions:
     mapping: dict[str, str] = field(default_factory=dict)  # our field: a column, or a JMESPath expression
     table: str = ""  # the sheet or JSON key that holds the rows
     encoding: str = ""
-    in_source: bool = False  # they came as FILE?name=value, not as flags
+    # How the user gives them: as FILE?name=value, as all their flags, by --map alone, or not at all.
+    given_by: Literal["source", "flags", "map", "nothing"] = "flags"
 
-    def spell(self, name: str, value: str) -> str:
-        """How the user would give this option."""
-        if self.in_source:
-            return f"FILE?{name}={value}"
-        return f"--{name} {value}" if name in ("table", "encoding") else f"--map {name}={value}"
+    def advise(self, name: str, value: str, lead: str = "use") -> str:
+        """The end of a message, if this user has a way to give the option."""
+        if self.given_by == "source":
+            return f"; {lead} FILE?{name}={value}"
+        if name in ("table", "encoding"):
+            return f"; {lead} --{name} {value}" if self.given_by == "flags" else ""
+        return f"; {lead} --map {name}={value}" if self.given_by != "nothing" else ""
 
 
 def read_pairs(pairs: Iterable[str], known: Sequence[str]) -> dict[str, str]:

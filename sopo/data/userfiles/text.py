@@ -11,7 +11,8 @@ from sopo.core.errors import InputError
 from sopo.data.userfiles.record import FileOptions
 
 _CHUNK = 1 << 20
-_UTF8_LETTER = re.compile(rb"[\xc2-\xdf][\x80-\xbf]|[\xe0-\xf4][\x80-\xbf]{2}")
+_STRAY_BYTE = re.compile("[\udc80-\udcff]")
+_ENOUGH = 1000  # characters beyond ASCII, to tell the encoding by
 
 
 def open_bytes(path: Path) -> IO[bytes]:
@@ -38,20 +39,21 @@ def find_encoding(path: Path, name: str, options: FileOptions) -> str:
         if file.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
             return "utf-16"
         file.seek(0)
-        is_wide, foreign = 0 in file.read(2), b""
+        is_wide = 0 in file.read(2)
         file.seek(0)
-        while chunk := file.read(_CHUNK) + file.readline(_CHUNK):
-            if not chunk.isascii():
-                if _UTF8_LETTER.search(chunk):
-                    return "utf-8-sig"
-                foreign = foreign or chunk
+        lines, beyond_ascii = [], ""
+        while len(beyond_ascii) < _ENOUGH and (line := file.readline(_CHUNK)):
+            if not line.isascii():
+                lines.append(line)
+                beyond_ascii += re.sub(r"[\0-\x7f]+", "", line.decode(errors="surrogateescape"))
+    # A UTF-8 log may hold a broken line, and cp1252 a pair of bytes that happens to be UTF-8.
+    foreign = b"".join(lines) if 2 * len(_STRAY_BYTE.findall(beyond_ascii)) > len(beyond_ascii) else b""
     if is_wide or (foreign and not _is_western(foreign)):
-        raise InputError(f"{name}: not UTF-8; save it as UTF-8, or use {options.spell('encoding', 'NAME')}")
+        raise InputError(f"{name}: not UTF-8; save it as UTF-8{options.advise('encoding', 'NAME', 'or use')}")
     return "cp1252" if foreign else "utf-8-sig"
 
 
 def _is_western(content: bytes) -> bool:
     from charset_normalizer import from_bytes
 
-    lines = b"\n".join(line for line in content.splitlines() if not line.isascii())
-    return from_bytes(lines, cp_isolation=["cp1252"]).best() is not None
+    return from_bytes(content, cp_isolation=["cp1252"]).best() is not None

@@ -34,7 +34,7 @@ _REFUSALS = {
 
 class Row(BaseModel):
     context: str | list[Any] | dict[str, Any] | None
-    response: str
+    response: str | None
     question: str | None = None
 
 

@@ -6,10 +6,12 @@ from pathlib import Path
 
 from sopo.core.console import say
 from sopo.core.errors import InputError
-from sopo.core.files import write_text
+from sopo.core.files import read_record, write_text
 from sopo.core.pages import check_page_name, render_page
 from sopo.core.table import Table, export
 from sopo.experiments.accounts import accounts, cost_table, rl_systems
+from sopo.experiments.audit import figures
+from sopo.experiments.audit.tables import audit_tables, drift_table, overview, warnings
 from sopo.experiments.comparison import compare, has_spans, score_table, slice_table
 from sopo.experiments.report.curves import AXES, draw_curves
 from sopo.experiments.report.dialogues import KINDS, sample_dialogues
@@ -23,6 +25,8 @@ def write_report(
     trained = rl_systems(systems)
     tables, notices = _score_tables(systems, data)
     tables += [cost_table(accounts(trained))] if trained else []
+    audits, warned = _audit_tables(trained)
+    tables, notices = tables + audits, notices + warned
     curves = {axis: draw_curves(trained, axis) for axis in AXES} if trained else {}
     html = render_page(
         Path(__file__).with_suffix(".html"),
@@ -62,6 +66,22 @@ def _score_tables(systems: Sequence[System], data: str | None) -> tuple[list[Tab
         score_table(compare(names, scored)),
         *([slice_table(names, scored)] if has_spans(scored) else []),
     ], notices
+
+
+def _audit_tables(systems: Sequence[System]) -> tuple[list[Table], list[str]]:
+    """As `sopo audit` left them, since it reads every rollout and a report reads few."""
+    runs = {s.name if len(s.runs) == 1 else f"{s.name}, {r.path.name}": r for s in systems for r in s.runs}
+    audits = {
+        name: read_record(r.path / figures.FILE)
+        for name, r in runs.items()
+        if (r.path / figures.FILE).exists()
+    }
+    drifts = [audit["drift"][0] | {"run": name} for name, audit in audits.items()]
+    stale = [d for d in drifts if [d["last_step"]] != runs[d["run"]].rollout_steps()[-1:]]
+    notices = warnings(drifts) + [f"The audit of {d['run']} ends at step {d['last_step']}." for d in stale]
+    if len(audits) == 1:
+        return audit_tables(next(iter(audits.values())) | {"drift": drifts}), notices
+    return [overview(audits, "run"), drift_table(drifts)] if audits else [], notices
 
 
 def _stages(system: System) -> list[System]:

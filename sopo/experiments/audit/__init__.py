@@ -1,0 +1,1 @@
+"""How far a run's rewards can be trusted. Formulas: docs/audits.md."""

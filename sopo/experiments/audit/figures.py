@@ -1,0 +1,71 @@
+"""An audit's figures, and their place in a run folder."""
+
+from collections.abc import Sequence
+from itertools import combinations
+from pathlib import Path
+
+import numpy as np
+
+from sopo.core.console import say
+from sopo.core.files import Row, write_record
+from sopo.experiments.audit.correlation import correlation
+from sopo.experiments.audit.router import route
+from sopo.experiments.audit.verdicts import Verdicts
+
+FILE = "audit.json"
+LEAST_GROUPS = 100  # for a form's correlation; the paper saw one move from 0 to 0.66 below that
+_ROUNDING = 1e-6  # an advantage this small has no sign
+
+
+def audit(verdicts: Verdicts, drifts: Sequence[Row] = ()) -> Row:
+    rollouts, names = verdicts.rollouts, verdicts.verifiers
+    _, groups, sizes = np.unique([r.group for r in rollouts], return_inverse=True, return_counts=True)
+    passed, advantages = np.array([r.verdicts for r in rollouts]), np.array([r.advantages for r in rollouts])
+    errors, forms = (
+        np.array([len(set(r.verdicts)) > 1 for r in rollouts]),
+        np.array([r.form for r in rollouts]),
+    )
+    signs = np.sign(advantages) * (np.abs(advantages) > _ROUNDING)
+
+    def flips(columns: list[int]) -> Row:
+        flipped = (signs[:, columns] > 0).any(1) & (signs[:, columns] < 0).any(1)
+        return {"flip_rate": float(flipped.mean()), "corruption": len(set(groups[flipped])) / len(sizes)}
+
+    def by_form(form: str) -> Row:
+        result = correlation(errors[forms == form], groups[forms == form])
+        result["usable_groups"] = int((np.bincount(groups[forms == form]) > 1).sum())
+        if result["usable_groups"] < LEAST_GROUPS:
+            result |= dict.fromkeys(["icc", "interval", "effective_group_size"])
+        return result
+
+    def ties(verifier: int) -> Row:
+        rate, successes = float(passed[:, verifier].mean()), np.bincount(groups, passed[:, verifier])
+        return {
+            "success_rate": rate,
+            "tied": float(((successes == 0) | (successes == sizes)).mean()),
+            "tied_if_independent": float((rate**sizes + (1 - rate) ** sizes).mean()),
+        }
+
+    return {
+        **correlation(errors, groups),
+        **flips(list(range(len(names)))),
+        "pairs": [
+            {
+                "verifiers": [names[a], names[b]],
+                **correlation(passed[:, a] != passed[:, b], groups),
+                **flips([a, b]),
+            }
+            for a, b in combinations(range(len(names)), 2)
+        ],
+        "forms": {form: by_form(form) for form in sorted({r.form for r in rollouts} - {""})},
+        "verifiers": {name: ties(verifier) for verifier, name in enumerate(names)},
+        "router": route(verdicts) if verdicts.references else None,
+        "drift": list(drifts),
+    }
+
+
+def save(result: Row, run: Path) -> None:
+    try:
+        write_record(run / FILE, result)
+    except OSError as error:
+        say(f"{run / FILE}: {error.strerror}; the report will not show this audit")

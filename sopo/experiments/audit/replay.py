@@ -1,0 +1,82 @@
+"""A run's saved rollouts, scored again under each verifier."""
+
+from dataclasses import dataclass, replace
+from functools import cache, partial
+from heapq import nsmallest
+
+from sopo.config import Config
+from sopo.core.answer import format_answer, parse_answer
+from sopo.core.console import progress
+from sopo.core.errors import InputError
+from sopo.core.files import Row
+from sopo.core.seeds import derive_seed
+from sopo.experiments.audit.drift import group_counts, judge_drift
+from sopo.experiments.audit.verdicts import Rollout, Verdicts
+from sopo.experiments.audit.verifiers import VERIFIERS, answer_form, scores
+from sopo.rl.reward import assign_advantages
+from sopo.rl.trajectory import Group
+from sopo.training.run_folder import RunFolder
+
+MOST_DISPUTED = 500
+
+
+@dataclass(frozen=True)
+class Replay:
+    verdicts: Verdicts
+    drift: Row
+    disputed: list[list[str]]  # a sample for people to label: id, response, gold, answer
+
+
+def replay(run: RunFolder, prefix: str = "") -> Replay:
+    """One step is in memory at a time."""
+    config, steps = run.read_config(), run.rollout_steps()
+    if not steps:
+        raise InputError(f"{run.path} has no rollouts; it has taken no RL step")
+    verdicts, counts, disputed = Verdicts(VERIFIERS), [], list[list[str]]()
+    with progress(f"auditing {run.path}", len(steps)) as advance:
+        for step in steps:
+            groups = run.read_rollouts(step)
+            counts.append(list(map(group_counts, groups)))
+            for number, group in enumerate(groups, 1):
+                rollouts = _rescore(group, f"{prefix}step{step}-group{number}", config)
+                verdicts.rollouts += rollouts
+                texts = [group.example.response, format_answer(group.example.quotes)]
+                disputed += [
+                    [rollout.id, *texts, format_answer(parse_answer(played.turns[0].text).quotes or ())]
+                    for rollout, played in zip(rollouts, group.trajectories, strict=True)
+                    if len(set(rollout.verdicts)) > 1
+                ]
+            disputed = sample_disputed(disputed)
+            advance()
+    return Replay(verdicts, judge_drift(counts) | {"run": str(run.path), "last_step": steps[-1]}, disputed)
+
+
+def sample_disputed(rows: list[list[str]]) -> list[list[str]]:
+    return nsmallest(MOST_DISPUTED, rows, key=lambda row: derive_seed(row[0]))
+
+
+def _rescore(group: Group, name: str, config: Config) -> list[Rollout]:
+    """Verdicts are on first turns, which alone are independent samples. Advantages use every turn."""
+    score = cache(partial(scores, group.example))
+    quotes = [[parse_answer(turn.text).quotes for turn in played.turns] for played in group.trajectories]
+    advantages = []
+    for verifier in range(len(VERIFIERS)):
+        rescored = [
+            replace(
+                played,
+                turns=[replace(t, score=score(q)[verifier]) for t, q in zip(played.turns, each, strict=True)],
+            )
+            for played, each in zip(group.trajectories, quotes, strict=True)
+        ]
+        assign_advantages(rescored, config.reward)
+        advantages.append([played.advantage for played in rescored])
+    return [
+        Rollout(
+            f"{name}-{index + 1}",
+            name,
+            answer_form(group.example, first),
+            tuple(value >= config.rollout.success_f1 for value in score(first)),
+            tuple(values[index] for values in advantages),
+        )
+        for index, (first, *_) in enumerate(quotes)
+    ]

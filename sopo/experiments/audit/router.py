@@ -1,0 +1,48 @@
+"""Picks the best verifier for each answer form on half of the labelled groups, and scores it on the rest."""
+
+from collections.abc import Sequence
+
+from sopo.core.errors import InputError
+from sopo.core.files import Row
+from sopo.core.seeds import derive_seed
+from sopo.eval.proportions import mcnemar, wilson
+from sopo.experiments.audit.verdicts import Rollout, Verdicts
+
+LEAST_LABELS = 5  # a form with fewer takes the verifier that is best overall
+
+
+def route(verdicts: Verdicts) -> Row:
+    names, references = verdicts.verifiers, verdicts.references
+    labelled = [rollout for rollout in verdicts.rollouts if rollout.id in references]
+    # By group, since a group's errors go together.
+    fitting = set(sorted({rollout.group for rollout in labelled}, key=derive_seed)[::2])
+    fit, held_out = ([r for r in labelled if (r.group in fitting) == side] for side in (True, False))
+    if not held_out:
+        raise InputError("the reference labels must cover two groups or more, so that some can be held out")
+
+    def is_right(rollout: Rollout, verifier: int) -> bool:
+        return rollout.verdicts[verifier] == references[rollout.id]
+
+    def best(rollouts: Sequence[Rollout], favourite: int) -> int:
+        return max(range(len(names)), key=lambda v: (sum(is_right(r, v) for r in rollouts), v == favourite))
+
+    def accuracy(results: Sequence[bool]) -> Row:
+        return {"accuracy": sum(results) / len(results), "interval": wilson(sum(results), len(results))}
+
+    overall = best(fit, 0)
+    forms = {form: [r for r in fit if r.form == form] for form in sorted({r.form for r in labelled})}
+    choice = {
+        form: best(rows, overall) if len(rows) >= LEAST_LABELS else overall for form, rows in forms.items()
+    }
+    routed = [is_right(rollout, choice[rollout.form]) for rollout in held_out]
+    singles = [[is_right(rollout, verifier) for rollout in held_out] for verifier in range(len(names))]
+    pairs = list(zip(routed, singles[overall], strict=True))
+    return {
+        "fit_rows": len(fit),
+        "held_out_rows": len(held_out),
+        "choice": {form: names[verifier] for form, verifier in choice.items()},
+        "best_single": names[overall],
+        **accuracy(routed),
+        "p": mcnemar(pairs.count((True, False)), pairs.count((False, True))),
+        "verifiers": dict(zip(names, map(accuracy, singles), strict=True)),
+    }

@@ -1,0 +1,1 @@
+"""Whether a generator's gain in factuality is real. Formulas: docs/audits.md."""

@@ -1,0 +1,124 @@
+"""A chat model or a span detector as a judge. A failed call gives None, and is counted."""
+
+from collections import Counter
+from collections.abc import Awaitable, Callable, Iterable
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import TypeVar
+
+from sopo.core.chat import ChatFailure, Reply, TooLong, user
+from sopo.core.console import progress
+from sopo.core.errors import SopoError
+from sopo.core.example import Example
+from sopo.core.prompts import Prompt
+from sopo.core.seeds import derive_seed
+from sopo.core.stopping import gather, run_async
+from sopo.detect.checker import Checker, CheckOptions
+from sopo.engines.cached_chat import CachedChat
+from sopo.engines.chats import ModelOptions, open_chat
+from sopo.engines.saved_model import ModelCard, weights_stamp
+from sopo.experiments.factuality.replies import read_choice, read_claims
+
+T = TypeVar("T")
+
+GRADES = ("right", "wrong", "not attempted")
+_MAX_TOKENS = 4096
+_MAX_FAILURES_IN_A_ROW = 32
+
+
+class Judge:
+    def __init__(self, name: str, concurrency: int) -> None:
+        self.name, self._concurrency = name, concurrency
+        self.calls = 0
+        self.failures: Counter[str] = Counter()
+        self.first_error = ""
+        self._failures_in_a_row = 0
+
+    def supported(self, claims: Iterable[Example]) -> dict[Example, bool | None]:
+        """Each example's response is one claim."""
+        raise NotImplementedError
+
+    def _each(
+        self, label: str, examples: Iterable[Example], ask: Callable[[Example], Awaitable[T | None]]
+    ) -> dict[Example, T | None]:
+        """Equal examples are asked once, and those with one context together."""
+        distinct = sorted(dict.fromkeys(examples), key=lambda e: (e.context, e.question or ""))
+        todo, results = iter(distinct), dict[Example, T | None]()
+        self.calls += len(distinct)
+        with progress(f"{self.name}: {label}", len(distinct)) as advance:
+
+            async def work() -> None:
+                for example in todo:
+                    results[example] = await ask(example)
+                    advance()
+
+            run_async(gather(work() for _ in range(self._concurrency)))
+        return results
+
+    def _note(self, failure: str | None, error: str | None = None) -> None:
+        self._failures_in_a_row = self._failures_in_a_row + 1 if failure == "request" else 0
+        if failure:
+            self.failures[failure] += 1
+            self.first_error = self.first_error or f"{error:.300}"
+        if self._failures_in_a_row >= _MAX_FAILURES_IN_A_ROW:
+            raise SopoError(f"{self.name} keeps failing; the same command resumes. {error}")
+
+
+class ChatJudge(Judge):
+    def __init__(self, options: ModelOptions, calls: Path) -> None:
+        super().__init__(options.model, options.concurrency)
+        most = options.max_tokens or _MAX_TOKENS
+        # A local model is told not to think. OpenAI's API would refuse that setting.
+        chat = open_chat(options, ModelCard(prompt="", thinking=bool(options.base_url), max_tokens=most))
+        self._chat = CachedChat(chat, calls, [options.model, weights_stamp(options.model)], most)
+
+    def claims(self, answers: Iterable[Example]) -> dict[Example, list[str] | None]:
+        return self._ask_each("claims", answers, read_claims)
+
+    def supported(self, claims: Iterable[Example]) -> dict[Example, bool | None]:
+        return self._ask_each("support", claims, _read_yes)
+
+    def relevant(self, claims: Iterable[Example]) -> dict[Example, bool | None]:
+        return self._ask_each("relevance", claims, _read_yes)
+
+    def grades(self, answers: Iterable[Example]) -> dict[Example, str | None]:
+        return self._ask_each("grade", answers, partial(read_choice, choices=GRADES))
+
+    def _ask_each(
+        self, kind: str, examples: Iterable[Example], read: Callable[[Reply], T | None]
+    ) -> dict[Example, T | None]:
+        prompt = Prompt.find(kind, "configs/judge")
+
+        async def ask(example: Example) -> T | None:
+            group = str(derive_seed(example.context, example.question))
+            try:
+                reply = await self._chat.reply([user(prompt.fill(example))], 1, group)
+            except ChatFailure as error:
+                self._note("too_long" if isinstance(error, TooLong) else "request", str(error))
+                return None
+            value = read(reply)
+            self._note("unparsable" if value is None else None, f"the `{kind}` prompt got {reply.text!r}")
+            return value
+
+        return self._each(kind, examples, ask)
+
+
+class DetectorJudge(Judge):
+    def __init__(self, options: CheckOptions, calls: Path) -> None:
+        super().__init__(f"{options.model} (detector)", options.concurrency)
+        self._checker = Checker(replace(options, max_tokens=None), calls)
+        self._checker.load()
+
+    def supported(self, claims: Iterable[Example]) -> dict[Example, bool | None]:
+        async def ask(claim: Example) -> bool | None:
+            found = await self._checker.check(claim)
+            self._note(found.failure, found.error)
+            return None if found.failure else found.status == "clean"
+
+        return self._each("support", claims, ask)
+
+
+def _read_yes(reply: Reply) -> bool | None:
+    choice = read_choice(reply, ("yes", "no"))
+    return None if choice is None else choice == "yes"
