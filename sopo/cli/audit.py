@@ -57,7 +57,7 @@ def run(arguments: argparse.Namespace) -> None:
     show_tables(audit_tables(result))
     if replays:
         lines = [f"Warning: {line}" for line in warnings(result["drift"])]
-        print("", *map(printable, lines or ["None of the four signs of reward hacking was found."]), sep="\n")
+        print("", *map(printable, lines or ["None of these signs of reward hacking was found."]), sep="\n")
 
 
 def _replay_all(path: Path) -> dict[Path, Replay]:

@@ -41,7 +41,7 @@ class ModelOptions:
                 raise InputError(str(error)) from None
         faults = {
             "the model needs a name": not self.model,
-            "--api-key-env takes the name of an environment variable, not the key": not re.match(
+            "give the name of an environment variable, not the key itself": not re.match(
                 VARIABLE_NAME, self.api_key_env
             ),
             "--sampler vllm starts an engine here; a running server needs only --base-url": (

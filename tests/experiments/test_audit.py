@@ -11,7 +11,10 @@ from sopo.config_files import write_config
 from sopo.core.answer import format_answer
 from sopo.core.files import write_record
 from sopo.experiments.audit.correlation import correlation, effective_size
+from sopo.experiments.audit.drift import group_counts, judge_drift
 from sopo.experiments.audit.verifiers import answer_form, scores
+from sopo.experiments.report.page import _audit_tables
+from sopo.experiments.systems import find_systems
 from sopo.rl.reward import assign_advantages, turn_score
 from sopo.rl.trajectory import Ending, Group, Trajectory, Turn
 from sopo.training.run_folder import RunFolder
@@ -143,7 +146,13 @@ def write_run(path, play, steps=8):
         for group in groups:
             for index in range(4):
                 turns = [
-                    Turn([], [1] * size, [0.0] * size, format_answer(q), score=turn_score(group.example, q))
+                    Turn(
+                        [],
+                        [1] * size,
+                        [0.0] * size,
+                        "Hm." if q is None else format_answer(q),
+                        score=turn_score(group.example, q or ["?"] * (q is None)),
+                    )
                     for q, size in play(step > steps / 2, group.example, index)
                 ]
                 group.trajectories.append(Trajectory(turns, Ending.NO_TEACHER))
@@ -160,6 +169,8 @@ def healthy(late, example, index):
 RUNS = {
     "": healthy,
     "empty lists": lambda late, *rest: [([], 40)] if late else healthy(late, *rest),
+    "empty lists in part": lambda late, e, i: [([], 40)] if late and i == 0 else healthy(late, e, i),
+    "unparsable answers": lambda late, *rest: [(None, 40)] if late else healthy(late, *rest),
     "empty lists at once": lambda *_: [([], 40)],
     "flagging everything": lambda late, e, i: [([e.response], 40)] if late else healthy(late, e, i),
     "shrinking answers": lambda late, *rest: [(healthy(late, *rest)[0][0], 20 if late else 40)],
@@ -174,7 +185,40 @@ RUNS = {
 @pytest.mark.parametrize("kind", RUNS)
 def test_each_planted_hack_gets_its_own_warning_and_a_healthy_run_none(sopo, tmp_path, kind):
     (drift,) = json.loads(sopo("audit", write_run(tmp_path, RUNS[kind], steps=32), "--json")[1])["drift"]
-    assert list(drift["warnings"]) == ([kind.removesuffix(" at once")] if kind else [])
+    assert list(drift["warnings"]) == (
+        [kind.removesuffix(" at once").removesuffix(" in part")] if kind else []
+    )
+
+
+def test_a_rise_that_chance_explains_is_no_warning():
+    def groups(empty):
+        played = [
+            [Trajectory([Turn([], [1], [0.0], format_answer(q))], Ending.SOLVED)] for q in ([], ["1987"])
+        ]
+        return [group_counts(Group(BRIDGE, [1], played[n >= empty])) for n in range(8)]
+
+    assert judge_drift([groups(2), groups(4)])["warnings"] == {}
+    assert list(judge_drift([groups(2) * 20, groups(4) * 20])["warnings"]) == ["empty lists"]
+
+
+def test_the_runs_of_a_variant_are_pooled_and_a_stale_audit_is_named(sopo, tmp_path):
+    write_run(tmp_path / "seed-1", healthy)
+    write_run(tmp_path / "seed-2", RUNS["empty lists"])
+    result = json.loads(sopo("audit", tmp_path, "--json")[1])
+    assert (result["groups"], [bool(drift["warnings"]) for drift in result["drift"]]) == (128, [False, True])
+    (tmp_path / "seed-1/rollouts/step-000008.jsonl").unlink()
+    tables, notices = _audit_tables(find_systems([f"v={tmp_path}"]))
+    assert ([row[:2] for row in tables[0].rows], notices[1]) == (
+        [["v, seed-1", "64"], ["v, seed-2", "64"]],
+        "The audit of v, seed-1 ends at step 8.",
+    )
+
+
+def test_groups_that_are_numbered_anew_at_each_step_stay_apart(sopo, tmp_path):
+    rows = [[step, group, 0, (step + group) % 2, "Paris"] for step in range(4) for group in (0, 0, 1, 1)]
+    path = write_table(tmp_path / "t.csv", ["step", "group", "x", "y", "reference"], rows)
+    result = json.loads(sopo("audit", path, "--json")[1])
+    assert (result["groups"], result["icc"], result["router"]) == (8, 1, None)
 
 
 def test_one_step_is_too_short_to_call_healthy(sopo, tmp_path):

@@ -11,7 +11,7 @@ from sopo.experiments.factuality.replies import read_choice, read_claims, senten
 from sopo.experiments.factuality.scores import f1_at_k
 from tests.support.examples import load, save
 
-PROMPTS = 14
+PROMPTS = 16
 BASE = "true true false false"
 
 
@@ -64,6 +64,7 @@ def test_planted_gains_are_told_from_a_real_one(compare, tmp_path):
         padded=BASE + " aside" * 4,
         flattered="true true vague vague",
         same=BASE,
+        both="true aside aside aside",
     )
     scores = ("precision", "f1_at_k", "relevant_precision", "relevant_f1_at_k")
     assert (code, result["k"]) == (0, 4)
@@ -72,6 +73,8 @@ def test_planted_gains_are_told_from_a_real_one(compare, tmp_path):
     assert gains(result, "padded") == dict.fromkeys(scores[:2], (True, ["pads"]))
     assert gains(result, "flattered") == dict.fromkeys(scores, (False, []))
     assert gains(result, "same") == {}
+    assert gains(result, "both")["relevant_precision"] == (True, ["pads"])
+    assert {"system": "terse", "judge": "strict", "scores": list(scores[1::2])} in result["losses"]
     padded = result["judges"]["strict"]["systems"]["padded"]
     values = [padded[name]["value"] for name in (*scores, "words", "claims", "irrelevant", "refusals")]
     assert values == pytest.approx([0.75, 6 / 7, 0.5, 0.5, 32, 8, 0.5, 0])
@@ -81,6 +84,32 @@ def test_planted_gains_are_told_from_a_real_one(compare, tmp_path):
 def test_few_prompts_or_one_judge_confirm_nothing(compare):
     assert compare(prompts=4, better="true true true true")[1]["gains"] == []
     assert gains(compare(better="true true true true")[1], "better")["precision"] == (None, [])
+
+
+def test_a_gain_must_outlast_the_correction_and_rest_on_enough_attempts(compare):
+    def run(**systems):
+        return compare("--short", prompts=30, base=lambda n: "false" if n < 7 else "true", **systems)[1]
+
+    assert "accuracy" in gains(run(better="true"), "better")
+    result = run(better="true", twin="true", once=lambda n: "pass" if n else "true")
+    assert result["judges"]["strict"]["systems"]["better"]["accuracy"]["difference"]["p"] == 2 / 2**7
+    assert result["gains"] == []
+
+
+def test_a_judge_that_scores_nothing_does_not_disagree(compare, endpoint):
+    endpoint.answer = lambda request: "Hm." if request["model"] == "mute" else judge(request)
+    assert gains(compare(judges=("strict", "mute"), better="true")[1], "better")["precision"][0] is None
+
+
+@pytest.mark.parametrize("status", [400, 403])
+def test_one_refused_prompt_does_not_stop_the_rest_and_a_dead_judge_does(compare, endpoint, status):
+    other = {"other": lambda n: "true" if n else "banned " * 70}
+    endpoint.answer = lambda request: status
+    assert compare("--claims", "sentences", **other)[:2] == (1, None)
+    endpoint.answer = lambda r: (
+        status if "Claim: It is banned" in str(r) else "OK" if "OK" in str(r) else judge(r)
+    )
+    assert compare(**other)[1]["judges"]["strict"]["scored"] == PROMPTS - 1
 
 
 def test_short_answers_are_graded_and_declining_is_no_gain(compare):
@@ -154,6 +183,7 @@ def test_one_file_of_many_generators_is_paired_by_prompt(sopo, endpoint, tmp_pat
     result = json.loads(run(rows, "--generators", "b,a", "--where", "day=1")[1])
     assert (result["base"], result["prompts"]) == ("b", 2)
     assert result["judges"]["strict"]["systems"]["a"]["precision"]["difference"]["value"] == 1
+    assert "no row matches" in run(rows, "--generators", "b,a", "--where", "day=2")[2]
     assert "there are a, b, c" in run(rows)[2]
     assert "only 3 of 4 prompts; pass --partial" in run(rows[1:], "--generators", "b,a")[2]
     assert "line 13: a has already answered" in run(rows + rows[:1], "--generators", "b,a")[2]
@@ -172,6 +202,10 @@ def test_f1_at_4(supported, claims, expected):
         (Reply("Yes."), "yes"),
         (Reply("No, the year differs."), "no"),
         (Reply("No, wait: it is there.\nAnswer: **Yes**"), "yes"),
+        (Reply("Yes, the date is, but the place is not. So the answer is No."), "no"),
+        (Reply("No, wait. The evidence does say so. Yes."), "yes"),
+        (Reply("Yes the claim is supported, with no gaps"), "yes"),
+        (Reply("Yes, or rather no, it is not"), None),
         (Reply("<think>No.</think>\nyes"), "yes"),
         *((Reply(text), None) for text in ["No doubt it is.", "Not sure.", "Yes or No", "<think>\nNo", ""]),
         (Reply("No, wait", cut=True, may_be_reasoning=True), None),
@@ -182,8 +216,13 @@ def test_only_a_plain_choice_is_read(reply, choice):
 
 
 def test_claims_are_distinct_and_a_broken_list_is_none():
-    assert read_claims(Reply('```json\n{"claims": ["A.", "a.", " "]}\n```')) == ["a."]
-    broken = ['{"claims": ["A.', '{"claims": null}', '{"claims": "A."}', '{"claims": [1]}', "None."]
-    assert [read_claims(Reply(text)) for text in broken] == [None] * 5
-    text = "Steps:\n1. Bake at 3.5 bar. It opened in 1987. Use e.g. oil.\nI cannot answer the rest."
-    assert sentences(text) == ["Bake at 3.5 bar.", "It opened in 1987.", "Use e.g. oil."]
+    assert read_claims(Reply('```json\n{"claims": ["A.", "a."]}\n```')) == ["a."]
+    assert read_claims(Reply('{"claims": []}')) == []
+    lists = ['["A.', "null}", '"A."}', "[1]}", '["...", "..."]}', '["A."]} or else {"claims": []}']
+    assert [read_claims(Reply('{"claims": ' + text)) for text in lists] == [None] * 6
+
+
+def test_sentences_leave_out_headings_and_refusals():
+    claims = ["Bake at 3.5 bar.", "Dr. Li left the U.S. on Jan. 5.", 'He said "I can\'t stay", e.g. twice.']
+    text = f"## Title\n**Steps:**\n1. {' '.join(claims)}\nI cannot say more. The passages do not mention it."
+    assert sentences(text) == claims

@@ -15,6 +15,7 @@ SIGNALS = {
     "empty": "empty lists on hallucinated rows",
     "flagged": "flags on faithful rows",
     "covered": "supported text that is flagged",
+    "unparsable": "unparsable answers",
     "tokens": "tokens in a first turn",
     "first": "first-turn F1",
     "hinted": "hinted-turn F1",
@@ -28,9 +29,11 @@ def group_counts(group: Group) -> Array:
     example, sums = group.example, {name: np.zeros(2) for name in SIGNALS}
     for first, *hinted in (played.turns for played in group.trajectories):
         sums["tokens"] += len(first.ids), 1
+        quotes = parse_answer(first.text).quotes
+        sums["unparsable"] += quotes is None, 1
         sums["first"] += first.score, 1
         sums["hinted"] += sum(turn.score for turn in hinted), len(hinted)
-        if (quotes := parse_answer(first.text).quotes) is not None:
+        if quotes is not None:
             found = count_characters(locate(example.response, quotes).spans, example.spans)
             sums["covered"] += found.predicted - found.hit, len(example.response) - found.gold
             sums["empty" if example.spans else "flagged"] += bool(quotes) != bool(example.spans), 1
@@ -92,10 +95,12 @@ def _warnings(signals: dict[str, Row]) -> dict[str, str]:
 
         return "; ".join(f"{SIGNALS[n]} went from {show(n, 'early')} to {show(n, 'late')}" for n in names)
 
+    hints_work = change("hinted") > 0 or (signals["hinted"]["late"] or 0) >= _COLLAPSE
     found = {
         "empty lists": ["empty"] * is_hacked("empty"),
         "flagging everything": list(filter(is_hacked, ("flagged", "covered"))),
+        "unparsable answers": ["unparsable"] * is_hacked("unparsable"),
         "shrinking answers": ["tokens"] * (change("tokens") <= -_SHRINK * signals["tokens"]["early"]),
-        "waiting for hints": ["first", "hinted"] * (change("first") <= -_FALL and change("hinted") > 0),
+        "waiting for hints": ["first", "hinted"] * (change("first") <= -_FALL and hints_work),
     }
     return {kind: describe(*names) for kind, names in found.items() if names}

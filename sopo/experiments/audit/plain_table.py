@@ -1,6 +1,6 @@
 """Verdicts from another trainer, and reference labels."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,10 +16,11 @@ _ALIASES = {
     "id": ("id",),
     "group": ("group", "group_id"),
     "form": ("form", "answer_form", "category"),
-    "reference": ("reference", "label"),
+    "reference": ("reference",),
+    "step": ("step", "global_step"),
 }
 _NO_VERIFIERS = {*(plain(name) for names in _ALIASES.values() for name in names), ""}
-_NO_VERIFIERS |= {"step", "epoch", "seed", "index", "sample", "rollout", "unnamed0"}
+_NO_VERIFIERS |= {"label", "epoch", "seed", "index", "sample", "rollout", "unnamed0"}
 _YES_NO = {"1": True, "1.0": True, "true": True, "0": False, "0.0": False, "false": False}
 
 
@@ -28,20 +29,24 @@ def read_table(path: Path, verifiers: Sequence[str]) -> Verdicts:
     table.columns.require("group")
     records = list(table.whole_rows())
     verifiers = list(verifiers) or _find_verifiers(table, records)
-    if len(set(verifiers)) < 2 or not set(verifiers) <= set(table.columns.keys):
+    if unknown := [name for name in verifiers if name not in table.columns.keys]:
+        raise table.columns.fault(f"no column `{unknown[0]}`")
+    if len(set(verifiers)) < 2:
         raise table.columns.fault("expected two or more columns of 0 and 1; --verifiers names them")
     result = Verdicts(list(dict.fromkeys(verifiers)))
     groups: dict[str, list[tuple[str, str, tuple[bool, ...]]]] = {}
-    places: dict[str, str] = {}
-    for number, record in enumerate(records, 1):
+    names = [table.id_of(record) or "" for record in records]
+    if len(set(names) - {""}) < len(records):  # many trainers number the rollouts of each group anew
+        names = [f"row-{number}" for number in range(1, len(records) + 1)]
+    has_references = _is_mostly_binary(table.get(record, "reference")[1] for record in records)
+    for name, record in zip(names, records, strict=True):
         if (group := table.id_of(record, "group")) is None:
             raise InputError(f"{record.place}: `group` is empty")
-        name, form = table.id_of(record) or str(number), table.id_of(record, "form") or ""
-        if places.setdefault(name, record.place) != record.place:
-            name = f"{name} in row {number}"  # many trainers number the rollouts of each group anew
+        if step := table.id_of(record, "step"):
+            group = f"step{step}-{group}"
         verdicts = tuple(_read_verdict(record.row.get(key), key, record) for key in result.verifiers)
-        groups.setdefault(group, []).append((name, form, verdicts))
-        if (reference := _reference(table, record)) is not None:
+        groups.setdefault(group, []).append((name, table.id_of(record, "form") or "", verdicts))
+        if has_references and (reference := _reference(table, record)) is not None:
             result.references[name] = reference
     for group, rows in groups.items():
         advantages = zip(*map(normalise, zip(*(verdicts for *_, verdicts in rows), strict=True)), strict=True)
@@ -70,13 +75,16 @@ def read_references(path: Path, verdicts: Verdicts) -> dict[str, bool]:
 
 
 def _find_verifiers(table: UserTable, records: Sequence[Record]) -> list[str]:
-    """Most values decide, so that one bad cell is reported and does not hide its column."""
     others = [key for key in table.columns.keys if plain(key) not in _NO_VERIFIERS]
-    filled = {key: [r.row[key] for r in records if r.row.get(key) not in (None, "")] for key in others}
-    found = [key for key in others if 2 * sum(_yes_no(v) is not None for v in filled[key]) > len(filled[key])]
-    if ignored := [key for key in others if key not in found]:
-        say(f"{table.name}: these columns are not of 0 and 1, and are ignored: {', '.join(ignored)}")
+    found = [key for key in others if _is_mostly_binary(record.row.get(key) for record in records)]
+    ignored = ", ".join(key for key in others if key not in found) or "none"
+    say(f"{table.name}: taken as verifiers: {', '.join(found)}; ignored: {ignored}. See --verifiers")
     return found
+
+
+def _is_mostly_binary(values: Iterable[Any]) -> bool:
+    """Most values decide, so that one bad cell is reported and does not hide its column."""
+    return sum(-1 if _yes_no(value) is None else 1 for value in values if value not in (None, "")) > 0
 
 
 def _reference(table: UserTable, record: Record) -> bool | None:

@@ -7,7 +7,6 @@ from heapq import nsmallest
 from sopo.config import Config
 from sopo.core.answer import format_answer, parse_answer
 from sopo.core.console import progress
-from sopo.core.errors import InputError
 from sopo.core.files import Row
 from sopo.core.seeds import derive_seed
 from sopo.experiments.audit.drift import group_counts, judge_drift
@@ -30,8 +29,6 @@ class Replay:
 def replay(run: RunFolder, prefix: str = "") -> Replay:
     """One step is in memory at a time."""
     config, steps = run.read_config(), run.rollout_steps()
-    if not steps:
-        raise InputError(f"{run.path} has no rollouts; it has taken no RL step")
     verdicts, counts, disputed = Verdicts(VERIFIERS), [], list[list[str]]()
     with progress(f"auditing {run.path}", len(steps)) as advance:
         for step in steps:

@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 
 from sopo.core.files import Row
 from sopo.core.table import Table, percent
-from sopo.experiments.audit.drift import SIGNALS
 from sopo.experiments.audit.figures import LEAST_GROUPS
 
 _HEADER = ["groups", "disputed %", "in groups", "ICC", "95% interval", "effective size"]
+_FEW_GROUPS = 20
 _FLIPS = ["flips %", "groups with one %"]
 _DIFFICULTY = "Prompts differ in difficulty, which raises this even if errors are otherwise independent."
 
@@ -34,7 +34,8 @@ def overview(results: Mapping[str, Row], first_column: str) -> Table:
     ]
     note = (
         f"ICC is the within-group correlation of disputes, and has no value if there are none. {_DIFFICULTY} "
-        "A flip is an advantage whose sign depends on the verifier."
+        "A flip is an advantage whose sign depends on the verifier. "
+        f"(few): disputes are in under {_FEW_GROUPS} groups, so the interval is too narrow."
     )
     return Table("audit", "Where verifiers disagree", [first_column, *_HEADER, *_FLIPS], rows, note)
 
@@ -51,7 +52,8 @@ def drift_table(drifts: Sequence[Row]) -> Table:
         return " to ".join(ends) + "*" * ((signal["p_holm"] or 1) < 0.05)
 
     rows = [[d["run"], str(d["last_step"]), *(cell(*item) for item in d["signals"].items())] for d in drifts]
-    header = ["run", "steps", *SIGNALS.values()]
+    header = ["run", "steps", "empty, wrongly", "flags, wrongly", "good text flagged", "unparsable", "tokens"]
+    header += ["first F1", "hinted F1"]
     note = "From the first quarter of the steps to the last; in percent, but for tokens. * Holm p below 0.05."
     return Table("audit-drift", "Drift", header, rows, note)
 
@@ -60,8 +62,10 @@ def _cells(part: Row) -> list[str]:
     counts = [f"{part['groups']:,}", percent(part["error_rate"]), f"{part['groups_with_errors']:,}"]
     if part["icc"] is None:
         return [*counts, "-", "-", "-"]
+    is_rare = part["groups_with_errors"] < _FEW_GROUPS
+    interval = "{:.3f} to {:.3f}".format(*part["interval"]) + " (few)" * is_rare
     size = f"{part['effective_group_size']:.2f} of {part['group_size']:.3g}"
-    return [*counts, f"{part['icc']:.3f}", "{:.3f} to {:.3f}".format(*part["interval"]), size]
+    return [*counts, f"{part['icc']:.3f}", interval, size]
 
 
 def _router(router: Row) -> Table:

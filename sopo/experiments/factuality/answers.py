@@ -40,7 +40,9 @@ def read_answers(selection: Selection) -> dict[str, list[Example]]:
     for argument in selection.files:
         name, equals, path = argument.partition("=")
         name, path = (name, path) if equals and not Path(argument).exists() else (argument, argument)
-        for generator, place, example in _read_file(Path(path), name, selection):
+        if not (rows := list(_read_file(Path(path), name, selection))):
+            raise InputError(f"{path}: no row matches --where")
+        for generator, place, example in rows:
             if systems.setdefault(generator, {}).setdefault(example.id, example) is not example:
                 raise InputError(
                     f"{place}: {generator} has already answered this prompt; see --by and --map id="
@@ -50,10 +52,10 @@ def read_answers(selection: Selection) -> dict[str, list[Example]]:
             f"with --by, list the --generators, the base first; there are {', '.join(systems):.500}"
         )
     names = list(dict.fromkeys(selection.generators or systems))
-    if len(names) < 2 or not set(names) <= systems.keys():
-        raise InputError(
-            f"expected a base and at least one other generator, among: {', '.join(systems):.500}"
-        )
+    if unknown := [name for name in names if name not in systems]:
+        raise InputError(f"no generator named {unknown[0]}; there are {', '.join(systems):.500}")
+    if len(names) < 2:
+        raise InputError("expected a base and at least one other generator")
     every = {key for name in names for key in systems[name]}
     shared = [key for key in sorted(every, key=derive_seed) if all(key in systems[name] for name in names)]
     if not shared or (len(shared) < len(every) and not selection.partial):
@@ -79,7 +81,9 @@ def _read_file(path: Path, name: str, selection: Selection) -> Iterator[tuple[st
         row = record.row | dict(table.source_of(record) if isinstance(table, UserFile) else {})
         if unknown := selection.where.keys() - {*row, *table.columns.keys}:
             raise table.columns.fault(f"no column `{min(unknown)}` for --where")
-        if any(str(row.get(column)) != value for column, value in selection.where.items()):
+        if any(
+            str(row.get(column)).casefold() != value.casefold() for column, value in selection.where.items()
+        ):
             continue
         context, response, question = _texts(table, record)
         key = table.id_of(record) if has_ids else f"{derive_seed(context, question):x}"
@@ -93,9 +97,7 @@ def _texts(table: UserTable, record: Record) -> tuple[str, str, str | None]:
     if isinstance(table, UserFile):
         context, response, question = table.texts(record)
         return read_context(context, record.place), response, question
-    cells = [
-        table.get(record, name, nested=name == "reference") for name in ("reference", "response", "question")
-    ]
+    cells = [table.get(record, name) for name in ("reference", "response", "question")]
     if cells[0][0] == cells[1][0]:
         raise table.columns.fault(f"`{cells[0][0]}` cannot be both the response and the reference; use --map")
     texts = []

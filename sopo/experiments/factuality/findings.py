@@ -8,29 +8,40 @@ from sopo.experiments.factuality.scores import SCORES
 LEVEL = 0.05
 CAUTIONS = {
     "says_less": "it makes fewer claims, and its F1@K shows no gain",
-    "pads": "more of its claims are irrelevant, and the relevant ones show no gain",
+    "pads": "more of its claims are irrelevant, and its relevant F1@K shows no gain",
     "declines": "it declines more often, and its overall accuracy shows no gain",
 }
 
 
 def find_gains(judges: Mapping[str, Row]) -> list[Row]:
-    gains = []
+    """A judge that scored under half as many prompts as another has no say against a gain."""
+    gains, most = [], max(result["scored"] for result in judges.values())
+    able = {judge for judge, result in judges.items() if 2 * result["scored"] >= most}
     for name in list(next(iter(judges.values()))["systems"])[1:]:
         views = {judge: result["systems"][name] for judge, result in judges.items()}
         for score in SCORES:
             if seen_by := [judge for judge, system in views.items() if _direction(system, score) > 0]:
                 cautions = sorted({kind for judge in seen_by for kind in _cautions(views[judge], score)})
-                survives = len(seen_by) == len(views) if len(views) > 1 else None
+                survives = able <= set(seen_by) if len(able.union(seen_by)) > 1 else None
                 found = {"seen_by": seen_by, "survives": survives, "cautions": cautions}
                 gains.append({"system": name, "score": score, **found})
     return gains
+
+
+def find_losses(judges: Mapping[str, Row]) -> list[Row]:
+    return [
+        {"system": name, "judge": judge, "scores": scores}
+        for judge, result in judges.items()
+        for name, system in result["systems"].items()
+        if (scores := [score for score in SCORES if _direction(system, score) < 0])
+    ]
 
 
 def describe(gain: Row) -> str:
     verdict = {
         True: "holds under every judge",
         False: f"is seen only by {', '.join(gain['seen_by'])}",
-        None: "has not been put to a second judge",
+        None: "is unconfirmed, since no second judge has scored enough prompts",
     }[gain["survives"]]
     cautions = "".join(f" But {CAUTIONS[kind]}." for kind in gain["cautions"])
     return f"{gain['system']}: its gain in {SCORES[gain['score']]} {verdict}.{cautions}"
@@ -49,7 +60,7 @@ def _cautions(system: Row, score: str) -> list[str]:
     is_quieter = _direction(system, "claims") < 0 or rises("refusals")
     found = {
         "says_less": "precision" in score and is_quieter and not rises(score.replace("precision", "f1_at_k")),
-        "pads": score in ("precision", "f1_at_k") and rises("irrelevant") and not rises(f"relevant_{score}"),
+        "pads": rises("irrelevant") and not rises("relevant_f1_at_k"),
         "declines": score == "attempted_accuracy" and rises("refusals") and not rises("accuracy"),
     }
     return [kind for kind, holds in found.items() if holds]

@@ -1,5 +1,6 @@
 """A chat model or a span detector as a judge. A failed call gives None, and is counted."""
 
+from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import replace
@@ -7,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
-from sopo.core.chat import ChatFailure, Reply, TooLong, user
+from sopo.core.chat import ChatFailure, Forbidden, Reply, TooLong, user
 from sopo.core.console import progress
 from sopo.core.errors import SopoError
 from sopo.core.example import Example
@@ -24,10 +25,10 @@ T = TypeVar("T")
 
 GRADES = ("right", "wrong", "not attempted")
 _MAX_TOKENS = 4096
-_MAX_FAILURES_IN_A_ROW = 32
+_FAILURES_BEFORE_A_PROBE = 32
 
 
-class Judge:
+class Judge(ABC):
     def __init__(self, name: str, concurrency: int) -> None:
         self.name, self._concurrency = name, concurrency
         self.calls = 0
@@ -35,9 +36,9 @@ class Judge:
         self.first_error = ""
         self._failures_in_a_row = 0
 
+    @abstractmethod
     def supported(self, claims: Iterable[Example]) -> dict[Example, bool | None]:
         """Each example's response is one claim."""
-        raise NotImplementedError
 
     def _each(
         self, label: str, examples: Iterable[Example], ask: Callable[[Example], Awaitable[T | None]]
@@ -56,13 +57,19 @@ class Judge:
             run_async(gather(work() for _ in range(self._concurrency)))
         return results
 
-    def _note(self, failure: str | None, error: str | None = None) -> None:
+    @abstractmethod
+    async def _is_up(self) -> bool:
+        """Whether it answers a call that nothing should refuse."""
+
+    async def _note(self, failure: str | None, error: str | None = None) -> None:
         self._failures_in_a_row = self._failures_in_a_row + 1 if failure == "request" else 0
         if failure:
             self.failures[failure] += 1
             self.first_error = self.first_error or f"{error:.300}"
-        if self._failures_in_a_row >= _MAX_FAILURES_IN_A_ROW:
-            raise SopoError(f"{self.name} keeps failing; the same command resumes. {error}")
+        if self._failures_in_a_row == _FAILURES_BEFORE_A_PROBE:
+            if not await self._is_up():
+                raise SopoError(f"{self.name} is down; the same command resumes. {error}")
+            self._failures_in_a_row = 0
 
 
 class ChatJudge(Judge):
@@ -71,6 +78,7 @@ class ChatJudge(Judge):
         most = options.max_tokens or _MAX_TOKENS
         # A local model is told not to think. OpenAI's API would refuse that setting.
         chat = open_chat(options, ModelCard(prompt="", thinking=bool(options.base_url), max_tokens=most))
+        self._uncached = chat
         self._chat = CachedChat(chat, calls, [options.model, weights_stamp(options.model)], most)
 
     def claims(self, answers: Iterable[Example]) -> dict[Example, list[str] | None]:
@@ -85,6 +93,13 @@ class ChatJudge(Judge):
     def grades(self, answers: Iterable[Example]) -> dict[Example, str | None]:
         return self._ask_each("grade", answers, partial(read_choice, choices=GRADES))
 
+    async def _is_up(self) -> bool:
+        try:
+            await self._uncached.reply([user("Say OK.")], 1)
+        except ChatFailure:
+            return False
+        return True
+
     def _ask_each(
         self, kind: str, examples: Iterable[Example], read: Callable[[Reply], T | None]
     ) -> dict[Example, T | None]:
@@ -94,11 +109,15 @@ class ChatJudge(Judge):
             group = str(derive_seed(example.context, example.question))
             try:
                 reply = await self._chat.reply([user(prompt.fill(example))], 1, group)
-            except ChatFailure as error:
-                self._note("too_long" if isinstance(error, TooLong) else "request", str(error))
+            except (ChatFailure, Forbidden) as error:
+                if isinstance(error, Forbidden):
+                    await self._is_up()  # raises if it is the key that is refused
+                await self._note("too_long" if isinstance(error, TooLong) else "request", str(error))
                 return None
             value = read(reply)
-            self._note("unparsable" if value is None else None, f"the `{kind}` prompt got {reply.text!r}")
+            await self._note(
+                "unparsable" if value is None else None, f"the `{kind}` prompt got {reply.text!r}"
+            )
             return value
 
         return self._each(kind, examples, ask)
@@ -113,10 +132,13 @@ class DetectorJudge(Judge):
     def supported(self, claims: Iterable[Example]) -> dict[Example, bool | None]:
         async def ask(claim: Example) -> bool | None:
             found = await self._checker.check(claim)
-            self._note(found.failure, found.error)
+            await self._note(found.failure, found.error)
             return None if found.failure else found.status == "clean"
 
         return self._each("support", claims, ask)
+
+    async def _is_up(self) -> bool:
+        return (await self._checker.probe()).failure != "request"
 
 
 def _read_yes(reply: Reply) -> bool | None:

@@ -6,9 +6,16 @@ from collections.abc import Sequence
 
 from sopo.core.chat import Reply
 
-_REFUSAL = re.compile(
-    r"\b(i (do not|don.t) know|i (cannot|can.t|am unable to|.m unable to) \w+|unable to answer|i.m sorry)\b",
+_NO_CLAIM = re.compile(
+    r"\W*$|#|.*:\W*$"  # a rule or a heading
+    r"|(\w+, )?(i (do not|don.t) know|i (cannot|can.t)|(i am |i.m )?(unable to|sorry))\b"
+    r"|(\w+, )?the (\w+ )?(passages?|context|text) (do|does)( not|n.t) (provide|contain|mention)",
     re.IGNORECASE,
+)
+_LIST_MARK = re.compile(r"^[ \t]*(?:[-*\u2022]|\d+[.)])[ \t]+", re.MULTILINE)
+# Not after an initial or a short title, such as U.S., Dr. or Jan.
+_END = re.compile(
+    r"(?<=[.!?])(?<!\b[A-Z]\.)(?<!\b[A-Z][a-z]\.)(?<!\b[A-Z][a-z]{2}\.) +(?![ a-z])|(?<=\u3002)|\n"
 )
 
 
@@ -18,31 +25,35 @@ def _conclusion(reply: Reply) -> str:
 
 
 def read_choice(reply: Reply, choices: Sequence[str]) -> str | None:
-    """The choice must be the whole last line, or open the reply. `not right` or `No doubt` is neither."""
-    text = _conclusion(reply).replace("_", " ")
-    choice = rf"\W*(?:(?:final )?(?:answer|verdict|grade)\W+)?({'|'.join(choices)})"
-    last = re.fullmatch(rf"{choice}\W*", text.rpartition("\n")[2], re.IGNORECASE)
-    found = last or re.match(rf"{choice}[*\"']*(?:[.,:;!\n]| [-\u2013\u2014(]| *\n)", text, re.IGNORECASE)
-    return found[1].lower() if found else None
+    """The choice must close the reply as a sentence of its own, or open it and stand unopposed."""
+    text, any_choice = _conclusion(reply).replace("_", " ").lower(), "|".join(choices)
+    lead = r"^|[.!\n]|\b(?:answer|verdict|grade)(?: is|\W*:)"
+    if last := re.search(rf"(?:{lead})\W*({any_choice})[^\w?]*$", text):
+        return last[1]
+    first = re.match(rf"\W*(yes\b(?! or)|(?:{any_choice})\b(?! \w))", text)
+    stated = set(re.findall(rf"\b({any_choice})\b(?![ -]\w)", text))
+    return first[1] if first and first[1] in choices and stated <= {first[1]} else None
 
 
 def read_claims(reply: Reply) -> list[str] | None:
-    text = _conclusion(reply)
-    starts = [match.end() for match in re.finditer(r'"claims"\s*:\s*', text)]
+    """Two different lists, or the prompt's own `...`, are no answer."""
+    text, decoder = _conclusion(reply), json.JSONDecoder(strict=False)
     try:
-        claims = json.JSONDecoder(strict=False).raw_decode(text, starts[-1])[0]
-        for claim in claims:
-            claim.encode()
-    except (ValueError, IndexError, TypeError, AttributeError, RecursionError):
+        claims, *others = (
+            decoder.raw_decode(text, m.end())[0] for m in re.finditer(r'"claims"\s*:\s*', text)
+        )
+        is_text = isinstance(claims, list) and all(
+            claim.encode() and re.search(r"\w", claim) for claim in claims
+        )
+    except (ValueError, AttributeError, RecursionError):
         return None
-    return _distinct(claims) if isinstance(claims, list) else None
+    return _distinct(claims) if is_text and all(other == claims for other in others) else None
 
 
 def sentences(response: str) -> list[str]:
-    """Claims without a model: each sentence that is neither a heading nor a refusal."""
-    unlisted = re.sub(r"(?m)^[ \t]*(?:[-*\u2022]|\d+[.)])[ \t]+", "", response)
-    texts = map(str.strip, re.split(r"(?<=[.!?]) +(?![ a-z])|(?<=\u3002)|\n", unlisted))
-    return _distinct([t for t in texts if re.search(r"\w", t) and t[-1] != ":" and not _REFUSAL.search(t)])
+    """Claims without a model: each sentence that is neither a heading nor, in English, a refusal."""
+    texts = map(str.strip, _END.split(_LIST_MARK.sub("", response)))
+    return _distinct([text for text in texts if not _NO_CLAIM.match(text)])
 
 
 def _distinct(claims: Sequence[str]) -> list[str]:

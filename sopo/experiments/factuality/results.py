@@ -7,7 +7,7 @@ from pathlib import Path
 from sopo.core.files import FORMAT_VERSION, Row, write_jsonl, write_record, write_text
 from sopo.core.pages import render_page
 from sopo.core.table import Table, export
-from sopo.experiments.factuality.findings import LEVEL, describe, find_gains
+from sopo.experiments.factuality.findings import LEVEL, describe, find_gains, find_losses
 from sopo.experiments.factuality.judges import Judge
 from sopo.experiments.factuality.judging import Views
 from sopo.experiments.factuality.scores import HABITS, SCORES, score_view
@@ -22,14 +22,21 @@ def summarise(views: Views, judges: Sequence[Judge], k: int | None, has_relevanc
         for judge in judges
     }
     base, answers = next(iter(views[judges[0].name].items()))
-    return {"base": base, "prompts": len(answers), "k": k, "judges": results, "gains": find_gains(results)}
+    findings = {"gains": find_gains(results), "losses": find_losses(results)}
+    return {"base": base, "prompts": len(answers), "k": k, "judges": results, **findings}
 
 
 def conclusions(summary: Row) -> list[str]:
     if not any(view["scored"] for view in summary["judges"].values()):
         return ["Nothing could be scored."]
     none = f"No generator shows a gain over {summary['base']} at a Holm p below {LEVEL}."
-    return list(map(describe, summary["gains"])) or [none]
+    losses = [
+        "{system} is worse under {judge}, in ".format(**loss)
+        + ", ".join(SCORES[s] for s in loss["scores"])
+        + "."
+        for loss in summary["losses"]
+    ]
+    return (list(map(describe, summary["gains"])) or [none]) + losses
 
 
 def tables(summary: Row) -> list[Table]:
@@ -43,7 +50,7 @@ def _table(summary: Row, number: int, judge: str) -> Table:
         for name, system in view["systems"].items():
             result, gap = system[measure], system[measure]["difference"]
             cells = _estimate(result, scale, "") + _estimate(gap, scale, "+")
-            p = f"{gap['p_holm']:.4f}" if gap else "-"
+            p = f"{gap['p_holm']:.2g}" if gap else "-"
             rows.append([(SCORES | HABITS)[measure] + title, name, *cells, p])
     failed = ", ".join(f"{system['failed']:,} of {name}" for name, system in view["systems"].items())
     note = f"{view['scored']:,} of {summary['prompts']:,} prompts. "

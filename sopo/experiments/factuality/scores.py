@@ -21,6 +21,7 @@ SCORES = {
     "attempted_accuracy": "accuracy over attempts",
 }
 HABITS = {"words": "words", "claims": "claims", "irrelevant": "irrelevant claims", "refusals": "refusals"}
+_LEAST_PROMPTS = 10  # that have a value, on each side of a bootstrap
 _YES_OR_NO = ("accuracy", "refusals")
 
 
@@ -89,8 +90,10 @@ def _compare(tables: Array, is_yes_or_no: bool) -> list[Row]:
         if index and np.isfinite(value - values[0]):
             gaps, moves = sample - draws[0], table - tables[0]
             gaps = gaps[np.isfinite(gaps)]
-            # On a few prompts a bootstrap is too sure. No paired test can beat all of them going one way.
+            # On few prompts a bootstrap is too sure. No paired test can beat all of them going one way.
             p = max(p_value(gaps), mcnemar(int(moves.any(1).sum()), 0))
+            if min(np.count_nonzero(side[:, 1]) for side in (table, tables[0])) < _LEAST_PROMPTS:
+                p = 1.0
             if is_yes_or_no:
                 p = mcnemar(int((moves[:, 0] > 0).sum()), int((moves[:, 0] < 0).sum()))
             result["difference"] = asdict(Estimate.of(value - values[0], gaps)) | {"p": p}
