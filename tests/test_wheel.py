@@ -22,6 +22,7 @@ def test_the_wheel_carries_its_configs_and_prompts(tmp_path):
     ZipFile(next(tmp_path.glob("*.whl"))).extractall(tmp_path / "site")
     environment = {**os.environ, "PYTHONPATH": str(tmp_path / "site")}
     output = subprocess.check_output([sys.executable, "-c", CHECK], cwd=tmp_path, env=environment, text=True)
-    assert (tmp_path / "site/sopo/experiments/report/page.js").exists()
+    for name in ("experiments/report/page.js", "core/pages/base.html", "shipped/configs/judge/claims.txt"):
+        assert (tmp_path / "site/sopo" / name).exists()
     shipped = tmp_path / "site" / "sopo" / "shipped"
     assert output.splitlines() == [f"{shipped}/configs/prompts/brief.txt", f"{shipped}/teacher/socratic.txt"]

@@ -76,6 +76,7 @@ def test_bad_rows_keep_their_place_and_fail_the_gate(detect, paths):
     assert "logs.jsonl, line 1: not valid JSON" in errors
 
 
+@pytest.mark.slow
 def test_a_killed_run_does_only_what_is_missing(detect, endpoint, tmp_path):
     rows = logs(100)
     rows[7]["answer"] = "x" * 1_000_001
@@ -155,6 +156,7 @@ def test_earlier_results_are_never_lost(detect, endpoint, paths, tmp_path):
     assert not [*tmp_path.glob("*.journal*"), *tmp_path.glob("*.partial")]
 
 
+@pytest.mark.slow
 def test_a_dead_endpoint_stops_the_batch_and_bad_rows_do_not(detect, endpoint, tmp_path):
     source, out = save(tmp_path / "logs.jsonl", logs(70)), tmp_path / "out.jsonl"
     endpoint.answer = lambda request: 400

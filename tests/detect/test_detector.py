@@ -257,6 +257,7 @@ def test_an_unusable_option_is_refused(remote, options):
         remote(**options)
 
 
+@pytest.mark.slow
 def test_the_package_imports_no_torch():
     code = "import sys, sopo.cli; sys.exit(bool({'torch', 'openai', 'fastapi'} & set(sys.modules)))"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

@@ -16,6 +16,8 @@ from tests.detect.conftest import TEMPLATE, judge
 from tests.support.endpoint import HANG
 from tests.support.examples import CONTEXT, RESPONSE
 
+pytestmark = pytest.mark.slow
+
 ROW = {"context": CONTEXT, "response": RESPONSE}
 
 

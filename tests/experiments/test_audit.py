@@ -20,6 +20,8 @@ from sopo.rl.trajectory import Ending, Group, Trajectory, Turn
 from sopo.training.run_folder import RunFolder
 from tests.support.examples import BRIDGE, CLEAN, RESPONSE
 
+pytestmark = pytest.mark.slow
+
 
 def planted(random, icc, groups, rate=0.2):
     """A beta-binomial has the correlation 1 / (a + b + 1)."""

@@ -11,6 +11,8 @@ from sopo.experiments.factuality.replies import read_choice, read_claims, senten
 from sopo.experiments.factuality.scores import f1_at_k
 from tests.support.examples import load, save
 
+pytestmark = pytest.mark.slow
+
 PROMPTS = 16
 BASE = "true true false false"
 
