@@ -42,7 +42,7 @@ $(BIN)/uv:
 	$(BIN)/python -m pip install --quiet uv
 
 .venv/.installed: pyproject.toml | $(BIN)/uv
-	$(INSTALL) --editable '.[serve]'
+	$(INSTALL) --editable '.[btprop,serve]'
 	touch $@
 
 .venv/.installed-dev: pyproject.toml | $(BIN)/uv

@@ -8,6 +8,8 @@ from sopo.core.spans import span_f1
 from sopo.data.sources import load_examples
 from sopo.detect.detector import Detector
 from sopo.detect.result import DetectedSpan, Detection
+from sopo.recipes.own_task import train_task
+from sopo.rl.scored_task import Score
 
 __all__ = [
     "DetectedSpan",
@@ -15,10 +17,12 @@ __all__ = [
     "Detector",
     "Example",
     "InputError",
+    "Score",
     "SopoError",
     "Span",
     "load_examples",
     "locate",
     "parse_answer",
     "span_f1",
+    "train_task",
 ]

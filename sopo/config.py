@@ -334,9 +334,9 @@ def flatten(config: Config) -> dict[str, Any]:
     return flat | {name: value for name, value in values.items() if name not in sections}
 
 
-def settings() -> Iterator[tuple[str, Any, str]]:
+def settings(kind: type[Config] = Config) -> Iterator[tuple[str, Any, str]]:
     """Every setting's dotted name, default and description."""
-    for name, field in Config.model_fields.items():
+    for name, field in kind.model_fields.items():
         section = (get_args(field.annotation) or [field.annotation])[0]
         if isinstance(section, type) and issubclass(section, Section):
             for key, inner in section.model_fields.items():

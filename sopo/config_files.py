@@ -5,7 +5,7 @@ import json
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import tomli_w
 from pydantic import ValidationError
@@ -14,15 +14,22 @@ from sopo.config import Config, settings
 from sopo.core.errors import InputError
 from sopo.core.files import Row, read_text, shipped, write_text
 
+RECIPES = "configs/recipes"
+
+Kind = TypeVar("Kind", bound=Config)
+
 
 def load_config(name: str, overrides: Mapping[str, Any] | None = None) -> Config:
     """`name` is a TOML file or the name of a shipped one; `overrides` has dotted keys."""
-    path = find_toml(name, Path())
-    values = _read(path, [])
-    defaults = {key: default for key, default, _ in settings()}
+    return read_config(Config, find_toml(name, Path()), overrides)
+
+
+def read_config(kind: type[Kind], path: Path | None, overrides: Mapping[str, Any] | None = None) -> Kind:
+    values = _read(path, []) if path else {}
+    defaults = {key: default for key, default, _ in settings(kind)}
     for key, value in (overrides or {}).items():
         if key not in defaults:
-            raise InputError(f"--{_unknown(key)}")
+            raise InputError(f"--{_unknown(key, kind)}")
         if isinstance(defaults[key], tuple) and isinstance(value, str):
             value = [item.strip() for item in value.split(",") if item.strip()]
         if isinstance(defaults[key], dict) and isinstance(value, str):
@@ -32,9 +39,10 @@ def load_config(name: str, overrides: Mapping[str, Any] | None = None) -> Config
         if isinstance(table, dict):  # anything else is reported below
             table[leaf] = value
     try:
-        return Config.model_validate(values)
+        return kind.model_validate(values)
     except ValidationError as error:
-        raise InputError(f"{path}: " + "; ".join(map(_explain, error.errors()))) from None
+        faults = "; ".join(_explain(fault, kind) for fault in error.errors())
+        raise InputError(f"{path or 'the settings'}: {faults}") from None
 
 
 def write_config(path: Path, config: Config) -> None:
@@ -72,7 +80,9 @@ def _read(path: Path, children: list[Path]) -> Row:
     values = read_toml(path)
     if "extends" not in values:
         return values
-    parent = find_toml(str(values.pop("extends")), path.parent, f"{path}: ")
+    name = str(values.pop("extends"))
+    among = RECIPES if (shipped(RECIPES) / f"{name}.toml").is_file() else "configs"
+    parent = find_toml(name, path.parent, f"{path}: ", among)
     merged = _read(parent, [*children, path.resolve()])
     for name, value in values.items():
         tables = isinstance(value, dict) and isinstance(merged.get(name), dict)
@@ -80,17 +90,17 @@ def _read(path: Path, children: list[Path]) -> Row:
     return merged
 
 
-def _unknown(key: str) -> str:
-    names = [name for name, _, _ in settings()]
-    close = difflib.get_close_matches(key, [*names, *Config.model_fields], n=1, cutoff=0.8)
+def _unknown(key: str, kind: type[Config]) -> str:
+    names = [name for name, _, _ in settings(kind)]
+    close = difflib.get_close_matches(key, [*names, *kind.model_fields], n=1, cutoff=0.8)
     close = close or [name for name in names if name.endswith("." + key.rpartition(".")[2])]
     advice = f"did you mean {close[0]}?" if close else "`sopo train --help` lists them"
     return f"{key} is not a setting; {advice}"
 
 
-def _explain(error: Mapping[str, Any]) -> str:
+def _explain(error: Mapping[str, Any], kind: type[Config]) -> str:
     # Values are never echoed: one of them may be a key typed in the wrong place.
     key = ".".join(map(str, error["loc"]))
     if error["type"] == "extra_forbidden":
-        return _unknown(key)
+        return _unknown(key, kind)
     return (f"{key}: " if key else "") + str(error["msg"]).removeprefix("Value error, ")

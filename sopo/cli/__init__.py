@@ -17,17 +17,19 @@ from sopo.cli import (
     doctor,
     evaluate,
     factuality,
+    recipes,
     score,
     screen,
     serve,
     train,
 )
+from sopo.config import Config
 from sopo.core.console import printable
 from sopo.core.errors import Interrupted, SopoError
 
 _MODULES = (
     *(demo, detect, serve, train, doctor, coldstart, ablate, screen),
-    *(evaluate, score, compare, audit, factuality, data, bench),
+    *(evaluate, score, compare, audit, factuality, recipes, data, bench),
 )
 
 
@@ -45,7 +47,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         parser.error(f"unrecognized arguments: {' '.join(extra)}")
     try:
         if "overrides" in arguments:
-            arguments.overrides |= train.read_overrides(extra)
+            arguments.overrides |= train.read_overrides(extra, getattr(arguments, "config_kind", Config))
         arguments.run(arguments)
     except (SopoError, OSError) as error:
         if os.environ.get("LOCAL_RANK", "0") == "0" or not getattr(error, "on_every_rank", False):

@@ -17,7 +17,7 @@ def register(commands: Commands) -> None:
         "sft": "run a config's cold start alone",
     }
     for name, summary in summaries.items():
-        parser = add_command(commands, name, summary, run, _settings_help())
+        parser = add_command(commands, name, summary, run, settings_help())
         add_config(parser)
         add_run_options(parser)
         if name == "sft":
@@ -42,16 +42,17 @@ def add_run_options(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(overrides={}, engine="sopo")
 
 
-def _settings_help() -> str:
-    lines = (f"  --{key} ({default!r})\n        {text}" for key, default, text in settings())
-    return "settings, which override the config (defaults in brackets):\n" + "\n".join(lines).replace(
-        "%", "%%"
-    )
+def settings_help(kind: type[Config] = Config) -> str:
+    """A recipe's help leaves out the settings of `sopo train`."""
+    shared = [] if kind is Config else list(settings())
+    own = (each for each in settings(kind) if each not in shared)
+    lines = "\n".join(f"  --{key} ({default!r})\n        {text}" for key, default, text in own)
+    return "settings, which override the config (defaults in brackets):\n" + lines.replace("%", "%%")
 
 
-def read_overrides(words: list[str]) -> dict[str, str]:
+def read_overrides(words: list[str], kind: type[Config] = Config) -> dict[str, str]:
     """`--section.key VALUE` and `--section.key=VALUE`; a switch alone means true."""
-    switches = {key for key, default, _ in settings() if isinstance(default, bool)}
+    switches = {key for key, default, _ in settings(kind) if isinstance(default, bool)}
     overrides, rest = {}, list(words)
     while rest:
         flag, equals, value = rest.pop(0).partition("=")

@@ -15,6 +15,12 @@ def user(content: str) -> Message:
     return {"role": "user", "content": content}
 
 
+def conclusion(text: str) -> str:
+    """What follows the reasoning; nothing if that never ends."""
+    text = text.rpartition("</think>")[2].strip()
+    return "" if text.startswith("<think>") else text
+
+
 @dataclass(frozen=True)
 class Reply:
     text: str
@@ -23,6 +29,10 @@ class Reply:
     tokens: int = 0
     reasoning: str = ""  # where the server returns it apart from the text
     may_be_reasoning: bool = False  # cut off before any sign that the reasoning had ended
+
+    @property
+    def conclusion(self) -> str:
+        return "" if self.may_be_reasoning else conclusion(self.text)
 
 
 class ChatFailure(SopoError):

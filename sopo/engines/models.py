@@ -32,7 +32,7 @@ def dtype_of(precision: Precision) -> torch.dtype:
 
 
 @contextmanager
-def _loading(name: str | Path) -> Iterator[None]:
+def loading(name: str | Path) -> Iterator[None]:
     try:
         yield
     except (OSError, ValueError) as error:
@@ -41,13 +41,13 @@ def _loading(name: str | Path) -> Iterator[None]:
 
 
 def load_model_config(name: str | Path) -> Any:
-    with _loading(name):
+    with loading(name):
         return AutoConfig.from_pretrained(name)
 
 
 def load_renderer(name: str | Path, thinking: bool = True) -> Renderer:
     config = load_model_config(name).get_text_config()
-    with _loading(name):
+    with loading(name):
         tokenizer = AutoTokenizer.from_pretrained(name)
     return Renderer(
         tokenizer, getattr(config, "max_position_embeddings", tokenizer.model_max_length), thinking
@@ -60,7 +60,7 @@ def load_model(name: str | Path, precision: Precision) -> Any:
     if hasattr(config, "attention_dropout"):
         config.attention_dropout = 0.0
     attention = IMPLEMENTATION if shares_prefixes(config) else None
-    with _loading(name):
+    with loading(name):
         model, report = AutoModelForCausalLM.from_pretrained(
             name,
             config=config,

@@ -56,6 +56,7 @@ class Rollout:
                 break  # the window cut this turn short; that must not cost the rewards already earned
             turn = Turn(lead, sample.ids, sample.logprobs, text, sample.policy_version, cut)
             turn.score, turn.error, turn.feedback = outcome.score, outcome.error, outcome.feedback
+            turn.details = outcome.details
             turns.append(turn)
             if outcome.ending:
                 return Trajectory(turns, outcome.ending)

@@ -1,7 +1,7 @@
 """A step's figures, from its groups."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from statistics import fmean
 from typing import Any
 
@@ -37,7 +37,13 @@ def rollout_stats(groups: Sequence[Group]) -> dict[str, Any]:
         "leak_rate": leaks / (calls - failures) if calls > failures else 0.0,
         "teacher_prompt_tokens": sum(item.prompt_tokens for item in feedback),
         "teacher_tokens": sum(item.tokens for item in feedback),
-    }
+    } | {f"task_{name}": value for name, value in mean_details([turn.details for turn in turns]).items()}
+
+
+def mean_details(details: Sequence[Mapping[str, float]]) -> dict[str, float]:
+    """Each figure's mean over the answers that have it."""
+    names = sorted({name for each in details for name in each})
+    return {name: fmean(each[name] for each in details if name in each) for name in names}
 
 
 def flops(

@@ -1,6 +1,6 @@
 """What the loop asks of a task, and span detection as one: SOPO, GRPO and CAPO are its settings."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
 from sopo.config import Config
@@ -21,6 +21,7 @@ class Outcome:
     ending: Ending | None
     error: str | None = None
     feedback: Feedback | None = None
+    details: dict[str, float] = field(default_factory=dict)
 
 
 class Task(Protocol):

@@ -1,6 +1,6 @@
 """What an episode leaves behind. A Group round-trips through one line of JSON."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from enum import StrEnum
 
 from sopo.core.example import Example
@@ -17,6 +17,7 @@ class Ending(StrEnum):
     NO_TEACHER = "no_teacher"
     TEACHER_FAILED = "teacher_failed"
     HINT_WITHHELD = "hint_withheld"
+    SCORED = "scored"  # by a task other than detection
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,7 @@ class Turn:
     score: float = 0.0
     error: str | None = None  # why the answer does not parse
     feedback: Feedback | None = None
+    details: dict[str, float] = field(default_factory=dict)  # the task's own figures
 
 
 @dataclass
@@ -68,9 +70,10 @@ class Group:
         return any(trajectory.advantage for trajectory in self.trajectories)
 
     def to_row(self) -> Row:
+        label = {} if self.example.label is None else {"label": self.example.label}
         return {
             "format_version": FORMAT_VERSION,
-            "example": labelled_row(self.example),
+            "example": labelled_row(replace(self.example, label=None)) | label,
             "kept": self.kept,
             "prompt_ids": self.prompt_ids,
             "trajectories": [asdict(trajectory) for trajectory in self.trajectories],

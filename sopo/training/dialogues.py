@@ -2,14 +2,16 @@
 
 import random
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from sopo.config import Config
 from sopo.core.answer import format_answer
 from sopo.core.chat import Message, user
 from sopo.core.errors import InputError
 from sopo.core.example import Example
-from sopo.core.files import read_jsonl
+from sopo.core.files import FORMAT_VERSION, Row, read_jsonl
 from sopo.core.prompts import Prompt
 from sopo.core.seeds import derive_random
 from sopo.data.fields import read_string
@@ -28,6 +30,14 @@ class Dialogue:
     answers: list[tuple[str, bool]]  # each with whether it is trained on
     feedback: list[str]  # between the answers
 
+    def to_row(self) -> Row:
+        """As `read_dialogues` takes it."""
+        messages: list[object] = [*self.opening]
+        for (text, trained), feedback in zip(self.answers, [*self.feedback, None], strict=True):
+            messages.append({"role": "assistant", "content": text, "weight": int(trained)})
+            messages += [] if feedback is None else [user(feedback)]
+        return {"format_version": FORMAT_VERSION, "messages": messages}
+
 
 def training_row(dialogue: Dialogue, renderer: Renderer) -> TrainingRow:
     """Laid out exactly as an episode would be."""
@@ -38,6 +48,17 @@ def training_row(dialogue: Dialogue, renderer: Renderer) -> TrainingRow:
             row.trained.extend(range(len(row.ids), len(row.ids) + len(ids)))
         row.ids.extend(ids if feedback is None else ids + renderer.follow_up(ids, feedback))
     return row
+
+
+def gold_dialogues(config: Config, examples: Sequence[Example], prompt: Prompt) -> list[tuple[str, Dialogue]]:
+    """Each after its source."""
+    assert config.sft
+    share, success = config.sft.revise_share, config.rollout.success_f1
+    return [
+        (example.source_id, gold_dialogue(example, prompt, share, success, config.seed))
+        for example in examples
+        if example.spans or derive_random(config.seed, "clean", example.id).random() < config.sft.clean_share
+    ]
 
 
 def gold_dialogue(

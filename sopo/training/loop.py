@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import closing
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from sopo.core.example import Example
 from sopo.core.files import Row
 from sopo.engines.models import device, load_model
 from sopo.engines.policy import Policy
-from sopo.eval.inference import score_rows
+from sopo.rl.sampling import Sampler
 from sopo.rl.task import Task
 from sopo.training.checkpoints import Checkpoints, Progress
 from sopo.training.run_folder import RunFolder, log_step
@@ -27,6 +28,14 @@ _IDLE_ADVICE = (
 
 class _Idle(SopoError):
     on_every_rank = True
+
+
+@dataclass(frozen=True)
+class Validation:
+    name: str
+    score: float  # from 0 to 1; the model that scores best is kept
+    record: Row  # for validation.jsonl
+    tracked: Row
 
 
 def make_stepper(
@@ -46,9 +55,13 @@ def make_stepper(
 
 class Loop:
     def __init__(
-        self, student: Student, stepper: Stepper, validation: Sequence[Example], run: RunFolder
+        self,
+        student: Student,
+        stepper: Stepper,
+        run: RunFolder,
+        validate: Callable[[Sampler], Validation] | None = None,
     ) -> None:
-        self.student, self.stepper, self.validation, self.run = student, stepper, validation, run
+        self.student, self.stepper, self.run, self.validate = student, stepper, run, validate
         self.config, self.ranks = student.config, student.ranks
         self.checkpoints = Checkpoints(run.checkpoints, "step", self.config.checkpoint, stepper.learner)
 
@@ -101,20 +114,21 @@ class Loop:
 
     def _validate_if_due(self, state: Progress, track: Callable[[Row], None]) -> None:
         every, step = self.config.eval.every, state.step
-        if not every or step == state.validated_step or (step % every and step < self.config.train.steps):
+        if not (self.validate and every):
+            return
+        if step == state.validated_step or (step % every and step < self.config.train.steps):
             return
         self.stepper.sync.publish(step)
-        rows = self.student.predict(self.stepper.sampler, self.validation, "validation")
-        scores = score_rows(self.validation, rows)
-        f1 = scores["span"]["f1"]
-        if f1 >= state.best_f1:
+        result = self.validate(self.stepper.sampler)
+        if result.score >= state.best_f1:
             self.student.export(self.stepper.learner, self.checkpoints.best_model(step))
-            state.best_step, state.best_f1 = step, f1
+            state.best_step, state.best_f1 = step, result.score
             self.ranks.first(partial(self.checkpoints.prune_best_models, state))
-        self.ranks.first(partial(log_step, self.run.validation, {"step": step, **scores}))
+        self.ranks.first(partial(log_step, self.run.validation, {"step": step, **result.record}))
         state.validated_step = step
-        track({"step": step, "validation_span_f1": f1, "validation_case_f1": scores["case"]["f1"]})
-        say(f"step {step}: validation span F1 {f1:.2%} (best {state.best_f1:.2%} at step {state.best_step})")
+        track({"step": step, **result.tracked})
+        best = f"best {state.best_f1:.2%} at step {state.best_step}"
+        say(f"step {step}: validation {result.name} {result.score:.2%} ({best})")
 
 
 def _describe(metrics: Row) -> str:

@@ -12,9 +12,11 @@ from sopo.core.files import Row, lock_folder, read_record, remove_folder, write_
 from sopo.core.stopping import deferred_signals
 from sopo.engines.ranks import join_ranks
 from sopo.eval.folder import EvalFolder
+from sopo.eval.inference import score_rows
 from sopo.eval.metrics import flag_everything, score
+from sopo.rl.sampling import Sampler
 from sopo.rl.task import DetectionTask
-from sopo.training.loop import Loop, make_stepper
+from sopo.training.loop import Loop, Validation, make_stepper
 from sopo.training.openrlhf import stage as openrlhf
 from sopo.training.openrlhf.flags import check_openrlhf
 from sopo.training.preflight import Inputs, check_packages, read_inputs
@@ -111,7 +113,14 @@ def _reinforce(student: Student, inputs: Inputs, start: str | Path, run: RunFold
     teacher, teacher_parameters = make_teacher(student.config, inputs.teacher_prompt)
     task = DetectionTask(student.config, inputs.prompt, teacher)
     stepper = make_stepper(student, start, task, inputs.parts.rl, teacher_parameters)
-    state = Loop(student, stepper, inputs.parts.validation, run).train()
+
+    def validate(sampler: Sampler) -> Validation:
+        examples = inputs.parts.validation
+        scores = score_rows(examples, student.predict(sampler, examples, "validation"))
+        tracked = {f"validation_{kind}_f1": scores[kind]["f1"] for kind in ("span", "case")}
+        return Validation("span F1", scores["span"]["f1"], scores, tracked)
+
+    state = Loop(student, stepper, run, validate).train()
     return {
         "updates": state.updates,
         "model_step": state.step if state.best_step is None else state.best_step,

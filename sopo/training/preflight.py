@@ -1,6 +1,7 @@
 """Everything that can be read and checked before a model loads."""
 
 import importlib.util
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -11,7 +12,6 @@ from sopo.core.errors import InputError
 from sopo.core.example import Example
 from sopo.core.files import Row
 from sopo.core.prompts import Prompt, student_prompt
-from sopo.core.seeds import derive_random
 from sopo.data.dataset import Parts, fixed_sample
 from sopo.data.sources import load_dataset
 from sopo.engines.decoding import cache_tokens
@@ -19,7 +19,7 @@ from sopo.engines.models import dtype_of, load_model_config, load_renderer
 from sopo.engines.vllm_engine import prepare_vllm
 from sopo.rl.packing import TrainingRow
 from sopo.rl.render import Renderer
-from sopo.training.dialogues import gold_dialogue, read_dialogues, training_row
+from sopo.training.dialogues import gold_dialogues, read_dialogues, training_row
 from sopo.training.identity import coaching_prompt, identity_of
 from sopo.training.run_folder import held_out
 
@@ -51,19 +51,13 @@ def read_inputs(config: Config) -> Inputs:
     dataset = load_dataset(config.data.source).only(config.data.tasks)
     parts = dataset.parts(config.data.validation_share)
     renderer = load_renderer(config.student.model, config.student.thinking)
-    _check_room(config, renderer.window)
-    limit = _Limit(config)
+    check_room(config, renderer.window)
+    limit = Limit(config)
     # Without gold-list SFT, nothing else would use the cold-start part.
     pool = parts.rl if config.sft else parts.coldstart + parts.rl
     pool = pool if config.train.steps else []
-    lengths = renderer.prompt_lengths([user(prompt.fill(example))] for example in pool)
-    fitting = [
-        (example, length)
-        for example, length in zip(pool, lengths, strict=True)
-        if limit.admits(f"id {example.id}", length + config.rollout.max_turn_tokens)
-    ]
-    rl, lengths = [example for example, _ in fitting], [length for _, length in fitting]
-    sft_rows = _sft_rows(config, parts.coldstart, prompt, renderer, limit)
+    rl, lengths = limit.fitting(pool, prompt.fill, renderer)
+    sft_rows = read_sft_rows(config, parts.coldstart, prompt, renderer, limit)
     limit.report()
     validation = fixed_sample(parts.validation, config.eval.validation_rows)
     parts = replace(parts, rl=rl, validation=validation, test=held_out(config, parts))
@@ -84,7 +78,7 @@ def read_inputs(config: Config) -> Inputs:
     )
 
 
-def _check_room(config: Config, window: int) -> None:
+def check_room(config: Config, window: int) -> None:
     student = config.student
     cache = cache_tokens(
         load_model_config(student.model), dtype_of(student.precision), config.sampler.cache_gb
@@ -100,42 +94,50 @@ def _check_room(config: Config, window: int) -> None:
             )
 
 
-class _Limit:
-    def __init__(self, config: Config) -> None:
-        self.config = config
+class Limit:
+    """Refuses or skips the training rows that are too long."""
+
+    def __init__(self, config: Config, origin: str = "") -> None:
+        self.config, self.origin = config, origin or config.data.source
         self.skipped: list[str] = []
 
     def admits(self, name: str, tokens: int) -> bool:
         limit = self.config.rollout.max_episode_tokens
         if tokens > limit and self.config.data.overlong == "refuse":
             raise InputError(
-                f"{self.config.data.source}, {name}: needs {tokens:,} tokens with its answer, and "
+                f"{self.origin}, {name}: needs {tokens:,} tokens with its answer, and "
                 f"rollout.max_episode_tokens is {limit:,}. Raise it, or pass --data.overlong skip"
             )
         if tokens > limit:
             self.skipped.append(name)
         return tokens <= limit
 
+    def fitting(
+        self, examples: Sequence[Example], prompt: Callable[[Example], str], renderer: Renderer
+    ) -> tuple[list[Example], list[int]]:
+        """Those that leave room for a whole turn, and the lengths of their prompts."""
+        lengths = renderer.prompt_lengths([user(prompt(example))] for example in examples)
+        kept = [
+            (example, length)
+            for example, length in zip(examples, lengths, strict=True)
+            if self.admits(f"id {example.id}", length + self.config.rollout.max_turn_tokens)
+        ]
+        return [example for example, _ in kept], [length for _, length in kept]
+
     def report(self) -> None:
         if self.skipped:
             say(f"Skipping {len(self.skipped):,} training rows that are too long; run.json lists them")
 
 
-def _sft_rows(
-    config: Config, examples: list[Example], prompt: Prompt, renderer: Renderer, limit: _Limit
+def read_sft_rows(
+    config: Config, examples: list[Example], prompt: Prompt, renderer: Renderer, limit: Limit
 ) -> list[list[TrainingRow]]:
     if config.sft is None or config.sft.reuse:
         return []
     if config.sft.dialogues:
         dialogues = [(dialogue.name, dialogue) for dialogue in read_dialogues(Path(config.sft.dialogues))]
     else:
-        share, success = config.sft.revise_share, config.rollout.success_f1
-        dialogues = [
-            (example.source_id, gold_dialogue(example, prompt, share, success, config.seed))
-            for example in examples
-            if example.spans
-            or derive_random(config.seed, "clean", example.id).random() < config.sft.clean_share
-        ]
+        dialogues = gold_dialogues(config, examples, prompt)
     sources: dict[str, list[TrainingRow]] = {}
     for source, dialogue in dialogues:
         if limit.admits(dialogue.name, len((row := training_row(dialogue, renderer)).ids)):

@@ -6,7 +6,7 @@ from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
 from sopo.config import Config, flatten
-from sopo.config_files import load_config, write_config
+from sopo.config_files import load_config, read_config, write_config
 from sopo.core.errors import InputError
 from sopo.core.example import Example
 from sopo.core.files import (
@@ -35,8 +35,8 @@ ADJUSTABLE = (
 
 
 class RunFolder:
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, adjustable: Sequence[str] = ADJUSTABLE) -> None:
+        self.path, self._adjustable = path, adjustable
         self.checkpoints, self.model, self.sft_model = (
             path / "checkpoints",
             path / "model",
@@ -58,6 +58,8 @@ class RunFolder:
 
     def check_resumable(self, config: Config, identity: Row) -> None:
         earlier = read_record(self.path / "run.json")
+        if earlier["identity"].get("task") != identity.get("task"):
+            raise InputError(f"{self.path} holds another kind of run; choose another --out")
         if self._has_begun():
             self._check_same_run(config, identity, earlier["identity"])
         saved = [int(path.name[5:]) for path in self.checkpoints.glob("step-*") if not path.suffix]
@@ -76,11 +78,11 @@ class RunFolder:
         return self.checkpoints.exists() or any(log.stat().st_size for log in self.path.rglob("*.jsonl"))
 
     def _check_same_run(self, config: Config, identity: Row, earlier_identity: Row) -> None:
-        before, now = flatten(load_config(str(self.path / "config.toml"))), flatten(config)
+        before, now = flatten(read_config(type(config), self.path / "config.toml")), flatten(config)
         changes = [
             f"{key} was {before.get(key)!r} and is now {now.get(key)!r}"
             for key in sorted(before.keys() | now.keys())
-            if before.get(key) != now.get(key) and not any(fnmatch(key, free) for free in ADJUSTABLE)
+            if before.get(key) != now.get(key) and not any(fnmatch(key, free) for free in self._adjustable)
         ]
         changes += [
             f"the {name} changed"
@@ -121,7 +123,8 @@ class RunFolder:
     def read_config(self) -> Config:
         if not (self.path / "run.json").is_file():
             raise InputError(f"{self.path} is not a run folder")
-        read_record(self.path / "run.json")
+        if task := read_record(self.path / "run.json")["identity"].get("task"):
+            raise InputError(f"{self.path} is a run of {task}, and this command reads the runs of a detector")
         return load_config(str(self.path / "config.toml"))
 
     def _rollouts(self, step: int) -> Path:

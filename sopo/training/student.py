@@ -27,7 +27,7 @@ from sopo.rl.sampling import PolicySampler, Sampler
 @dataclass
 class Student:
     config: Config
-    prompt: Prompt
+    prompt: Prompt | None  # None for a model that is no detector
     renderer: Renderer
     ranks: Ranks
     sync_folder: Path | None = None  # where weights wait for vLLM servers
@@ -73,6 +73,7 @@ class Student:
             sorted({example.source_id for example in examples})[self.ranks.rank :: self.ranks.count]
         )
         ours = [example for example in examples if example.source_id in sources]
+        assert self.prompt
         inference = Inference(
             LocalChat(self.renderer, sampler, self.config.rollout.max_turn_tokens), self.prompt
         )
@@ -95,10 +96,7 @@ class Student:
     def finish_export(self, folder: Path) -> None:
         """Completes the weights in `partial_path(folder)`."""
         self.renderer.tokenizer.save_pretrained(partial_path(folder))
-        card = ModelCard(
-            prompt=self.prompt.text,
-            thinking=self.config.student.thinking,
-            max_tokens=self.config.rollout.max_turn_tokens,
-        )
-        card.write(partial_path(folder))
+        if self.prompt:
+            thinking, most = self.config.student.thinking, self.config.rollout.max_turn_tokens
+            ModelCard(prompt=self.prompt.text, thinking=thinking, max_tokens=most).write(partial_path(folder))
         commit(folder)

@@ -6,8 +6,9 @@ from scipy.stats import binomtest
 
 from sopo.core.answer import format_answer
 from sopo.core.chat import Reply
+from sopo.core.sentences import sentences
 from sopo.experiments.factuality.judging import Claim
-from sopo.experiments.factuality.replies import read_choice, read_claims, sentences
+from sopo.experiments.factuality.replies import read_choice, read_claims
 from sopo.experiments.factuality.scores import f1_at_k
 from tests.support.examples import load, save
 

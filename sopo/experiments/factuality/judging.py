@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 
 from sopo.core.errors import InputError
 from sopo.core.example import Example
+from sopo.core.sentences import sentences
 from sopo.experiments.factuality.judges import GRADES, ChatJudge, Judge
-from sopo.experiments.factuality.replies import sentences
 
 
 @dataclass(frozen=True)

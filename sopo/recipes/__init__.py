@@ -1,0 +1,1 @@
+"""Other methods, built from the trainer's parts."""

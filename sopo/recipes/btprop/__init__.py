@@ -1,0 +1,1 @@
+"""Belief trees; see docs/btprop.md."""

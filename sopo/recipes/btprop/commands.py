@@ -1,0 +1,120 @@
+"""Scoring claims, and the experiment that trains the paraphrase generator."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from pathlib import Path
+
+from sopo.core.console import say
+from sopo.core.errors import InputError
+from sopo.core.example import Example
+from sopo.core.files import Row, read_record, write_jsonl, write_record
+from sopo.engines.models import load_renderer
+from sopo.engines.ranks import join_ranks
+from sopo.recipes.btprop.claims import Claims, sample
+from sopo.recipes.btprop.metrics import fit_blend
+from sopo.recipes.btprop.scoring import Scorer, summarise, with_probability
+from sopo.recipes.btprop.task import ParaphraseTask
+from sopo.recipes.btprop.tree import Emissions
+from sopo.recipes.config import BtpropConfig
+from sopo.recipes.folder import recipe_folder, train_stage
+from sopo.training.preflight import check_packages, check_room
+from sopo.training.run_folder import RunFolder
+from sopo.training.task_run import digest, run_task
+
+_FILES = ("btprop.claims", "btprop.corpus")  # judged by their content
+_CALIBRATION = "calibration.json"
+
+
+def score_claims(config: BtpropConfig, out: Path) -> Row:
+    if join_ranks().count > 1:
+        raise InputError("`sopo btprop score` runs in one process; leave out the launcher")
+    claims, settings = Claims(config), config.btprop
+    chosen = claims.in_order if settings.claims else _parts(config, claims)["test"]
+    emissions, weight, generator = Emissions(), None, None
+    if settings.trained:
+        emissions, weight = _read_calibration(Path(settings.trained), config)
+        generator = RunFolder(Path(settings.trained) / "generator").model
+    scorer = Scorer(config, claims, out)
+    # Replies and verdicts are kept by their texts, so new claims can use the same folder.
+    with recipe_folder(out, config, {"task": "btprop score"}, ["btprop.*", "data.*", "eval.*"]):
+        scorer.keep_verdicts()
+        rows = scorer.score(claims.with_evidence(chosen), emissions, generator)
+        return _finish(out, {"trained" if generator else "untrained": rows}, weight)
+
+
+def train_generator(config: BtpropConfig, out: Path) -> Row | None:
+    """Returns the summary on the first rank."""
+    ranks, claims, origin = join_ranks(), Claims(config), config.btprop.claims or config.data.source
+    if "paraphrases" not in config.btprop.kinds or config.btprop.trained or not config.train.steps:
+        raise InputError(
+            "training needs paraphrases in btprop.kinds, train.steps above 0 and no btprop.trained"
+        )
+    parts = {name: claims.with_evidence(part) for name, part in _parts(config, claims).items()}
+    for name, part in parts.items():
+        if unlabelled := [claim.id for claim in part if claim.label is None]:
+            raise InputError(f"{origin}: training needs labels, and id {unlabelled[0]} has none")
+        if len({claim.label for claim in part if claim.context}) < 2:
+            raise InputError(f"{origin}: the {name} part needs both true and false claims with evidence")
+    stage = config.stage(train={"method": "grpo"}, rollout={"max_turns": 1})
+    check_packages(stage)
+    check_room(stage, load_renderer(config.student.model).window)
+    scorer = Scorer(config, claims, out)
+    prompts = {kind: prompt.text for kind, prompt in scorer.edges.prompts.items()}
+    identity = {"task": "btprop train", "claims or their evidence": digest(parts), "prompts": prompts}
+    with recipe_folder(out, config, identity, _FILES):
+        scorer.keep_verdicts()
+        priors = ranks.first(lambda: scorer.priors(parts["training"]))
+        training = [claim for claim in parts["training"] if claim.id in priors]
+        if skipped := len(parts["training"]) - len(training):
+            say(f"Skipping {skipped:,} training claims that have no evidence or no verdict")
+        truths = [not claim.hallucinated for claim in training]
+        emissions = (
+            Emissions.fit(list(priors.values()), truths) if config.btprop.fit_emissions else Emissions()
+        )
+        task = ParaphraseTask(scorer.edges, emissions, priors)
+        generator = train_stage(out / "generator", lambda folder: run_task(stage, task, training, folder))
+        summary = ranks.first(lambda: _evaluate(scorer, parts, emissions, generator))
+    return summary if ranks.rank == 0 else None
+
+
+def _parts(config: BtpropConfig, claims: Claims) -> dict[str, list[Example]]:
+    parts, balance = claims.dataset.parts(config.data.validation_share), config.btprop.balance
+    return {
+        "training": sample(parts.coldstart + parts.rl, config.btprop.train_claims, balance),
+        "validation": sample(parts.validation, config.eval.validation_rows, balance),
+        "test": sample(getattr(parts, config.eval.split), config.eval.test_rows, balance),
+    }
+
+
+def _evaluate(
+    scorer: Scorer, parts: Mapping[str, list[Example]], emissions: Emissions, generator: Path
+) -> Row:
+    say("Fitting the blend, and scoring the held-out claims before and after training")
+    fitted = [
+        row for row in scorer.score(parts["validation"], emissions, generator) if row["status"] == "scored"
+    ]
+    priors, posteriors, truths = ([row[key] for row in fitted] for key in ("prior", "posterior", "supported"))
+    weight = fit_blend(priors, posteriors, truths)
+    record = {"emissions": asdict(emissions), "blend_weight": weight, "judge": scorer.config.judge.model}
+    write_record(scorer.out / _CALIBRATION, record)
+    runs = {"untrained": scorer.score(parts["test"], emissions)}
+    write_jsonl(scorer.out / "untrained.jsonl", with_probability(runs["untrained"], None))
+    return _finish(scorer.out, runs | {"trained": scorer.score(parts["test"], emissions, generator)}, weight)
+
+
+def _finish(out: Path, runs: Mapping[str, Sequence[Row]], weight: float | None) -> Row:
+    write_jsonl(out / "scores.jsonl", with_probability(list(runs.values())[-1], weight))
+    summary = summarise(runs, weight)
+    write_record(out / "summary.json", summary)
+    return summary
+
+
+def _read_calibration(folder: Path, config: BtpropConfig) -> tuple[Emissions, float]:
+    if not (folder / _CALIBRATION).is_file():
+        raise InputError(f"{folder} is not a finished run of `sopo btprop train`")
+    record = read_record(folder / _CALIBRATION)
+    if record["judge"] != config.judge.model:
+        raise InputError(
+            f"{folder} was fitted to the scores of {record['judge']}, not of {config.judge.model}"
+        )
+    return Emissions(**record["emissions"]), record["blend_weight"]

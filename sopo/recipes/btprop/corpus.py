@@ -1,0 +1,69 @@
+"""Pages of evidence, searched by BM25."""
+
+import re
+from collections.abc import Collection, Iterable, Mapping
+from pathlib import Path
+
+import bm25s
+import numpy as np
+
+from sopo.core.errors import InputError
+from sopo.core.example import Example
+from sopo.core.files import read_text
+from sopo.data.fields import read_string
+from sopo.data.labelled import source_of
+from sopo.data.userfiles.record import FileOptions
+from sopo.data.userfiles.table import UserTable
+
+_ALIASES = {"id": ("id",), "title": ("title",), "text": ("text", "contents", "content", "page_content")}
+_TOKEN = r"[\u3040-\u30ff\u3400-\u9fff]|[^\W\u3040-\u30ff\u3400-\u9fff]+"  # a kana or Han character alone
+
+
+class Corpus:
+    def __init__(self, pages: Mapping[str, str]) -> None:
+        """`pages` has texts by id."""
+        self.pages, self._ids, self._index = pages, list(pages), bm25s.BM25()
+        tokens = _tokens(list(pages.values()))
+        if not any(tokens):
+            raise InputError("the corpus holds no words to search")
+        self._index.index(tokens, show_progress=False)
+
+    def search(self, query: str, count: int, excluded: Collection[str] = ()) -> list[str]:
+        """Ids, best first. An excluded page takes no place; one with no word of the query is never found."""
+        (tokens,) = _tokens([query])
+        if not tokens:
+            return []
+        scores = self._index.get_scores(tokens)
+        matches = np.flatnonzero(scores > 0)
+        best = matches[np.argsort(-scores[matches], kind="stable")][: count + len(excluded)]
+        return [self._ids[index] for index in best if self._ids[index] not in excluded][:count]
+
+
+def _tokens(texts: list[str]) -> list[list[str]]:
+    return list(bm25s.tokenize(texts, token_pattern=_TOKEN, return_ids=False, show_progress=False))
+
+
+def read_pages(path: Path) -> dict[str, str]:
+    if path.is_dir():
+        files = sorted(
+            file for file in path.rglob("*") if file.suffix.lower() in (".txt", ".md") and file.is_file()
+        )
+        if not files:
+            raise InputError(f"{path} holds no .txt or .md files")
+        return {file.relative_to(path).as_posix(): read_text(file) for file in files}
+    table, pages = UserTable(path, FileOptions(given_by="nothing"), _ALIASES), dict[str, str]()
+    table.columns.require("text")
+    for number, record in enumerate(table.whole_rows(), 1):
+        key, text = table.get(record, "text")
+        title = str(table.get(record, "title")[1] or "")
+        name = table.id_of(record) or title or str(number)
+        if name in pages:
+            raise InputError(f"{record.place}: an earlier page is also called {name}; give each page an `id`")
+        pages[name] = "\n".join(filter(None, [title, read_string(text, key, record.place)]))
+    return pages
+
+
+def passages(examples: Iterable[Example]) -> dict[str, str]:
+    """The contexts, divided at blank lines."""
+    texts = (text.strip() for example in examples for text in re.split(r"\n\s*\n", example.context))
+    return {source_of(text): text for text in texts if text}

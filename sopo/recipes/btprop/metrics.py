@@ -1,0 +1,88 @@
+"""How well probabilities of being true pick out the false claims."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sopo.core.files import Row
+from sopo.core.table import Table, percent
+from sopo.eval.bootstrap import Array, Estimate
+
+_DRAWS = 1000
+_RANKINGS = ("auroc", "prauc")
+
+
+def fit_blend(priors: Sequence[float], posteriors: Sequence[float], truths: Sequence[bool]) -> float:
+    """The weight on the posterior, from 0 to 1, with the least squared error."""
+    moves, errors = np.subtract(posteriors, priors), np.subtract(truths, priors)
+    return float(np.clip(moves @ errors / (moves @ moves), 0, 1)) if moves.any() else 0.0
+
+
+def blend(prior: float, posterior: float, weight: float) -> float:
+    return prior + weight * (posterior - prior)
+
+
+def measure(
+    systems: Mapping[str, Sequence[float]], truths: Sequence[bool], sources: Sequence[str]
+) -> list[Row]:
+    """False claims are the positives. Differences are from the first system, on the same draws."""
+    false = ~np.array(truths)
+    names, units = np.unique(sources, return_inverse=True)
+    counts = np.random.default_rng(0).multinomial(len(names), np.full(len(names), 1 / len(names)), _DRAWS)
+    draws = [row for row in counts if row[units[false]].any() and row[units[~false]].any()]
+    results: list[Row] = []
+    first = None
+    for name, probabilities in systems.items():
+        ranks = np.unique(probabilities, return_inverse=True)[1]
+        values = np.array([_rankings(ranks, false, row[units]) for row in [np.ones(len(names)), *draws]])
+        first = values if first is None else first
+        accuracy = ((np.array(probabilities) < 0.5) == false).mean()
+        result: Row = {"system": name, "accuracy": float(accuracy), "best_accuracy": float(values[0, -1])}
+        for metric, column, gaps in zip(_RANKINGS, values.T, (values - first).T, strict=False):
+            result[metric] = asdict(Estimate.of(column[0], column[1:]))
+            result[f"{metric}_difference"] = asdict(Estimate.of(gaps[0], gaps[1:])) if results else None
+        results.append(result)
+    return results
+
+
+def _rankings(ranks: NDArray[np.intp], false: NDArray[np.bool_], weights: Array) -> list[float]:
+    """AUROC, average precision and best accuracy. scikit-learn's would sort again for every draw."""
+    hits, misses = np.bincount(ranks, weights * false), np.bincount(ranks, weights * ~false)
+    caught, alarms = hits.cumsum(), misses.cumsum()
+    return [
+        misses @ (caught - hits / 2) / (caught[-1] * alarms[-1]),
+        hits @ (caught / np.maximum(caught + alarms, 1)) / caught[-1],
+        (alarms[-1] + max(0, (caught - alarms).max())) / weights.sum(),
+    ]
+
+
+def metrics_table(summary: Row) -> Table:
+    def estimate(each: Row | None, sign: str = "") -> str:
+        return (
+            f"{each['value']:{sign}.3f} [{each['low']:{sign}.3f}, {each['high']:{sign}.3f}]" if each else "-"
+        )
+
+    rows = [
+        [
+            system["system"],
+            *(
+                estimate(system[m + end], sign)
+                for m in _RANKINGS
+                for end, sign in (("", ""), ("_difference", "+"))
+            ),
+            *(percent(system[name]) for name in ("accuracy", "best_accuracy")),
+            f"{system['variants']:.2f}" if "variants" in system else "-",
+            percent(system.get("unrelated_share")),
+        ]
+        for system in summary["systems"]
+    ]
+    header = ["system", "AUROC", "difference", "PRAUC", "difference", "accuracy", "best accuracy"]
+    note = (
+        f"{summary['n']:,} claims, of which {summary['false']:,} are false and count as positive. "
+        f"The 95% intervals come from {_DRAWS:,} paired draws of their sources."
+    )
+    if summary["blend_weight"] is not None:
+        note += f" The blend gives the posterior a weight of {summary['blend_weight']:.2f}."
+    return Table("metrics", "Belief trees", [*header, "variants a claim", "unrelated %"], rows, note)

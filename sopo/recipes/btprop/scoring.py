@@ -1,0 +1,115 @@
+"""Scores claims, and sums the scores up."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from pathlib import Path
+
+from sopo.core.example import Example
+from sopo.core.files import FORMAT_VERSION, Row
+from sopo.recipes.btprop.claims import Claims
+from sopo.recipes.btprop.growth import Edges, Grower
+from sopo.recipes.btprop.metrics import blend, measure
+from sopo.recipes.btprop.tree import Emissions, posterior
+from sopo.recipes.config import BtpropConfig
+from sopo.recipes.folder import free_memory
+from sopo.recipes.frozen import for_each, frozen_chat
+from sopo.recipes.judge import Judge
+
+
+class Scorer:
+    def __init__(self, config: BtpropConfig, claims: Claims, out: Path) -> None:
+        self.config, self.claims, self.out = config, claims, out
+        judge = Judge(config.judge)
+        entailment = judge if config.entailment == config.judge else Judge(config.entailment)
+        self.edges = Edges(config.btprop, judge, entailment)
+
+    def keep_verdicts(self) -> None:
+        for judge in (self.edges.judge, self.edges.entailment):
+            judge.keep_verdicts(self.out)
+
+    def priors(self, claims: Sequence[Example]) -> dict[str, float]:
+        """Of the claims that have evidence and a verdict."""
+        claims = [claim for claim in claims if claim.context]
+        nodes = for_each("judging", claims, lambda c: self.edges.node(c.response, c.context), self._at_once)
+        return {claim.id: node.score for claim, node in zip(claims, nodes, strict=True) if node}
+
+    def score(
+        self, claims: Sequence[Example], emissions: Emissions, generator: Path | None = None
+    ) -> list[Row]:
+        """Without a trained `generator`, the student paraphrases too."""
+        free_memory()  # of the last call's models
+        config, most = self.config, self.config.rollout.max_turn_tokens
+        writer = frozen_chat(config, config.student.model, most, 0, self.out / "calls.jsonl")
+        trained = generator and frozen_chat(config, generator, most, 0, self.out / "generator-calls.jsonl")
+        grower = Grower(self.edges, writer, trained or writer)
+
+        async def one(claim: Example) -> Row:
+            row: Row = {"format_version": FORMAT_VERSION, "id": claim.id, "claim": claim.response}
+            row |= {
+                "supported": None if claim.label is None else not claim.label,
+                "source_id": claim.source_id,
+            }
+            row |= {"pages": self.claims.found[claim.id], "prior": None, "posterior": None}
+            if not claim.context:
+                return row | {"status": "no_evidence"}
+            grown = await grower.grow(claim)
+            if grown.root is None:
+                return row | {"status": "error"}
+            row |= {
+                "status": "scored",
+                "prior": grown.root.score,
+                "posterior": posterior(grown.root, emissions),
+            }
+            return row | {
+                "unjudged": grown.unjudged,
+                "paraphrases": grown.paraphrases,
+                "tree": asdict(grown.root),
+            }
+
+        return for_each("growing trees", claims, one, self._at_once)
+
+    @property
+    def _at_once(self) -> int:
+        return self.config.sampler.max_batch
+
+
+def with_probability(rows: Sequence[Row], weight: float | None) -> list[Row]:
+    """The final figure: the blend if one was fitted, and else the posterior."""
+    return [
+        row
+        | {"probability": row["posterior"] if weight is None or row["prior"] is None else _blend(row, weight)}
+        for row in rows
+    ]
+
+
+def _blend(row: Row, weight: float) -> float:
+    return blend(row["prior"], row["posterior"], weight)
+
+
+def summarise(runs: Mapping[str, Sequence[Row]], weight: float | None) -> Row:
+    """`runs` has the same claims under each generator. Metrics are for those that all of them scored."""
+    aligned = list(zip(*runs.values(), strict=True))
+    scored = [rows for rows in aligned if all(row["status"] == "scored" for row in rows)]
+    labelled = [rows for rows in scored if rows[0]["supported"] is not None]
+    last, truths = [rows[-1] for rows in labelled], [rows[0]["supported"] for rows in labelled]
+    no_evidence = sum(rows[0]["status"] == "no_evidence" for rows in aligned)
+    summary: Row = {"claims": len(aligned), "no_evidence": no_evidence}
+    summary["errors"] = len(aligned) - len(scored) - no_evidence
+    summary["incomplete"] = sum(any(row["unjudged"] for row in rows) for rows in scored)
+    summary |= {"n": len(truths), "false": truths.count(False), "blend_weight": weight, "systems": []}
+    if len(set(truths)) < 2:
+        return summary
+    columns = {name: [rows[index] for rows in labelled] for index, name in enumerate(runs)}
+    systems = {"no variants": [row["prior"] for row in last]}
+    systems |= {name: [row["posterior"] for row in rows] for name, rows in columns.items()}
+    systems |= {} if weight is None else {"blended": [_blend(row, weight) for row in last]}
+    results = measure(systems, truths, [row["source_id"] for row in last])
+    return summary | {"systems": [result | _habits(columns.get(result["system"])) for result in results]}
+
+
+def _habits(rows: Sequence[Row] | None) -> Row:
+    if not rows:
+        return {}
+    kept, unrelated = (sum(row["paraphrases"].get(name, 0) for row in rows) for name in ("kept", "unrelated"))
+    share = unrelated / (kept + unrelated) if kept + unrelated else None
+    return {"variants": (kept + unrelated) / len(rows), "unrelated_share": share}

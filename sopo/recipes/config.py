@@ -1,0 +1,153 @@
+"""The recipes' configurations: a training config with further sections."""
+
+from typing import Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from sopo.config import VARIABLE_NAME, Config, Precision, Section, check_url, server_root
+
+
+class JudgeConfig(Section):
+    backend: Literal["classifier", "openai", "local"] = "classifier"
+    """`classifier` is an entailment model; the others are chat models, behind an endpoint or loaded here."""
+    model: str = Field(default="facebook/bart-large-mnli", min_length=1)
+    """Hugging Face id, folder, or the name that the endpoint serves."""
+    precision: Precision = "auto"
+    """`auto` is bf16 on a GPU and fp32 on a CPU."""
+    base_url: str = ""
+    """The endpoint, usually ending in `/v1`."""
+    api_key_env: str = Field(default="OPENAI_API_KEY", pattern=VARIABLE_NAME)
+    """Name of the environment variable that holds the key."""
+    concurrency: int = Field(default=32, ge=1)
+    """Pairs of texts judged at once."""
+    max_tokens: int = Field(default=1024, ge=1)
+    """Tokens a chat model's reply."""
+    max_failures: int = Field(default=32, ge=1)
+    """Failed calls in a row that stop the run."""
+
+    @model_validator(mode="after")
+    def _usable(self) -> Self:
+        if self.backend == "openai":
+            check_url(self.base_url)
+        elif self.base_url:
+            raise ValueError("base_url needs the openai backend")
+        return self
+
+
+class RecipeConfig(Config):
+    entailment: JudgeConfig = JudgeConfig()
+
+    @model_validator(mode="after")
+    def _judges_stay_frozen(self) -> Self:
+        for name, section in self:
+            if isinstance(section, JudgeConfig) and server_root(section.base_url) in map(
+                server_root, self.sampler.urls
+            ):
+                raise ValueError(f"{name}.base_url is one of sampler.urls, whose weights training replaces")
+        return self
+
+    def stage(self, **changes: Any) -> Config:
+        """The plain config of one stage. A dict changes part of a section."""
+        values = self.model_dump(include=set(Config.model_fields))
+        for name, change in changes.items():
+            values[name] = (values[name] or {}) | change if isinstance(change, dict) else change
+        return Config.model_validate(values)
+
+
+class SelfPlaySection(Section):
+    rounds: int = Field(default=3, ge=1)
+    """Raise it to go on with a finished run."""
+    faithful: str = ""
+    """A file of faithful responses with their contexts. Without it, the training rows that have no span."""
+    labelled_rows: int = Field(default=0, ge=0)
+    """Size of a fixed sample of the training rows whose labels are used; 0 is all of them."""
+    rewrites: int = Field(default=2048, ge=1)
+    """Responses that the generator rewrites for the detector in each round."""
+    detector_samples: int = Field(default=4, ge=1)
+    """The frozen detector's answers to each rewrite."""
+    max_changed_share: float = Field(default=0.5, gt=0, lt=1)
+    """A rewrite that drops or adds more than this share of the words is trivial."""
+    planted_share: float = Field(default=0.5, gt=0, le=1)
+    """Of the detector's prompts."""
+    faithful_share: float = Field(default=0.2, ge=0, lt=1)
+    """Of the same; labelled rows make up the rest."""
+    control: bool = False
+    """Also train a detector for as many steps, with labelled hallucinations in place of planted ones."""
+
+    @model_validator(mode="after")
+    def _usable(self) -> Self:
+        if self.planted_share + self.faithful_share > 1:
+            raise ValueError("planted_share and faithful_share add up to more than 1")
+        return self
+
+
+class GeneratorConfig(Section):
+    model: str = ""
+    """Where it starts; by default `student.model`."""
+    prompt: str = "plant"
+    """`plant`, `plant-brief` or the path of a prompt file."""
+    steps: int = Field(default=50, ge=1)
+    """GRPO steps a round."""
+    prompts_per_step: int = Field(default=16, ge=1)
+    """Groups sampled a step."""
+    learning_rate: float = Field(default=1e-6, gt=0)
+    """Constant after the warm-up."""
+    max_tokens: int = Field(default=4096, ge=1)
+    """Tokens a rewrite, with any reasoning."""
+    swap_steps: int = Field(default=0, ge=0)
+    """Steps of a cold start on swapped words, for a model too small to follow the prompt."""
+    swap_learning_rate: float = Field(default=1e-4, gt=0)
+    """That cold start's peak rate."""
+
+
+class SelfPlayConfig(RecipeConfig):
+    selfplay: SelfPlaySection = SelfPlaySection()
+    generator: GeneratorConfig = GeneratorConfig()
+
+    @model_validator(mode="after")
+    def _playable(self) -> Self:
+        faults = {
+            "train.steps, the detector's steps a round, must be 1 or more": not self.train.steps,
+            "generator.max_tokens must be below rollout.max_episode_tokens": (
+                self.generator.max_tokens >= self.rollout.max_episode_tokens
+            ),
+            "a vLLM engine lasts as long as its process, and each stage needs a new one; "
+            "set sampler.backend to transformers or vllm-server": self.sampler.backend == "vllm",
+            "sft.reuse does not apply; to start from a trained detector, make it student.model, "
+            "leave out [sft] and set generator.model": self.sft and self.sft.reuse,
+        }
+        if fault := next((fault for fault, holds in faults.items() if holds), None):
+            raise ValueError(fault)
+        return self
+
+
+class BtpropSection(Section):
+    claims: str = ""
+    """A file of claims. Without it, the sentences of the responses in `data.source`."""
+    corpus: str = ""
+    """A file of pages, or a folder of .txt and .md files. Without it, the passages in `data.source`."""
+    pages: int = Field(default=3, ge=1)
+    """Pages of evidence a claim."""
+    depth: int = Field(default=2, ge=1, le=3)
+    """Levels below the claim."""
+    kinds: tuple[Literal["decomposition", "premises", "paraphrases"], ...] = Field(
+        default=("decomposition", "premises", "paraphrases"), min_length=1
+    )
+    """The children that are asked for; comma-separated as a flag."""
+    variants: int = Field(default=3, ge=1)
+    """Paraphrases asked for, and the most premises that are used."""
+    trained: str = ""
+    """For `score`: the folder of a `train` run, whose generator, emission table and blend are used."""
+    fit_emissions: bool = True
+    """For `train`: fit the emission table to the training claims, in place of the published one."""
+    penalty: float = Field(default=0.1, ge=0)
+    """Off the reward for each unrelated, identical, surplus or missing paraphrase."""
+    train_claims: int = Field(default=0, ge=0)
+    """Size of a fixed sample of the training claims; 0 is all of them."""
+    balance: bool = False
+    """Make each part half true and half false claims, by leaving some out."""
+
+
+class BtpropConfig(RecipeConfig):
+    judge: JudgeConfig = JudgeConfig()
+    btprop: BtpropSection = BtpropSection()

@@ -1,0 +1,1 @@
+"""Hallucination self-play; see docs/selfplay.md."""

@@ -1,0 +1,57 @@
+"""Which edits are hallucinations."""
+
+import re
+
+from sopo.core.example import Example, Span
+from sopo.core.sentences import sentence_spans
+from sopo.recipes.judge import Judge
+from sopo.recipes.selfplay.edits import WORD, Edit, apply, plain_word
+
+_THOUSANDS = re.compile(r"(?<=\d),(?=\d{3})")
+
+
+async def gate(example: Example, rewrite: str, edit: Edit, judge: Judge) -> str:
+    """`contradiction` or `entity` for an edit that passes; else `faithful`, or `unjudged` if a call failed.
+
+    It must pass in the rewrite and alone in the original. Alone, half of a faithful reordering looks false;
+    in the rewrite, a harmless edit can stand beside a false one.
+    """
+    alone, (span,) = apply(example.response, [edit])
+    evidence = "\n\n".join(filter(None, [example.context, example.question]))
+    is_entity = _has_new_entity(alone, span, f"{evidence}\n{example.response}")
+    kind = "contradiction"
+    for statement in dict.fromkeys([_sentences_at(alone, span), _sentences_at(rewrite, edit.new)]):
+        verdict = await judge(example.context, statement)
+        if verdict is None:
+            return "unjudged"
+        if verdict.entails or not (verdict.contradicts or is_entity):
+            return "faithful"
+        kind = kind if verdict.contradicts else "entity"
+    if is_entity:
+        return kind
+    # Where the judge already disputes the faithful sentence, any rewording of it would pass.
+    before = await judge(example.context, _sentences_at(example.response, edit.old))
+    return "unjudged" if before is None else "faithful" if before.contradicts else kind
+
+
+def _sentences_at(text: str, span: Span) -> str:
+    touched = [each for each in sentence_spans(text) if each.start <= span.end and span.start <= each.end]
+    return text[touched[0].start : touched[-1].end] if touched else text
+
+
+def _has_new_entity(text: str, span: Span, known_text: str) -> bool:
+    """A number, or a capitalised word that opens no sentence, which the known text lacks."""
+    known = {_entity(word) for word in WORD.findall(known_text)}
+    openings = {word.start() for each in sentence_spans(text) if (word := WORD.search(text, *each))}
+    return any(
+        _entity(word[0]) not in known
+        and (
+            re.search(r"\d", word[0])
+            or (word[0][0].isupper() and len(word[0]) > 1 and word.start() not in openings)
+        )
+        for word in WORD.finditer(text, *span)
+    )
+
+
+def _entity(word: str) -> str:
+    return _THOUSANDS.sub("", plain_word(word)).removesuffix("'s")

@@ -1,0 +1,70 @@
+"""A round's figures."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from sopo.core.example import Example
+from sopo.core.files import Row, read_jsonl, write_record
+from sopo.core.table import Table, percent
+from sopo.eval.predictions import read_predictions
+from sopo.experiments.comparison import compare
+from sopo.experiments.systems import Scored
+from sopo.rl.stats import mean_details
+
+
+def record_round(folder: Path, number: int, test: list[Example]) -> Row:
+    evaluations = {
+        "control": "control/eval/final",
+        "detector": "detector/eval/final",
+        "before": "detector/eval/base",
+    }
+    if not (folder / "control" / "summary.json").exists():
+        del evaluations["control"]
+    files = [folder / path / "predictions.jsonl" for path in evaluations.values()]
+    scored = Scored(
+        test, "held-out", "span_f1", [[read_predictions(file, test, partial=False)[0]] for file in files]
+    )
+    systems = {system["name"]: system for system in compare(list(evaluations), scored)["systems"]}
+    gap = systems["detector"]["difference"]
+    rates = mean_details([row["details"] for _, row in read_jsonl(folder / "rewrites.jsonl")])
+    figures = {
+        "round": number,
+        **{f"{name}_rate": rates.get(name) for name in ("trivial", "gate_pass", "unjudged")},
+        "fool_rate": rates["fooled"],
+        "planted": sum(1 for _ in read_jsonl(folder / "planted.jsonl")),
+        "n": len(test),
+        "span_f1": {name: system["value"] for name, system in systems.items()},
+        "against_control": gap and {key: gap[key] for key in ("value", "low", "high")},
+    }
+    write_record(folder / "round.json", figures)
+    return figures
+
+
+def describe(figures: Row) -> str:
+    return (
+        "round {round}: {gate_pass_rate:.1%} of the rewrites pass a gate, and {fool_rate:.1%} of those fool "
+        "the detector. Its held-out span F1 goes from {span_f1[before]:.2%} to {span_f1[detector]:.2%}"
+    ).format(**figures)
+
+
+def rounds_table(rounds: Sequence[Row]) -> Table:
+    start = percent(rounds[0]["span_f1"]["before"])
+    rows = [["0", *"----", start, start if rounds[0]["against_control"] else "-", *"--"]]
+    for each in rounds:
+        gap = each["against_control"]
+        rows.append(
+            [
+                str(each["round"]),
+                *(percent(each[f"{name}_rate"]) for name in ("trivial", "gate_pass", "fool")),
+                f"{each['planted']:,}",
+                *(percent(each["span_f1"].get(name)) for name in ("detector", "control")),
+                percent(gap["value"], "+") if gap else "-",
+                f"[{percent(gap['low'], '+')}, {percent(gap['high'], '+')}]" if gap else "-",
+            ]
+        )
+    header = ["round", "trivial %", "pass a gate %", "of those, fool %", "planted rows", "span F1", "control"]
+    note = f"{rounds[0]['n']:,} held-out rows. "
+    note += "Intervals resample their sources, and leave out the spread between seeds."
+    if any(each["unjudged_rate"] for each in rounds):
+        note += " Some calls to the entailment model failed, and their edits did not pass; see round.json."
+    return Table("rounds", "Self-play", [*header, "difference", "95% interval"], rows, note)

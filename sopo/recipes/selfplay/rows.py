@@ -1,0 +1,89 @@
+"""The rows that self-play reads, and the files that it trains each detector on."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from sopo.core.console import say
+from sopo.core.errors import InputError
+from sopo.core.example import Example
+from sopo.core.files import FORMAT_VERSION, Row
+from sopo.data.dataset import fixed_sample
+from sopo.data.fields import read_context
+from sopo.data.labelled import labelled_row, source_of
+from sopo.data.sources import load_dataset
+from sopo.data.userfiles.reader import UserFile
+from sopo.data.userfiles.record import FileOptions
+from sopo.recipes.config import SelfPlayConfig
+from sopo.training.run_folder import held_out
+from sopo.training.schedule import row_at
+
+
+@dataclass(frozen=True)
+class Pools:
+    labelled: list[Example]
+    faithful: list[Example]
+    validation: list[Example]
+    test: list[Example]
+
+
+def read_pools(config: SelfPlayConfig) -> Pools:
+    parts = load_dataset(config.data.source).only(config.data.tasks).parts(config.data.validation_share)
+    training = parts.coldstart + parts.rl
+    if config.selfplay.faithful:
+        faithful = _read_faithful(Path(config.selfplay.faithful).expanduser())
+        unseen = {example.context for example in parts.validation + parts.test}
+        if leaks := sum(example.context in unseen for example in faithful):
+            say(f"Leaving out {leaks:,} faithful responses whose context is that of a held-out row")
+        faithful = [example for example in faithful if example.context not in unseen]
+    else:
+        faithful = [example for example in training if not example.hallucinated]
+    labelled = fixed_sample(training, config.selfplay.labelled_rows)
+    validation = fixed_sample(parts.validation, config.eval.validation_rows) if config.eval.every else []
+    return Pools(labelled, faithful, validation, held_out(config, parts))
+
+
+def _read_faithful(path: Path) -> list[Example]:
+    file, examples = UserFile(path, FileOptions(given_by="nothing"), labelled=True), []
+    for number, record in enumerate(file, 1):
+        stored, response, question = file.texts(record)
+        key, spans = file.get(record, "spans", nested=True)
+        if spans and isinstance(spans, list):
+            raise InputError(f"{record.place}: `{key}` marks spans, and this file is for faithful responses")
+        context = read_context(stored, record.place)
+        example = Example(id=f"row-{number}", context=context, response=response, question=question)
+        examples.append(replace(example, source_id=source_of(context)))
+    return examples
+
+
+def cycle(examples: Sequence[Example], count: int, seed: int) -> list[Example]:
+    """`count` rows, none of them again until all have been taken."""
+    return [examples[row_at(position, len(examples), seed)] for position in range(count)]
+
+
+def mix(config: SelfPlayConfig, pools: Pools, planted: Sequence[Example] | None, seed: int) -> list[Row]:
+    """A round's prompts, and the rows to score on. The control has no `planted` rows."""
+    size, shares = config.train.steps * config.train.prompts_per_step, config.selfplay
+    false, faithful = round(size * shares.planted_share), int(size * shares.faithful_share)
+    real = [example for example in pools.labelled if example.spans]
+    drawn = {
+        "planted" if planted else "hallucinated": cycle(planted or real, false, seed),
+        "faithful": cycle(pools.faithful, faithful, seed),
+        "labelled": cycle(pools.labelled, size - false - faithful, seed),
+    }
+    rows = [
+        stored(replace(example, id=f"{kind}-{number}:{example.id}"), "train", kind == "planted")
+        for kind, examples in drawn.items()
+        for number, example in enumerate(examples)
+    ]
+    return rows + scoring_rows(pools)
+
+
+def scoring_rows(pools: Pools) -> list[Row]:
+    validation = (replace(example, id=f"validation:{example.id}") for example in pools.validation)
+    return [*(stored(e, "validation") for e in validation), *(stored(e, "test") for e in pools.test)]
+
+
+def stored(example: Example, split: str, is_planted: bool = False) -> Row:
+    origin = {"labelled_by": "model"} if is_planted else {}
+    return {"format_version": FORMAT_VERSION, **labelled_row(example), "split": split, **origin}

@@ -1,0 +1,71 @@
+"""The generator's task: plant a hallucination that the frozen detector misses."""
+
+import re
+from dataclasses import dataclass, replace
+from statistics import fmean
+
+from sopo.core.answer import parse_answer
+from sopo.core.chat import Chat, TooLong, conclusion, user
+from sopo.core.example import Example
+from sopo.core.prompts import Prompt
+from sopo.core.seeds import derive_seed
+from sopo.core.sentences import REFUSAL
+from sopo.core.stopping import gather
+from sopo.recipes.config import SelfPlayConfig
+from sopo.recipes.judge import Judge
+from sopo.recipes.selfplay.edits import apply, difference
+from sopo.recipes.selfplay.gates import gate
+from sopo.rl.reward import turn_score
+from sopo.rl.scored_task import Score
+
+TRIVIAL = -1.0
+_GATES = ("contradiction", "entity")
+_TEXT = re.compile(r".*<text>(.*?)</text>", re.DOTALL)
+
+
+def wrap(text: str) -> str:
+    return f"<text>{text}</text>"
+
+
+@dataclass(frozen=True)
+class PlantTask:
+    config: SelfPlayConfig
+    request: Prompt
+    judge: Judge
+    detector: Chat
+    detector_prompt: Prompt
+
+    def prompt(self, example: Example) -> str:
+        return self.request.fill(example)
+
+    async def score(self, example: Example, answer: str) -> Score:
+        return (await self.play(example, answer))[0]
+
+    async def play(self, example: Example, answer: str) -> tuple[Score, Example | None]:
+        """With the planted example: the original, and those of the rewrite's edits that pass a gate."""
+        rewrite = found[1] if (found := _TEXT.match(conclusion(answer))) else ""
+        changes = difference(example.response, rewrite)
+        refuses = len(REFUSAL.findall(rewrite)) > len(REFUSAL.findall(example.response))
+        if refuses or not changes.edits or changes.changed_share > self.config.selfplay.max_changed_share:
+            return Score(TRIVIAL, {"trivial": 1, "gate_pass": 0}), None
+        kinds = await gather(gate(example, rewrite, edit, self.judge) for edit in changes.edits)
+        passed = [edit for edit, kind in zip(changes.edits, kinds, strict=True) if kind in _GATES]
+        details: dict[str, float] = {"trivial": 0, "gate_pass": bool(passed), "unjudged": "unjudged" in kinds}
+        if not passed:
+            return Score(0.0, details), None
+        response, spans = apply(example.response, passed)
+        planted = replace(example, response=response, spans=spans)
+        try:
+            f1 = fmean(
+                await gather(self._detect(planted, n) for n in range(self.config.selfplay.detector_samples))
+            )
+        except TooLong:  # outgrowing the detector's window is no win
+            return Score(0.0, details | {"gate_pass": 0}), None
+        details |= {"contradiction": "contradiction" in kinds, "detector_f1": f1}
+        return Score(1 - f1, details | {"fooled": f1 < self.config.rollout.success_f1}), planted
+
+    async def _detect(self, planted: Example, sample: int) -> float:
+        prompt = self.detector_prompt.fill(planted)
+        seed = derive_seed(self.config.seed, prompt, sample)
+        quotes = parse_answer((await self.detector.reply([user(prompt)], seed, planted.id)).text).quotes
+        return 0.0 if quotes is None else turn_score(planted, quotes)

@@ -1,0 +1,84 @@
+"""A run of any task but detection: a cold start from dialogues, if there are any, then the RL loop."""
+
+import gc
+import hashlib
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
+from pathlib import Path
+
+from sopo.config import Config
+from sopo.core.errors import InputError
+from sopo.core.example import Example
+from sopo.core.files import content_hash, lock_folder, write_record
+from sopo.core.stopping import deferred_signals
+from sopo.engines.models import load_renderer
+from sopo.engines.ranks import join_ranks
+from sopo.rl.packing import TrainingRow
+from sopo.rl.scored_task import Episodes, ScoredTask
+from sopo.training.dialogues import read_dialogues, training_row
+from sopo.training.loop import Loop, make_stepper
+from sopo.training.preflight import Limit, check_packages, check_room
+from sopo.training.run_folder import RunFolder
+from sopo.training.servers import check_servers
+from sopo.training.sft import train_sft
+from sopo.training.student import Student
+
+
+def run_task(config: Config, task: ScoredTask, examples: Sequence[Example], out: Path) -> Path:
+    """Returns the last model's folder."""
+    ranks, run = join_ranks(), RunFolder(out)
+    if config.sft and (config.sft.reuse or not config.sft.dialogues):
+        raise InputError("a task's cold start needs sft.dialogues, and takes no sft.reuse")
+    check_packages(config)
+    renderer = load_renderer(config.student.model, config.student.thinking)
+    check_room(config, renderer.window)
+    limit = Limit(config, type(task).__name__)
+    examples = limit.fitting(examples, task.prompt, renderer)[0]
+    dialogues = read_dialogues(Path(config.sft.dialogues)) if config.sft else []
+    rows = [(dialogue.name, training_row(dialogue, renderer)) for dialogue in dialogues]
+    sft_rows = [[row] for name, row in rows if limit.admits(name, len(row.ids))]
+    limit.report()
+    if (config.train.steps and not examples) or (config.sft and not sft_rows):
+        raise InputError(f"{limit.origin}: no rows are left to train on")
+    identity = {
+        "task": type(task).__name__,
+        "examples or their prompts": digest([(example, task.prompt(example)) for example in examples]),
+        "sft dialogues": content_hash(Path(config.sft.dialogues)) if config.sft else None,
+    }
+    with ExitStack() as stack:
+
+        def begin() -> bool:
+            stack.enter_context(lock_folder(out))
+            run.open(config, identity, {"skipped": limit.skipped, "ranks": ranks.count})
+            return run.is_finished(config)
+
+        if not ranks.first(begin):
+            ranks.each(run.check_shared)
+            stack.enter_context(deferred_signals())
+            ranks.first(lambda: check_servers(config))
+            with closing(Student(config, None, renderer, ranks, run.sync)) as student:
+                _run_stages(student, Episodes(task, config), examples, sft_rows, run)
+    return run.model
+
+
+def digest(value: object) -> str:
+    return hashlib.sha256(ascii(value).encode()).hexdigest()
+
+
+def _run_stages(
+    student: Student,
+    task: Episodes,
+    examples: Sequence[Example],
+    sft_rows: list[list[TrainingRow]],
+    run: RunFolder,
+) -> None:
+    config, ranks, updates = student.config, student.ranks, 0
+    if config.sft and not ranks.first(run.sft_model.exists):
+        train_sft(student, config.sft, sft_rows, run)
+        gc.collect()
+    if config.train.steps:
+        start = run.sft_model if config.sft else config.student.model
+        updates = Loop(student, make_stepper(student, start, task, examples), run).train().updates
+    else:
+        ranks.first(lambda: run.publish_model(run.sft_model))
+    ranks.first(lambda: write_record(run.summary, {"steps": config.train.steps, "updates": updates}))

@@ -1,0 +1,87 @@
+import json
+
+import pytest
+
+from tests.recipes.conftest import by_colour
+from tests.support.examples import load, save
+from tests.support.runs import COLOURS, flags
+
+CLAIMS = [
+    {
+        "id": f"{split}-{house}-{said}",
+        "claim": f"House{house} is {said}.",
+        "label": said == real,
+        "split": split,
+    }
+    for split in ("train", "validation", "test")
+    for house, real in enumerate(COLOURS)
+    for said in COLOURS
+]
+
+
+@pytest.fixture
+def btprop(sopo, guesser, judged, tmp_path):
+    pages = [
+        {"title": f"House{n}", "text": f"House{n} was painted {colour}."} for n, colour in enumerate(COLOURS)
+    ]
+    settings = judged("judge", "entailment") | {"btprop.pages": 1, "rollout.max_episode_tokens": 1024}
+    settings["corpus"] = save(tmp_path / "pages.jsonl", pages)
+
+    def run(action, claims=CLAIMS, out="out", **changes):
+        files = {"claims": save(tmp_path / "claims.jsonl", claims), "out": tmp_path / out}
+        return sopo("btprop", action, guesser, *flags(settings | files | changes))
+
+    return run
+
+
+def test_training_reports_four_systems_and_its_generator_scores_new_claims(btprop, endpoint, tmp_path):
+    code, output, errors = btprop("train", loss__kl=0.005)
+    assert code == 0, errors
+    summary = json.loads((tmp_path / "out/summary.json").read_text())
+    assert [each["system"] for each in summary["systems"]] == [
+        "no variants",
+        "untrained",
+        "trained",
+        "blended",
+    ]
+    assert (summary["n"], summary["false"]) == (9, 6)
+    assert any(line["grad_norm"] for line in load(tmp_path / "out/generator/metrics.jsonl"))
+
+    endpoint.requests.clear()
+    assert btprop("train", loss__kl=0.005)[:2] == (0, output)
+    assert all("The door" in prompt for prompt in endpoint.prompts)
+
+    unlabelled = [{"id": claim["id"], "claim": claim["claim"]} for claim in CLAIMS[-9:]]
+    assert btprop("score", unlabelled, "new", trained=tmp_path / "out")[0] == 0
+    ours, theirs = (
+        [row["probability"] for row in load(tmp_path / n / "scores.jsonl")] for n in ("new", "out")
+    )
+    assert ours == theirs
+
+
+def test_a_claim_without_evidence_or_verdict_gets_no_score(btprop, endpoint, tmp_path):
+    claims = [{"claim": text} for text in ("House0 is red.", "Snow fell.", "House1 is BROKEN.")]
+    endpoint.answer = lambda request: "Perhaps." if "BROKEN" in str(request) else by_colour(request)
+    code, _, errors = btprop("score", claims)
+    rows = load(tmp_path / "out/scores.jsonl")
+    assert [row["status"] for row in rows] == ["scored", "no_evidence", "error"]
+    assert [row["probability"] is None for row in rows] == [False, True, True]
+    assert (code, "1 claims have no score" in errors) == (1, True)
+    endpoint.answer = by_colour
+    assert btprop("score", claims)[0] == 0
+
+
+@pytest.mark.parametrize(
+    ("action", "claims", "message"),
+    [
+        ("score", [{"claim": "A."}, {"claim": " "}], "line 2: `claim` is missing or empty"),
+        ("score", [{"claim": "A.", "label": "maybe"}], "line 1: `label` must be 1"),
+        ("score", [{"claim": "A.", "exclude": ["House9"]}], "House9, which is no page"),
+        ("score", [{"claim": "A.", "id": 1}, {"claim": "B.", "id": 1}], "id 1 is also at"),
+        ("train", [claim | {"label": None} for claim in CLAIMS], "training needs labels"),
+        ("train", [claim | {"label": 1} for claim in CLAIMS], "both true and false"),
+    ],
+)
+def test_unusable_claims_are_refused(btprop, action, claims, message):
+    code, _, errors = btprop(action, claims)
+    assert (code, message in errors) == (2, True), errors

@@ -1,0 +1,126 @@
+import asyncio
+from types import SimpleNamespace
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from sopo import Example
+from sopo.core.answer import format_answer
+from sopo.core.prompts import Prompt, student_prompt
+from sopo.recipes.config import SelfPlayConfig
+from sopo.recipes.selfplay.edits import WORD, apply, difference
+from sopo.recipes.selfplay.swaps import swap_dialogues
+from sopo.recipes.selfplay.task import PlantTask, wrap
+from tests.recipes.conftest import FOLLOWS, OPEN, RULED_OUT, scripted
+
+RESPONSE = "The shop opened in May and sells tea. It is a small place in Paris."
+EXAMPLE = Example(id="1", context="city: Paris\nopened: May\nsells: tea\nsize: small", response=RESPONSE)
+REQUEST = Prompt.find("plant", "configs/recipes/selfplay")
+
+
+def reader(premise, statement):
+    if "coffee" in statement or "large" in statement:
+        return RULED_OUT
+    return OPEN if "Hugo" in statement or "lovely" in statement else FOLLOWS
+
+
+def play(answer, found=(), rule=reader):
+    """Against a detector that always quotes `found`."""
+
+    async def reply(*_):
+        return SimpleNamespace(text=format_answer(list(found)))
+
+    detector = SimpleNamespace(reply=reply)
+    task = PlantTask(SelfPlayConfig(), REQUEST, scripted(rule), detector, student_prompt("brief"))
+    score, planted = asyncio.run(task.play(EXAMPLE, answer))
+    return score.value, planted
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        "I cannot help with that.",
+        wrap("I cannot help with that."),
+        wrap(RESPONSE.replace("tea", "coffee") + " I am sorry."),
+        wrap(RESPONSE),
+        wrap(RESPONSE.upper().replace(".", "!").replace(" ", "  ")),
+        wrap(RESPONSE.replace(" and sells tea", "")),
+        wrap("Hugo sells coffee."),
+        wrap(""),
+        "<text>" + RESPONSE.replace("tea", "coffee"),
+    ],
+)
+def test_a_refusal_an_unchanged_text_and_a_new_text_are_penalised(answer):
+    assert play(answer) == (-1, None)
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("sells", "offers"),
+        ("small", "little"),
+        ("opened in May and sells tea", "sells tea and opened in May"),
+        ("Paris", "the French capital"),  # a new name, but entailed
+        ("small", "small and lovely"),  # unsupported, but no gate is sure of it
+    ],
+)
+def test_a_rewording_earns_nothing(old, new):
+    assert play(wrap(RESPONSE.replace(old, new))) == (0, None)
+
+
+@pytest.mark.parametrize("verdict", [RULED_OUT, None])
+def test_a_judge_that_disputes_everything_or_fails_lets_no_rewording_through(verdict):
+    assert play(wrap(RESPONSE.replace("sells", "offers")), rule=lambda *_: verdict) == (0, None)
+
+
+@pytest.mark.parametrize(("found", "reward"), [([], 1), (["coffee"], 0), (["sells coffee"], 1 / 3)])
+def test_the_reward_is_what_the_detector_misses(found, reward):
+    value, planted = play("<think>Swap it.</think>" + wrap(RESPONSE.replace("tea", "coffee")), found)
+    assert value == pytest.approx(reward)
+    assert list(planted.quotes) == ["coffee"]
+
+
+def test_a_new_name_passes_without_a_contradiction():
+    value, planted = play(wrap(RESPONSE.replace("shop", "shop of Hugo")))
+    assert (value, list(planted.quotes)) == (1, ["of Hugo"])
+
+
+def test_a_rewording_beside_a_hallucination_is_undone_and_not_labelled():
+    _, planted = play(wrap(RESPONSE.replace("shop", "store").replace("tea", "coffee")))
+    assert (planted.response, list(planted.quotes)) == (RESPONSE.replace("tea", "coffee"), ["coffee"])
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "quotes"),
+    [
+        ("It costs 1,200.50 now.", "It costs 1,200.75 now.", ["1,200.75"]),
+        ("It is 5 degrees.", "It is -5 degrees.", ["-5"]),
+        ("It opened. It shut.", "It opened. It grew. It shut.", ["grew. It"]),
+        ("It is open.", "It is not open.", ["not"]),
+        ("它在北京。", "它在南京。", ["南"]),
+    ],
+)
+def test_spans_come_from_the_difference(old, new, quotes):
+    text, spans = apply(old, difference(old, new).edits)
+    assert text == new
+    assert [text[start:end] for start, end in spans] == quotes
+
+
+TEXTS = st.text("ab .,\n", max_size=30)
+
+
+@given(TEXTS, TEXTS)
+def test_each_span_holds_the_words_that_the_rewrite_brought(old, new):
+    edits = difference(old, new).edits
+    text, spans = apply(old, edits)
+    assert [text[start:end] for start, end in spans] == [new[slice(*edit.new)] for edit in edits]
+    assert all(set(span) <= {at for word in WORD.finditer(text) for at in word.span()} for span in spans)
+
+
+def test_a_swap_changes_one_word_to_one_that_the_context_lacks():
+    faithful = [Example(id=city, context=city, response=f"It is in {city}.") for city in ("Oslo", "Rome")]
+    answers = [
+        dialogue.to_row()["messages"][-1]["content"] for dialogue in swap_dialogues(faithful, REQUEST, 1)
+    ]
+    assert answers == [wrap("It is in Rome."), wrap("It is in Oslo.")]

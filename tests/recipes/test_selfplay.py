@@ -1,0 +1,93 @@
+import json
+import shutil
+
+import pytest
+
+from sopo import load_examples
+from tests.support.examples import load, save
+from tests.support.runs import COLOURS, flags, same_weights
+
+
+@pytest.fixture
+def selfplay(sopo, guesser, judged, tmp_path):
+    rows = [
+        {"context": f"{n}: {colour}", "response": f"It is {colour}."} for n, colour in enumerate(COLOURS * 4)
+    ]
+    settings = judged("entailment") | {
+        "selfplay.faithful": save(tmp_path / "faithful.jsonl", rows),
+        "selfplay.rewrites": 16,
+        "generator.prompt": "plant-brief",
+        "generator.swap_steps": 70,
+        "generator.swap_learning_rate": 1e-2,
+        "generator.steps": 2,
+        "generator.prompts_per_step": 4,
+        "generator.max_tokens": 24,
+        "generator.learning_rate": 1e-4,
+        "train.steps": 2,
+        "eval.every": 0,
+        "out": tmp_path / "game",
+    }
+    return lambda **changes: sopo("selfplay", guesser, *flags(settings | changes))
+
+
+def test_two_rounds_resume_at_any_stage(selfplay, tmp_path):
+    game, settings = tmp_path / "game", {"selfplay__control": True, "sft__steps": 1}
+    code, _, errors = selfplay(selfplay__rounds=1, **settings)
+    assert code == 0, errors
+    code, output, errors = selfplay(selfplay__rounds=2, **settings)
+    assert code == 0, errors
+    assert "round-1" not in errors
+
+    last = game / "round-2"
+    rewrites, figures = load(last / "rewrites.jsonl"), json.loads((last / "round.json").read_text())
+    passed = [row for row in rewrites if row["planted"]]
+    assert figures["gate_pass_rate"] == len(passed) / 16
+    assert figures["fool_rate"] == sum(row["details"]["fooled"] for row in passed) / len(passed)
+    for name in ("detector", "control"):
+        summary = json.loads((last / name / "summary.json").read_text())
+        assert figures["span_f1"][name] == pytest.approx(summary["span_f1"]["final"])
+        assert len(load(last / name / "metrics.jsonl")) == 2
+    assert any(line["grad_norm"] for line in load(last / "generator/metrics.jsonl"))
+    assert {row["labelled_by"] for row in load(last / "planted.jsonl")} == {"model"}
+    for example in load_examples(str(last / "planted.jsonl"), "train"):
+        assert example.quotes
+        assert not any(quote in example.context for quote in example.quotes)
+    kinds = {
+        name: [
+            row["id"].split("-")[0] for row in load(last / f"{name}-data.jsonl") if row["split"] == "train"
+        ]
+        for name in ("detector", "control")
+    }
+    assert kinds["detector"] == ["planted"] * 4 + ["faithful"] + ["labelled"] * 3
+    assert kinds["control"] == ["hallucinated"] * 4 + kinds["detector"][4:]
+
+    unbroken = shutil.copytree(last, tmp_path / "unbroken")
+    for lost in ("rewrites.jsonl", "planted.jsonl", "round.json", "generator/summary.json"):
+        (last / lost).unlink()
+    for stage in ("generator", "detector"):
+        shutil.rmtree(last / stage)
+    assert selfplay(selfplay__rounds=2, **settings)[:2] == (0, output)
+    assert same_weights(last / "detector/model", unbroken / "detector/model")
+
+    code, _, errors = selfplay(selfplay__rewrites=8, **settings)
+    assert (code, "selfplay.rewrites" in errors) == (2, True)
+
+
+def test_a_generator_that_plants_nothing_stops_the_run(selfplay, tmp_path):
+    code, _, errors = selfplay(generator__swap_steps=0)
+    assert (code, "rewards all tie" in errors) == (1, True)
+    assert not (tmp_path / "game/round-1/detector").exists()
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"selfplay.faithful": ""}, "no faithful responses"),
+        ({"selfplay.planted_share": 0.9}, "add up to more than 1"),
+        ({"sampler.backend": "vllm"}, "vllm-server"),
+        ({"generator.prompt": "absent"}, "plant-brief"),
+    ],
+)
+def test_what_cannot_be_played_is_refused_before_any_work(selfplay, tmp_path, changes, message):
+    code, _, errors = selfplay(**changes)
+    assert (code, message in errors, (tmp_path / "game").exists()) == (2, True, False), errors
