@@ -39,7 +39,7 @@ class DataConfig(Section):
 
 class SftConfig(Section):
     steps: int = Field(default=160, ge=1)
-    """Optimiser steps."""
+    """Optimiser steps. There is no cold start unless some sft setting is given."""
     batch_size: int = Field(default=32, ge=1)
     """Dialogues a step, over all ranks."""
     learning_rate: float = Field(default=1e-5, gt=0)

@@ -94,7 +94,13 @@ def _unknown(key: str, kind: type[Config]) -> str:
     names = [name for name, _, _ in settings(kind)]
     close = difflib.get_close_matches(key, [*names, *kind.model_fields], n=1, cutoff=0.8)
     close = close or [name for name in names if name.endswith("." + key.rpartition(".")[2])]
-    advice = f"did you mean {close[0]}?" if close else "`sopo train --help` lists them"
+    advice = (
+        f"did you mean {close[0]}?"
+        if close
+        else "`sopo train --help` lists them"
+        if kind is Config
+        else "--help lists them"
+    )
     return f"{key} is not a setting; {advice}"
 
 

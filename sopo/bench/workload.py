@@ -16,6 +16,7 @@ from sopo.core.example import Example
 from sopo.core.prompts import student_prompt
 from sopo.core.seeds import derive_random
 from sopo.data.sources import load_examples
+from sopo.engines.kv_pool import head_size
 from sopo.engines.models import device, dtype_of, load_renderer
 from sopo.engines.products import product
 
@@ -125,8 +126,10 @@ def matrix_speed(precision: Precision) -> float:
 
 def needed_flops(config: Any, prompt: float, answer: int, samples: int) -> float:
     """Matrix arithmetic of one group when nothing is computed twice: a pass to sample, three to update."""
-    head_size = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
-    queries, keys = config.num_attention_heads * head_size, config.num_key_value_heads * head_size
+    queries, keys = (
+        config.num_attention_heads * head_size(config),
+        config.num_key_value_heads * head_size(config),
+    )
     layer = config.hidden_size * (2 * queries + 2 * keys + 3 * config.intermediate_size)
     attended = prompt**2 / 2 + samples * answer * (prompt + answer / 2)
     body = config.num_hidden_layers * (layer * (prompt + samples * answer) + 2 * queries * attended)

@@ -33,12 +33,16 @@ def register(commands: Commands) -> None:
     add("--device", choices=("auto", "cpu", "cuda"), default="auto", help="for both trainers")
     add("--precision", choices=get_args(Precision), default="auto", help="for both trainers")
     add("--threads", type=positive_integer, help="for both trainers; without it, torch's choice")
-    add("--data", metavar="SOURCE", help="without it, RAGTruth, or generated text if that cannot be had")
+    add(
+        "--data",
+        metavar="SOURCE",
+        help="without it, RAGTruth (from $SOPO_TEST_DATA if set), else generated text",
+    )
     add("--steps", type=positive_integer, default=3, help="timed steps, after one warm-up")
     add("--prompt-tokens", type=positive_integer, default=700, help="length of a prompt")
     add("--short-tokens", type=positive_integer, default=64, help="length of a short answer")
     add("--long-tokens", type=positive_integer, default=1024, help="length of a long answer")
-    add("--micro-batch-tokens", type=positive_integer, default=4096, help="ours")
+    add("--micro-batch-tokens", type=positive_integer, default=4096, help="SOPO's tokens a pass")
     add("--checkpointed-share", type=share, default=0.4, help="of our layers; TRL checkpoints none")
     sizes = "the fastest counts; without it, 1 and 2 on a CPU, and 2, 4 and 8 on a GPU"
     add("--trl-micro-batch", type=int, nargs="+", choices=(1, 2, 4, 8), help=sizes)

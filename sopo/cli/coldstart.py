@@ -11,7 +11,7 @@ from sopo.core.files import lock_folder, write_jsonl
 from sopo.core.prompts import student_prompt
 from sopo.core.stopping import deferred_signals, run_async
 from sopo.data.dataset import fixed_sample
-from sopo.data.sources import load_dataset
+from sopo.data.sources import load_parts
 
 
 def register(commands: Commands) -> None:
@@ -37,7 +37,7 @@ def run(arguments: argparse.Namespace) -> None:
         raise InputError("the writer is a chat model; pass --teacher.backend and --teacher.model")
     if arguments.distill and arguments.revise_share:
         raise InputError("--distill writes one turn, so it takes no --revise-share")
-    parts = load_dataset(config.data.source).only(config.data.tasks).parts(config.data.validation_share)
+    parts = load_parts(config.data)
     if not (examples := fixed_sample(parts.rl if arguments.distill else parts.coldstart, arguments.limit)):
         raise InputError(f"{config.data.source} has no training rows to write about")
     from sopo.training.coldstart import Writer

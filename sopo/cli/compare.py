@@ -18,7 +18,12 @@ def register(commands: Commands) -> None:
     )
     add = parser.add_argument
     add("systems", nargs="+", metavar="[NAME=]SYSTEM", help=_SYSTEMS)
-    add_data(parser, required=False, help="default: what the first folder was scored on")
+    add_data(
+        parser,
+        "the first folder's, or test",
+        required=False,
+        help="default: what the first folder was scored on",
+    )
     parser.set_defaults(split=None)
     metrics = ("span_f1", "case_f1", "accuracy", "balanced_accuracy")
     add("--metric", choices=metrics, help="default: the data's own")

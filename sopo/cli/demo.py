@@ -13,7 +13,7 @@ from sopo.rl.trajectory import Ending
 def register(commands: Commands) -> None:
     summary = "train a small detector on generated data, in minutes and without a GPU"
     parser = add_command(commands, "demo", summary, run, TAKES_SETTINGS)
-    add_run_options(parser)
+    add_run_options(parser, "demo")
     parser.set_defaults(config=str(shipped("configs") / "demo.toml"))
 
 

@@ -5,7 +5,8 @@ import json
 from pathlib import Path
 from typing import Any
 
-from sopo.cli.options import Commands, add_command, names, positive, positive_integer
+from sopo.cli.models import add_capacity
+from sopo.cli.options import Commands, add_command, names, positive_integer
 from sopo.cli.tables import show_tables
 from sopo.core.console import printable
 from sopo.core.errors import InputError, SopoError
@@ -21,8 +22,8 @@ from sopo.experiments.factuality.judging import can_judge_relevance, judge_long,
 from sopo.experiments.factuality.scores import default_k
 
 _FIELDS = ("id", "question", "response", "context", "reference")
-_EPILOG = """A judge is a folder or a Hugging Face id; or a name, its endpoint's URL, and
-if it is not OPENAI_API_KEY, the variable that holds its key:
+_EPILOG = """A judge is MODEL, a folder or Hugging Face id, or NAME URL [KEY_VARIABLE].
+The variable defaults to OPENAI_API_KEY.
 
   sopo factuality base.jsonl tuned.jsonl --out DIR --judge NAME URL --detector runs/one-node/model"""
 
@@ -55,9 +56,7 @@ def register(commands: Commands) -> None:
     add = parser.add_argument_group("the judges").add_argument
     add("--max-tokens", type=positive_integer, metavar="N", help="a chat judge's reply; default: 4096")
     add("--prompt", help="a detector's; default: the one saved with it")
-    add("--concurrency", type=positive_integer, default=32, metavar="N", help="calls at once; default: 32")
-    add("--timeout", type=positive, default=600.0, metavar="SECONDS", help="for a request; default: 600")
-    add("--cache-gb", type=positive, default=8.0, metavar="GB", help="for keys and values; default: 8")
+    add_capacity(add)
 
 
 def run(arguments: argparse.Namespace) -> None:

@@ -1,6 +1,7 @@
 """The flags that choose a detector."""
 
 import argparse
+from collections.abc import Callable
 from dataclasses import fields
 from typing import Any, get_args
 
@@ -11,20 +12,39 @@ from sopo.data.fields import DEFAULT_LIMITS, Limits
 from sopo.detect.checker import CheckOptions, default_temperature
 from sopo.engines.chats import SAMPLERS, ModelOptions
 
+_LIMITS = {
+    "characters": "characters in a field",
+    "passages": "passages in a row",
+    "depth": "nesting of a JSON context",
+}
+
+
+def add_capacity(add: Callable[..., object]) -> None:
+    for name, kind, metavar, meaning in [
+        ("concurrency", positive_integer, "N", "calls at once"),
+        ("timeout", positive, "SECONDS", "for a request"),
+        ("cache_gb", positive, "GB", "budget for keys and values"),
+    ]:
+        default, flag = getattr(ModelOptions, name), "--" + name.replace("_", "-")
+        add(flag, type=kind, default=default, metavar=metavar, help=f"{meaning}; default: {default:g}")
+
 
 def add_model(parser: argparse.ArgumentParser, temperature: str = "0, which is greedy") -> None:
     add = parser.add_argument_group("the model").add_argument
     add("--model", required=True, help="folder, Hugging Face id, or the name that --base-url serves")
     add("--base-url", metavar="URL", help="an OpenAI-compatible endpoint, such as `vllm serve`")
     add("--prompt", help="reasoning, brief or a file; default: the one saved with the model")
-    add("--max-tokens", type=positive_integer, metavar="N", help="an answer; default: as trained, or 8192")
+    add(
+        "--max-tokens",
+        type=positive_integer,
+        metavar="N",
+        help="tokens in an answer; default: as trained, or 8192",
+    )
     add("--temperature", type=non_negative, help=f"default: {temperature}")
     add("--seed", type=int, default=1, help="default: 1")
-    add("--concurrency", type=positive_integer, default=32, metavar="N", help="rows at once; default: 32")
+    add_capacity(add)
     add("--api-key-env", default="OPENAI_API_KEY", metavar="NAME", help="default: OPENAI_API_KEY")
-    add("--timeout", type=positive, default=600.0, metavar="SECONDS", help="for a request; default: 600")
     add("--precision", choices=get_args(Precision), default="auto", help="default: bf16 on a GPU, else fp32")
-    add("--cache-gb", type=positive, default=8.0, metavar="GB", help="budget for keys and values; default: 8")
     add("--sampler", choices=SAMPLERS, default="transformers", help="default: transformers")
     add("--vllm-args", default="{}", metavar="JSON", help="further arguments for --sampler vllm")
 
@@ -42,7 +62,7 @@ def add_checking(parser: argparse.ArgumentParser) -> None:
     add("--samples", type=positive_integer, default=1, metavar="K", help="answers that vote; default: 1")
     add("--threshold", type=share, default=0.5, metavar="SHARE", help="of votes to flag text; default: 0.5")
     add("--window-characters", type=positive_integer, metavar="N", help="of context; default: all that fits")
-    for name, unit in [("characters", "a field"), ("passages", "a row"), ("depth", "of a JSON context")]:
+    for name, unit in _LIMITS.items():
         limit = getattr(DEFAULT_LIMITS, name)
         add(
             f"--max-{name}",

@@ -27,9 +27,9 @@ def add_command(
     return parser
 
 
-def add_data(parser: argparse.ArgumentParser, **options: Any) -> None:
+def add_data(parser: argparse.ArgumentParser, split: str = "test", **options: Any) -> None:
     parser.add_argument("--data", **{"required": True, "metavar": "SOURCE", "help": SOURCES, **options})
-    parser.add_argument("--split", choices=SPLITS, default="test", help="default: test")
+    parser.add_argument("--split", choices=SPLITS, default="test", help=f"default: {split}")
     parser.add_argument("--tasks", type=names, default=(), help="only these tasks, comma-separated")
 
 

@@ -26,7 +26,9 @@ def register(commands: Commands) -> None:
     parser = add_command(
         commands, "btprop", summary, btprop, f"{settings_help(BtpropConfig)}\n\n{TAKES_SETTINGS}"
     )
-    parser.add_argument("action", choices=("score", "train"))
+    parser.add_argument(
+        "action", choices=("score", "train"), help="`score` writes to runs/CONFIG-scores by default"
+    )
     add_config(parser)
     for name, metavar in (("claims", "FILE"), ("corpus", "PATH"), ("trained", "DIR")):
         parser.add_argument(f"--{name}", metavar=metavar, help=f"short for --btprop.{name}")
@@ -54,13 +56,15 @@ def btprop(arguments: argparse.Namespace) -> None:
     }
     config = read_config(BtpropConfig, _config_file(arguments), arguments.overrides | files)
     if not importlib.util.find_spec("bm25s"):
-        raise InputError("belief trees need the btprop extra: pip install bm25s")
+        raise InputError("belief trees are not installed; in the clone, run `pip install '.[btprop]'`")
     from sopo.recipes.btprop.commands import score_claims, train_generator
     from sopo.recipes.btprop.metrics import metrics_table
 
     out, is_scoring = out_folder(arguments), arguments.action == "score"
     out = out.with_name(f"{out.name}-scores") if is_scoring and not arguments.out else out
     if summary := (score_claims if is_scoring else train_generator)(config, out):
+        for earlier in out.glob("metrics.*"):
+            earlier.unlink()
         if summary["systems"]:
             export([metrics_table(summary)], out)
             show_tables([metrics_table(summary)])
@@ -68,8 +72,9 @@ def btprop(arguments: argparse.Namespace) -> None:
         print(f"Scores: {out / 'scores.jsonl'}")
         if summary["errors"] or summary["incomplete"]:
             raise SopoError(
-                f"calls failed: {summary['errors']:,} claims have no score, and the trees of "
-                f"{summary['incomplete']:,} lack a statement. The same command tries those calls again"
+                f"calls failed: {summary['errors']:,} claims have no score (their `error` says why), and the "
+                f"trees of {summary['incomplete']:,} lack a statement. The same command tries those calls "
+                "again, but a claim that is too long must be shortened"
             )
 
 

@@ -33,7 +33,7 @@ def run(arguments: argparse.Namespace) -> None:
     from sopo.training.run_folder import RunFolder
 
     folder = RunFolder(arguments.folder)
-    folder.read_config()
+    folder.read_config()  # refuses a folder that is not a detector's run
     config = load_config(str(folder.path / "config.toml"), arguments.overrides)
     if config.teacher.backend == "rule":
         raise InputError("prompts need a chat model; pass --teacher.backend and --teacher.model")

@@ -19,7 +19,13 @@ def register(commands: Commands) -> None:
     add = parser.add_argument
     add("--host", default="127.0.0.1", help="default: 127.0.0.1")
     add("--port", type=int, default=8080, help="default: 8080; 0 takes a free one")
-    add("--max-bytes", type=positive_integer, default=8_000_000, metavar="N", help="a request; default: 8 MB")
+    add(
+        "--max-bytes",
+        type=positive_integer,
+        default=8_000_000,
+        metavar="N",
+        help="size of a request; default: 8 MB",
+    )
     add(
         "--max-queue", type=positive_integer, default=256, metavar="N", help="rows held at once; default: 256"
     )

@@ -36,8 +36,8 @@ def add_engine(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def add_run_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--out", type=Path, metavar="DIR", help="default: runs/CONFIG; the same DIR resumes")
+def add_run_options(parser: argparse.ArgumentParser, name: str = "CONFIG") -> None:
+    parser.add_argument("--out", type=Path, metavar="DIR", help=f"default: runs/{name}; the same DIR resumes")
     parser.add_argument("--local_rank", help=argparse.SUPPRESS)  # from the DeepSpeed launcher
     parser.set_defaults(overrides={}, engine="sopo")
 

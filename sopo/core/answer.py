@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 KEY = "hallucination list"
+LIST_OPENING = re.compile(rf'(?:```\w*\s*)?\{{\s*"{KEY}"')
 
 # Possessive quantifiers keep the scan linear. A whole list is one match, so a think tag
 # that the student quotes from the response is not taken for a tag.

@@ -2,13 +2,14 @@
 
 import asyncio
 import signal
-from collections.abc import Awaitable, Coroutine, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from sopo.core.errors import Interrupted
 
 T = TypeVar("T")
+Item = TypeVar("Item")
 
 _received: list[int] = []
 
@@ -56,3 +57,21 @@ async def gather(jobs: Iterable[Awaitable[T]]) -> list[T]:
     finally:
         for task in tasks:
             task.cancel()
+
+
+async def map_at_once(
+    work: Callable[[Item], Awaitable[T]],
+    items: Sequence[Item],
+    at_once: int,
+    on_result: Callable[[], object] = lambda: None,
+) -> list[T]:
+    """The results in order, with at most `at_once` items in flight."""
+    todo, results = enumerate(items), dict[int, T]()
+
+    async def worker() -> None:
+        for index, item in todo:
+            results[index] = await work(item)
+            on_result()
+
+    await gather(worker() for _ in range(min(at_once, len(items))))
+    return [results[index] for index in range(len(items))]

@@ -56,7 +56,7 @@ def _read_example(file: UserFile, record: Record, number: int, seen: Seen) -> Ex
         question=question,
         response=response,
         spans=_read_spans(file, record, response, seen),
-        task=_optional(file, record, "task") or file.source_of(record).get("task", ""),
+        task=_optional(file, record, "task") or file.ragtruth_source(record).get("task", ""),
         source_id=file.id_of(record, "source_id") or source_of(context),
     )
 

@@ -6,7 +6,7 @@ from sopo.config import DataConfig
 from sopo.core.errors import InputError
 from sopo.core.example import Example
 from sopo.data.benchmarks import BENCHMARKS
-from sopo.data.dataset import Dataset
+from sopo.data.dataset import Dataset, Parts
 from sopo.data.labelled import read_labelled
 from sopo.data.ragtruth import download_ragtruth, read_ragtruth
 from sopo.data.synthetic import synthetic_dataset
@@ -33,6 +33,10 @@ def load_dataset(source: str) -> Dataset:
     values = read_pairs(query.split("&"), [*ALIASES, *LABEL_ALIASES, "table", "encoding"])
     table, encoding = values.pop("table", ""), values.pop("encoding", "")
     return read_labelled(path, FileOptions(values, table, encoding, given_by="source"))
+
+
+def load_parts(config: DataConfig) -> Parts:
+    return load_dataset(config.source).only(config.tasks).parts(config.validation_share)
 
 
 def select_split(dataset: Dataset, split: str) -> list[Example]:

@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from sopo.core.answer import KEY
+from sopo.core.answer import LIST_OPENING
 from sopo.core.chat import Forbidden
 from sopo.core.errors import InputError
 from sopo.core.example import Example
@@ -24,7 +24,6 @@ from sopo.eval.inference import Inference
 
 _ANSWER_SHARE = 0.25  # of a local model's window, kept free for an answer that may be as long
 _MOST_PARTS = 32  # a part of the context this small is not halved again
-_LIST = re.compile(rf'(```\w*\s*)?\{{\s*"{KEY}"')
 _PROBE = Example(id="", context="The door is red.", response="The door is red.")
 
 
@@ -120,7 +119,7 @@ class Checker:
         if row["status"] == "error":
             reasoning = _join(row.get("reasoning", ""), output)
             return Detection(status="error", reasoning=reasoning, failure=row["failure"], error=row["error"])
-        list_start = max((match.start() for match in _LIST.finditer(output)), default=len(output))
+        list_start = max((match.start() for match in LIST_OPENING.finditer(output)), default=len(output))
         return Detection(
             status=row["status"],
             spans=tuple(DetectedSpan(**span) for span in row["spans"]),

@@ -7,7 +7,7 @@ from typing import Any
 
 from sopo.config import Precision
 from sopo.core.errors import InputError
-from sopo.core.stopping import gather
+from sopo.core.stopping import map_at_once
 from sopo.core.threads import result_of, start_on
 from sopo.data.fields import DEFAULT_LIMITS, Limits
 from sopo.detect.checker import Checker, CheckOptions, default_temperature
@@ -102,18 +102,12 @@ def start_checking(checker: Checker, rows: Iterable[Mapping[str, Any]]) -> Futur
 
 
 async def _check_all(checker: Checker, rows: Sequence[Mapping[str, Any]]) -> list[Detection]:
-    results: dict[int, Detection] = {}
-    todo = enumerate(rows, 1)
+    async def check(index: int) -> Detection:
+        values = rows[index].get("context"), rows[index].get("response"), rows[index].get("question")
+        try:
+            example = to_example(*values, f"row {index + 1}", checker.options.limits)
+        except InputError as error:
+            return refusal(error)
+        return await checker.check(example)
 
-    async def work() -> None:
-        for number, row in todo:
-            values = row.get("context"), row.get("response"), row.get("question")
-            try:
-                example = to_example(*values, f"row {number}", checker.options.limits)
-            except InputError as error:
-                results[number] = refusal(error)
-            else:
-                results[number] = await checker.check(example)
-
-    await gather(work() for _ in range(min(checker.options.concurrency, len(rows))))
-    return [results[number] for number in sorted(results)]
+    return await map_at_once(check, range(len(rows)), checker.options.concurrency)

@@ -6,15 +6,14 @@ from dataclasses import asdict
 from pathlib import Path
 
 from sopo.core.chat import Chat, Message, Reply
-from sopo.core.files import FORMAT_VERSION, append_jsonl, check_version, read_log, write_jsonl
+from sopo.core.files import FORMAT_VERSION, append_jsonl, reopen_log
 
 
 class CachedChat:
     def __init__(self, chat: Chat, path: Path, settings: object, max_tokens: int) -> None:
         """`settings` is whatever else decides a reply, such as the model and its temperature."""
         self._chat, self._path, self._settings, self._max_tokens = chat, path, settings, max_tokens
-        rows = [check_version(row, path) for row in read_log(path)]
-        write_jsonl(path, rows)  # without the half line that a kill can leave
+        rows = reopen_log(path)
         # Only a reply that was cut off is worth asking for again under a higher limit.
         usable = (row for row in rows if not row["reply"]["cut"] or row["max_tokens"] >= max_tokens)
         self._replies = {row["key"]: Reply(**row["reply"]) for row in usable}

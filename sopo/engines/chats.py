@@ -90,6 +90,11 @@ def open_chat(options: ModelOptions, card: ModelCard, answer_share: float = 0.0)
     return LocalChat(renderer, sampler, card.max_tokens, options.temperature, answer_share=answer_share)
 
 
+def open_judge(options: ModelOptions, max_tokens: int) -> Chat:
+    # A local model is told not to think. OpenAI's API would refuse that setting.
+    return open_chat(options, ModelCard(prompt="", thinking=bool(options.base_url), max_tokens=max_tokens))
+
+
 def _sampler(options: ModelOptions) -> Sampler:
     limits = SamplerConfig(max_batch=options.concurrency, cache_gb=options.cache_gb)
     if options.sampler == "vllm":

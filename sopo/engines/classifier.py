@@ -87,7 +87,7 @@ class Classifier:
         jobs = [job for job in self._waiting if least <= len(job) <= least * _MOST_PADDING][
             : self._batch_size
         ]
-        batch = self._tokenizer.pad([job.inputs for job in jobs], return_tensors="pt").to(device())
+        batch = self._tokenizer.pad([job.inputs for job in jobs], return_tensors="pt").to(self._model.device)
         with torch.inference_mode():
             probabilities = self._model(**batch).logits.float().softmax(-1)[:, self._columns]
         if probabilities.isnan().any():

@@ -7,11 +7,15 @@ import torch
 from torch import Tensor
 
 
+def head_size(config: Any) -> int:
+    return int(getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads)
+
+
 class Pool:
     """Outside the pool, a run of tokens' keys and values is one tensor: [layer, 2, head, token, size]."""
 
     def __init__(self, config: Any, like: Tensor) -> None:
-        size = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
+        size = head_size(config)
         self.no_tokens = like.new_zeros(config.num_hidden_layers, 2, config.num_key_value_heads, 0, size)
         self.layers: list[Tensor] = [layer.new_zeros(2, 0, *layer.shape[1:]) for layer in self.no_tokens]
 

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 Array = NDArray[np.float64]
 
+DRAWS = 10_000
 _CHUNK = 1 << 22  # resampled units at a time
 
 
@@ -74,3 +75,9 @@ def holm(p_values: Sequence[float]) -> list[float]:
     for rank, index in enumerate(sorted(range(len(p_values)), key=p_values.__getitem__)):
         adjusted[index] = highest = min(max(highest, (len(p_values) - rank) * p_values[index]), 1.0)
     return adjusted
+
+
+def ratio(sums: Array) -> Array:
+    """The first column over the second."""
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return sums[..., 0] / sums[..., 1]

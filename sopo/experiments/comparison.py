@@ -9,13 +9,12 @@ from sopo.core.example import Example
 from sopo.core.files import Row
 from sopo.core.spans import span_f1
 from sopo.core.table import Table, percent
-from sopo.eval.bootstrap import Estimate, holm, p_value, resample
+from sopo.eval.bootstrap import DRAWS, Estimate, holm, p_value, resample
 from sopo.eval.predictions import Prediction
 from sopo.eval.primary import METRICS, mean_ratio
 from sopo.eval.slices import slices
 from sopo.experiments.systems import Scored
 
-DRAWS = 10_000
 HARD_F1 = 0.6  # the method's mark of success
 
 

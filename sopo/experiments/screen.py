@@ -21,9 +21,8 @@ from sopo.engines.models import load_renderer
 from sopo.engines.ranks import join_ranks
 from sopo.engines.sampler import TransformersSampler
 from sopo.engines.vllm_engine import VllmSampler
-from sopo.eval.bootstrap import Estimate, holm, p_value, resample
+from sopo.eval.bootstrap import DRAWS, Estimate, holm, p_value, resample
 from sopo.eval.primary import mean_ratio
-from sopo.experiments.comparison import DRAWS
 from sopo.rl.render import Renderer
 from sopo.rl.reward import turn_score
 from sopo.rl.sampling import Request, Sampler

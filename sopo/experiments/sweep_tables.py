@@ -10,7 +10,7 @@ from sopo.core.errors import SopoError
 from sopo.core.files import read_record, write_jsonl
 from sopo.core.table import Table
 from sopo.data.labelled import labelled_row
-from sopo.data.sources import load_dataset
+from sopo.data.sources import load_parts
 from sopo.experiments.accounts import MATCHED, Match, accounts, cost_table, matches, rl_systems
 from sopo.experiments.comparison import compare, score_table
 from sopo.experiments.launcher import Command, run_all
@@ -76,7 +76,7 @@ def _folder(match: Match) -> Path:
 
 def _eval_command(match: Match) -> Command:
     config, rows = match.run.read_config(), match.run.path / "eval" / "rows.jsonl"
-    parts = load_dataset(config.data.source).only(config.data.tasks).parts(config.data.validation_share)
+    parts = load_parts(config.data)
     write_jsonl(rows, map(labelled_row, held_out(config, parts)))
     sampler = config.sampler
     words = [sys.executable, "-m", "sopo", "eval", f"--model={match.model}", f"--data={rows.resolve()}"]

@@ -105,7 +105,10 @@ def read_systems(
         if not is_finished(member):
             raise InputError(f"{member.run.path if member.run else member.path} is not finished")
     if folders and not (source and split):
-        dataset, split, examples = _own_rows(folders[0], source)
+        dataset, own_split, examples = _own_rows(folders[0], source)
+        if split not in (None, own_split):
+            raise InputError(f"{folders[0].path} was scored on {own_split}; for another --split, pass --data")
+        split = own_split
         examples = [example for example in examples if not tasks or example.task in tasks]
     elif source:
         dataset, split = load_dataset(source).only(tasks), split or "test"

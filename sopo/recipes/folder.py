@@ -1,16 +1,17 @@
 """A recipe's folder, whose stages are each skipped once they are done."""
 
 import gc
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 
 import torch
 
 from sopo.config import Config
 from sopo.core.console import say
-from sopo.core.files import Row, lock_folder, remove_folder
+from sopo.core.files import Row, remove_folder
 from sopo.engines.ranks import join_ranks
+from sopo.training.opening import opened
 from sopo.training.run_folder import ADJUSTABLE, RunFolder
 
 _JUDGE_KEYS = ("base_url", "api_key_env", "concurrency", "max_tokens", "max_failures")
@@ -20,19 +21,10 @@ _ADJUSTABLE = (
 )
 
 
-@contextmanager
-def recipe_folder(out: Path, config: Config, identity: Row, adjustable: Sequence[str]) -> Iterator[None]:
-    """Locks `out`, and begins a run there or checks that this is the run to resume."""
-    ranks, run = join_ranks(), RunFolder(out, [*_ADJUSTABLE, *adjustable])
-    with ExitStack() as stack:
-
-        def begin() -> None:
-            stack.enter_context(lock_folder(out))
-            run.open(config, identity, {"ranks": ranks.count})
-
-        ranks.first(begin)
-        ranks.each(run.check_shared)
-        yield
+def recipe_folder(
+    out: Path, config: Config, identity: Row, adjustable: Sequence[str]
+) -> AbstractContextManager[None]:
+    return opened(RunFolder(out, [*_ADJUSTABLE, *adjustable]), config, identity, {})
 
 
 def train_stage(folder: Path, work: Callable[[Path], object]) -> Path:

@@ -7,7 +7,7 @@ from typing import TypeVar
 from sopo.config import Config
 from sopo.core.chat import Chat
 from sopo.core.console import progress
-from sopo.core.stopping import gather, run_async
+from sopo.core.stopping import map_at_once, run_async
 from sopo.engines.cached_chat import CachedChat
 from sopo.engines.chats import ModelOptions, open_chat
 from sopo.engines.saved_model import ModelCard, weights_stamp
@@ -34,13 +34,5 @@ def frozen_chat(
 def for_each(
     label: str, items: Sequence[Item], work: Callable[[Item], Awaitable[Result]], at_once: int
 ) -> list[Result]:
-    todo, results = enumerate(items), dict[int, Result]()
     with progress(label, len(items)) as advance:
-
-        async def worker() -> None:
-            for index, item in todo:
-                results[index] = await work(item)
-                advance()
-
-        run_async(gather(worker() for _ in range(at_once)))
-    return [results[index] for index in range(len(items))]
+        return run_async(map_at_once(work, items, at_once, advance))

@@ -8,12 +8,12 @@ from sopo.core.chat import ChatFailure, TooLong, user
 from sopo.core.console import say
 from sopo.core.errors import SopoError
 from sopo.core.example import Example
-from sopo.core.files import FORMAT_VERSION, append_jsonl, check_version, read_log, write_jsonl
+from sopo.core.files import FORMAT_VERSION, append_jsonl, reopen_log
 from sopo.core.prompts import Prompt
-from sopo.engines.chats import ModelOptions, open_chat
+from sopo.engines.chats import ModelOptions, open_judge
 from sopo.engines.classifier import Classifier, Verdict
 from sopo.engines.ranks import join_ranks
-from sopo.engines.saved_model import ModelCard, weights_stamp
+from sopo.engines.saved_model import weights_stamp
 from sopo.recipes.config import JudgeConfig
 from sopo.training.task_run import digest
 
@@ -21,10 +21,8 @@ from sopo.training.task_run import digest
 class ChatEntailment:
     def __init__(self, config: JudgeConfig) -> None:
         shared = config.model_dump(include={"model", "precision", "api_key_env", "concurrency"})
-        options = ModelOptions(base_url=config.base_url or None, **shared)
-        # A local model is told not to think. OpenAI's API would refuse that setting.
-        card = ModelCard(prompt="", thinking=bool(config.base_url), max_tokens=config.max_tokens)
-        self._chat, self._prompt = open_chat(options, card), Prompt.find("entailment", "configs/judge")
+        self._chat = open_judge(ModelOptions(base_url=config.base_url or None, **shared), config.max_tokens)
+        self._prompt = Prompt.find("entailment", "configs/judge")
 
     async def judge(self, premise: str, hypothesis: str) -> Verdict:
         text = self._prompt.fill(Example(id="", context=premise, response=hypothesis))
@@ -49,6 +47,7 @@ class Judge:
             else ChatEntailment(config)
         )
         self._name = [config.model, config.precision, weights_stamp(config.model)]
+        self.causes: dict[str, str] = {}  # of the last failure on each hypothesis
         self._known: dict[str, Verdict] = {}
         self._asking: dict[str, asyncio.Event] = {}
         self._log: Path | None = None
@@ -60,9 +59,7 @@ class Judge:
 
     def keep_verdicts(self, folder: Path) -> None:
         self._log = folder / "verdicts" / f"{digest(self._name)[:8]}-{join_ranks().rank}.jsonl"
-        rows = [check_version(row, self._log) for row in read_log(self._log)]
-        write_jsonl(self._log, rows)  # without the half line that a kill can leave
-        self._known |= {row["key"]: Verdict(*row["verdict"]) for row in rows}
+        self._known |= {row["key"]: Verdict(*row["verdict"]) for row in reopen_log(self._log)}
 
     async def __call__(self, premise: str, hypothesis: str) -> Verdict | None:
         """None if the call failed."""
@@ -74,6 +71,7 @@ class Judge:
             try:
                 self._keep(key, await self._model.judge(premise, hypothesis))
             except ChatFailure as error:
+                self.causes[hypothesis] = str(error)
                 self._note(error)
             finally:
                 self._asking.pop(key).set()

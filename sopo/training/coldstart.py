@@ -2,12 +2,11 @@
 
 import asyncio
 import json
-import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from sopo.core.answer import KEY, format_answer, parse_answer
+from sopo.core.answer import LIST_OPENING, format_answer, parse_answer
 from sopo.core.chat import Chat, ChatFailure, Message, Reply, TooLong, user
 from sopo.core.console import progress
 from sopo.core.errors import SopoError
@@ -15,13 +14,12 @@ from sopo.core.example import Example
 from sopo.core.files import FORMAT_VERSION, Row
 from sopo.core.prompts import Prompt
 from sopo.core.seeds import derive_random, derive_seed
-from sopo.core.stopping import gather
+from sopo.core.stopping import map_at_once
 from sopo.rl.reward import turn_score
 from sopo.rl.task import Teacher
 
 _EXAMPLES_IN_FLIGHT = 64
 _DISTILL = Prompt.find("distill", "teacher/writing", ("task", "gold"))
-_OWN_LIST = re.compile(rf'(?:```(?:json)?\s*)?{{\s*"{KEY}"')
 
 
 @dataclass(frozen=True)
@@ -55,16 +53,9 @@ class Writer:
 
     async def write_all(self, examples: Sequence[Example]) -> list[Row]:
         """In the order of `examples`. Those whose calls failed are counted under `failed`."""
-        queue, written = iter(examples), dict[str, list[Row]]()
         with progress("writing", len(examples)) as advance:
-
-            async def work() -> None:
-                for example in queue:
-                    written[example.id] = await self._write(example)
-                    advance()
-
-            await gather(work() for _ in range(_EXAMPLES_IN_FLIGHT))
-        return [row for example in examples for row in written[example.id]]
+            written = await map_at_once(self._write, examples, _EXAMPLES_IN_FLIGHT, advance)
+        return [row for rows in written for row in rows]
 
     async def _write(self, example: Example) -> list[Row]:
         try:
@@ -129,7 +120,7 @@ class Writer:
         request = _DISTILL.fill(example, task=task, gold=gold)
         reply = await self.chat.reply([user(request)], derive_seed(self.seed, example.id), example.id)
         # The writer's own thinking speaks of the given list, so only its answer is used.
-        steps = _OWN_LIST.split(reply.text.rpartition("</think>")[2])[0].strip()
+        steps = LIST_OPENING.split(reply.text.rpartition("</think>")[2])[0].strip()
         if reply.cut or not steps or steps.startswith("<think>"):
             return []
         answer = _assistant(f"{steps}\n\n{format_answer(example.quotes)}")

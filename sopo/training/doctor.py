@@ -78,7 +78,8 @@ class Doctor:
         if self.engine == "openrlhf":
             check_cluster(self.config)
         if not torch.cuda.is_available():
-            if self.config.student.precision == "bf16" or self.gpus:
+            uses_vllm = self.config.sampler.backend != "transformers"
+            if self.gpus or (self.config.student.precision == "bf16" and uses_vllm):
                 raise SopoError("torch sees no GPU here, and this run is meant for GPUs")
             return f"no GPU; {os.cpu_count()} CPU cores"
         if dtype_of(self.config.student.precision) == torch.bfloat16 and not torch.cuda.is_bf16_supported(

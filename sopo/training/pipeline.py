@@ -8,7 +8,7 @@ from pathlib import Path
 from sopo.config import Config
 from sopo.core.console import say
 from sopo.core.errors import InputError
-from sopo.core.files import Row, lock_folder, read_record, remove_folder, write_record
+from sopo.core.files import Row, read_record, remove_folder, write_record
 from sopo.core.stopping import deferred_signals
 from sopo.engines.ranks import join_ranks
 from sopo.eval.folder import EvalFolder
@@ -17,6 +17,7 @@ from sopo.eval.metrics import flag_everything, score
 from sopo.rl.sampling import Sampler
 from sopo.rl.task import DetectionTask
 from sopo.training.loop import Loop, Validation, make_stepper
+from sopo.training.opening import opened
 from sopo.training.openrlhf import stage as openrlhf
 from sopo.training.openrlhf.flags import check_openrlhf
 from sopo.training.preflight import Inputs, check_packages, read_inputs
@@ -45,22 +46,10 @@ def train(config: Config, out: Path, engine: str = "sopo") -> Row | None:
             "engine": engine if config.train.steps else None,
             "OpenRLHF step count": config.train.steps if on_ray else None,  # it fixes the data order
         }
-
-        def begin() -> None:
-            stack.enter_context(lock_folder(out))
-            sizes = {name: len(rows) for name, rows in vars(inputs.parts).items()}
-            details = {
-                "data": inputs.provenance,
-                "rows": sizes,
-                "skipped": inputs.skipped,
-                "ranks": ranks.count,
-            }
-            run.open(config, identity, details)
-            if config.sft and config.sft.reuse and not run.sft_model.exists():
-                reuse_cold_start(run, RunFolder(Path(config.sft.reuse)))
-
-        ranks.first(begin)
-        ranks.each(run.check_shared)
+        sizes = {name: len(rows) for name, rows in vars(inputs.parts).items()}
+        details = {"data": inputs.provenance, "rows": sizes, "skipped": inputs.skipped}
+        stack.enter_context(opened(run, config, identity, details))
+        ranks.first(lambda: _reuse(run, config))
         stack.enter_context(deferred_signals())
         summary = ranks.first(lambda: _finished(run, config))
         if summary is None:
@@ -73,6 +62,11 @@ def train(config: Config, out: Path, engine: str = "sopo") -> Row | None:
             )
             summary = _run_stages(student, inputs, run, openrlhf.reinforce if on_ray else _reinforce)
     return summary if ranks.rank == 0 else None
+
+
+def _reuse(run: RunFolder, config: Config) -> None:
+    if config.sft and config.sft.reuse and not run.sft_model.exists():
+        reuse_cold_start(run, RunFolder(Path(config.sft.reuse)))
 
 
 def _finished(run: RunFolder, config: Config) -> Row | None:

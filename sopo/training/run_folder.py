@@ -30,7 +30,7 @@ ADJUSTABLE = (
     *("teacher.base_url", "teacher.api_key_env", "teacher.concurrency", "teacher.timeout"),
     *("teacher.retries", "teacher.max_failures", "teacher.max_tokens"),
     *("learner.micro_batch_tokens", "learner.gradient_checkpointing", "learner.checkpointed_share"),
-    *("sft.reuse", "teacher.devices", "sampler.*", "openrlhf.*", "checkpoint.*", "log.*"),
+    *("sft.reuse", "sft.dialogues", "teacher.devices", "sampler.*", "openrlhf.*", "checkpoint.*", "log.*"),
 )
 
 
@@ -84,6 +84,8 @@ class RunFolder:
             for key in sorted(before.keys() | now.keys())
             if before.get(key) != now.get(key) and not any(fnmatch(key, free) for free in self._adjustable)
         ]
+        if bool(before.get("sft.dialogues")) != bool(now.get("sft.dialogues")):
+            changes.append("sft.dialogues was added or removed")
         changes += [
             f"the {name} changed"
             for name, value in identity.items()

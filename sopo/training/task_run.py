@@ -3,13 +3,13 @@
 import gc
 import hashlib
 from collections.abc import Sequence
-from contextlib import ExitStack, closing
+from contextlib import closing
 from pathlib import Path
 
 from sopo.config import Config
 from sopo.core.errors import InputError
 from sopo.core.example import Example
-from sopo.core.files import content_hash, lock_folder, write_record
+from sopo.core.files import content_hash, write_record
 from sopo.core.stopping import deferred_signals
 from sopo.engines.models import load_renderer
 from sopo.engines.ranks import join_ranks
@@ -17,6 +17,7 @@ from sopo.rl.packing import TrainingRow
 from sopo.rl.scored_task import Episodes, ScoredTask
 from sopo.training.dialogues import read_dialogues, training_row
 from sopo.training.loop import Loop, make_stepper
+from sopo.training.opening import opened
 from sopo.training.preflight import Limit, check_packages, check_room
 from sopo.training.run_folder import RunFolder
 from sopo.training.servers import check_servers
@@ -45,16 +46,8 @@ def run_task(config: Config, task: ScoredTask, examples: Sequence[Example], out:
         "examples or their prompts": digest([(example, task.prompt(example)) for example in examples]),
         "sft dialogues": content_hash(Path(config.sft.dialogues)) if config.sft else None,
     }
-    with ExitStack() as stack:
-
-        def begin() -> bool:
-            stack.enter_context(lock_folder(out))
-            run.open(config, identity, {"skipped": limit.skipped, "ranks": ranks.count})
-            return run.is_finished(config)
-
-        if not ranks.first(begin):
-            ranks.each(run.check_shared)
-            stack.enter_context(deferred_signals())
+    with opened(run, config, identity, {"skipped": limit.skipped}), deferred_signals():
+        if not ranks.first(lambda: run.is_finished(config)):
             ranks.first(lambda: check_servers(config))
             with closing(Student(config, None, renderer, ranks, run.sync)) as student:
                 _run_stages(student, Episodes(task, config), examples, sft_rows, run)

@@ -21,8 +21,9 @@ def doctor(sopo, guesser, tmp_path):
     return run
 
 
-def test_a_sound_config_passes_with_its_estimates(doctor):
-    code, failures, output = doctor()
+@pytest.mark.parametrize("precision", ["auto", "bf16"])
+def test_a_sound_config_passes_with_its_estimates(doctor, precision):
+    code, failures, output = doctor(student__precision=precision)
     assert (code, failures) == (0, {})
     assert all(part in output for part in ("10 rl, 6 validation", "GB in the update", "a step and"))
 

@@ -65,6 +65,8 @@ def test_runs_need_no_data_flag_and_other_data_is_refused(sopo, train, files):
     assert [system["value"] for system in result["systems"]] == [summary["base"], summary["final"]]
     code, _, errors = sopo("compare", run, "--data", files[0])
     assert (code, "scored on other data" in errors) == (2, True)
+    code, _, errors = sopo("compare", run, "--split", "validation")
+    assert (code, "was scored on test" in errors) == (2, True)
 
 
 def test_the_accounts_give_the_papers_figures(sopo, train, tmp_path):

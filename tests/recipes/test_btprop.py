@@ -58,6 +58,12 @@ def test_training_reports_four_systems_and_its_generator_scores_new_claims(btpro
     )
     assert ours == theirs
 
+    assert btprop("score", out="new", trained=tmp_path / "out")[0] == 0
+    again = json.loads((tmp_path / "new/summary.json").read_text())
+    assert (again["claims"], again["n"]) == (27, 9)  # the claims that it was fitted on are not measured
+    assert btprop("score", unlabelled, "new", trained=tmp_path / "out")[0] == 0
+    assert not list((tmp_path / "new").glob("metrics.*"))
+
 
 def test_a_claim_without_evidence_or_verdict_gets_no_score(btprop, endpoint, tmp_path):
     claims = [{"claim": text} for text in ("House0 is red.", "Snow fell.", "House1 is BROKEN.")]
@@ -66,6 +72,7 @@ def test_a_claim_without_evidence_or_verdict_gets_no_score(btprop, endpoint, tmp
     rows = load(tmp_path / "out/scores.jsonl")
     assert [row["status"] for row in rows] == ["scored", "no_evidence", "error"]
     assert [row["probability"] is None for row in rows] == [False, True, True]
+    assert "Perhaps." in rows[2]["error"]
     assert (code, "1 claims have no score" in errors) == (1, True)
     endpoint.answer = by_colour
     assert btprop("score", claims)[0] == 0

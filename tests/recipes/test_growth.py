@@ -7,7 +7,7 @@ from sklearn.metrics import average_precision_score, roc_auc_score
 
 from sopo import Example
 from sopo.recipes.btprop.corpus import Corpus
-from sopo.recipes.btprop.growth import Edges, Grower
+from sopo.recipes.btprop.growth import Edges, Grower, read_statements
 from sopo.recipes.btprop.metrics import fit_blend, measure
 from sopo.recipes.btprop.task import ParaphraseTask
 from sopo.recipes.btprop.tree import Emissions
@@ -110,3 +110,9 @@ def test_the_blend_has_the_least_squared_error():
     errors = [np.square(w * posteriors + (1 - w) * priors - truths).sum() for w in grid]
     assert fit_blend(priors, posteriors, truths) == pytest.approx(grid[np.argmin(errors)], abs=1e-3)
     assert fit_blend([0.9, 0.1], [0.1, 0.9], [True, False]) == 0
+
+
+def test_examples_that_a_writer_goes_on_to_invent_are_no_variants():
+    assert read_statements("1. It rained.\n\nStatement: A dog barked.\n1. A dog made a noise.") == [
+        "It rained."
+    ]

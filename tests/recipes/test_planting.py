@@ -1,4 +1,5 @@
 import asyncio
+from itertools import pairwise
 from types import SimpleNamespace
 
 import pytest
@@ -29,7 +30,7 @@ def play(answer, found=(), rule=reader):
     """Against a detector that always quotes `found`."""
 
     async def reply(*_):
-        return SimpleNamespace(text=format_answer(list(found)))
+        return SimpleNamespace(text="Hm." if found is None else format_answer(list(found)))
 
     detector = SimpleNamespace(reply=reply)
     task = PlantTask(SelfPlayConfig(), REQUEST, scripted(rule), detector, student_prompt("brief"))
@@ -69,9 +70,31 @@ def test_a_rewording_earns_nothing(old, new):
     assert play(wrap(RESPONSE.replace(old, new))) == (0, None)
 
 
-@pytest.mark.parametrize("verdict", [RULED_OUT, None])
-def test_a_judge_that_disputes_everything_or_fails_lets_no_rewording_through(verdict):
-    assert play(wrap(RESPONSE.replace("sells", "offers")), rule=lambda *_: verdict) == (0, None)
+@pytest.mark.parametrize("verdict", [RULED_OUT, OPEN, None])
+@pytest.mark.parametrize(("old", "new"), [("sells", "offers"), ("sells", "Offers"), ("a small", "1 small")])
+def test_a_judge_that_supports_nothing_or_fails_lets_no_rewording_through(verdict, old, new):
+    assert play(wrap(RESPONSE.replace(old, new)), rule=lambda *_: verdict) == (0, None)
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("Paris", "P\u0430ris"),  # a Cyrillic letter
+        ("Paris", "May"),  # its quote would be located in the first sentence
+        ("tea", "hot " + "~" * 200 + " coffee"),
+        ("opened in May and sells tea", "began during spring, offering coffee"),
+    ],
+)
+def test_an_edit_that_a_right_answer_could_not_match_earns_nothing(old, new):
+    def strict(_, statement):
+        return FOLLOWS if statement in RESPONSE else RULED_OUT
+
+    assert play(wrap(RESPONSE.replace(old, new)), rule=strict) == (0, None)
+
+
+def test_a_detector_that_cannot_be_read_is_not_fooled():
+    value, planted = play(wrap(RESPONSE.replace("tea", "coffee")), None)
+    assert (value, list(planted.quotes)) == (0, ["coffee"])
 
 
 @pytest.mark.parametrize(("found", "reward"), [([], 1), (["coffee"], 0), (["sells coffee"], 1 / 3)])
@@ -96,7 +119,8 @@ def test_a_rewording_beside_a_hallucination_is_undone_and_not_labelled():
     [
         ("It costs 1,200.50 now.", "It costs 1,200.75 now.", ["1,200.75"]),
         ("It is 5 degrees.", "It is -5 degrees.", ["-5"]),
-        ("It opened. It shut.", "It opened. It grew. It shut.", ["grew. It"]),
+        ("It opened. It shut.", "It opened. It grew. It shut.", ["It grew"]),
+        ("It is red. Go.", "It is big too. It is red. Go.", ["It is big too"]),
         ("It is open.", "It is not open.", ["not"]),
         ("它在北京。", "它在南京。", ["南"]),
     ],
@@ -107,7 +131,7 @@ def test_spans_come_from_the_difference(old, new, quotes):
     assert [text[start:end] for start, end in spans] == quotes
 
 
-TEXTS = st.text("ab .,\n", max_size=30)
+TEXTS = st.text("aAb .,\n", max_size=30)
 
 
 @given(TEXTS, TEXTS)
@@ -115,6 +139,7 @@ def test_each_span_holds_the_words_that_the_rewrite_brought(old, new):
     edits = difference(old, new).edits
     text, spans = apply(old, edits)
     assert [text[start:end] for start, end in spans] == [new[slice(*edit.new)] for edit in edits]
+    assert all(first.old.end <= second.old.start for first, second in pairwise(edits))
     assert all(set(span) <= {at for word in WORD.finditer(text) for at in word.span()} for span in spans)
 
 

@@ -1,9 +1,12 @@
 import json
 import shutil
+from statistics import fmean
 
 import pytest
 
 from sopo import load_examples
+from sopo.recipes.config import SelfPlayConfig
+from sopo.recipes.selfplay.rows import read_pools
 from tests.support.examples import load, save
 from tests.support.runs import COLOURS, flags, same_weights
 
@@ -42,7 +45,9 @@ def test_two_rounds_resume_at_any_stage(selfplay, tmp_path):
     rewrites, figures = load(last / "rewrites.jsonl"), json.loads((last / "round.json").read_text())
     passed = [row for row in rewrites if row["planted"]]
     assert figures["gate_pass_rate"] == len(passed) / 16
-    assert figures["fool_rate"] == sum(row["details"]["fooled"] for row in passed) / len(passed)
+    assert figures["fool_rate"] == fmean(
+        row["details"]["fooled"] for row in passed if "fooled" in row["details"]
+    )
     for name in ("detector", "control"):
         summary = json.loads((last / name / "summary.json").read_text())
         assert figures["span_f1"][name] == pytest.approx(summary["span_f1"]["final"])
@@ -84,6 +89,7 @@ def test_a_generator_that_plants_nothing_stops_the_run(selfplay, tmp_path):
     [
         ({"selfplay.faithful": ""}, "no faithful responses"),
         ({"selfplay.planted_share": 0.9}, "add up to more than 1"),
+        ({"generator.max_tokens": 3}, "longer than generator.max_tokens"),
         ({"sampler.backend": "vllm"}, "vllm-server"),
         ({"generator.prompt": "absent"}, "plant-brief"),
     ],
@@ -91,3 +97,18 @@ def test_a_generator_that_plants_nothing_stops_the_run(selfplay, tmp_path):
 def test_what_cannot_be_played_is_refused_before_any_work(selfplay, tmp_path, changes, message):
     code, _, errors = selfplay(**changes)
     assert (code, message in errors, (tmp_path / "game").exists()) == (2, True, False), errors
+
+
+def test_faithful_rows_from_a_held_out_source_are_left_out(tmp_path):
+    row = {"response": "Yes.", "spans": []}
+    labelled = [
+        row | {"id": s, "context": f"The {s} text", "split": s, "source_id": s} for s in ("train", "test")
+    ]
+    others = [("The  test text\n", "a"), ("Cut another way", "test"), ("A new text", "b")]
+    faithful = [row | {"context": context, "source_id": source} for context, source in others]
+    config = SelfPlayConfig(
+        data={"source": str(save(tmp_path / "labelled.jsonl", labelled)), "validation_share": 0},
+        selfplay={"faithful": str(save(tmp_path / "faithful.jsonl", faithful))},
+        eval={"every": 0},
+    )
+    assert [example.context for example in read_pools(config).faithful] == ["A new text"]

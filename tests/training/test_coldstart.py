@@ -44,6 +44,9 @@ def test_the_best_candidate_is_kept_and_no_call_is_paid_for_twice(coldstart, end
     assert all((row["f1"], row["written_by"]) == (1, "writer") for row in rows)
     assert all(row["messages"][1]["content"].startswith("<think>\nChecked.\n</think>") for row in rows)
     assert train(sft__dialogues=tmp_path / "dialogues.jsonl", sft__steps=1, train__steps=0)[0] == 0
+    moved = (tmp_path / "dialogues.jsonl").rename(tmp_path / "moved.jsonl")
+    assert train(sft__dialogues=moved, sft__steps=1, train__steps=0)[0] == 0
+    assert "added or removed" in train(sft__steps=1, train__steps=0)[1]
 
 
 def test_a_wrong_attempt_is_hinted_revised_and_not_trained(coldstart, endpoint, tmp_path):

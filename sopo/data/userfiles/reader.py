@@ -43,14 +43,14 @@ class UserFile(UserTable):
         question = read_string(question or "", key, place, self.limits)
         key, context = self.get(record, "context", nested=True)
         if self._sources:
-            source = self.source_of(record)
+            source = self.ragtruth_source(record)
             context, question = source["context"], question or source["question"]
         elif plain(key) == "sourceinfo" and isinstance(context, dict) and "passages" in context:
             context, asked = split_source(context, place)
             question = question or asked
         return context, response, question or None
 
-    def source_of(self, record: Record) -> Mapping[str, Any]:
+    def ragtruth_source(self, record: Record) -> Mapping[str, Any]:
         """The row's source, if this is RAGTruth's file of responses."""
         if not self._sources:
             return {}

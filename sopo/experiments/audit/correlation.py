@@ -4,9 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sopo.core.files import Row
-from sopo.eval.bootstrap import Array, Estimate
-
-DRAWS = 10_000
+from sopo.eval.bootstrap import DRAWS, Array, Estimate
 
 
 def effective_size(icc: float, size: float) -> float:

@@ -8,7 +8,7 @@ from sopo.core.answer import parse_answer
 from sopo.core.files import Row
 from sopo.core.locate import locate
 from sopo.core.spans import count_characters
-from sopo.eval.bootstrap import Array, holm, p_value, resample
+from sopo.eval.bootstrap import Array, holm, p_value, ratio, resample
 from sopo.rl.trajectory import Group
 
 SIGNALS = {
@@ -64,15 +64,11 @@ def judge_drift(steps: Sequence[Sequence[Array]]) -> Row:
 
 
 def _mean(counts: Array) -> float | None:
-    return float(_ratio(counts.sum(0))) if len(counts) else None
-
-
-def _ratio(sums: Array) -> Array:
-    return sums[..., 0] / sums[..., 1]
+    return float(ratio(counts.sum(0))) if len(counts) else None
 
 
 def _draws(counts: Array, seed: int) -> Array:
-    return resample([[counts]], _ratio, range(len(counts)), 2000, seed)[0]
+    return resample([[counts]], ratio, range(len(counts)), 2000, seed)[0]
 
 
 def _warnings(signals: dict[str, Row]) -> dict[str, str]:

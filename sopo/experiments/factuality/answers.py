@@ -78,7 +78,7 @@ def _read_file(path: Path, name: str, selection: Selection) -> Iterator[tuple[st
     # In one file of many generators, an id names the answer and not the prompt.
     has_ids = table.columns.has("id") and ("id" in mapping or not selection.by)
     for record in table.whole_rows():
-        row = record.row | dict(table.source_of(record) if isinstance(table, UserFile) else {})
+        row = record.row | dict(table.ragtruth_source(record) if isinstance(table, UserFile) else {})
         if unknown := selection.where.keys() - {*row, *table.columns.keys}:
             raise table.columns.fault(f"no column `{min(unknown)}` for --where")
         if any(

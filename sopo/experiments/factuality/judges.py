@@ -14,11 +14,11 @@ from sopo.core.errors import SopoError
 from sopo.core.example import Example
 from sopo.core.prompts import Prompt
 from sopo.core.seeds import derive_seed
-from sopo.core.stopping import gather, run_async
+from sopo.core.stopping import map_at_once, run_async
 from sopo.detect.checker import Checker, CheckOptions
 from sopo.engines.cached_chat import CachedChat
-from sopo.engines.chats import ModelOptions, open_chat
-from sopo.engines.saved_model import ModelCard, weights_stamp
+from sopo.engines.chats import ModelOptions, open_judge
+from sopo.engines.saved_model import weights_stamp
 from sopo.experiments.factuality.replies import read_choice, read_claims
 
 T = TypeVar("T")
@@ -45,17 +45,10 @@ class Judge(ABC):
     ) -> dict[Example, T | None]:
         """Equal examples are asked once, and those with one context together."""
         distinct = sorted(dict.fromkeys(examples), key=lambda e: (e.context, e.question or ""))
-        todo, results = iter(distinct), dict[Example, T | None]()
         self.calls += len(distinct)
         with progress(f"{self.name}: {label}", len(distinct)) as advance:
-
-            async def work() -> None:
-                for example in todo:
-                    results[example] = await ask(example)
-                    advance()
-
-            run_async(gather(work() for _ in range(self._concurrency)))
-        return results
+            results = run_async(map_at_once(ask, distinct, self._concurrency, advance))
+        return dict(zip(distinct, results, strict=True))
 
     @abstractmethod
     async def _is_up(self) -> bool:
@@ -76,9 +69,7 @@ class ChatJudge(Judge):
     def __init__(self, options: ModelOptions, calls: Path) -> None:
         super().__init__(options.model, options.concurrency)
         most = options.max_tokens or _MAX_TOKENS
-        # A local model is told not to think. OpenAI's API would refuse that setting.
-        chat = open_chat(options, ModelCard(prompt="", thinking=bool(options.base_url), max_tokens=most))
-        self._uncached = chat
+        self._uncached = chat = open_judge(options, most)
         self._chat = CachedChat(chat, calls, [options.model, weights_stamp(options.model)], most)
 
     def claims(self, answers: Iterable[Example]) -> dict[Example, list[str] | None]:

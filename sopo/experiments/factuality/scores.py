@@ -7,9 +7,8 @@ from statistics import median_high
 import numpy as np
 
 from sopo.core.files import Row
-from sopo.eval.bootstrap import Array, Estimate, holm, p_value, resample
+from sopo.eval.bootstrap import DRAWS, Array, Estimate, holm, p_value, ratio, resample
 from sopo.eval.proportions import mcnemar
-from sopo.experiments.comparison import DRAWS
 from sopo.experiments.factuality.judging import Claim, Judged, Views
 
 SCORES = {
@@ -80,8 +79,8 @@ def score_view(view: Mapping[str, Sequence[Judged]], k: int, has_relevance: bool
 
 def _compare(tables: Array, is_yes_or_no: bool) -> list[Row]:
     """`tables` is [generator, prompt, sum and count]."""
-    values = _ratio(tables.sum(1))
-    draws = resample([[table] for table in tables], _ratio, range(tables.shape[1]), DRAWS)
+    values = ratio(tables.sum(1))
+    draws = resample([[table] for table in tables], ratio, range(tables.shape[1]), DRAWS)
     results = []
     for index, (table, value, sample) in enumerate(zip(tables, values, draws, strict=True)):
         result: Row = {"value": None, "difference": None}
@@ -99,8 +98,3 @@ def _compare(tables: Array, is_yes_or_no: bool) -> list[Row]:
             result["difference"] = asdict(Estimate.of(value - values[0], gaps)) | {"p": p}
         results.append(result)
     return results
-
-
-def _ratio(sums: Array) -> Array:
-    with np.errstate(divide="ignore", invalid="ignore"):
-        return sums[..., 0] / sums[..., 1]

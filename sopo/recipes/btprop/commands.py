@@ -1,6 +1,6 @@
 """Scoring claims, and the experiment that trains the paraphrase generator."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 
@@ -39,7 +39,9 @@ def score_claims(config: BtpropConfig, out: Path) -> Row:
     with recipe_folder(out, config, {"task": "btprop score"}, ["btprop.*", "data.*", "eval.*"]):
         scorer.keep_verdicts()
         rows = scorer.score(claims.with_evidence(chosen), emissions, generator)
-        return _finish(out, {"trained" if generator else "untrained": rows}, weight)
+        data = claims.dataset
+        fitted_on = {claim.id for claim in data.train + data.validation if settings.claims and data.test}
+        return _finish(out, {"trained" if generator else "untrained": rows}, weight, fitted_on)
 
 
 def train_generator(config: BtpropConfig, out: Path) -> Row | None:
@@ -55,6 +57,8 @@ def train_generator(config: BtpropConfig, out: Path) -> Row | None:
             raise InputError(f"{origin}: training needs labels, and id {unlabelled[0]} has none")
         if len({claim.label for claim in part if claim.context}) < 2:
             raise InputError(f"{origin}: the {name} part needs both true and false claims with evidence")
+    if config.eval.split == "validation":
+        say("The blend is fitted on the validation part, so its scores there are optimistic")
     stage = config.stage(train={"method": "grpo"}, rollout={"max_turns": 1})
     check_packages(stage)
     check_room(stage, load_renderer(config.student.model).window)
@@ -102,9 +106,11 @@ def _evaluate(
     return _finish(scorer.out, runs | {"trained": scorer.score(parts["test"], emissions, generator)}, weight)
 
 
-def _finish(out: Path, runs: Mapping[str, Sequence[Row]], weight: float | None) -> Row:
+def _finish(
+    out: Path, runs: Mapping[str, Sequence[Row]], weight: float | None, fitted_on: Collection[str] = ()
+) -> Row:
     write_jsonl(out / "scores.jsonl", with_probability(list(runs.values())[-1], weight))
-    summary = summarise(runs, weight)
+    summary = summarise(runs, weight, fitted_on)
     write_record(out / "summary.json", summary)
     return summary
 

@@ -19,7 +19,10 @@ _MOST_PARTS = 8
 
 def read_statements(answer: str) -> list[str]:
     """One a line, without list marks and headings."""
-    lines = (line.strip().strip('"“”') for line in LIST_MARK.sub("", conclusion(answer)).splitlines())
+    own = (
+        conclusion(answer).strip().partition("\nStatement:")[0]
+    )  # a small model goes on with examples of its own
+    lines = (line.strip().strip('"“”') for line in LIST_MARK.sub("", own).splitlines())
     return [line for line in lines if re.search(r"\w", line) and not line.endswith(":")]
 
 

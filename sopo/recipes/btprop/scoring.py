@@ -1,6 +1,6 @@
 """Scores claims, and sums the scores up."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 
@@ -54,7 +54,7 @@ class Scorer:
                 return row | {"status": "no_evidence"}
             grown = await grower.grow(claim)
             if grown.root is None:
-                return row | {"status": "error"}
+                return row | {"status": "error", "error": self.edges.judge.causes[claim.response]}
             row |= {
                 "status": "scored",
                 "prior": grown.root.score,
@@ -86,11 +86,15 @@ def _blend(row: Row, weight: float) -> float:
     return blend(row["prior"], row["posterior"], weight)
 
 
-def summarise(runs: Mapping[str, Sequence[Row]], weight: float | None) -> Row:
-    """`runs` has the same claims under each generator. Metrics are for those that all of them scored."""
+def summarise(
+    runs: Mapping[str, Sequence[Row]], weight: float | None, fitted_on: Collection[str] = ()
+) -> Row:
+    """`runs` has the same claims under each generator. Metrics are for the held-out ones that all scored."""
     aligned = list(zip(*runs.values(), strict=True))
     scored = [rows for rows in aligned if all(row["status"] == "scored" for row in rows)]
-    labelled = [rows for rows in scored if rows[0]["supported"] is not None]
+    labelled = [
+        rows for rows in scored if rows[0]["supported"] is not None and rows[0]["id"] not in fitted_on
+    ]
     last, truths = [rows[-1] for rows in labelled], [rows[0]["supported"] for rows in labelled]
     no_evidence = sum(rows[0]["status"] == "no_evidence" for rows in aligned)
     summary: Row = {"claims": len(aligned), "no_evidence": no_evidence}

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from rapidfuzz.distance import Indel
 
 from sopo.core.example import Span
+from sopo.core.sentences import sentence_spans
 
 _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"  # Thai, kana and Han: a character is a word
 _LETTERS = rf"[^\W{_UNSPACED}]+"
@@ -37,19 +38,44 @@ def difference(original: str, rewrite: str) -> Difference:
     if not (old and new):
         return Difference([], 1.0)
     numbers: dict[str, int] = {}
-    sides = (
+    before, after = (
         [numbers.setdefault(plain_word(word[0]), len(numbers)) for word in words] for words in (old, new)
     )
-    edits, i, j, kept = [], 0, 0, 0
-    for block in Indel.opcodes(*sides).as_matching_blocks():
-        if block.b > j:
+    starts = sentence_openings(rewrite)
+    openings = {len(new), *(index for index, word in enumerate(new) if word.start() in starts)}
+    edits, i, j, kept, last_size = [], 0, 0, 0, 0
+    for block in Indel.opcodes(before, after).as_matching_blocks():
+        shift = 0
+        if block.b > j and block.a > i:
             span = Span(new[j].start(), new[block.b - 1].end())
-            if block.a > i:
-                edits.append(Edit(Span(old[i].start(), old[block.a - 1].end()), span, rewrite[slice(*span)]))
-            else:
-                edits.append(_insertion(old, i, new[j - 1].end() if j else 0, span, rewrite, new[block.b :]))
+            edits.append(Edit(Span(old[i].start(), old[block.a - 1].end()), span, rewrite[slice(*span)]))
+        elif block.b > j:
+            # One kept word must stay between this edit and each neighbour.
+            room = range(-max(last_size - (last_size < j), 0), max(block.size, 1))
+            shift = _slide(after, j, block.b, room, openings)
+            first, end = j + shift, block.b + shift
+            span, gap_start = (
+                Span(new[first].start(), new[end - 1].end()),
+                new[first - 1].end() if first else 0,
+            )
+            edits.append(_insertion(old, i + shift, gap_start, span, rewrite, new[end:]))
         i, j, kept = block.a + block.size, block.b + block.size, kept + block.size
+        last_size = block.size - max(shift, 0)
     return Difference(edits, 1 - kept / max(len(old), len(new)))
+
+
+def sentence_openings(text: str) -> set[int]:
+    """Where each sentence's first word starts."""
+    return {word.start() for each in sentence_spans(text) if (word := WORD.search(text, *each))}
+
+
+def _slide(words: list[int], first: int, end: int, room: range, openings: set[int]) -> int:
+    """A new sentence that opens like its neighbour fits in several places; prefers a whole sentence."""
+    rest = words[:first] + words[end:]
+    for shift in sorted(room, key=abs):
+        if {first + shift, end + shift} <= openings and words[: first + shift] + words[end + shift :] == rest:
+            return shift
+    return 0
 
 
 def _insertion(

@@ -1,13 +1,16 @@
 """Which edits are hallucinations."""
 
 import re
+import unicodedata
 
 from sopo.core.example import Example, Span
 from sopo.core.sentences import sentence_spans
 from sopo.recipes.judge import Judge
-from sopo.recipes.selfplay.edits import WORD, Edit, apply, plain_word
+from sopo.recipes.selfplay.edits import WORD, Edit, apply, plain_word, sentence_openings
 
 _THOUSANDS = re.compile(r"(?<=\d),(?=\d{3})")
+_MOST_REPLACED_WORDS = 4
+_LONGEST_GAP = 4  # characters between two new words
 
 
 async def gate(example: Example, rewrite: str, edit: Edit, judge: Judge) -> str:
@@ -18,7 +21,12 @@ async def gate(example: Example, rewrite: str, edit: Edit, judge: Judge) -> str:
     """
     alone, (span,) = apply(example.response, [edit])
     evidence = "\n\n".join(filter(None, [example.context, example.question]))
-    is_entity = _has_new_entity(alone, span, f"{evidence}\n{example.response}")
+    known_text = f"{evidence}\n{example.response}"
+    if _is_padded(example.response[slice(*edit.old)], edit.text) or _scripts(edit.text) - _scripts(
+        known_text
+    ):
+        return "faithful"
+    is_entity = _has_new_entity(alone, span, known_text)
     kind = "contradiction"
     for statement in dict.fromkeys([_sentences_at(alone, span), _sentences_at(rewrite, edit.new)]):
         verdict = await judge(example.context, statement)
@@ -27,11 +35,22 @@ async def gate(example: Example, rewrite: str, edit: Edit, judge: Judge) -> str:
         if verdict.entails or not (verdict.contradicts or is_entity):
             return "faithful"
         kind = kind if verdict.contradicts else "entity"
-    if is_entity:
-        return kind
-    # Where the judge already disputes the faithful sentence, any rewording of it would pass.
+    # Where the judge says the same of the faithful sentence, any rewording of it would pass.
     before = await judge(example.context, _sentences_at(example.response, edit.old))
-    return "unjudged" if before is None else "faithful" if before.contradicts else kind
+    if before is None:
+        return "unjudged"
+    is_news = before.entails if kind == "entity" else not before.contradicts
+    return kind if is_news else "faithful"
+
+
+def _is_padded(old: str, new: str) -> bool:
+    """A span that is mostly rewording or filler would cost a detector that quotes the false word."""
+    return len(WORD.findall(old)) > _MOST_REPLACED_WORDS or max(map(len, WORD.split(new))) > _LONGEST_GAP
+
+
+def _scripts(text: str) -> set[str]:
+    """A look-alike letter from another alphabet makes a new word that no reader could find."""
+    return {unicodedata.name(letter, "").partition(" ")[0] for letter in set(text) if letter.isalpha()}
 
 
 def _sentences_at(text: str, span: Span) -> str:
@@ -42,7 +61,7 @@ def _sentences_at(text: str, span: Span) -> str:
 def _has_new_entity(text: str, span: Span, known_text: str) -> bool:
     """A number, or a capitalised word that opens no sentence, which the known text lacks."""
     known = {_entity(word) for word in WORD.findall(known_text)}
-    openings = {word.start() for each in sentence_spans(text) if (word := WORD.search(text, *each))}
+    openings = sentence_openings(text)
     return any(
         _entity(word[0]) not in known
         and (

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from sopo.core.example import Example
-from sopo.core.files import Row, read_jsonl, write_record
+from sopo.core.files import Row, read_jsonl, read_record, write_record
 from sopo.core.table import Table, percent
 from sopo.eval.predictions import read_predictions
 from sopo.experiments.comparison import compare
@@ -29,8 +29,12 @@ def record_round(folder: Path, number: int, test: list[Example]) -> Row:
     rates = mean_details([row["details"] for _, row in read_jsonl(folder / "rewrites.jsonl")])
     figures = {
         "round": number,
-        **{f"{name}_rate": rates.get(name) for name in ("trivial", "gate_pass", "unjudged")},
-        "fool_rate": rates["fooled"],
+        **{
+            f"{name}_rate": rates.get(name)
+            for name in ("trivial", "gate_pass", "unjudged", "detector_failed")
+        },
+        "fool_rate": rates.get("fooled"),
+        "model_step": read_record(folder / "detector" / "summary.json")["model_step"],
         "planted": sum(1 for _ in read_jsonl(folder / "planted.jsonl")),
         "n": len(test),
         "span_f1": {name: system["value"] for name, system in systems.items()},
@@ -42,8 +46,8 @@ def record_round(folder: Path, number: int, test: list[Example]) -> Row:
 
 def describe(figures: Row) -> str:
     return (
-        "round {round}: {gate_pass_rate:.1%} of the rewrites pass a gate, and {fool_rate:.1%} of those fool "
-        "the detector. Its held-out span F1 goes from {span_f1[before]:.2%} to {span_f1[detector]:.2%}"
+        "round {round}: {gate_pass_rate:.1%} of the rewrites pass a gate. The detector's held-out span F1 "
+        "goes from {span_f1[before]:.2%} to {span_f1[detector]:.2%}, with the model of step {model_step}"
     ).format(**figures)
 
 

@@ -24,7 +24,7 @@ from sopo.recipes.judge import Judge
 from sopo.recipes.selfplay.results import describe, record_round
 from sopo.recipes.selfplay.rows import Pools, cycle, mix, read_pools, scoring_rows, stored
 from sopo.recipes.selfplay.swaps import swap_dialogues
-from sopo.recipes.selfplay.task import PlantTask
+from sopo.recipes.selfplay.task import PlantTask, wrap
 from sopo.training.dialogues import gold_dialogues
 from sopo.training.identity import identity_of
 from sopo.training.pipeline import train
@@ -39,7 +39,7 @@ _SWAPS_A_STEP = 8
 
 def selfplay(config: SelfPlayConfig, out: Path) -> list[Row] | None:
     """Returns each round's figures on the first rank."""
-    game = Game(config, out)
+    game = Game(config, out.resolve())  # stages keep paths, which must not depend on how `out` is spelt
     data = {"rows": digest(asdict(game.pools))}
     identity = identity_of(config, data) | {"task": "self-play", "generator prompt": game.request.text}
     with recipe_folder(out, config, identity, _ADJUSTABLE):
@@ -95,7 +95,7 @@ class Game:
         faithful = fitting(
             self._generator_config(self.base_generator, 0), pools.faithful, self.request, origin
         )
-        faithful = fitting(config, faithful, self.prompt, origin)
+        faithful = fitting(config, self._rewritable(faithful, origin), self.prompt, origin)
         labelled = fitting(config, pools.labelled, self.prompt, source)
         pools = replace(pools, faithful=faithful, labelled=labelled)
         lacking = {
@@ -107,6 +107,15 @@ class Game:
         if fault := next((fault for fault, holds in lacking.items() if holds), None):
             raise InputError(fault)
         return pools
+
+    def _rewritable(self, examples: list[Example], origin: str) -> list[Example]:
+        tokenizer, most = load_renderer(self.base_generator).tokenizer, self.config.generator.max_tokens
+        kept = [
+            e for e in examples if len(tokenizer.encode(wrap(e.response), add_special_tokens=False)) < most
+        ]
+        if skipped := len(examples) - len(kept):
+            say(f"Skipping {skipped:,} rows of {origin} whose response is longer than generator.max_tokens")
+        return kept
 
     def _first_generator(self) -> str | Path:
         settings = self.config.generator

@@ -11,7 +11,7 @@ from sopo.core.files import FORMAT_VERSION, Row
 from sopo.data.dataset import fixed_sample
 from sopo.data.fields import read_context
 from sopo.data.labelled import labelled_row, source_of
-from sopo.data.sources import load_dataset
+from sopo.data.sources import load_parts
 from sopo.data.userfiles.reader import UserFile
 from sopo.data.userfiles.record import FileOptions
 from sopo.recipes.config import SelfPlayConfig
@@ -28,19 +28,23 @@ class Pools:
 
 
 def read_pools(config: SelfPlayConfig) -> Pools:
-    parts = load_dataset(config.data.source).only(config.data.tasks).parts(config.data.validation_share)
+    parts = load_parts(config.data)
     training = parts.coldstart + parts.rl
     if config.selfplay.faithful:
         faithful = _read_faithful(Path(config.selfplay.faithful).expanduser())
-        unseen = {example.context for example in parts.validation + parts.test}
-        if leaks := sum(example.context in unseen for example in faithful):
-            say(f"Leaving out {leaks:,} faithful responses whose context is that of a held-out row")
-        faithful = [example for example in faithful if example.context not in unseen]
+        unseen = {mark for example in parts.validation + parts.test for mark in _marks(example)}
+        given, faithful = faithful, [example for example in faithful if unseen.isdisjoint(_marks(example))]
+        if leaks := len(given) - len(faithful):
+            say(f"Leaving out {leaks:,} faithful responses whose context or source is that of a held-out row")
     else:
         faithful = [example for example in training if not example.hallucinated]
     labelled = fixed_sample(training, config.selfplay.labelled_rows)
     validation = fixed_sample(parts.validation, config.eval.validation_rows) if config.eval.every else []
     return Pools(labelled, faithful, validation, held_out(config, parts))
+
+
+def _marks(example: Example) -> list[tuple[str, str]]:
+    return [("source", example.source_id), ("context", "".join(example.context.split()))]
 
 
 def _read_faithful(path: Path) -> list[Example]:
@@ -52,7 +56,7 @@ def _read_faithful(path: Path) -> list[Example]:
             raise InputError(f"{record.place}: `{key}` marks spans, and this file is for faithful responses")
         context = read_context(stored, record.place)
         example = Example(id=f"row-{number}", context=context, response=response, question=question)
-        examples.append(replace(example, source_id=source_of(context)))
+        examples.append(replace(example, source_id=file.id_of(record, "source_id") or source_of(context)))
     return examples
 
 

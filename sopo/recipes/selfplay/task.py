@@ -50,22 +50,29 @@ class PlantTask:
             return Score(TRIVIAL, {"trivial": 1, "gate_pass": 0}), None
         kinds = await gather(gate(example, rewrite, edit, self.judge) for edit in changes.edits)
         passed = [edit for edit, kind in zip(changes.edits, kinds, strict=True) if kind in _GATES]
-        details: dict[str, float] = {"trivial": 0, "gate_pass": bool(passed), "unjudged": "unjudged" in kinds}
-        if not passed:
-            return Score(0.0, details), None
+        details: dict[str, float] = {"trivial": 0, "gate_pass": 0, "unjudged": "unjudged" in kinds}
         response, spans = apply(example.response, passed)
         planted = replace(example, response=response, spans=spans)
+        # The quote of a word that also stands earlier is located there, so a right answer would score 0.
+        if not passed or turn_score(planted, planted.quotes) < 1:
+            return Score(0.0, details), None
         try:
-            f1 = fmean(
-                await gather(self._detect(planted, n) for n in range(self.config.selfplay.detector_samples))
+            scores = await gather(
+                self._detect(planted, n) for n in range(self.config.selfplay.detector_samples)
             )
         except TooLong:  # outgrowing the detector's window is no win
-            return Score(0.0, details | {"gate_pass": 0}), None
-        details |= {"contradiction": "contradiction" in kinds, "detector_f1": f1}
-        return Score(1 - f1, details | {"fooled": f1 < self.config.rollout.success_f1}), planted
+            return Score(0.0, details), None
+        details |= {"gate_pass": 1, "contradiction": "contradiction" in kinds}
+        details["detector_failed"] = scores.count(None) / len(scores)
+        if not (readable := [score for score in scores if score is not None]):  # nor is breaking its format
+            return Score(0.0, details), planted
+        f1 = fmean(readable)
+        return Score(
+            1 - f1, details | {"detector_f1": f1, "fooled": f1 < self.config.rollout.success_f1}
+        ), planted
 
-    async def _detect(self, planted: Example, sample: int) -> float:
+    async def _detect(self, planted: Example, sample: int) -> float | None:
         prompt = self.detector_prompt.fill(planted)
         seed = derive_seed(self.config.seed, prompt, sample)
         quotes = parse_answer((await self.detector.reply([user(prompt)], seed, planted.id)).text).quotes
-        return 0.0 if quotes is None else turn_score(planted, quotes)
+        return None if quotes is None else turn_score(planted, quotes)
