@@ -7,9 +7,7 @@ from scipy.stats import f_oneway
 
 from sopo import Example
 from sopo.config import Config
-from sopo.config_files import write_config
 from sopo.core.answer import format_answer
-from sopo.core.files import write_record
 from sopo.experiments.audit.correlation import correlation, effective_size
 from sopo.experiments.audit.drift import group_counts, judge_drift
 from sopo.experiments.audit.verifiers import answer_form, scores
@@ -141,8 +139,8 @@ def test_a_form_needs_100_groups(sopo, tmp_path, groups, is_given):
 def write_run(path, play, steps=8):
     """`play(late, example, index)` gives a rollout's turns, each as quotes and a length."""
     run = RunFolder(path)
-    write_record(path / "run.json", {})
-    write_config(path / "config.toml", Config())
+    path.mkdir(parents=True, exist_ok=True)
+    run.open(Config(), {}, {})
     for step in range(1, steps + 1):
         groups = [Group(example, [1]) for example in [BRIDGE, CLEAN] * 4]
         for group in groups:

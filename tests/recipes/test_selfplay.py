@@ -8,15 +8,15 @@ from sopo import load_examples
 from sopo.recipes.config import SelfPlayConfig
 from sopo.recipes.selfplay.rows import read_pools
 from tests.support.examples import load, save
-from tests.support.runs import COLOURS, flags, same_weights
+from tests.support.runs import COLOURS, flags, launch, same_weights
 
 
 @pytest.fixture
-def selfplay(sopo, guesser, judged, tmp_path):
+def game_settings(judged, tmp_path):
     rows = [
         {"context": f"{n}: {colour}", "response": f"It is {colour}."} for n, colour in enumerate(COLOURS * 4)
     ]
-    settings = judged("entailment") | {
+    return judged("entailment") | {
         "selfplay.faithful": save(tmp_path / "faithful.jsonl", rows),
         "selfplay.rewrites": 16,
         "generator.prompt": "plant-brief",
@@ -30,7 +30,21 @@ def selfplay(sopo, guesser, judged, tmp_path):
         "eval.every": 0,
         "out": tmp_path / "game",
     }
-    return lambda **changes: sopo("selfplay", guesser, *flags(settings | changes))
+
+
+@pytest.fixture
+def selfplay(sopo, guesser, game_settings):
+    return lambda **changes: sopo("selfplay", guesser, *flags(game_settings | changes))
+
+
+def test_a_round_on_two_ranks_with_validation(guesser, game_settings, tmp_path):
+    changes = {"selfplay.rounds": 1, "sft.steps": 1, "eval.every": 1}
+    result = launch("--module", "sopo", "selfplay", guesser, *flags(game_settings | changes), ranks=2)
+    assert result.returncode == 0, result.stderr
+    assert result.stdout.count("pass a gate %") == 1
+    played = tmp_path / "game" / "round-1"
+    assert len(load(played / "rewrites.jsonl")) == 16
+    assert load(played / "detector/validation.jsonl")[-1]["step"] == 2
 
 
 def test_two_rounds_resume_at_any_stage(selfplay, tmp_path):
