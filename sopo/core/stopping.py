@@ -66,10 +66,10 @@ async def map_at_once(
     on_result: Callable[[], object] = lambda: None,
 ) -> list[T]:
     """The results in order, with at most `at_once` items in flight."""
-    todo, results = enumerate(items), dict[int, T]()
+    pending, results = enumerate(items), dict[int, T]()
 
     async def worker() -> None:
-        for index, item in todo:
+        for index, item in pending:
             results[index] = await work(item)
             on_result()
 

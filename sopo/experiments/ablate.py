@@ -29,10 +29,10 @@ def check_sweep(sweep: Sweep) -> None:
 def train_sweep(sweep: Sweep, out: Path, launcher: Sequence[str], jobs: int) -> list[str]:
     """Returns the names of the runs that failed."""
 
-    def commands(todo: list[Job]) -> list[Command]:
+    def commands(pending: list[Job]) -> list[Command]:
         return [
             _train_command(job, out, launcher)
-            for job in todo
+            for job in pending
             if not RunFolder(job.folder).is_finished(job.config)
         ]
 
