@@ -12,6 +12,11 @@ from torch import Tensor, nn
 
 SWITCH = "SOPO_ONEDNN"  # 0 keeps torch's default
 
+# oneDNN and torch's wrapper of it each keep kernels for 1,024 shapes. Hardly two packs have the same
+# length, so those would only pile up. Both read their limit at the first product.
+for _limit in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+    os.environ.setdefault(_limit, "64")
+
 
 def _suits_onednn(weight: Tensor) -> bool:
     return (
