@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import select
 import sys
 from collections.abc import Sequence
 
@@ -31,6 +32,7 @@ _MODULES = (
     *(demo, detect, serve, train, doctor, coldstart, ablate, screen),
     *(evaluate, score, compare, audit, factuality, recipes, data, bench),
 )
+_STDOUT = 1
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -49,11 +51,28 @@ def main(argv: Sequence[str] | None = None) -> int:
         if "overrides" in arguments:
             arguments.overrides |= train.read_overrides(extra, getattr(arguments, "config_kind", Config))
         arguments.run(arguments)
+        sys.stdout.flush()  # or a failed write would surface only as Python exits
     except (SopoError, OSError) as error:
-        if os.environ.get("LOCAL_RANK", "0") == "0" or not getattr(error, "on_every_rank", False):
-            print(printable(f"sopo: {error}"), file=sys.stderr)
+        _report(error)
         return getattr(error, "exit_code", 1)
     except KeyboardInterrupt:
         print("sopo: interrupted", file=sys.stderr)
         return Interrupted.exit_code
     return 0
+
+
+def _report(error: Exception) -> None:
+    is_echo = os.environ.get("LOCAL_RANK", "0") != "0" and getattr(error, "on_every_rank", False)
+    if not (is_echo or (isinstance(error, BrokenPipeError) and _reader_left())):
+        print(printable(f"sopo: {error}"), file=sys.stderr)
+    try:
+        sys.stdout.flush()
+    except OSError:  # or Python would try again as it exits, and complain
+        os.dup2(os.open(os.devnull, os.O_WRONLY), _STDOUT)
+
+
+def _reader_left() -> bool:
+    """As `head` does, which needs no message. Any other broken pipe gets one."""
+    poll = select.poll()
+    poll.register(_STDOUT, 0)
+    return bool(poll.poll(0))
