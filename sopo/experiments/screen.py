@@ -123,9 +123,8 @@ class Screen:
         counts = [
             [np.array([(row["score"] >= success, 1) for row in rows], float)] for rows in results.values()
         ]
-        samples = resample(
-            counts, mean_ratio, [attempt.example.source_id for attempt in self.attempts], DRAWS
-        )
+        sources = [attempt.example.source_id for attempt in self.attempts]
+        samples = resample(counts, mean_ratio, sources, DRAWS)
         corrected = [
             "-",
             *(f"{p:.4f}" for p in holm([p_value(sample - samples[0]) for sample in samples[1:]])),
@@ -134,7 +133,8 @@ class Screen:
         for (name, rows), (table,), sample, p in zip(
             results.items(), counts, samples, corrected, strict=True
         ):
-            rate, hints = Estimate.of(table[:, 0].mean(), sample), [row["feedback"] for row in rows]
+            rate = Estimate.of_rate(table[:, 0].mean(), sample, len(set(sources)))
+            hints = [row["feedback"] for row in rows]
             failed = sum(hint["error"] is not None for hint in hints)
             answered = sum(hint["calls"] for hint in hints) - failed
             body.append(

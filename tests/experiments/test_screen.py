@@ -23,6 +23,7 @@ def test_the_screen_reports_recovery_leaks_and_tokens_and_pays_once(sopo, train,
     assert list(table) == ["try-again", "rule", "careful", "leaky"]
     keys = ("recovered %", "leaked %", "withheld", "teacher tokens")
     assert [table["leaky"][key] for key in keys] == ["0.00", "100.00", "6", "14.0"]
+    assert table["leaky"]["95% interval"] == "[0.00, 39.03]"  # Wilson's, for 0 of 6
     recovered = sum(row["score"] >= 0.6 for row in load(run / "screen/careful.jsonl"))
     assert recovered and [table["careful"][key] for key in keys] == [
         f"{recovered / 0.06:.2f}",
