@@ -6,8 +6,6 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from sopo.eval.proportions import wilson
-
 Array = NDArray[np.float64]
 
 DRAWS = 10_000
@@ -24,13 +22,6 @@ class Estimate:
     def of(cls, value: float, draws: Array) -> "Estimate":
         """With the 95% percentile interval."""
         return cls(float(value), *map(float, np.percentile(draws, [2.5, 97.5])))
-
-    @classmethod
-    def of_rate(cls, value: float, draws: Array, units: int) -> "Estimate":
-        """At a rate of 0 or 1 every draw is the same, so the interval is Wilson's over the units."""
-        if value in (0, 1):
-            return cls(float(value), *wilson(int(value) * units, units))
-        return cls.of(value, draws)
 
 
 def resample(

@@ -84,10 +84,3 @@ def test_slices_and_the_histogram():
         "context length percentile 99-100": (1, 0.02),
     }
     assert result["f1_histogram"] == [2, 0, 0, 0, 0, 0, 1, 0, 0, 1]
-
-
-@pytest.mark.parametrize("hits", [0, 40])
-def test_a_rate_of_none_or_all_keeps_an_interval(hits):
-    estimate = Estimate.of_rate(hits / 40, np.full(100, hits / 40), 40)
-    expected = stats.binomtest(hits, 40).proportion_ci(method="wilson")
-    assert (estimate.low, estimate.high) == pytest.approx(tuple(expected))
