@@ -1,5 +1,8 @@
 import os
+import platform
 import sys
+
+import pytest
 
 from tests.support.runs import run_process
 
@@ -22,8 +25,10 @@ print(resident() - before)
 """
 
 
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="oneDNN is used on x86 alone")
 def test_memory_does_not_grow_with_the_number_of_pack_lengths():
     environment = {name: value for name, value in os.environ.items() if "CACHE_CAPACITY" not in name}
+    environment["SOPO_ONEDNN"] = "1"
     done = run_process([sys.executable, "-c", MANY_LENGTHS], environment)
     assert done.returncode == 0, done.stderr
     assert int(done.stdout) < 100
