@@ -21,8 +21,9 @@ from sopo.engines.models import load_renderer
 from sopo.engines.ranks import join_ranks
 from sopo.engines.sampler import TransformersSampler
 from sopo.engines.vllm_engine import VllmSampler
-from sopo.eval.bootstrap import DRAWS, Estimate, holm, p_value, resample
+from sopo.eval.bootstrap import DRAWS, holm, p_value, resample
 from sopo.eval.primary import mean_ratio
+from sopo.eval.proportions import wilson
 from sopo.rl.render import Renderer
 from sopo.rl.reward import turn_score
 from sopo.rl.sampling import Request, Sampler
@@ -129,17 +130,16 @@ class Screen:
             "-",
             *(f"{p:.4f}" for p in holm([p_value(sample - samples[0]) for sample in samples[1:]])),
         ]
-        body = []
-        for (name, rows), (table,), sample, p in zip(
-            results.items(), counts, samples, corrected, strict=True
-        ):
-            rate = Estimate.of_rate(table[:, 0].mean(), sample, len(set(sources)))
+        body, units = [], len(set(sources))  # attempts at one source are not independent
+        for (name, rows), (table,), p in zip(results.items(), counts, corrected, strict=True):
+            rate = float(table[:, 0].mean())
+            low, high = wilson(rate * units, units)
             hints = [row["feedback"] for row in rows]
             failed = sum(hint["error"] is not None for hint in hints)
             answered = sum(hint["calls"] for hint in hints) - failed
             body.append(
                 [
-                    *(name, percent(rate.value), f"[{percent(rate.low)}, {percent(rate.high)}]", p),
+                    *(name, percent(rate), f"[{percent(low)}, {percent(high)}]", p),
                     percent(sum(hint["leaks"] for hint in hints) / answered if answered else None),
                     *(str(sum(h["text"] is None for h in hints) - failed), str(failed)),
                     *(f"{fmean(item['tokens'] for item in items):.1f}" for items in (hints, rows)),
@@ -148,6 +148,7 @@ class Screen:
         header = ["feedback", "recovered %", "95% interval", "Holm p", "leaked %", "withheld", "failed"]
         note = (
             f"{len(self.attempts):,} failed first turns. An attempt that gets no hint has not recovered. "
+            f"Intervals are Wilson's, over {units:,} sources. "
             f"p is against {CONTROL}, and tokens are means for an attempt."
         )
         return Table(
