@@ -9,9 +9,12 @@ from sopo.data.sources import load_examples
 from sopo.detect.detector import Detector
 from sopo.detect.result import DetectedSpan, Detection
 from sopo.recipes.own_task import train_task
+from sopo.rl.hooks import Attempt, Credit
 from sopo.rl.scored_task import Score
 
 __all__ = [
+    "Attempt",
+    "Credit",
     "DetectedSpan",
     "Detection",
     "Detector",

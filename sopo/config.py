@@ -7,7 +7,10 @@ from urllib.parse import urlsplit
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
+COLD_START_SHARE = 5_090 / 15_090  # the paper's
 Precision = Literal["auto", "fp32", "bf16"]
+RuleStyle = Literal["try-again", "question", "pointer", "leak"]
+_FUNCTION = r"[\w.]+:[\w.]+"
 VARIABLE_NAME = r"^[A-Z_][A-Z0-9_]*$"
 
 
@@ -19,7 +22,11 @@ class StudentConfig(Section):
     model: str = Field(default="Qwen/Qwen3-4B-Thinking-2507", min_length=1)
     """Hugging Face id or folder."""
     prompt: str = "reasoning"
-    """`reasoning`, `brief` or the path of a prompt file."""
+    """`reasoning`, `brief` or the path of a prompt file. With verdicts, both names mean `verdicts`."""
+    answer: Literal["quotes", "verdicts"] = "quotes"
+    """`quotes` are written after any reasoning; `verdicts` are a yes or no at each sentence's end."""
+    layers: int = Field(default=0, ge=0)
+    """For verdicts: keep at most this many of the model's lowest layers, which is faster; 0 keeps all."""
     thinking: bool = True
     """The chat template's `enable_thinking`, where it has one."""
     precision: Precision = "auto"
@@ -28,11 +35,13 @@ class StudentConfig(Section):
 
 class DataConfig(Section):
     source: str = "ragtruth"
-    """`ragtruth`, `ragtruth:FOLDER`, `synthetic` or a labelled file."""
+    """`ragtruth`, `ragtruth:FOLDER`, `synthetic`, `balanced` or a labelled file."""
     tasks: tuple[str, ...] = ()
     """Keep only these tasks; comma-separated as a flag."""
     validation_share: float = Field(default=0.05, ge=0, lt=1)
     """Share of the training sources held out for validation."""
+    cold_start_share: float = Field(default=COLD_START_SHARE, gt=0, lt=1)
+    """Share of the remaining sources that the cold start gets; RL has the others."""
     overlong: Literal["refuse", "skip"] = "refuse"
     """What to do with training rows that do not fit `rollout.max_episode_tokens`."""
 
@@ -48,10 +57,14 @@ class SftConfig(Section):
     """JSONL file of `messages`. Without it, targets are the cold-start part's gold lists."""
     revise_share: float = Field(default=0.0, ge=0, le=1)
     """Share of gold-list dialogues that open with a wrong attempt and a rule teacher's hint."""
+    hint_styles: tuple[RuleStyle, ...] = Field(default=("pointer",), min_length=1)
+    """The rule teacher's styles in those dialogues; comma-separated as a flag."""
     clean_share: float = Field(default=1.0, ge=0, le=1)
     """Share of the faithful examples that gold-list dialogues are written for."""
+    eval_every: int = Field(default=0, ge=0)
+    """Steps between validations, which keep the best model; 0 keeps the last."""
     reuse: str = ""
-    """A finished run whose cold start is taken over, in place of training it again."""
+    """A run whose finished cold start is taken over, in place of training it again."""
 
 
 class RolloutConfig(Section):
@@ -118,7 +131,7 @@ class TeacherConfig(Section):
     model: str = ""
     """The name that the endpoint serves, or a Hugging Face id or folder."""
     style: str = "socratic"
-    """A feedback style, or the path of a prompt file."""
+    """A feedback style, or the path of a prompt file. The rule teacher has styles of its own."""
     leak_guard: Literal["auto", "withhold", "count"] = "auto"
     """`auto` withholds, except under the `leak` style."""
     base_url: str = ""
@@ -144,10 +157,18 @@ class TeacherConfig(Section):
     devices: int = Field(default=0, ge=0)
     """Those that serve it, for the account of device-hours."""
 
+    @property
+    def rule_style(self) -> str:
+        """Stored runs name the setting's default, and had pointers."""
+        return "pointer" if self.style == "socratic" else self.style
+
     @model_validator(mode="after")
     def _usable(self) -> Self:
-        if self.backend == "rule" and (self.model or self.base_url or self.style != "socratic"):
-            raise ValueError("the rule teacher has no model, base_url or style; set teacher.backend")
+        if self.backend == "rule" and (self.model or self.base_url):
+            raise ValueError("the rule teacher has no model or base_url; set teacher.backend")
+        if self.backend == "rule" and self.rule_style not in get_args(RuleStyle):
+            styles = ", ".join(get_args(RuleStyle))
+            raise ValueError(f"the rule teacher's styles are {styles}; for another, set teacher.backend")
         if self.backend != "rule" and not self.model:
             raise ValueError(f"the {self.backend} backend needs teacher.model")
         if self.backend == "openai":
@@ -173,6 +194,14 @@ def check_url(url: str, name: str = "base_url") -> None:
 
 
 class RewardConfig(Section):
+    function: str = Field(default="f1", pattern=rf"^(f1|additive|{_FUNCTION})$")
+    """A turn's reward: `f1`, `additive`, which adds up to the benchmark's F1, or `module:function`."""
+    advantage: str = Field(default="auto", pattern=rf"^(auto|paper|turn|{_FUNCTION})$")
+    """`paper`, `turn` (credit by turn) or `module:function`. `auto` is `paper`, but `turn` if additive."""
+    discount: float = Field(default=0.1, ge=0, le=1)
+    """Under credit by turn, the weight of each later turn."""
+    rescue: float = Field(default=0.0, ge=0)
+    """Weight of learning a revised answer as if it were the first; 0.1 is usual."""
     turns: Literal["mean", "last"] = "mean"
     """How turn scores become the episode's reward."""
     scaling: Literal["centred", "plain", "after", "none"] = "centred"
@@ -185,6 +214,16 @@ class RewardConfig(Section):
     """Weight a group's mean and std by trained tokens, as the release does."""
     clean_weight: float = Field(default=0.5, ge=0)
     """CAPO's factor on the advantages of examples with no gold span."""
+
+    @property
+    def advantage_name(self) -> str:
+        if self.advantage != "auto":
+            return self.advantage
+        return "turn" if self.function == "additive" else "paper"
+
+    @property
+    def own_functions(self) -> list[str]:
+        return [name for name in (self.function, self.advantage) if ":" in name]
 
 
 class LossConfig(Section):
@@ -228,6 +267,8 @@ class LearnerConfig(Section):
     """Recompute activations in the backward pass."""
     checkpointed_share: float = Field(default=1.0, gt=0, le=1)
     """Share of the layers that do so; fewer is faster and needs more memory."""
+    frozen_layers: int = Field(default=0, ge=0)
+    """Lowest layers that are not trained, nor then is the embedding. They need no backward pass."""
     warmup_share: float = Field(default=0.01, ge=0, le=1)
     """Share of a stage's steps over which the rate rises."""
     weight_decay: float = Field(default=0.05, ge=0)
@@ -269,6 +310,8 @@ class EvalConfig(Section):
     """Size of a fixed sample of the held-out split; 0 is all of it."""
     split: Literal["test", "validation"] = "test"
     """The held-out split. `validation` keeps the test rows unseen while settings are chosen."""
+    base: bool = True
+    """Score the untrained model on it too."""
 
 
 class CheckpointConfig(Section):
@@ -319,6 +362,10 @@ class Config(Section):
             raise ValueError("nothing to train: train.steps is 0 and there is no [sft] section")
         if self.sft and self.sft.dialogues and (self.sft.revise_share or self.sft.clean_share < 1):
             raise ValueError("sft.revise_share and sft.clean_share apply to gold lists, not to sft.dialogues")
+        if self.sft and self.sft.dialogues and self.student.answer == "verdicts":
+            raise ValueError("sft.dialogues hold written answers; verdicts are learnt from the gold labels")
+        if self.student.layers and (self.student.answer != "verdicts" or self.sampler.urls):
+            raise ValueError("a model cut to student.layers can only give verdicts, and no server holds it")
         if self.sampler.max_lag and self.train.refill_rounds:
             raise ValueError("train.refill_rounds needs sampler.max_lag 0")
         if server_root(self.teacher.base_url) in map(server_root, self.sampler.urls):

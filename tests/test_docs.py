@@ -8,6 +8,7 @@ from sopo.config import Config, settings
 from sopo.config_files import load_config
 from sopo.engines.saved_model import ModelCard
 from sopo.experiments.sweep import read_sweep
+from tests.support.models import SMOLLM2
 from tests.support.runs import ROOT
 
 PAGES = [ROOT / "README.md", *ROOT.glob("docs/*.md"), ROOT / "teacher/README.md", ROOT / "data/README.md"]
@@ -39,7 +40,7 @@ def test_the_examples_work(tmp_path, tiny, monkeypatch):
     model = shutil.copytree(tiny(), tmp_path / "runs/demo/model")
     ModelCard(prompt="{{ context }} {{ response }}", thinking=False, max_tokens=4).write(model)
     for code in blocks("python"):
-        exec(code, {})
+        exec(code.replace(SMOLLM2, str(model)), {})
     for text in blocks("toml"):
         (tmp_path / "example.toml").write_text(text)
         if "[variants]" in text:

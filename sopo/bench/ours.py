@@ -1,6 +1,7 @@
 """Our own RL step, with answers of a fixed length."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,7 +20,7 @@ from sopo.rl.loss import supervised_loss
 from sopo.rl.packing import TrainingRow
 from sopo.rl.reward import assign_advantages
 from sopo.rl.task import Outcome, Teacher
-from sopo.rl.trajectory import Ending, Group
+from sopo.rl.trajectory import Ending, Group, Turn
 from sopo.teacher.llm import ChatTeacher, teacher_prompt
 from sopo.training.checkpoints import Progress
 from sopo.training.loop import make_stepper
@@ -32,15 +33,16 @@ class _FixedTask:
 
     teacher: Teacher | None
     max_turns: int
+    running_f1: float = 0.0
 
     def open(self, example: Example) -> list[Message]:
         return [user(example.context)]
 
-    async def respond(self, example: Example, attempts: list[str], seed: int) -> Outcome:
-        score = arbitrary_reward(attempts[-1])
-        if self.teacher is None or len(attempts) >= derive_random(seed).randint(1, self.max_turns):
+    async def respond(self, example: Example, turns: Sequence[Turn], seed: int) -> Outcome:
+        score = arbitrary_reward(turns[-1].text)
+        if self.teacher is None or len(turns) >= derive_random(seed).randint(1, self.max_turns):
             return Outcome(score, Ending.TURN_LIMIT)
-        return Outcome(score, None, feedback=await self.teacher.feedback(example, attempts[-1], seed))
+        return Outcome(score, None, feedback=await self.teacher.feedback(example, turns[-1].text, seed))
 
     async def finish(self, group: Group) -> None:
         assign_advantages(group.trajectories, RewardConfig())

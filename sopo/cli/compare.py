@@ -9,7 +9,10 @@ from sopo.cli.tables import show_tables
 from sopo.core.errors import InputError
 from sopo.core.table import export
 
-_SYSTEMS = "a predictions file, the folder of a run, an evaluation, a variant or a sweep, or flag-everything"
+_SYSTEMS = (
+    "a predictions file, the folder of a run, an evaluation, a variant or a sweep, "
+    "or a baseline: flag-everything or word-overlap"
+)
 
 
 def register(commands: Commands) -> None:

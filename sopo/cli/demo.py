@@ -14,7 +14,7 @@ def register(commands: Commands) -> None:
     summary = "train a small detector on generated data, in minutes and without a GPU"
     parser = add_command(commands, "demo", summary, run, TAKES_SETTINGS)
     add_run_options(parser, "demo")
-    parser.set_defaults(config=str(shipped("configs") / "demo.toml"))
+    parser.set_defaults(config=str(shipped("configs") / "demo-verdicts.toml"), out=Path("runs/demo"))
 
 
 def run(arguments: argparse.Namespace) -> None:

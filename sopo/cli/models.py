@@ -60,7 +60,12 @@ def add_checking(parser: argparse.ArgumentParser) -> None:
     add_model(parser, "0, or 1 with several samples")
     add = parser.add_argument_group("checking").add_argument
     add("--samples", type=positive_integer, default=1, metavar="K", help="answers that vote; default: 1")
-    add("--threshold", type=share, default=0.5, metavar="SHARE", help="of votes to flag text; default: 0.5")
+    add(
+        "--threshold",
+        type=share,
+        metavar="SHARE",
+        help="of votes, or a verdict's probability, that flags text; default: the model's own, or 0.5",
+    )
     add("--window-characters", type=positive_integer, metavar="N", help="of context; default: all that fits")
     for name, unit in _LIMITS.items():
         limit = getattr(DEFAULT_LIMITS, name)

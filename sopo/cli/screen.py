@@ -20,7 +20,7 @@ def register(commands: Commands) -> None:
     add(
         "--styles",
         type=names,
-        help="styles, prompt files or folders of them, comma-separated; default: all six",
+        help="styles, prompt files or folders of them, comma-separated; default: all of the back end's",
     )
     add("--limit", type=positive_integer, default=256, metavar="N", help="attempts; default: 256")
     add("--model", help="the student that tries again; default: the one that RL began with")
@@ -35,7 +35,7 @@ def run(arguments: argparse.Namespace) -> None:
     folder = RunFolder(arguments.folder)
     folder.read_config()  # refuses a folder that is not a detector's run
     config = load_config(str(folder.path / "config.toml"), arguments.overrides)
-    if config.teacher.backend == "rule":
+    if config.teacher.backend == "rule" and arguments.styles:
         raise InputError("prompts need a chat model; pass --teacher.backend and --teacher.model")
     styles: dict[str, str] = {}
     for item in arguments.styles or [path.stem for path in sorted(shipped("teacher").glob("*.txt"))]:

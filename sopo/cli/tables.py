@@ -12,7 +12,13 @@ from sopo.core.files import Row
 from sopo.core.table import Table, percent
 from sopo.eval.primary import METRICS
 
-_STAGES = {"base": "base model", "sft": "cold start", "final": "final", "flag_all": "flag everything"}
+_STAGES = {
+    "base": "base model",
+    "sft": "cold start",
+    "final": "final",
+    "flag_all": "flag everything",
+    "word_overlap": "word overlap",
+}
 
 
 def print_table(header: list[str], rows: Iterable[list[str]]) -> None:
@@ -65,6 +71,6 @@ def print_summary(summary: Row) -> None:
         return [_STAGES[stage], *scores, str(sum(summary["failures"][stage].values()))]
 
     header = [f"{summary['n']:,} held-out rows", "span F1", "case F1", "no answer"]
-    print_table(header, (row(stage) for stage in _STAGES if summary["span_f1"][stage] is not None))
+    print_table(header, (row(stage) for stage in _STAGES if summary["span_f1"].get(stage) is not None))
     if summary["steps"]:
         print(f"The final model is that of RL step {summary['model_step']} of {summary['steps']}.")

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
+from sopo.config import COLD_START_SHARE
 from sopo.core.errors import InputError
 from sopo.core.example import Example
 from sopo.core.seeds import derive_seed
 
-COLD_START_SHARE = 5_090 / 15_090  # the paper's
 TEST_SHARE = 0.1  # of a file that marks no test rows
 
 
@@ -45,12 +45,12 @@ class Dataset:
         )
         return replace(self, train=train, validation=validation, test=test)
 
-    def parts(self, validation_share: float) -> Parts:
+    def parts(self, validation_share: float, cold_start_share: float = COLD_START_SHARE) -> Parts:
         test, rest = (self.test, self.train) if self.test else _take_sources(self.train, TEST_SHARE)
         validation = self.validation
         if not validation:
             validation, rest = _take_sources(rest, validation_share)
-        coldstart, rl = _take_sources(rest, COLD_START_SHARE)
+        coldstart, rl = _take_sources(rest, cold_start_share)
         return Parts(coldstart, rl, validation, test)
 
 

@@ -9,20 +9,23 @@ from sopo.data.benchmarks import BENCHMARKS
 from sopo.data.dataset import Dataset, Parts
 from sopo.data.labelled import read_labelled
 from sopo.data.ragtruth import download_ragtruth, read_ragtruth
-from sopo.data.synthetic import synthetic_dataset
+from sopo.data.synthetic import MIXES, synthetic_dataset
 from sopo.data.userfiles.columns import ALIASES, LABEL_ALIASES
 from sopo.data.userfiles.record import FileOptions, read_pairs
 
 SPLITS = ("test", "train", "validation", "coldstart", "rl")
-SOURCES = f"a labelled file, synthetic[:SEED], or NAME[:PATH] for ragtruth, {', '.join(BENCHMARKS)}"
+SOURCES = (
+    "a labelled file, synthetic[:SEED], balanced[:SEED], "
+    f"or NAME[:PATH] for ragtruth, {', '.join(BENCHMARKS)}"
+)
 
 
 def load_dataset(source: str) -> Dataset:
     name, _, argument = source.partition(":")
     if name == "ragtruth":
         return read_ragtruth(Path(argument).expanduser() if argument else download_ragtruth())
-    if name == "synthetic" and (not argument or argument.isdecimal()):
-        return synthetic_dataset(int(argument or 0))
+    if name in MIXES and (not argument or argument.isdecimal()):
+        return synthetic_dataset(int(argument or 0), name)
     if name in BENCHMARKS:
         return BENCHMARKS[name](Path(argument).expanduser() if argument else None)
     if (path := Path(source).expanduser()).is_file():
@@ -36,7 +39,9 @@ def load_dataset(source: str) -> Dataset:
 
 
 def load_parts(config: DataConfig) -> Parts:
-    return load_dataset(config.source).only(config.tasks).parts(config.validation_share)
+    return (
+        load_dataset(config.source).only(config.tasks).parts(config.validation_share, config.cold_start_share)
+    )
 
 
 def select_split(dataset: Dataset, split: str) -> list[Example]:

@@ -11,8 +11,16 @@ from sopo.data.dataset import Dataset
 
 TRAIN_ROWS, TEST_ROWS = 4_000, 300
 CLAIMS = 3
-FAULT_COUNTS = {0: 0.25, 1: 0.6, 2: 0.15}
 ADDITION_SHARE = 0.25  # of faults; the others alter a value
+
+
+class Mix(NamedTuple):
+    faults: tuple[float, ...]  # the shares of rows with none, one and two
+    marks_sentences: bool  # a gold span is the whole false claim, and not its value
+
+
+# Under the first, always naming one value does well. Stored runs depend on every row of both.
+MIXES = {"synthetic": Mix((0.25, 0.6, 0.15), False), "balanced": Mix((0.35, 0.3, 0.35), True)}
 
 
 class Field(NamedTuple):
@@ -67,22 +75,22 @@ DOMAINS = {
 }
 
 
-def generate(count: int, seed: int = 0) -> list[Example]:
+def generate(count: int, seed: int = 0, mix: str = "synthetic") -> list[Example]:
     """No two examples share a record, so any division of them is a division by source."""
-    draw = derive_random("synthetic", seed)
+    draw = derive_random(mix, seed)
     examples: dict[frozenset[str], Example] = {}
     while len(examples) < count:
-        example = _example(f"synthetic-{len(examples)}", draw)
+        example = _example(f"{mix}-{len(examples)}", MIXES[mix], draw)
         examples.setdefault(frozenset(example.context.splitlines()), example)
     return list(examples.values())
 
 
-def _example(name: str, draw: random.Random) -> Example:
+def _example(name: str, mix: Mix, draw: random.Random) -> Example:
     domain = draw.choice(list(DOMAINS))
     fields = draw.sample(DOMAINS[domain], len(DOMAINS[domain]))
     recorded, absent = fields[: CLAIMS + 1], fields[CLAIMS + 1 :]
     record = {field.name: draw.choice(field.values) for field in recorded}
-    faults = draw.choices(list(FAULT_COUNTS), list(FAULT_COUNTS.values()))[0]
+    faults = draw.choices(range(len(mix.faults)), mix.faults)[0]
     faulty = draw.sample(range(CLAIMS), faults)
     response, spans = "", []
     for index, field in enumerate(draw.sample(recorded, CLAIMS)):
@@ -91,8 +99,9 @@ def _example(name: str, draw: random.Random) -> Example:
             if draw.random() < ADDITION_SHARE:
                 field = absent.pop()
             value = draw.choice([other for other in field.values if other not in record.values()])
-            start = len(response) + field.claim.index("{}")
-            spans.append(Span(start, start + len(value)))
+            marked = field.claim.format(value) if mix.marks_sentences else value
+            start = len(response) + (0 if mix.marks_sentences else field.claim.index("{}"))
+            spans.append(Span(start, start + len(marked)))
         response += field.claim.format(value) + " "
     context = "\n".join(f"{key}: {value}" for key, value in record.items())
     return Example(
@@ -100,8 +109,8 @@ def _example(name: str, draw: random.Random) -> Example:
     )
 
 
-def synthetic_dataset(seed: int = 0) -> Dataset:
-    examples = generate(TEST_ROWS + TRAIN_ROWS, seed)
+def synthetic_dataset(seed: int = 0, mix: str = "synthetic") -> Dataset:
+    examples = generate(TEST_ROWS + TRAIN_ROWS, seed, mix)
     content = repr([(example.context, example.response, example.spans) for example in examples])
-    hashes = {"synthetic": hashlib.sha256(content.encode()).hexdigest()}
+    hashes = {mix: hashlib.sha256(content.encode()).hexdigest()}
     return Dataset(examples[TEST_ROWS:], examples[:TEST_ROWS], hashes)

@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from sopo.core.answer import LIST_OPENING
-from sopo.core.chat import Forbidden
+from sopo.core.chat import Chat, Forbidden
 from sopo.core.errors import InputError
 from sopo.core.example import Example
 from sopo.core.files import Row
-from sopo.core.prompts import Prompt
+from sopo.core.prompts import MUST_SHOW, Prompt
 from sopo.core.seeds import derive_seed
 from sopo.core.stopping import gather
 from sopo.data.fields import DEFAULT_LIMITS, Limits
@@ -18,9 +18,10 @@ from sopo.detect.combine import intersect, vote
 from sopo.detect.result import DetectedSpan, Detection
 from sopo.detect.windows import SMALLEST, halves
 from sopo.engines.cached_chat import CachedChat
-from sopo.engines.chats import ModelOptions, find_card, open_chat
+from sopo.engines.chats import ModelOptions, find_card
 from sopo.engines.saved_model import weights_stamp
-from sopo.eval.inference import Inference
+from sopo.eval.inference import Predictor
+from sopo.eval.opening import open_predictor
 
 _ANSWER_SHARE = 0.25  # of a local model's window, kept free for an answer that may be as long
 _MOST_PARTS = 32  # a part of the context this small is not halved again
@@ -35,13 +36,13 @@ def default_temperature(samples: int) -> float:
 @dataclass(frozen=True, kw_only=True)
 class CheckOptions(ModelOptions):
     samples: int = 1
-    threshold: float = 0.5
+    threshold: float | None = None  # None is the model's own
     window_characters: int | None = None
     limits: Limits = DEFAULT_LIMITS
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.samples < 1 or not 0 <= self.threshold <= 1:
+        if self.samples < 1 or not 0 <= (self.threshold or 0) <= 1:
             raise InputError("samples must be 1 or more, and threshold from 0 to 1")
         if self.samples > 1 and not self.temperature:
             raise InputError("several samples need a temperature above 0, or they would all be the same")
@@ -54,31 +55,41 @@ class Checker:
         """With `calls`, the model's replies are kept in that file."""
         self._calls = calls
         self.options, self._card = options, find_card(options)
+        if options.threshold is not None:
+            self._card = self._card.model_copy(update={"threshold": options.threshold})
         is_named = options.prompt and "{{" not in options.prompt
-        self._prompt = Prompt(self._card.prompt, options.prompt if is_named else "the prompt")
+        self._prompt = Prompt(
+            self._card.prompt,
+            options.prompt if is_named else "the prompt",
+            shows=MUST_SHOW[self._card.answer],
+        )
         if "context" not in self._prompt.variables:
             raise InputError(f"{self._prompt.origin}: the prompt never shows {{{{ context }}}}")
-        self._loaded: dict[int, Inference] = {}
+        self._loaded: dict[int, Predictor] = {}
 
     @property
     def settings(self) -> Row:
         """What decides a verdict. The token limit only decides whether there is one, so it may be raised."""
+        # Stored replies are keyed by these in this order.
         names = ("temperature", "seed", "precision", "samples", "threshold", "window_characters")
         model = self.options.model
         known = {name: getattr(self.options, name) for name in names}
         return known | {
             "model": weights_stamp(model) or model,
-            **self._card.model_dump(exclude={"max_tokens"}),
+            "threshold": self._card.threshold,
+            **{name: value for name, value in self._card.settings.items() if name != "max_tokens"},
         }
 
-    def load(self) -> Inference:
+    def load(self) -> Predictor:
         process = os.getpid() if self.options.base_url else 0  # a forked child needs its own connections
         if process not in self._loaded:
-            chat = open_chat(self.options, self._card, _ANSWER_SHARE)
-            if self._calls:
-                chat = CachedChat(chat, self._calls, self.settings, self._card.max_tokens)
-            self._loaded[process] = Inference(chat, self._prompt, self.options.seed)
+            self._loaded[process] = open_predictor(
+                self.options, self._card, self._prompt, answer_share=_ANSWER_SHARE, wrap=self._cached
+            )
         return self._loaded[process]
+
+    def _cached(self, chat: Chat) -> Chat:
+        return CachedChat(chat, self._calls, self.settings, self._card.max_tokens) if self._calls else chat
 
     async def check(self, example: Example) -> Detection:
         # Any window's miss clears a span, so very many or very small ones would clear everything.
@@ -98,7 +109,7 @@ class Checker:
         size, options = len(example.context), self.options
         if size <= (options.window_characters or size):
             samples = await gather(self._ask(example, number) for number in range(options.samples))
-            found = vote(example.response, samples, options.threshold)
+            found = vote(example.response, samples, self._card.threshold)
             if found.failure != "too_long":
                 return [found]
             if size <= least:
@@ -119,10 +130,13 @@ class Checker:
         if row["status"] == "error":
             reasoning = _join(row.get("reasoning", ""), output)
             return Detection(status="error", reasoning=reasoning, failure=row["failure"], error=row["error"])
+        chances = {each["start"]: each["probability"] for each in row.get("sentences", ())}
         list_start = max((match.start() for match in LIST_OPENING.finditer(output)), default=len(output))
         return Detection(
             status=row["status"],
-            spans=tuple(DetectedSpan(**span) for span in row["spans"]),
+            spans=tuple(
+                DetectedSpan(**span, agreement=chances.get(span["start"], 1.0)) for span in row["spans"]
+            ),
             unlocated=tuple(row["unlocated"]),
             ambiguous=tuple(row["ambiguous"]),
             reasoning=_join(row.get("reasoning", ""), re.sub("</?think>", "", output[:list_start])),

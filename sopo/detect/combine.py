@@ -19,6 +19,8 @@ def vote(response: str, samples: Sequence[Detection], threshold: float) -> Detec
     if len(failed) >= len(answers):
         count = f"{len(failed)} of {len(samples)} samples gave no answer: " if len(samples) > 1 else ""
         return replace(failed[0], error=f"{count}{failed[0].error}")
+    if len(samples) == 1 and any(span.agreement < 1 for span in samples[0].spans):
+        return samples[0]  # verdicts, whose probabilities say more than one vote
 
     def is_enough(votes: int) -> bool:
         return votes > 0 and votes / len(answers) >= threshold

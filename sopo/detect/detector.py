@@ -32,7 +32,7 @@ class Detector:
         *,
         prompt: str | os.PathLike[str] | None = None,
         samples: int = 1,
-        threshold: float = 0.5,
+        threshold: float | None = None,
         temperature: float | None = None,
         seed: int = 1,
         max_tokens: int | None = None,

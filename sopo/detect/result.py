@@ -16,7 +16,8 @@ class DetectedSpan:
     start: int
     end: int
     text: str
-    agreement: float = 1.0  # each of its characters was flagged by at least this share of the samples
+    agreement: float = 1.0  # each of its characters was flagged by at least this share of the samples,
+    # or for a verdict its probability
 
 
 @dataclass(frozen=True, kw_only=True)

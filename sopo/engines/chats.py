@@ -10,6 +10,7 @@ from sopo.core.console import say
 from sopo.core.errors import InputError
 from sopo.core.files import Row
 from sopo.core.prompts import student_prompt
+from sopo.core.verdicts import UNTUNED_THRESHOLD
 from sopo.engines.saved_model import ModelCard, read_card
 from sopo.rl.sampling import Sampler
 
@@ -61,15 +62,23 @@ class ModelOptions:
 def find_card(options: ModelOptions) -> ModelCard:
     """The options first, then what the model was trained with, then the defaults."""
     card, prompt = read_card(options.model, from_hub=options.base_url is None), options.prompt
+    answer = card.answer if card else "quotes"
+    if answer == "verdicts" and options.base_url:
+        raise InputError(
+            f"{options.model} gives a verdict at each sentence's end, which a chat endpoint cannot; "
+            "leave out --base-url, and for speed pass --sampler vllm"
+        )
     if not (card or prompt):
         prompt = StudentConfig().prompt
         say(f"{options.model} carries no prompt of its own; using `{prompt}` (see --prompt)")
     if prompt and "{{" not in prompt:
-        prompt = student_prompt(prompt).text
+        prompt = student_prompt(prompt, answer).text
     return ModelCard(
         prompt=prompt or (card.prompt if card else ""),
         thinking=card.thinking if card else True,
         max_tokens=options.max_tokens or (card.max_tokens if card else DEFAULT_MAX_TOKENS),
+        answer=answer,
+        threshold=card.threshold if card else UNTUNED_THRESHOLD,
     )
 
 
@@ -86,7 +95,7 @@ def open_chat(options: ModelOptions, card: ModelCard, answer_share: float = 0.0)
     from sopo.engines.models import load_renderer
 
     renderer = load_renderer(options.model, card.thinking)
-    sampler = _sampler(options)
+    sampler = open_sampler(options)
     return LocalChat(renderer, sampler, card.max_tokens, options.temperature, answer_share=answer_share)
 
 
@@ -95,7 +104,7 @@ def open_judge(options: ModelOptions, max_tokens: int) -> Chat:
     return open_chat(options, ModelCard(prompt="", thinking=bool(options.base_url), max_tokens=max_tokens))
 
 
-def _sampler(options: ModelOptions) -> Sampler:
+def open_sampler(options: ModelOptions) -> Sampler:
     limits = SamplerConfig(max_batch=options.concurrency, cache_gb=options.cache_gb)
     if options.sampler == "vllm":
         from sopo.engines.ranks import join_ranks

@@ -13,6 +13,7 @@ from torch.nn.utils import clip_grads_with_norm_, get_total_norm
 from transformers import GradientCheckpointingLayer
 
 from sopo.config import LearnerConfig, LoraConfig, Precision
+from sopo.core.console import say
 from sopo.core.errors import SopoError
 from sopo.engines import lora, zero
 from sopo.engines.models import count_parameters, dtype_of, load_model
@@ -37,7 +38,7 @@ class Learner:
         self.policy = Policy(model).train()
         self.stage = zero.stage(config, model.dtype)
         self.optimizer = _adamw(model, config.weight_decay)
-        self._frozen = lora.has_adapter(model)
+        self._frozen = not all(weight.requires_grad for weight in model.parameters())
         settings = zero.settings(config, model.dtype)
         self.engine, *_ = deepspeed.initialize(model=self.policy, optimizer=self.optimizer, config=settings)
         if not self.stage and ranks.count == 1:
@@ -173,13 +174,27 @@ def load_learner(
         model = load_model(name, precision)
     if adapter and adapter.rank:
         lora.add_adapter(model, adapter, seed)
+    freeze_layers(model, config.frozen_layers)
     ranks.gather(None)  # a slow disk is awaited here, where no time-out runs
     return Learner(model, config, ranks)
 
 
+def freeze_layers(model: Any, count: int) -> None:
+    layers = _layers(model)
+    if count and count >= len(layers):
+        say(f"learner.frozen_layers is {count} and the model has {len(layers)}, so only its last is trained")
+    for module in [model.get_input_embeddings(), *layers[:-1][:count]] if count else []:
+        module.requires_grad_(False)
+
+
+def _layers(model: Any) -> list[Any]:
+    return [module for module in model.modules() if isinstance(module, GradientCheckpointingLayer)]
+
+
 def _checkpoint_layers(model: Any, share: float) -> None:
     model.gradient_checkpointing_enable({"use_reentrant": False})
-    layers = [module for module in model.modules() if isinstance(module, GradientCheckpointingLayer)]
+    model.disable_input_require_grads()  # it would send the backward pass through frozen layers
+    layers = _layers(model)
     for layer in layers[math.ceil(share * len(layers)) :]:
         layer.gradient_checkpointing = False
 

@@ -22,10 +22,6 @@ def add_adapter(model: Any, config: LoraConfig, seed: int) -> None:
     peft.inject_adapter_in_model(settings, model, _NAME)
 
 
-def has_adapter(model: Any) -> bool:
-    return hasattr(model, "peft_config")
-
-
 def merged_weights(model: Any, whole: Callable[[Tensor], Tensor]) -> Iterator[tuple[str, Tensor]]:
     """Under the names that the model has without an adapter. The frozen weights are never written to."""
     for name, weight in model.named_parameters():

@@ -17,6 +17,8 @@ from sopo.rl.render import Renderer
 
 transformers.utils.logging.disable_progress_bar()
 
+_CUT_SCALE = 0.15
+
 
 def device() -> torch.device:
     return (
@@ -40,9 +42,30 @@ def loading(name: str | Path) -> Iterator[None]:
         raise InputError(f"cannot load {name} as a model folder or Hugging Face id: {cause}") from None
 
 
-def load_model_config(name: str | Path) -> Any:
+def load_model_config(name: str | Path, layers: int = 0) -> Any:
+    """With `layers`, that of the model cut to so many."""
     with loading(name):
-        return AutoConfig.from_pretrained(name)
+        config = AutoConfig.from_pretrained(name)
+    if layers and layers < (text := config.get_text_config()).num_hidden_layers:
+        if getattr(text, "layer_types", None):
+            text.layer_types = text.layer_types[:layers]
+        text.num_hidden_layers = layers
+    return config
+
+
+def save_cut_model(name: str | Path, layers: int, folder: Path) -> None:
+    """An ordinary model of the lowest `layers` layers, so that every engine can load it."""
+    verbosity = transformers.utils.logging.get_verbosity()
+    transformers.utils.logging.set_verbosity_error()  # it would list every weight that is left out
+    try:
+        with loading(name):
+            model = AutoModelForCausalLM.from_pretrained(name, config=load_model_config(name, layers))
+    finally:
+        transformers.utils.logging.set_verbosity(verbosity)
+    # The head never read this layer, and at full scale its first verdicts would be wrong with certainty.
+    if shares_prefixes(model.config) and layers < load_model_config(name).num_hidden_layers:
+        model.model.norm.weight.data *= _CUT_SCALE
+    model.save_pretrained(folder)
 
 
 def load_renderer(name: str | Path, thinking: bool = True) -> Renderer:

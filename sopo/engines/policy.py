@@ -32,23 +32,18 @@ class Policy(nn.Module):
         as_tensor = partial(torch.tensor, dtype=torch.long, device=self.model.device)
         slots: dict[tuple[int, int], int] = {}  # (input's place in the pack, target), once each
         row_slots = [
-            slots.setdefault((path[position - 1], row.ids[position]), len(slots))
+            slots.setdefault((path[position - 1], target), len(slots))
             for row, path in zip(pack.rows, pack.paths, strict=True)
-            for position in row.trained
+            for position, target in zip(row.trained, row.labels, strict=True)
         ]
         places, targets = as_tensor(list(slots)).T
-        ids = as_tensor([pack.ids])
+        choices = list(pack.rows[0].choices)
         if self.shares_prefixes:
-            attend = TreeAttention(pack, ids.device)
-            states = self.model.model(
-                ids, position_ids=as_tensor([pack.positions]), attend=attend, use_cache=False
-            )
-            logprobs, entropy = self.model.lm_head(states.last_hidden_state[0, places], targets, temperature)
+            states = _final_states(self.model, pack, places)
+            logprobs, entropy = self.model.lm_head(states, targets, temperature, choices)
         else:
-            # Other architectures may transform their logits, so their own forward pass makes them.
-            assert len(pack.rows) == 1
-            logits = self.model(ids, logits_to_keep=places, use_cache=False).logits[0]
-            logprobs, entropy = _pick((logits.float() / temperature).log_softmax(-1), targets)
+            logits = _own_logits(self.model, pack, places)
+            logprobs, entropy = _pick_among(logits[:, choices or slice(None)], targets, temperature, choices)
         order = as_tensor(row_slots)
         return logprobs[order], entropy.detach()[order]
 
@@ -57,7 +52,46 @@ def by_row(pack: Pack, values: Tensor) -> list[Tensor]:
     return list(values.split([len(row.trained) for row in pack.rows]))
 
 
-def _head_forward(head: nn.Linear, states: Tensor, targets: Tensor, temperature: float) -> Any:
+def choice_logits(model: Any, pack: Pack) -> Tensor:
+    """[trained token, choice], from a model that is not in training."""
+    choices = list(pack.rows[0].choices)
+    places = [path[at - 1] for row, path in zip(pack.rows, pack.paths, strict=True) for at in row.trained]
+    kept = torch.tensor(places, device=model.device)
+    if not shares_prefixes(model.config):
+        return _own_logits(model, pack, kept)[:, choices]
+    return _few_logits(model.lm_head, _final_states(model, pack, kept), choices)
+
+
+def _final_states(model: Any, pack: Pack, places: Tensor) -> Tensor:
+    ids, positions = torch.tensor([[pack.ids], [pack.positions]], device=places.device)
+    output = model.model(ids, position_ids=positions, attend=TreeAttention(pack, ids.device), use_cache=False)
+    states: Tensor = output.last_hidden_state[0, places]
+    return states
+
+
+def _own_logits(model: Any, pack: Pack, places: Tensor) -> Tensor:
+    """Other architectures may transform their logits, so their own forward pass makes them."""
+    assert len(pack.rows) == 1
+    ids = torch.tensor([pack.ids], device=places.device)
+    logits: Tensor = model(ids, logits_to_keep=places, use_cache=False).logits[0]
+    return logits.float()
+
+
+def _few_logits(head: nn.Linear, states: Tensor, choices: list[int]) -> Tensor:
+    return states.float() @ head.weight[choices].float().T
+
+
+def _pick_among(logits: Tensor, targets: Tensor, temperature: float, choices: list[int]) -> Any:
+    """With `choices`, the logits are theirs alone."""
+    columns = (targets[:, None] == targets.new_tensor(choices)).int().argmax(-1) if choices else targets
+    return _pick((logits / temperature).log_softmax(-1), columns)
+
+
+def _head_forward(
+    head: nn.Linear, states: Tensor, targets: Tensor, temperature: float, choices: list[int]
+) -> Any:
+    if choices:
+        return _pick_among(_few_logits(head, states, choices), targets, temperature, choices)
     return _ChunkedLogprobs.apply(states, head.weight, targets, temperature)  # type: ignore[no-untyped-call]
 
 

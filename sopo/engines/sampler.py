@@ -17,8 +17,9 @@ from sopo.core.errors import SopoError
 from sopo.engines.attention import shares_prefixes
 from sopo.engines.decoding import Decoder, Job, PlainDecoder, cache_tokens
 from sopo.engines.models import count_parameters, device, load_model
+from sopo.engines.reader import TreeReader
 from sopo.engines.shared_decoder import SharedDecoder
-from sopo.rl.sampling import Request, Sample, Weights
+from sopo.rl.sampling import Odds, Reading, Request, Sample, Weights
 
 # Loop iterations before each step. They let an episode whose teacher answers at once
 # queue its next turn, so the batch, and with it every rounding, is the same in every run.
@@ -38,6 +39,7 @@ class TransformersSampler:
             kind = self._model.config.model_type
             say(f"{name}: this {kind} model takes the plain path, which shares no prefixes")
             self.decoder = PlainDecoder(self._model, self.budget_tokens)
+        self._reader = TreeReader(self._model)
         self._version = 0
         self._waiting: list[Job] = []
         self._arrivals: dict[str, int] = {}
@@ -46,21 +48,21 @@ class TransformersSampler:
 
     @property
     def computed_tokens(self) -> int:
-        return self.decoder.computed_tokens
+        return self.decoder.computed_tokens + self._reader.computed_tokens
 
     async def sample(self, request: Request) -> Sample:
         job = Job(request, asyncio.get_running_loop().create_future(), random.Random(request.seed))
-        if job.most_tokens > self.budget_tokens:
-            raise TooLong(
-                f"too long: up to {job.most_tokens:,} tokens do not fit a cache of {self.budget_tokens:,}; "
-                "raise sampler.cache_gb, or --cache-gb"
-            )
+        self._check_fit(job.most_tokens)
         # Older groups go first, so that a later turn finds its cache before newcomers push it out.
         job.priority = self._arrivals.setdefault(request.group, next(self._tickets))
         insort(self._waiting, job, key=lambda waiting: waiting.priority)
         if self._driver is None or self._driver.done():
             self._driver = asyncio.create_task(self._drive())
         return await job.future
+
+    async def read(self, reading: Reading) -> Odds:
+        self._check_fit(len(reading.ids))
+        return Odds(await self._reader.log_odds(reading), self._version)
 
     async def sample_each(self, request: Request) -> list[Sample]:
         return [await self.sample(request)]
@@ -81,6 +83,13 @@ class TransformersSampler:
             raise SopoError(f"the sampler was sent no weight for {min(ours)}")
         self.decoder.release(None)
         self._version = version
+
+    def _check_fit(self, tokens: int) -> None:
+        if tokens > self.budget_tokens:
+            raise TooLong(
+                f"too long: up to {tokens:,} tokens do not fit a cache of {self.budget_tokens:,}; "
+                "raise sampler.cache_gb, or --cache-gb"
+            )
 
     async def _drive(self) -> None:
         try:

@@ -1,11 +1,13 @@
 """The note that a trained model's folder carries: the prompt and limits that it was trained with."""
 
 from pathlib import Path
+from typing import Literal
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, Field, ValidationError
 
 from sopo.core.errors import InputError
-from sopo.core.files import read_record, write_record
+from sopo.core.files import Row, read_record, write_record
+from sopo.core.verdicts import UNTUNED_THRESHOLD
 
 FILE = "sopo.json"
 
@@ -14,6 +16,13 @@ class ModelCard(BaseModel):
     prompt: str
     thinking: bool
     max_tokens: int
+    answer: Literal["quotes", "verdicts"] = "quotes"
+    threshold: float = Field(default=UNTUNED_THRESHOLD, ge=0, le=1)  # the probability that flags a sentence
+
+    @property
+    def settings(self) -> Row:
+        """Without defaults, so that work which an earlier release began still matches."""
+        return self.model_dump(exclude_defaults=True)
 
     def write(self, folder: Path) -> None:
         write_record(folder / FILE, self.model_dump())

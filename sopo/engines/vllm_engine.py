@@ -15,7 +15,7 @@ from sopo.core.chat import TooLong
 from sopo.core.errors import InputError, SopoError
 from sopo.engines.models import dtype_of
 from sopo.engines.ranks import Ranks
-from sopo.rl.sampling import Request, Sample, Weights, vllm_parameters
+from sopo.rl.sampling import Odds, Reading, Request, Sample, Weights, read_by_requests, vllm_parameters
 
 
 def prepare_vllm(config: SamplerConfig) -> None:
@@ -88,7 +88,11 @@ class VllmSampler:
         ids = list(output.token_ids)
         self.computed_tokens += len(request.ids) - (result.num_cached_tokens or 0) + len(ids) - 1
         logprobs = [choices[token].logprob for token, choices in zip(ids, output.logprobs, strict=True)]
-        return Sample(ids, logprobs, self._version)
+        watched = tuple(output.logprobs[0][token].logprob for token in request.watched)
+        return Sample(ids, logprobs, self._version, watched)
+
+    async def read(self, reading: Reading) -> Odds:
+        return await read_by_requests(reading, self.sample)
 
     async def sample_each(self, request: Request) -> list[Sample]:
         return [await self.sample(request)]

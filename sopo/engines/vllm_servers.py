@@ -27,7 +27,7 @@ from sopo.core.stopping import gather, run_async
 from sopo.core.threads import on_network_thread
 from sopo.engines.ranks import Ranks
 from sopo.engines.vllm_client import NO_TAG, ServerDown, VllmClient
-from sopo.rl.sampling import Request, Sample, Weights, vllm_parameters
+from sopo.rl.sampling import Odds, Reading, Request, Sample, Weights, read_by_requests, vllm_parameters
 
 T = TypeVar("T")
 
@@ -87,14 +87,17 @@ class _Server:
                 f"which is {self._window:,}"
             )
         model = release.adapters[-1] if release.adapters else self._model
+        by_id = {"return_token_ids": True, "return_tokens_as_token_ids": True}
         reply = await self._client.complete(
-            {"model": model, "prompt": request.ids, "return_token_ids": True, **vllm_parameters(request)}
+            {"model": model, "prompt": request.ids, **by_id, **vllm_parameters(request)}
         )
         if not (await self._client.tag()).startswith(self._run_tag):
             raise ServerDown(f"{self._client.url} lost its weights during a request.")
         choice, details = reply["choices"][0], reply["usage"].get("prompt_tokens_details") or {}
         self.computed_tokens += reply["usage"]["total_tokens"] - (details.get("cached_tokens") or 0) - 1
-        return Sample(choice["token_ids"], choice["logprobs"]["token_logprobs"], release.version)
+        logprobs = choice["logprobs"]
+        watched = tuple(logprobs["top_logprobs"][0][f"token_id:{token}"] for token in request.watched)
+        return Sample(choice["token_ids"], logprobs["token_logprobs"], release.version, watched)
 
     async def update(self, take_over: bool = False) -> None:
         """Gives the server the newest release, unless another rank already has."""
@@ -144,6 +147,9 @@ class ServerSampler:
                 return await server.patiently(partial(server.sample, request))
 
         return await on_network_thread(queued())
+
+    async def read(self, reading: Reading) -> Odds:
+        return await read_by_requests(reading, self.sample)
 
     async def sample_each(self, request: Request) -> list[Sample]:
         return await on_network_thread(gather(s.patiently(partial(s.sample, request)) for s in self._servers))

@@ -1,7 +1,7 @@
 """Evaluates a local model or an endpoint on one or more sets, resumably."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from statistics import fmean, stdev
@@ -9,14 +9,15 @@ from statistics import fmean, stdev
 from sopo.core.console import progress, say
 from sopo.core.errors import InputError
 from sopo.core.files import Row, lock_folder
-from sopo.core.prompts import Prompt
+from sopo.core.prompts import MUST_SHOW, Prompt
 from sopo.core.stopping import deferred_signals, run_async
 from sopo.data.dataset import fixed_sample
 from sopo.data.sources import load_dataset, select_split
-from sopo.engines.chats import ModelOptions, find_card, open_chat
+from sopo.engines.chats import ModelOptions, find_card
 from sopo.engines.saved_model import weights_stamp
 from sopo.eval.folder import EvalFolder
-from sopo.eval.inference import Inference
+from sopo.eval.inference import Predictor
+from sopo.eval.opening import open_predictor
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,9 +37,10 @@ def evaluate(job: Evaluation) -> dict[str, list[Row]]:
         source: fixed_sample(select_split(data, job.split), job.limit) for source, data in datasets.items()
     }
     card, places = find_card(job), _places(job)
-    settings = {"model": job.model, "weights": weights_stamp(job.model), **card.model_dump()}
+    settings = {"model": job.model, "weights": weights_stamp(job.model), **card.settings}
     settings |= {"temperature": job.temperature, "precision": job.precision}
-    prompt, chat = Prompt(card.prompt, job.prompt or job.model), cache(lambda: open_chat(job, card))
+    prompt = Prompt(card.prompt, job.prompt or job.model, shows=MUST_SHOW[card.answer])
+    predictor = cache(lambda: open_predictor(job, card, prompt, timed=True))
     results: dict[str, list[Row]] = {}
     with lock_folder(job.out):
         folders = [
@@ -50,7 +52,7 @@ def evaluate(job: Evaluation) -> dict[str, list[Row]]:
             if folder.rows:
                 say(f"{folder.path} has {len(folder.rows):,} of {len(folder.examples):,} rows already")
             if folder.missing:
-                _fill(folder, Inference(chat(), prompt, seed, job.concurrency, timed=True))
+                _fill(folder, replace(predictor(), seed=seed))
             origin = {"data": source, "split": job.split, "tasks": job.tasks}
             scores = folder.finish(datasets[source].provenance, datasets[source].metric, origin)
             results.setdefault(source, []).append(scores)
@@ -75,7 +77,7 @@ def _places(job: Evaluation) -> dict[str, list[Path]]:
     }
 
 
-def _fill(folder: EvalFolder, inference: Inference) -> None:
+def _fill(folder: EvalFolder, inference: Predictor) -> None:
     folder.begin()
     with deferred_signals(), progress(str(folder.path), len(folder.examples), len(folder.rows)) as advance:
 

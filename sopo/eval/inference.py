@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from statistics import fmean, median
@@ -11,7 +12,7 @@ from sopo.core.chat import Chat, ChatFailure, TooLong, user
 from sopo.core.errors import SopoError
 from sopo.core.example import Example
 from sopo.core.files import FORMAT_VERSION, Row
-from sopo.core.locate import locate
+from sopo.core.locate import Located, locate
 from sopo.core.prompts import Prompt
 from sopo.core.seeds import derive_seed
 from sopo.core.stopping import gather
@@ -21,43 +22,12 @@ from sopo.eval.predictions import read_prediction
 _MAX_FAILURES_IN_A_ROW = 32
 
 
-@dataclass(frozen=True)
-class Inference:
-    chat: Chat
-    prompt: Prompt
-    seed: int = 0
-    concurrency: int = 256
-    timed: bool = False
+class Predictor(ABC):
+    concurrency: int
+    timed: bool
 
-    async def predict(self, example: Example, group: str = "") -> Row:
-        row: Row = {"format_version": FORMAT_VERSION, "id": example.id, "status": "error", "spans": []}
-        messages = [user(self.prompt.fill(example))]
-        try:
-            reply = await self.chat.reply(messages, derive_seed(self.seed, example.id), group)
-        except ChatFailure as error:
-            return {
-                **row,
-                "failure": "too_long" if isinstance(error, TooLong) else "request",
-                "error": str(error),
-            }
-        output: Row = {"output": reply.text, "prompt_tokens": reply.prompt_tokens, "tokens": reply.tokens}
-        if reply.reasoning:
-            output["reasoning"] = reply.reasoning
-        answer = parse_answer(reply.text)
-        if answer.quotes is not None and reply.may_be_reasoning:
-            answer = Answer(None, "the list may be a draft")
-        if answer.quotes is None:
-            cause = f"{answer.error} (stopped by the token limit)" if reply.cut else answer.error
-            return {**row, "failure": "unparsable", "error": cause, **output}
-        located = locate(example.response, answer.quotes)
-        return {
-            **row,
-            "status": "hallucinated" if answer.quotes else "clean",
-            "spans": [{"start": a, "end": b, "text": example.response[a:b]} for a, b in located.spans],
-            "unlocated": list(located.unlocated),
-            "ambiguous": list(located.ambiguous),
-            **output,
-        }
+    @abstractmethod
+    async def predict(self, example: Example, group: str = "") -> Row: ...
 
     async def predict_all(self, examples: Sequence[Example], on_row: Callable[[Row], None]) -> list[Row]:
         """At most `concurrency` rows at once. A source's responses start together, to share their context."""
@@ -91,6 +61,50 @@ class Inference:
 
         await gather(work() for _ in range(size))
         return done
+
+
+@dataclass(frozen=True)
+class Inference(Predictor):
+    """A model that writes quotes."""
+
+    chat: Chat
+    prompt: Prompt
+    seed: int = 0
+    concurrency: int = 256
+    timed: bool = False
+
+    async def predict(self, example: Example, group: str = "") -> Row:
+        messages = [user(self.prompt.fill(example))]
+        try:
+            reply = await self.chat.reply(messages, derive_seed(self.seed, example.id), group)
+        except ChatFailure as error:
+            return failed_row(example, "too_long" if isinstance(error, TooLong) else "request", str(error))
+        output: Row = {"output": reply.text, "prompt_tokens": reply.prompt_tokens, "tokens": reply.tokens}
+        if reply.reasoning:
+            output["reasoning"] = reply.reasoning
+        answer = parse_answer(reply.text)
+        if answer.quotes is not None and reply.may_be_reasoning:
+            answer = Answer(None, "the list may be a draft")
+        if answer.quotes is None:
+            cause = f"{answer.error} (stopped by the token limit)" if reply.cut else str(answer.error)
+            return failed_row(example, "unparsable", cause) | output
+        return answered_row(example, locate(example.response, answer.quotes)) | output
+
+
+def answered_row(example: Example, located: Located) -> Row:
+    return {
+        "format_version": FORMAT_VERSION,
+        "id": example.id,
+        "status": "hallucinated" if located.spans or located.unlocated else "clean",
+        "spans": [{"start": a, "end": b, "text": example.response[a:b]} for a, b in located.spans],
+        "unlocated": list(located.unlocated),
+        "ambiguous": list(located.ambiguous),
+    }
+
+
+def failed_row(example: Example, failure: str, error: str) -> Row:
+    row: Row = {"format_version": FORMAT_VERSION, "id": example.id, "status": "error", "spans": []}
+    return row | {"failure": failure, "error": error}
 
 
 def cost(rows: Iterable[Row]) -> Row:

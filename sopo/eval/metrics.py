@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
-from sopo.core.example import Example, Span
+from sopo.core.example import Example
 from sopo.core.files import Row
 from sopo.core.spans import Counts, count_characters
 from sopo.eval.predictions import Prediction
@@ -44,7 +44,3 @@ def _score(pairs: list[tuple[Example, Prediction]], has_spans: bool) -> Row:
 
 def _rates(counts: Counts) -> dict[str, float]:
     return {"precision": counts.precision, "recall": counts.recall, "f1": counts.f1}
-
-
-def flag_everything(examples: Sequence[Example]) -> dict[str, Prediction]:
-    return {example.id: Prediction((Span(0, len(example.response)),), True) for example in examples}

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from statistics import fmean
+from typing import get_args
 
 import numpy as np
 
-from sopo.config import Config
-from sopo.core.answer import parse_answer
+from sopo.config import Config, RuleStyle
 from sopo.core.console import progress
 from sopo.core.errors import InputError
 from sopo.core.example import Example
@@ -24,17 +24,17 @@ from sopo.engines.vllm_engine import VllmSampler
 from sopo.eval.bootstrap import DRAWS, holm, p_value, resample
 from sopo.eval.primary import mean_ratio
 from sopo.eval.proportions import wilson
+from sopo.rl.forms import FORMS, Seat
 from sopo.rl.render import Renderer
-from sopo.rl.reward import turn_score
-from sopo.rl.sampling import Request, Sampler
-from sopo.rl.task import Teacher
-from sopo.rl.trajectory import Feedback, Turn
+from sopo.rl.sampling import Sampler
+from sopo.rl.task import Teacher, count_turn, is_solved
+from sopo.rl.trajectory import Turn
 from sopo.teacher.leaks import LeakGuard
 from sopo.teacher.rule import RuleTeacher
 from sopo.training.run_folder import RunFolder
 from sopo.training.teachers import cached_chat, guarded_teacher
 
-CONTROL = "try-again"
+CONTROL = "try-again"  # a second try alone recovers some attempts
 
 
 @dataclass(frozen=True)
@@ -42,13 +42,6 @@ class Attempt:
     example: Example
     prompt_ids: list[int]
     turn: Turn
-
-
-class EmptyTeacher:
-    """The control: a second try alone recovers some attempts."""
-
-    async def feedback(self, example: Example, attempt: str, seed: int) -> Feedback:
-        return Feedback("That is not right yet. Try again.", calls=0)
 
 
 def failed_attempts(run: RunFolder, limit: int) -> list[Attempt]:
@@ -61,7 +54,9 @@ def failed_attempts(run: RunFolder, limit: int) -> list[Attempt]:
                 failed = [
                     t.turns[0]
                     for t in group.trajectories
-                    if not t.turns[0].error and t.turns[0].score < success
+                    if not (
+                        t.turns[0].error or is_solved(group.example, t.turns[0], t.turns[0].score, success)
+                    )
                 ]
                 if failed and group.example.id not in seen:
                     seen.add(group.example.id)
@@ -103,27 +98,27 @@ class Screen:
             "first": first.text,
             "feedback": vars(feedback),
         }
-        unanswered = row | {"second": None, "score": first.score, "tokens": 0}
+        unanswered = row | {"second": None, "score": first.score, "recovered": False, "tokens": 0}
         if feedback.text is None:
             return unanswered
-        history = attempt.prompt_ids + first.ids + self.renderer.follow_up(first.ids, feedback.text)
-        if (room := min(rules.max_turn_tokens, rules.max_episode_tokens - len(history))) < 1:
+        form = FORMS[self.config.student.answer](Seat(self.renderer, self.sampler, rules, example, ""))
+        history = attempt.prompt_ids + first.shown_ids
+        second = await form.turn(history, self.renderer.follow_up(history, feedback.text), seed, False)
+        if second is None:
             return unanswered
-        request = Request(history, room, seed, temperature=rules.temperature, stop_ids=self.renderer.stop_ids)
-        ids = (await self.sampler.sample(request)).ids
-        quotes = parse_answer(text := self.renderer.text(ids)).quotes
+        counts, error = count_turn(example, second)
+        score = 0.0 if error else counts.f1
+        recovered = is_solved(example, second, score, rules.success_f1)
         return row | {
-            "second": text,
-            "score": 0.0 if quotes is None else turn_score(example, quotes),
-            "tokens": len(ids),
+            "second": second.text,
+            "score": score,
+            "recovered": recovered,
+            "tokens": len(second.ids),
         }
 
     def table(self, results: Mapping[str, list[Row]]) -> Table:
         """The first of `results` is the control."""
-        success = self.config.rollout.success_f1
-        counts = [
-            [np.array([(row["score"] >= success, 1) for row in rows], float)] for rows in results.values()
-        ]
+        counts = [[np.array([(row["recovered"], 1) for row in rows], float)] for rows in results.values()]
         sources = [attempt.example.source_id for attempt in self.attempts]
         samples = resample(counts, mean_ratio, sources, DRAWS)
         corrected = [
@@ -156,11 +151,22 @@ class Screen:
         )
 
 
+def _teachers(config: Config, styles: Mapping[str, str], out: Path) -> dict[str, Teacher]:
+    if config.teacher.backend == "rule":
+        return {style: LeakGuard(RuleTeacher(style), style != "leak") for style in get_args(RuleStyle)}
+    chat = cached_chat(config, out / "calls.jsonl")
+    teachers: dict[str, Teacher] = {CONTROL: RuleTeacher(CONTROL), "rule": LeakGuard(RuleTeacher(), True)}
+    for name, style in styles.items():
+        teachers[name] = guarded_teacher(chat, config.teacher.model_copy(update={"style": style}))
+    return teachers
+
+
 def run_screen(
     run: RunFolder, config: Config, styles: Mapping[str, str], model: str | None, limit: int, out: Path
 ) -> Table:
     attempts = failed_attempts(run, limit)
-    start = str(run.sft_model) if config.sft else config.student.model
+    trained_from = run.sft_model if config.sft else run.cut_model if config.student.layers else None
+    start = str(trained_from or config.student.model)
     renderer, model = load_renderer(start, config.student.thinking), model or start
     if load_renderer(model).tokenizer.get_vocab() != renderer.tokenizer.get_vocab():
         raise InputError(f"{model} has another vocabulary than the run's rollouts")
@@ -169,10 +175,6 @@ def run_screen(
         sampler = VllmSampler(model, config.student.precision, config.sampler, join_ranks())
     else:  # a run's servers are left alone, since it may still be using them
         sampler = TransformersSampler(model, config.student.precision, config.sampler)
-    chat = cached_chat(config, out / "calls.jsonl")
-    teachers: dict[str, Teacher] = {CONTROL: EmptyTeacher(), "rule": LeakGuard(RuleTeacher(), True)}
-    for name, style in styles.items():
-        teachers[name] = guarded_teacher(chat, config.teacher.model_copy(update={"style": style}))
-    screen = Screen(config, renderer, sampler, attempts)
+    screen, teachers = Screen(config, renderer, sampler, attempts), _teachers(config, styles, out)
     with deferred_signals():
         return screen.table({name: screen.replay(name, teacher, out) for name, teacher in teachers.items()})

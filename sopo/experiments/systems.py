@@ -9,11 +9,10 @@ from sopo.core.example import Example
 from sopo.core.files import read_record
 from sopo.data.dataset import Dataset
 from sopo.data.sources import load_dataset, select_split
-from sopo.eval.metrics import flag_everything
+from sopo.eval.baselines import BASELINES
 from sopo.eval.predictions import Prediction, read_predictions
 from sopo.training.run_folder import RunFolder, held_out
 
-FLAG_EVERYTHING = "flag-everything"
 SWEEP_FILE = "sweep.json"
 
 
@@ -28,7 +27,8 @@ class Member:
 @dataclass(frozen=True)
 class System:
     name: str
-    members: list[Member]  # none for flagging everything
+    members: list[Member]
+    baseline: str = ""  # one that needs no model has this name, and no members
 
     @property
     def runs(self) -> list[RunFolder]:
@@ -48,8 +48,8 @@ def _systems(argument: str) -> list[System]:
     if not equals or Path(argument).exists():
         name, text = "", argument
     path = Path(text)
-    if text == FLAG_EVERYTHING and not path.exists():
-        return [System(name or text, [])]
+    if text in BASELINES and not path.exists():
+        return [System(name or text, [], text)]
     if (path / SWEEP_FILE).is_file():
         return sweep_systems(path, f"{name} " if name else "")
     members = [_member(path)] if _holds_results(path) else []
@@ -127,7 +127,7 @@ def read_systems(
     if not examples:
         raise InputError("the systems have no row in common")
     predictions: list[list[Mapping[str, Prediction]]] = [
-        [answers[member.path] for member in system.members] or [flag_everything(examples)]
+        [answers[member.path] for member in system.members] or [BASELINES[system.baseline](examples)]
         for system in systems
     ]
     return Scored(examples, split, dataset.metric, predictions)

@@ -6,6 +6,7 @@ from typing import Any
 
 from sopo.config import Config
 from sopo.config_files import find_toml, read_config
+from sopo.core.errors import InputError
 from sopo.core.example import Example
 from sopo.rl.scored_task import ScoredTask
 
@@ -23,6 +24,8 @@ def train_task(
     `config` is a TOML file or a shipped one's name, and `settings` override it by dotted name.
     """
     resolved = read_config(Config, find_toml(str(config), Path()) if config else None, settings)
+    if resolved.reward.function != "f1":
+        raise InputError("a task scores its own answers, so reward.function does not apply")
     from sopo.training.task_run import run_task  # torch
 
     return run_task(resolved, task, examples, Path(out))

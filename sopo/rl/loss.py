@@ -8,6 +8,7 @@ from torch import Tensor
 from sopo.config import LossConfig
 
 _MAX_LOG_RATIO = 20.0  # keeps exp finite
+_RESCUE_FLOOR = -5.0  # a less likely token probably speaks of the hint
 
 
 @dataclass(frozen=True)
@@ -20,7 +21,7 @@ def policy_loss(
     logprobs: Tensor,
     old_logprobs: Tensor,
     sampler_logprobs: Tensor,
-    advantage: float,
+    advantage: float | Tensor,
     config: LossConfig,
     reference_logprobs: Tensor | None = None,
 ) -> RowLoss:
@@ -44,6 +45,14 @@ def policy_loss(
         loss = loss + config.kl * divergence
         sums["kl"] = divergence.detach()
     return RowLoss(loss, sums)
+
+
+def rescue_loss(logprobs: Tensor, weight: float) -> RowLoss:
+    """A revised answer's likelihood with no hint. It was not sampled there, and has no importance ratio."""
+    return RowLoss(
+        -weight * (logprobs * (logprobs.detach() >= _RESCUE_FLOOR)).sum(),
+        {"rescued": logprobs.new_tensor(len(logprobs))},
+    )
 
 
 def supervised_loss(logprobs: Tensor) -> RowLoss:

@@ -1,30 +1,54 @@
 """Lays sequences out as prefix trees, so that a token which several share is computed once."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-from sopo.rl.trajectory import Group
+from sopo.rl.trajectory import Group, Turn
 
 
 @dataclass(frozen=True)
 class TrainingRow:
     ids: list[int]
     trained: list[int]  # positions in `ids` of the tokens that carry loss
-    advantage: float = 0.0
+    advantage: float | list[float] = 0.0  # for the row, or for each trained token
     sampler_logprobs: list[float] = field(default_factory=list)  # one for each trained token
+    # A verdict is a leaf: one of `choices`, which could stand at its position but is not in `ids`.
+    choices: tuple[int, ...] = ()
+    verdicts: list[int] = field(default_factory=list)
+    rescue: float = 0.0  # if not 0, the row is no sample but a rescued answer, with this weight
+
+    @property
+    def labels(self) -> list[int]:
+        return self.verdicts or [self.ids[position] for position in self.trained]
+
+
+def lay_out(prompt_ids: list[int], turns: Iterable[Turn], choices: tuple[int, ...] = ()) -> TrainingRow:
+    row = TrainingRow(list(prompt_ids), [], choices=choices)
+    for turn in turns:
+        places = turn.places or range(len(turn.lead_ids), len(turn.shown_ids))
+        row.trained.extend(len(row.ids) + place for place in places)
+        row.ids.extend(turn.shown_ids)
+        row.sampler_logprobs.extend(turn.logprobs)
+        row.verdicts.extend(turn.ids if choices else [])
+    row.ids.extend(choices[:1])  # stands for the last verdict, since a row's last token is no input
+    return row
 
 
 def training_rows(group: Group) -> list[TrainingRow]:
-    rows = []
+    """One for each trajectory, and then one for each rescued answer."""
+    rows, rescued = [], []
     for trajectory in group.trajectories:
-        row = TrainingRow(list(group.prompt_ids), [], trajectory.advantage)
-        for turn in trajectory.turns:
-            row.ids.extend(turn.lead_ids)
-            row.trained.extend(range(len(row.ids), len(row.ids) + len(turn.ids)))
-            row.ids.extend(turn.ids)
-            row.sampler_logprobs.extend(turn.logprobs)
-        rows.append(row)
-    return rows
+        turns = trajectory.turns
+        by_token = [turn.advantage for turn in turns if turn.advantage is not None for _ in turn.ids]
+        row = lay_out(group.prompt_ids, turns, group.choices)
+        rows.append(replace(row, advantage=by_token or trajectory.advantage))
+        for turn in turns:
+            if turn.rescue:
+                as_first = replace(turns[0], ids=turn.ids, logprobs=[])
+                rescued.append(
+                    replace(lay_out(group.prompt_ids, [as_first], group.choices), rescue=turn.rescue)
+                )
+    return rows + rescued
 
 
 def common_prefix(first: Sequence[int], second: Sequence[int]) -> int:

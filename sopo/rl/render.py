@@ -2,16 +2,19 @@
 
 import re
 import uuid
-from collections.abc import Iterable
-from itertools import chain, islice
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from itertools import accumulate, chain, islice, pairwise
 from typing import Any
 
 from sopo.core.chat import Message, user
 from sopo.core.errors import InputError
+from sopo.core.example import Span
 
 # Random, so that no user's text can hold them.
 _BREAK, _ANSWER = uuid.uuid4().hex, uuid.uuid4().hex
 _THINK_END = "</think>"
+_VERDICT_MARK = " =>"
 
 
 class Renderer:
@@ -59,6 +62,23 @@ class Renderer:
             else "<think>" + self._escape(thought)
         )
         return [*self._encode(head + _THINK_END + self._escape(rest)), self.end_id]
+
+    @cached_property
+    def choices(self) -> tuple[int, ...]:
+        """The verdicts' tokens: supported, and not."""
+        yes, no = (self._encode(word)[-1] for word in (" yes", " no"))
+        if yes == no:
+            raise InputError(f"{self.tokenizer.name_or_path} cannot tell yes from no by one token")
+        return yes, no
+
+    def feed(self, response: str, sentences: Sequence[Span]) -> tuple[list[int], list[int]]:
+        """The response with a mark after each sentence, and how many of those ids precede each verdict."""
+        if not sentences:
+            return [], []
+        opening = self._encode(f"\n{_THINK_END}\n\n") if self._opens_thinking else []
+        mark, ends = self._encode(_VERDICT_MARK), [0, *(end for _, end in sentences)]
+        pieces = [self._encode(self._escape(response[start:end])) + mark for start, end in pairwise(ends)]
+        return list(chain(opening, *pieces)), list(accumulate(map(len, pieces), initial=len(opening)))[1:]
 
     def text(self, sampled: list[int]) -> str:
         cut = self.is_cut(sampled)

@@ -14,17 +14,21 @@ TIE_TOLERANCE = 1e-9  # equal fractions can differ by rounding, and normalising 
 
 
 def turn_score(example: Example, quotes: Iterable[str], matching: Matching = Matching.NEAR) -> float:
-    """Span F1, where a quote found nowhere counts as predicted characters that hit nothing."""
+    return quote_counts(example, quotes, matching).f1
+
+
+def quote_counts(example: Example, quotes: Iterable[str], matching: Matching = Matching.NEAR) -> Counts:
+    """A quote found nowhere counts as predicted characters that hit nothing."""
     located = locate_by(example.response, quotes, matching)
     junk = sum(max(len(quote), 1) for quote in located.unlocated)
-    return (count_characters(located.spans, example.spans) + Counts(predicted=junk)).f1
+    return count_characters(located.spans, example.spans) + Counts(predicted=junk)
 
 
 def episode_reward(trajectory: Trajectory, config: RewardConfig) -> float:
     turns = trajectory.turns
-    if any(turn.error for turn in turns):
+    if any(turn.error and turn.reward is None for turn in turns):
         return 0.0
-    return turns[-1].score if config.turns == "last" else math.fsum(t.score for t in turns) / len(turns)
+    return turns[-1].earned if config.turns == "last" else math.fsum(t.earned for t in turns) / len(turns)
 
 
 def turn_scale(turns: int, config: RewardConfig) -> float:

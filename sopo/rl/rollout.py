@@ -6,8 +6,9 @@ from sopo.config import RolloutConfig
 from sopo.core.example import Example
 from sopo.core.seeds import derive_seed
 from sopo.core.stopping import gather
+from sopo.rl.forms import FORMS, Form, Seat
 from sopo.rl.render import Renderer
-from sopo.rl.sampling import Request, Sampler
+from sopo.rl.sampling import Sampler
 from sopo.rl.task import Task
 from sopo.rl.trajectory import Ending, Group, Trajectory, Turn
 
@@ -18,16 +19,18 @@ class Rollout:
     renderer: Renderer
     sampler: Sampler
     config: RolloutConfig
+    answer: str = "quotes"
 
     def prompt(self, example: Example) -> list[int]:
         return self.renderer.prompt(self.task.open(example))
 
     async def group(self, example: Example, seed: int) -> Group:
-        group = Group(example, self.prompt(example))
         name = f"{example.id}/{seed}"
+        form = FORMS[self.answer](Seat(self.renderer, self.sampler, self.config, example, name))
+        group = Group(example, self.prompt(example), choices=form.choices)
         try:
             group.trajectories = await gather(
-                self._episode(group, name, derive_seed(seed, member))
+                self._episode(group, form, derive_seed(seed, member))
                 for member in range(self.config.group_size)
             )
         finally:
@@ -35,32 +38,21 @@ class Rollout:
         await self.task.finish(group)
         return group
 
-    async def _episode(self, group: Group, name: str, seed: int) -> Trajectory:
+    async def _episode(self, group: Group, form: Form, seed: int) -> Trajectory:
         turns: list[Turn] = []
-        history = group.prompt_ids
-        lead: list[int] = []
-        while (room := self.config.max_episode_tokens - len(history)) > 0:
-            request = Request(
-                history,
-                max_tokens=min(room, self.config.max_turn_tokens),
-                seed=derive_seed(seed, len(turns)),
-                group=name,
-                temperature=self.config.temperature,
-                stop_ids=self.renderer.stop_ids,
-                may_continue=len(turns) + 1 < self.task.max_turns,
-            )
-            sample = await self.sampler.sample(request)
-            text, cut = self.renderer.text(sample.ids), self.renderer.is_cut(sample.ids)
-            outcome = await self.task.respond(group.example, [*(turn.text for turn in turns), text], seed)
-            if turns and outcome.error and cut and room < self.config.max_turn_tokens:
+        history, lead = group.prompt_ids, list[int]()
+        while turn := await form.turn(
+            history, lead, derive_seed(seed, len(turns)), len(turns) + 1 < self.task.max_turns
+        ):
+            outcome = await self.task.respond(group.example, [*turns, turn], seed)
+            if turns and outcome.error and turn.cut and len(turn.ids) < self.config.max_turn_tokens:
                 break  # the window cut this turn short; that must not cost the rewards already earned
-            turn = Turn(lead, sample.ids, sample.logprobs, text, sample.policy_version, cut)
             turn.score, turn.error, turn.feedback = outcome.score, outcome.error, outcome.feedback
-            turn.details = outcome.details
+            turn.counts, turn.details = outcome.counts, outcome.details
             turns.append(turn)
             if outcome.ending:
                 return Trajectory(turns, outcome.ending)
             assert outcome.feedback and outcome.feedback.text is not None
-            lead = self.renderer.follow_up(sample.ids, outcome.feedback.text)
-            history = history + sample.ids + lead
+            history = history + turn.shown_ids
+            lead = self.renderer.follow_up(history, outcome.feedback.text)
         return Trajectory(turns, Ending.CONTEXT_FULL)

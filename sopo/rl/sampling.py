@@ -1,9 +1,13 @@
 """Token-level model calls: ids in, ids and logprobs out."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
+
+from sopo.core.errors import SopoError
+from sopo.core.stopping import gather
 
 
 @dataclass(frozen=True)
@@ -16,6 +20,7 @@ class Request:
     top_k: int = 0
     stop_ids: frozenset[int] = frozenset()
     may_continue: bool = False  # a later request may extend this one
+    watched: tuple[int, ...] = ()  # vLLM also gives these tokens' logprobs, at the first position
 
 
 @dataclass(frozen=True)
@@ -23,6 +28,27 @@ class Sample:
     ids: list[int]  # with the stop token, if one was sampled
     logprobs: list[float]  # under the distribution that was sampled from
     policy_version: int = 0  # the oldest that wrote any of it
+    watched: tuple[float, ...] = ()
+
+
+@dataclass(frozen=True)
+class Reading:
+    """Asks, at several places in one text, which of two tokens would come next."""
+
+    ids: tuple[int, ...]
+    places: tuple[int, ...]  # how many of the ids precede each
+    choices: tuple[int, ...]
+    group: str = ""
+
+
+@dataclass(frozen=True)
+class Odds:
+    log_odds: list[float]  # of the second choice against the first, at temperature 1
+    policy_version: int = 0
+
+    def __post_init__(self) -> None:
+        if not all(map(math.isfinite, self.log_odds)):  # NaN passes no threshold, and would read as clean
+            raise SopoError("the model's logits are not finite")
 
 
 class Weights(Protocol):
@@ -40,6 +66,8 @@ class Weights(Protocol):
 
 class Sampler(Protocol):
     async def sample(self, request: Request) -> Sample: ...
+
+    async def read(self, reading: Reading) -> Odds: ...
 
     def release(self, group: str) -> None:
         """No further request of this group will come."""
@@ -62,6 +90,18 @@ class PolicySampler(Sampler, Protocol):
         """Nothing cached under the old weights may be used again."""
 
 
+async def read_by_requests(reading: Reading, ask: Callable[[Request], Awaitable[Sample]]) -> Odds:
+    """One token at each place. The longest goes first, so that the others find their prefix cached."""
+    *others, longest = (
+        Request(list(reading.ids[:place]), 1, 0, reading.group, watched=reading.choices)
+        for place in reading.places
+    )
+    last = await ask(longest)
+    samples = [*await gather(map(ask, others)), last]
+    log_odds = [sample.watched[1] - sample.watched[0] for sample in samples]
+    return Odds(log_odds, min(sample.policy_version for sample in samples))
+
+
 def vllm_parameters(request: Request) -> dict[str, Any]:
     """Names every setting that a server would otherwise take from the checkpoint's generation config."""
     return {
@@ -74,5 +114,5 @@ def vllm_parameters(request: Request) -> dict[str, Any]:
         "repetition_penalty": 1.0,
         "stop_token_ids": sorted(request.stop_ids),
         "ignore_eos": True,
-        "logprobs": 0,
-    }
+        "logprobs": len(request.watched),
+    } | ({"logprob_token_ids": list(request.watched)} if request.watched else {})

@@ -1,7 +1,7 @@
 """A task as a prompt and a score, which is all that most tasks are."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -9,9 +9,9 @@ from sopo.config import Config
 from sopo.core.chat import Message, user
 from sopo.core.errors import SopoError
 from sopo.core.example import Example
-from sopo.rl.reward import assign_advantages
+from sopo.rl.credit import assign_credit
 from sopo.rl.task import Outcome
-from sopo.rl.trajectory import Ending, Feedback, Group
+from sopo.rl.trajectory import Ending, Feedback, Group, Turn
 
 
 @dataclass(frozen=True)
@@ -32,22 +32,24 @@ class ScoredTask(Protocol):
 class Episodes:
     """A `ScoredTask` as the loop's `Task`."""
 
+    running_f1 = 0.0  # unused, since the task scores its own answers
+
     def __init__(self, task: ScoredTask, config: Config) -> None:
         self.task, self.config, self.max_turns = task, config, config.rollout.max_turns
 
     def open(self, example: Example) -> list[Message]:
         return [user(self.task.prompt(example))]
 
-    async def respond(self, example: Example, attempts: list[str], seed: int) -> Outcome:
-        score = await self.task.score(example, attempts[-1])
+    async def respond(self, example: Example, turns: Sequence[Turn], seed: int) -> Outcome:
+        score = await self.task.score(example, turns[-1].text)
         value, details = float(score.value), {name: float(figure) for name, figure in score.details.items()}
         if not all(map(math.isfinite, [value, *details.values()])):
             raise SopoError(f"id {example.id}: the task gave {score}, which is not finite")
         if score.feedback is None:
             return Outcome(value, Ending.SCORED, details=details)
-        if len(attempts) >= self.max_turns:
+        if len(turns) >= self.max_turns:
             return Outcome(value, Ending.TURN_LIMIT, details=details)
         return Outcome(value, None, feedback=Feedback(score.feedback), details=details)
 
     async def finish(self, group: Group) -> None:
-        assign_advantages(group.trajectories, self.config.reward)
+        assign_credit(group, self.config.reward)

@@ -1,6 +1,7 @@
 """What the loop asks of a task, and span detection as one: SOPO, GRPO and CAPO are its settings."""
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 from sopo.config import Config
@@ -9,8 +10,11 @@ from sopo.core.chat import Message, user
 from sopo.core.example import Example
 from sopo.core.prompts import Prompt
 from sopo.core.seeds import derive_random, derive_seed
-from sopo.rl.reward import assign_advantages, turn_score
-from sopo.rl.trajectory import Ending, Feedback, Group
+from sopo.core.spans import Counts, count_characters
+from sopo.core.verdicts import flagged_spans, gold_verdicts, judged_spans
+from sopo.rl.credit import assign_credit, assign_rewards
+from sopo.rl.reward import quote_counts
+from sopo.rl.trajectory import Ending, Feedback, Group, Turn
 
 
 @dataclass(frozen=True)
@@ -22,46 +26,54 @@ class Outcome:
     error: str | None = None
     feedback: Feedback | None = None
     details: dict[str, float] = field(default_factory=dict)
+    counts: Counts | None = None
 
 
 class Task(Protocol):
     max_turns: int
+    running_f1: float  # the loop sets it before each step
 
     def open(self, example: Example) -> list[Message]: ...
 
-    async def respond(self, example: Example, attempts: list[str], seed: int) -> Outcome:
-        """Answers the last of `attempts`. `seed` is the same for every turn of a trajectory."""
+    async def respond(self, example: Example, turns: Sequence[Turn], seed: int) -> Outcome:
+        """Answers the last of `turns`. `seed` is the same for every turn of a trajectory."""
 
     async def finish(self, group: Group) -> None:
         """Sets the rewards and advantages of a finished group."""
 
 
 class Teacher(Protocol):
-    async def feedback(self, example: Example, attempt: str, seed: int) -> Feedback: ...
+    async def feedback(
+        self, example: Example, attempt: str, seed: int, earlier: Sequence[Turn] = ()
+    ) -> Feedback:
+        """`earlier` are the turns before `attempt`, each with its feedback."""
 
 
 class DetectionTask:
     def __init__(self, config: Config, prompt: Prompt, teacher: Teacher | None) -> None:
         self.config, self.prompt, self.teacher = config, prompt, teacher
         self.max_turns = config.rollout.max_turns if teacher else 1
+        self.running_f1 = 0.0
 
     def open(self, example: Example) -> list[Message]:
         return [user(self.prompt.fill(example))]
 
-    async def respond(self, example: Example, attempts: list[str], seed: int) -> Outcome:
+    async def respond(self, example: Example, turns: Sequence[Turn], seed: int) -> Outcome:
+        counts, error = count_turn(example, turns[-1])
+        if error:
+            return Outcome(0.0, Ending.UNPARSABLE, error, counts=counts)
+        return replace(await self._go_on(example, turns, counts.f1, seed), counts=counts)
+
+    async def _go_on(self, example: Example, turns: Sequence[Turn], score: float, seed: int) -> Outcome:
         rules = self.config.rollout
-        answer = parse_answer(attempts[-1])
-        if answer.quotes is None:
-            return Outcome(0.0, Ending.UNPARSABLE, answer.error)
-        score = turn_score(example, answer.quotes)
-        if score >= rules.success_f1:
+        if is_solved(example, turns[-1], score, rules.success_f1):
             return Outcome(score, Ending.SOLVED)
         if self.teacher is None or derive_random(seed, "guided").random() >= rules.feedback_probability:
             return Outcome(score, Ending.NO_TEACHER)
-        if len(attempts) >= self.max_turns:
+        if len(turns) >= self.max_turns:
             return Outcome(score, Ending.TURN_LIMIT)
         feedback = await self.teacher.feedback(
-            example, attempts[-1], derive_seed(seed, "hint", len(attempts))
+            example, turns[-1].text, derive_seed(seed, "hint", len(turns)), turns[:-1]
         )
         if feedback.text is not None:
             return Outcome(score, None, feedback=feedback)
@@ -72,4 +84,21 @@ class DetectionTask:
     async def finish(self, group: Group) -> None:
         damped = self.config.train.method == "capo" and not group.example.spans
         reward = self.config.reward
-        assign_advantages(group.trajectories, reward, reward.clean_weight if damped else 1.0)
+        assign_rewards(group, reward, self.running_f1)
+        assign_credit(group, reward, reward.clean_weight if damped else 1.0)
+
+
+def count_turn(example: Example, turn: Turn) -> tuple[Counts, str | None]:
+    """The answer's characters against the gold ones, and why it does not parse if it does not."""
+    if turn.spans is not None:
+        return count_characters(turn.spans, example.spans), None
+    answer = parse_answer(turn.text)
+    return quote_counts(example, answer.quotes or ()), answer.error
+
+
+def is_solved(example: Example, turn: Turn, score: float, success_f1: float) -> bool:
+    """Right verdicts cannot be bettered, however little of their sentences the gold spans cover."""
+    if score >= success_f1 or turn.spans is None:
+        return score >= success_f1
+    sentences = judged_spans(example.response)
+    return turn.spans == flagged_spans(sentences, gold_verdicts(example, sentences))

@@ -3,8 +3,9 @@
 from dataclasses import asdict, dataclass, field, replace
 from enum import StrEnum
 
-from sopo.core.example import Example
+from sopo.core.example import Example, Span
 from sopo.core.files import FORMAT_VERSION, Row, check_version
+from sopo.core.spans import Counts
 from sopo.data.fields import read_spans
 from sopo.data.labelled import labelled_row
 
@@ -34,7 +35,7 @@ class Feedback:
 
 @dataclass
 class Turn:
-    lead_ids: list[int]  # template and feedback tokens since the previous turn; never trained
+    lead_ids: list[int]  # template, feedback and fed response since the previous turn; never trained
     ids: list[int]  # exactly as sampled
     logprobs: list[float]
     text: str
@@ -44,6 +45,21 @@ class Turn:
     error: str | None = None  # why the answer does not parse
     feedback: Feedback | None = None
     details: dict[str, float] = field(default_factory=dict)  # the task's own figures
+    counts: Counts | None = None  # the characters behind a detector's score
+    places: list[int] = field(default_factory=list)  # for verdicts, how many lead ids precede each
+    spans: list[Span] | None = None  # the sentences that they flag
+    reward: float | None = None  # None is the score
+    advantage: float | None = None  # None is the trajectory's
+    rescue: float = 0.0  # its weight as an answer to the prompt alone
+
+    @property
+    def shown_ids(self) -> list[int]:
+        """What later turns see. Verdicts are not fed back."""
+        return self.lead_ids if self.places else self.lead_ids + self.ids
+
+    @property
+    def earned(self) -> float:
+        return self.score if self.reward is None else self.reward
 
 
 @dataclass
@@ -64,10 +80,12 @@ class Group:
     example: Example
     prompt_ids: list[int]
     trajectories: list[Trajectory] = field(default_factory=list)
+    choices: tuple[int, ...] = ()  # for verdicts, the two tokens that could be sampled
 
     @property
     def kept(self) -> bool:
-        return any(trajectory.advantage for trajectory in self.trajectories)
+        turns = (turn for trajectory in self.trajectories for turn in trajectory.turns)
+        return any(t.advantage for t in self.trajectories) or any(t.advantage or t.rescue for t in turns)
 
     def to_row(self) -> Row:
         label = {} if self.example.label is None else {"label": self.example.label}
@@ -76,6 +94,7 @@ class Group:
             "example": labelled_row(replace(self.example, label=None)) | label,
             "kept": self.kept,
             "prompt_ids": self.prompt_ids,
+            "choices": self.choices,
             "trajectories": [asdict(trajectory) for trajectory in self.trajectories],
         }
 
@@ -87,8 +106,15 @@ class Group:
             Trajectory(**{**item, "ending": Ending(item["ending"]), "turns": list(map(_turn, item["turns"]))})
             for item in row["trajectories"]
         ]
-        return cls(Example(**{**example, "spans": spans}), row["prompt_ids"], trajectories)
+        choices = tuple(row.get("choices", ()))
+        return cls(Example(**{**example, "spans": spans}), row["prompt_ids"], trajectories, choices)
 
 
 def _turn(row: Row) -> Turn:
-    return Turn(**{**row, "feedback": row["feedback"] and Feedback(**row["feedback"])})
+    feedback, counts, spans = map(row.get, ("feedback", "counts", "spans"))
+    typed: Row = {
+        "feedback": feedback and Feedback(**feedback),
+        "counts": counts and Counts(**counts),
+        "spans": spans and [Span(*span) for span in spans],
+    }
+    return Turn(**row | typed)

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from sopo.core.answer import parse_answer
@@ -10,7 +11,7 @@ from sopo.core.locate import locate
 from sopo.core.seeds import derive_seed
 from sopo.core.spans import count_characters
 from sopo.rl.task import Teacher
-from sopo.rl.trajectory import Feedback
+from sopo.rl.trajectory import Feedback, Turn
 
 FOUND_SHARE = 0.5  # of a gold span's characters
 RUN_WORDS = 5
@@ -24,7 +25,7 @@ def missed_spans(example: Example, found: tuple[Span, ...]) -> list[Span]:
     return [span for span in example.spans if count_characters(found, [span]).recall < FOUND_SHARE]
 
 
-def _words(text: str) -> list[str]:
+def words_of(text: str) -> list[str]:
     return _WORD.findall(unicodedata.normalize("NFKC", text).casefold())
 
 
@@ -35,10 +36,10 @@ def _phrase(words: list[str]) -> str:
 def is_leak(feedback: str, example: Example, attempt: str) -> bool:
     """True if the feedback holds a missed span whole, or a run of its words that the context lacks."""
     found = locate(example.response, parse_answer(attempt).quotes or ()).spans
-    said, context = _phrase(_words(feedback)), _phrase(_words(example.context))
-    said_beyond_pointers = _phrase(_words(_POINTER.sub("pointer", feedback)))
+    said, context = _phrase(words_of(feedback)), _phrase(words_of(example.context))
+    said_beyond_pointers = _phrase(words_of(_POINTER.sub("pointer", feedback)))
     for start, end in missed_spans(example, found):
-        words = _words(example.response[start:end])
+        words = words_of(example.response[start:end])
         # "Step 2" does not give away a gold span "2".
         if words and _phrase(words) in (said_beyond_pointers if len(words) == 1 else said):
             return True
@@ -55,10 +56,12 @@ class LeakGuard:
     teacher: Teacher
     withhold: bool
 
-    async def feedback(self, example: Example, attempt: str, seed: int) -> Feedback:
+    async def feedback(
+        self, example: Example, attempt: str, seed: int, earlier: Sequence[Turn] = ()
+    ) -> Feedback:
         leaks = prompt_tokens = tokens = 0
         for calls in (1, 2):
-            reply = await self.teacher.feedback(example, attempt, derive_seed(seed, calls))
+            reply = await self.teacher.feedback(example, attempt, derive_seed(seed, calls), earlier)
             leaked = reply.text is not None and is_leak(reply.text, example, attempt)
             leaks += leaked
             prompt_tokens += reply.prompt_tokens

@@ -1,15 +1,16 @@
 """A chat model as the teacher."""
 
 import json
+from collections.abc import Sequence
 from pathlib import Path
 
 from sopo.core.chat import Chat, ChatFailure, Reply, user
 from sopo.core.errors import InputError, SopoError
 from sopo.core.example import Example
 from sopo.core.prompts import Prompt
-from sopo.rl.trajectory import Feedback
+from sopo.rl.trajectory import Feedback, Turn
 
-TEACHER_FIELDS = ("gold", "attempt")
+TEACHER_FIELDS = ("gold", "attempt", "earlier")
 
 
 def teacher_prompt(style: str) -> Prompt:
@@ -31,10 +32,12 @@ class ChatTeacher:
         self.chat, self.prompt, self.max_failures = chat, prompt, max_failures
         self._failures_in_a_row = 0
 
-    async def feedback(self, example: Example, attempt: str, seed: int) -> Feedback:
-        request = self.prompt.fill(
-            example, gold=json.dumps(example.quotes, ensure_ascii=False), attempt=attempt
-        )
+    async def feedback(
+        self, example: Example, attempt: str, seed: int, earlier: Sequence[Turn] = ()
+    ) -> Feedback:
+        gold = json.dumps(example.quotes, ensure_ascii=False)
+        turns = [{"attempt": turn.text, "hint": turn.feedback and turn.feedback.text} for turn in earlier]
+        request = self.prompt.fill(example, gold=gold, attempt=attempt, earlier=turns)
         reply = Reply("")
         try:
             reply = await self.chat.reply([user(request)], seed, example.id)

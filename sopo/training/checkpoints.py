@@ -1,7 +1,7 @@
 """Checkpoints that are whole or absent: each is written under another name, then renamed."""
 
 import shutil
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from sopo.config import CheckpointConfig
@@ -24,15 +24,21 @@ class Progress:
     validated_step: int = -1
     best_step: int | None = None
     best_f1: float = 0.0
+    f1_sums: list[float] = field(default_factory=lambda: [1.0, 2.0])  # a faint prior of one half
+
+    @property
+    def running_f1(self) -> float:
+        return self.f1_sums[0] / self.f1_sums[1] if self.f1_sums[1] else 0.5
 
 
 class Checkpoints:
     def __init__(self, folder: Path, stage: str, config: CheckpointConfig, learner: Learner) -> None:
         self.folder, self.stage, self.config, self.learner = folder, stage, config, learner
         self._saved_step = 0
+        self._best_name = "start" if stage == "sft" else "best"
 
     def best_model(self, step: int) -> Path:
-        return best_model(self.folder, step)
+        return best_model(self.folder, step, self._best_name)
 
     def resume(self) -> Progress:
         path = self.learner.ranks.first(self._choose)
@@ -56,8 +62,12 @@ class Checkpoints:
         self.learner.ranks.first(lambda: self._commit(path, progress))
         self._saved_step = progress.step
 
+    def save_after(self, error: SopoError, progress: Progress) -> None:
+        if error.can_save and (error.on_every_rank or self.learner.ranks.count == 1):  # saving takes all
+            self.save(progress)
+
     def clear(self) -> None:
-        for path in self._whole():
+        for path in [*self._whole(), *self._best_models()]:
             remove_folder(path)
 
     def _layout(self) -> str:
@@ -65,6 +75,9 @@ class Checkpoints:
 
     def _whole(self) -> list[Path]:
         return sorted(path for path in self.folder.glob(f"{self.stage}-*") if not path.suffix)
+
+    def _best_models(self) -> list[Path]:
+        return [path for path in self.folder.glob(f"{self._best_name}-*") if not path.suffix]
 
     def _choose(self) -> Path | None:
         for path in sorted(self.folder.glob("*.partial")):
@@ -99,8 +112,8 @@ class Checkpoints:
         ]
         steps = {progress.best_step, *(record["best_step"] for record in records)}
         wanted = {self.best_model(step) for step in steps if step is not None}
-        for path in self.folder.glob("best-*"):
-            if not path.suffix and path not in wanted:
+        for path in self._best_models():
+            if path not in wanted:
                 remove_folder(path)
 
 

@@ -2,8 +2,8 @@
 
 import random
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from sopo.config import Config
@@ -14,10 +14,12 @@ from sopo.core.example import Example
 from sopo.core.files import FORMAT_VERSION, Row, read_jsonl
 from sopo.core.prompts import Prompt
 from sopo.core.seeds import derive_random
+from sopo.core.verdicts import as_answer, flagged_spans, gold_verdicts, judged_spans
 from sopo.data.fields import read_string
-from sopo.rl.packing import TrainingRow
+from sopo.rl.packing import TrainingRow, lay_out
 from sopo.rl.render import Renderer
 from sopo.rl.reward import turn_score
+from sopo.rl.trajectory import Turn
 from sopo.teacher.rule import rule_hint
 
 _CLAUSE_END = re.compile(r"\w+(?=[.,;!?]|$)")
@@ -50,19 +52,63 @@ def training_row(dialogue: Dialogue, renderer: Renderer) -> TrainingRow:
     return row
 
 
-def gold_dialogues(config: Config, examples: Sequence[Example], prompt: Prompt) -> list[tuple[str, Dialogue]]:
-    """Each after its source."""
+def gold_rows(
+    config: Config, examples: Sequence[Example], prompt: Prompt, renderer: Renderer
+) -> Iterator[tuple[Example, TrainingRow]]:
+    assert config.sft
+    if config.student.answer == "quotes":
+        return (
+            (e, training_row(dialogue, renderer)) for e, dialogue in gold_dialogues(config, examples, prompt)
+        )
+    return (
+        (example, verdict_row(example, prompt, renderer, config.sft.revise_share, config.seed, style))
+        for example, style in _taught(config, examples)
+        if judged_spans(example.response)
+    )
+
+
+def gold_dialogues(
+    config: Config, examples: Sequence[Example], prompt: Prompt
+) -> Iterator[tuple[Example, Dialogue]]:
     assert config.sft
     share, success = config.sft.revise_share, config.rollout.success_f1
-    return [
-        (example.source_id, gold_dialogue(example, prompt, share, success, config.seed))
-        for example in examples
-        if example.spans or derive_random(config.seed, "clean", example.id).random() < config.sft.clean_share
-    ]
+    for example, style in _taught(config, examples):
+        yield example, gold_dialogue(example, prompt, share, success, config.seed, style)
+
+
+def _taught(config: Config, examples: Sequence[Example]) -> Iterator[tuple[Example, str]]:
+    """The examples that the cold start keeps, each with the style of any hint."""
+    assert config.sft
+    for example in examples:
+        if example.spans or derive_random(config.seed, "clean", example.id).random() < config.sft.clean_share:
+            yield example, derive_random(config.seed, "style", example.id).choice(config.sft.hint_styles)
+
+
+def verdict_row(
+    example: Example, prompt: Prompt, renderer: Renderer, revise_share: float, seed: int, style: str
+) -> TrainingRow:
+    """The first turn is always trained: a wrong attempt is not fed back, and shows only in its hint."""
+    sentences, opening = judged_spans(example.response), renderer.prompt([user(prompt.fill(example))])
+    gold, (fed, places) = gold_verdicts(example, sentences), renderer.feed(example.response, sentences)
+    turns = [Turn(fed, [renderer.choices[flagged] for flagged in gold], [], "", places=places)]
+    draw = derive_random(seed, "revise", example.id)
+    if draw.random() < revise_share:
+        # A miss is as likely as a false flag, so that the hint alone does not tell the verdict.
+        kind = draw.choice(sorted(set(gold)))
+        slip = draw.choice([index for index, flagged in enumerate(gold) if flagged == kind])
+        wrong = flagged_spans(sentences, (flagged != (index == slip) for index, flagged in enumerate(gold)))
+        lead = renderer.follow_up(fed, rule_hint(example, as_answer(example.response, wrong), style))
+        turns.append(replace(turns[0], lead_ids=lead + fed, places=[len(lead) + place for place in places]))
+    return lay_out(opening, turns, renderer.choices)
 
 
 def gold_dialogue(
-    example: Example, prompt: Prompt, revise_share: float, success_f1: float, seed: int
+    example: Example,
+    prompt: Prompt,
+    revise_share: float,
+    success_f1: float,
+    seed: int,
+    style: str = "pointer",
 ) -> Dialogue:
     """A small student ignores hints unless its cold start shows some being used."""
     name, opening, gold = (
@@ -75,7 +121,7 @@ def gold_dialogue(
     if wrong is None:
         return Dialogue(name, opening, [gold], [])
     attempt = format_answer(wrong)
-    return Dialogue(name, opening, [(attempt, False), gold], [rule_hint(example, attempt)])
+    return Dialogue(name, opening, [(attempt, False), gold], [rule_hint(example, attempt, style)])
 
 
 def _wrong_quotes(example: Example, success_f1: float, draw: random.Random) -> list[str] | None:

@@ -8,6 +8,7 @@ from transformers import AutoModelForCausalLM
 from sopo.config import Config
 from sopo.engines import lora, zero
 from sopo.engines.decoding import cache_tokens
+from sopo.engines.learner import freeze_layers
 from sopo.engines.models import count_parameters, load_model_config
 from sopo.engines.policy import CHUNK_LOGITS
 
@@ -26,12 +27,13 @@ class Estimates:
 
 
 def estimate(config: Config, ranks: int, dtype: torch.dtype) -> Estimates:
-    shape = load_model_config(config.student.model)
+    shape = load_model_config(config.student.model, config.student.layers)
     with torch.device("meta"):
         model = AutoModelForCausalLM.from_config(shape)
         total, active = model.num_parameters(), count_parameters(model)
         if config.lora.rank:
             lora.add_adapter(model, config.lora, config.seed)
+    freeze_layers(model, config.learner.frozen_layers)
     trained = sum(weight.numel() for weight in model.parameters() if weight.requires_grad)
     stage, size, backend = zero.stage(config.learner, dtype), dtype.itemsize, config.sampler.backend
     whole = total * size

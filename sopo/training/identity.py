@@ -1,10 +1,12 @@
 """The contents of a config's files, which must not change while its run is resumed."""
 
+import inspect
 from pathlib import Path
 
 from sopo.config import Config
 from sopo.core.files import Row, content_hash
 from sopo.core.prompts import Prompt, student_prompt
+from sopo.rl.hooks import load_function
 from sopo.teacher.llm import teacher_prompt
 
 
@@ -14,9 +16,21 @@ def coaching_prompt(config: Config) -> Prompt | None:
 
 def identity_of(config: Config, data_hashes: dict[str, str]) -> Row:
     coaching, dialogues = coaching_prompt(config), config.sft and config.sft.dialogues
+    by_rule = config.teacher.rule_style if config.has_teacher and not coaching else None
     return {
         "data": data_hashes,
         "sft dialogues": content_hash(Path(dialogues)) if dialogues else None,
-        "student prompt": student_prompt(config.student.prompt).text,
+        "student prompt": student_prompt(config.student.prompt, config.student.answer).text,
         "teacher prompt": coaching.text if coaching else None,
+        "rule teacher's style": by_rule,
+        **own_code(config),
     }
+
+
+def own_code(config: Config) -> Row:
+    return {f"code of {name}": _source(name) for name in config.reward.own_functions}
+
+
+def _source(name: str) -> str | None:
+    function = load_function(name)
+    return inspect.getsource(function) if inspect.isfunction(function) else None

@@ -3,30 +3,33 @@
 import gc
 from collections.abc import Callable
 from contextlib import ExitStack, closing
+from functools import partial
 from pathlib import Path
 
 from sopo.config import Config
 from sopo.core.console import say
 from sopo.core.errors import InputError
-from sopo.core.files import Row, read_record, remove_folder, write_record
+from sopo.core.files import Row, copy_folder, read_log, read_record, remove_folder, write_record
 from sopo.core.stopping import deferred_signals
+from sopo.core.verdicts import UNTUNED_THRESHOLD
 from sopo.engines.ranks import join_ranks
+from sopo.engines.saved_model import read_card
+from sopo.eval.baselines import flag_everything, word_overlap
 from sopo.eval.folder import EvalFolder
-from sopo.eval.inference import score_rows
-from sopo.eval.metrics import flag_everything, score
-from sopo.rl.sampling import Sampler
+from sopo.eval.metrics import score
 from sopo.rl.task import DetectionTask
-from sopo.training.loop import Loop, Validation, make_stepper
+from sopo.training.loop import Loop, make_stepper
 from sopo.training.opening import opened
 from sopo.training.openrlhf import stage as openrlhf
 from sopo.training.openrlhf.flags import check_openrlhf
-from sopo.training.preflight import Inputs, check_packages, read_inputs
+from sopo.training.preflight import Inputs, check_packages, read_inputs, validates_cold_start
 from sopo.training.reuse import reuse_cold_start
 from sopo.training.run_folder import RunFolder
 from sopo.training.servers import check_servers
 from sopo.training.sft import train_sft
 from sopo.training.student import Student
 from sopo.training.teachers import check_teacher, make_teacher
+from sopo.training.validation import Validation, validate_detector
 
 Stage = Callable[[Student, Inputs, str | Path, RunFolder], Row]
 
@@ -78,11 +81,16 @@ def _finished(run: RunFolder, config: Config) -> Row | None:
 
 def _run_stages(student: Student, inputs: Inputs, run: RunFolder, reinforce: Stage) -> Row:
     config, ranks, test = student.config, student.ranks, inputs.parts.test
-    start: str | Path = config.student.model
-    scores = {"base": _evaluate(student, inputs, start, run.path / "eval" / "base")}
+    start = student.untrained(run.cut_model)
+    scores = (
+        {"base": _evaluate(student, inputs, start, run.path / "eval" / "base")} if config.eval.base else {}
+    )
     if config.sft:
         if not ranks.first(run.sft_model.exists):
-            train_sft(student, config.sft, inputs.sft_rows, run)
+            validate = partial(validate_detector, student, inputs.parts.validation)
+            train_sft(
+                student, config.sft, inputs.sft_rows, run, validate if validates_cold_start(config) else None
+            )
             gc.collect()  # DeepSpeed's engine holds cycles, and the next stage needs its memory
         start = run.sft_model
         scores["sft"] = _evaluate(student, inputs, start, run.path / "eval" / "sft")
@@ -91,13 +99,18 @@ def _run_stages(student: Student, inputs: Inputs, run: RunFolder, reinforce: Sta
         summary |= reinforce(student, inputs, start, run)
         gc.collect()
         folder = run.path / "eval" / "final"
+        if config.sft and not summary["model_step"] and _threshold(run.model) == _threshold(start):
+            ranks.first(lambda: copy_folder(folder.with_name("sft"), folder))  # RL kept the cold start
         scores["final"] = _evaluate(student, inputs, run.model, folder, summary["model_step"])
     else:
         ranks.first(lambda: run.publish_model(run.sft_model))
         scores["final"] = scores["sft"]
     scores["flag_all"] = score(test, flag_everything(test))
+    scores["word_overlap"] = score(test, word_overlap(test))
     for kind in ("span", "case"):
-        summary[f"{kind}_f1"] = {"sft": None} | {name: result[kind]["f1"] for name, result in scores.items()}
+        summary[f"{kind}_f1"] = {"base": None, "sft": None} | {
+            name: result[kind]["f1"] for name, result in scores.items()
+        }
     summary["failures"] = {name: result["failures"] for name, result in scores.items()}
     ranks.first(lambda: write_record(run.summary, summary))
     return summary
@@ -107,18 +120,25 @@ def _reinforce(student: Student, inputs: Inputs, start: str | Path, run: RunFold
     teacher, teacher_parameters = make_teacher(student.config, inputs.teacher_prompt)
     task = DetectionTask(student.config, inputs.prompt, teacher)
     stepper = make_stepper(student, start, task, inputs.parts.rl, teacher_parameters)
-
-    def validate(sampler: Sampler) -> Validation:
-        examples = inputs.parts.validation
-        scores = score_rows(examples, student.predict(sampler, examples, "validation"))
-        tracked = {f"validation_{kind}_f1": scores[kind]["f1"] for kind in ("span", "case")}
-        return Validation("span F1", scores["span"]["f1"], scores, tracked)
-
-    state = Loop(student, stepper, run, validate).train()
+    validate = partial(validate_detector, student, inputs.parts.validation)
+    known = student.ranks.first(lambda: _cold_start_validation(run, len(inputs.parts.validation)))
+    state = Loop(student, stepper, run, validate, known).train()
     return {
         "updates": state.updates,
         "model_step": state.step if state.best_step is None else state.best_step,
     }
+
+
+def _cold_start_validation(run: RunFolder, rows: int) -> Validation | None:
+    """A reused cold start may have been validated on a sample of another size."""
+    records = [record for record in read_log(run.sft_validation) if record["n"] == rows]
+    best = max(reversed(records), key=lambda record: record["span"]["f1"], default=None)
+    return Validation.of_detector(best) if best else None
+
+
+def _threshold(model: str | Path) -> float:
+    card = read_card(str(model), from_hub=False)
+    return card.threshold if card else UNTUNED_THRESHOLD
 
 
 def _evaluate(student: Student, inputs: Inputs, model: str | Path, path: Path, step: int = 0) -> Row:
@@ -138,7 +158,8 @@ def _evaluate(student: Student, inputs: Inputs, model: str | Path, path: Path, s
 
     done = student.ranks.first(begin)
     if missing := [example for example in inputs.parts.test if example.id not in done]:
-        for row in student.predict(student.sampler(model), missing, f"scoring {path.name}", keep):
+        threshold = _threshold(model)
+        for row in student.predict(student.sampler(model), missing, f"scoring {path.name}", keep, threshold):
             keep(row)
     scores = student.ranks.first(lambda: folders[0].finish(inputs.provenance))
     f1, failed = scores["span"]["f1"], scores["failed"]

@@ -12,6 +12,7 @@ from sopo.core.errors import InputError
 from sopo.core.example import Example
 from sopo.core.files import Row
 from sopo.core.prompts import Prompt, student_prompt
+from sopo.core.verdicts import judged_spans
 from sopo.data.dataset import Parts, fixed_sample
 from sopo.data.sources import load_dataset
 from sopo.engines.decoding import cache_tokens
@@ -19,7 +20,7 @@ from sopo.engines.models import dtype_of, load_model_config, load_renderer
 from sopo.engines.vllm_engine import prepare_vllm
 from sopo.rl.packing import TrainingRow
 from sopo.rl.render import Renderer
-from sopo.training.dialogues import gold_dialogues, read_dialogues, training_row
+from sopo.training.dialogues import gold_rows, read_dialogues, training_row
 from sopo.training.identity import coaching_prompt, identity_of
 from sopo.training.run_folder import held_out
 
@@ -46,16 +47,18 @@ def check_packages(config: Config) -> None:
 
 
 def read_inputs(config: Config) -> Inputs:
-    prompt = student_prompt(config.student.prompt)
+    prompt = student_prompt(config.student.prompt, config.student.answer)
     coaching = coaching_prompt(config)
     dataset = load_dataset(config.data.source).only(config.data.tasks)
-    parts = dataset.parts(config.data.validation_share)
+    parts = dataset.parts(config.data.validation_share, config.data.cold_start_share)
     renderer = load_renderer(config.student.model, config.student.thinking)
     check_room(config, renderer.window)
     limit = Limit(config)
     # Without gold-list SFT, nothing else would use the cold-start part.
     pool = parts.rl if config.sft else parts.coldstart + parts.rl
     pool = pool if config.train.steps else []
+    judges = config.student.answer == "verdicts"
+    pool = [example for example in pool if not judges or judged_spans(example.response)]
     rl, lengths = limit.fitting(pool, prompt.fill, renderer)
     sft_rows = read_sft_rows(config, parts.coldstart, prompt, renderer, limit)
     limit.report()
@@ -64,7 +67,10 @@ def read_inputs(config: Config) -> Inputs:
     needs = {
         "test": (parts.test, True),
         "RL": (rl, config.train.steps),
-        "validation": (validation, config.train.steps and config.eval.every),
+        "validation": (
+            validation,
+            (config.train.steps and config.eval.every) or validates_cold_start(config) or judges,
+        ),
         "cold start": (sft_rows, config.sft and not config.sft.reuse),
     }
     for name, (rows, needed) in needs.items():
@@ -78,10 +84,14 @@ def read_inputs(config: Config) -> Inputs:
     )
 
 
+def validates_cold_start(config: Config) -> bool:
+    return config.sft is not None and (config.sft.eval_every > 0 or config.student.answer == "verdicts")
+
+
 def check_room(config: Config, window: int) -> None:
     student = config.student
     cache = cache_tokens(
-        load_model_config(student.model), dtype_of(student.precision), config.sampler.cache_gb
+        load_model_config(student.model, student.layers), dtype_of(student.precision), config.sampler.cache_gb
     )
     rooms = {f"the window of {student.model}": window}
     if not config.sampler.urls:
@@ -120,9 +130,14 @@ class Limit:
         kept = [
             (example, length)
             for example, length in zip(examples, lengths, strict=True)
-            if self.admits(f"id {example.id}", length + self.config.rollout.max_turn_tokens)
+            if self.admits(f"id {example.id}", length + self._turn_tokens(example, renderer))
         ]
         return [example for example, _ in kept], [length for _, length in kept]
+
+    def _turn_tokens(self, example: Example, renderer: Renderer) -> int:
+        if self.config.student.answer == "quotes":
+            return self.config.rollout.max_turn_tokens
+        return len(renderer.feed(example.response, judged_spans(example.response))[0]) + 1
 
     def report(self) -> None:
         if self.skipped:
@@ -135,11 +150,12 @@ def read_sft_rows(
     if config.sft is None or config.sft.reuse:
         return []
     if config.sft.dialogues:
-        dialogues = [(dialogue.name, dialogue) for dialogue in read_dialogues(Path(config.sft.dialogues))]
+        dialogues = read_dialogues(Path(config.sft.dialogues))
+        rows = ((each.name, each.name, training_row(each, renderer)) for each in dialogues)
     else:
-        dialogues = gold_dialogues(config, examples, prompt)
+        rows = ((e.source_id, f"id {e.id}", row) for e, row in gold_rows(config, examples, prompt, renderer))
     sources: dict[str, list[TrainingRow]] = {}
-    for source, dialogue in dialogues:
-        if limit.admits(dialogue.name, len((row := training_row(dialogue, renderer)).ids)):
+    for source, name, row in rows:
+        if limit.admits(name, len(row.ids)):
             sources.setdefault(source, []).append(row)
     return list(sources.values())

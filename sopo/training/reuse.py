@@ -7,7 +7,16 @@ from sopo.core.errors import InputError
 from sopo.core.files import Row, copy_folder, read_record
 from sopo.training.run_folder import RunFolder
 
-_SETTINGS = ("student.*", "data.*", "sft.*", "lora.*", "rollout.max_*_tokens", "eval.test_rows", "eval.split")
+_SETTINGS = (
+    "student.*",
+    "data.*",
+    "sft.*",
+    "lora.*",
+    "learner.frozen_layers",
+    "rollout.max_*_tokens",
+    "eval.test_rows",
+    "eval.split",
+)
 _FILES = {"data.source": "data", "sft.dialogues": "sft dialogues", "student.prompt": "student prompt"}
 
 
@@ -18,13 +27,14 @@ def shapes_cold_start(setting: str) -> bool:
 
 def reuse_cold_start(run: RunFolder, other: RunFolder) -> None:
     """Gives `run` the model and scores that `other` had after its cold start."""
-    if not (other.summary.exists() and other.sft_model.exists()):
-        raise InputError(f"sft.reuse: {other.path} is not a finished run with a cold start")
+    if not ((other.path / "eval/sft/scores.json").exists() and other.sft_model.exists()):
+        raise InputError(f"sft.reuse: {other.path} is not a run with a finished cold start")
     ours, theirs = _origin(run), _origin(other)
     if changed := [key for key in ours if ours[key] != theirs.get(key)]:
         raise InputError(f"sft.reuse: {other.path} has another {', '.join(changed)}")
     for name in ("eval/base", "eval/sft", "sft"):
-        copy_folder(other.path / name, run.path / name)
+        if (other.path / name).exists():
+            copy_folder(other.path / name, run.path / name)
 
 
 def _origin(run: RunFolder) -> Row:

@@ -17,6 +17,7 @@ from sopo.core.files import (
     read_jsonl,
     read_log,
     read_record,
+    remove_folder,
     write_jsonl,
     write_record,
 )
@@ -44,7 +45,8 @@ class RunFolder:
         )
         self.metrics, self.sft_metrics = path / "metrics.jsonl", path / "sft" / "metrics.jsonl"
         self.validation, self.summary = path / "validation.jsonl", path / "summary.json"
-        self.sync = path / "sync"
+        self.sft_validation = path / "sft" / "validation.jsonl"
+        self.sync, self.cut_model = path / "sync", path / "base"
 
     def open(self, config: Config, identity: Row, details: Row) -> None:
         """Begins a run here, or checks that this is the run to resume."""
@@ -53,6 +55,8 @@ class RunFolder:
                 raise InputError(f"{self.path} is neither empty nor a run folder; choose another --out")
         else:
             self.check_resumable(config, identity)
+            if not self._has_begun():
+                remove_folder(self.cut_model)  # the corrected command may name another model
         write_record(self.path / "run.json", {"versions": _versions(), **details, "identity": identity})
         write_config(self.path / "config.toml", config)
 
@@ -133,8 +137,8 @@ class RunFolder:
         return self.path / "rollouts" / f"step-{step:06}.jsonl"
 
 
-def best_model(checkpoints: Path, step: int) -> Path:
-    return checkpoints / f"best-{step:06}"
+def best_model(checkpoints: Path, step: int, name: str = "best") -> Path:
+    return checkpoints / f"{name}-{step:06}"
 
 
 def held_out(config: Config, parts: Parts) -> list[Example]:

@@ -11,12 +11,12 @@ from sopo.core.example import Example
 from sopo.core.files import Row
 from sopo.engines.learner import Learner
 from sopo.engines.policy import Policy, by_row
-from sopo.rl.loss import RowLoss, policy_loss
-from sopo.rl.packing import Pack, training_rows
+from sopo.rl.loss import RowLoss, policy_loss, rescue_loss
+from sopo.rl.packing import Pack, TrainingRow, training_rows
 from sopo.rl.render import Renderer
 from sopo.rl.rollout import Rollout
 from sopo.rl.sampling import PolicySampler
-from sopo.rl.stats import flops, rollout_stats
+from sopo.rl.stats import flops, rollout_stats, running_sums
 from sopo.rl.task import Task
 from sopo.rl.trajectory import Group
 from sopo.training.batches import Batches
@@ -39,9 +39,9 @@ class Stepper:
         reference: Policy | None = None,
         teacher_parameters: float = 0.0,
     ) -> None:
-        self.config, self.sampler, self.learner = config, sampler, learner
+        self.config, self.task, self.sampler, self.learner = config, task, sampler, learner
         self.reference, self.teacher_parameters = reference, teacher_parameters
-        rollout = Rollout(task, renderer, sampler, config.rollout)
+        rollout = Rollout(task, renderer, sampler, config.rollout, config.student.answer)
         self.batches = Batches(config, examples, rollout, learner.ranks)
         self.sync = WeightSync(config, sampler, learner, rollout.prompt(examples[0]), renderer.stop_ids)
 
@@ -51,6 +51,7 @@ class Stepper:
         started = time.perf_counter()
         self.sync.publish(state.step)
         synced, computed_before = time.perf_counter(), sampler.computed_tokens
+        self.task.running_f1 = state.running_f1
         groups = self.batches.take(state)
         sampled = time.perf_counter()
         sampler.sleep()
@@ -64,6 +65,7 @@ class Stepper:
         if not self.config.sampler.max_lag:  # with a lag, a batch's gap holds the policy's real drift too
             self.sync.check(metrics["logprob_gap"], state.step, can_save=not kept)
         state.step, state.position = step, state.position + len(groups)
+        state.f1_sums = running_sums(state.f1_sums, groups)
         learned = metrics["grad_norm"] > 0
         state.updates += learned
         state.idle_steps = 0 if learned else state.idle_steps + 1
@@ -95,18 +97,21 @@ class Stepper:
             # The first pass is under the old policy, which so needs none of its own.
             if id(pack) not in anchors:
                 anchors[id(pack)] = [row.detach() for row in logprobs], self._reference_logprobs(pack)
-            return [
-                policy_loss(
-                    new, old, new.new_tensor(row.sampler_logprobs), row.advantage, self.config.loss, frozen
-                )
-                for row, new, old, frozen in zip(pack.rows, logprobs, *anchors[id(pack)], strict=True)
-            ]
+            return list(map(self._loss, pack.rows, logprobs, *anchors[id(pack)]))
 
         passes = [
             self.learner.update(packs, objective, rate, temperature)
             for _ in range(self.config.train.updates_per_batch)
         ]
-        return passes[0] | {"clipped": sum(result["clipped"] for result in passes) / len(passes)}
+        result = passes[0] | {"clipped": sum(each["clipped"] for each in passes) / len(passes)}
+        sampled = 1 - result.pop("rescued", 0.0)  # rescued tokens have no sampler to differ from
+        return result | {name: result[name] / sampled for name in ("logprob_gap", "masked", "clipped")}
+
+    def _loss(self, row: TrainingRow, new: Tensor, old: Tensor, frozen: Tensor | None) -> RowLoss:
+        if row.rescue:
+            return rescue_loss(new, row.rescue)
+        sampled, advantage = new.new_tensor(row.sampler_logprobs), new.new_tensor(row.advantage)
+        return policy_loss(new, old, sampled, advantage, self.config.loss, frozen)
 
     def _reference_logprobs(self, pack: Pack) -> Sequence[Tensor | None]:
         if self.reference is None:
@@ -121,11 +126,12 @@ class Stepper:
         recomputed = self.config.learner.gradient_checkpointing * self.config.learner.checkpointed_share
         repeats = passes * recomputed + (self.reference is not None)
         written, read = metrics["teacher_tokens"], metrics["teacher_prompt_tokens"]
+        paper = flops(
+            student, metrics["sampled_tokens"], passes * metrics["trained_tokens"], teacher, written
+        )
+        computed = flops(student, sampler_tokens + repeats * packed, passes * packed, teacher, written + read)
+        # The paper counts the tokens that are written, and verdicts are nearly all reading.
         return {
-            "flops": flops(
-                student, metrics["sampled_tokens"], passes * metrics["trained_tokens"], teacher, written
-            ),
-            "flops_computed": flops(
-                student, sampler_tokens + repeats * packed, passes * packed, teacher, written + read
-            ),
+            "flops": computed if self.config.student.answer == "verdicts" else paper,
+            "flops_computed": computed,
         }

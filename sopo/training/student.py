@@ -12,14 +12,17 @@ from sopo.core.example import Example
 from sopo.core.files import Row, commit, partial_path, remove_folder
 from sopo.core.prompts import Prompt
 from sopo.core.stopping import run_async
+from sopo.core.verdicts import UNTUNED_THRESHOLD
 from sopo.engines.learner import Learner, load_learner
 from sopo.engines.local_chat import LocalChat
+from sopo.engines.models import save_cut_model
 from sopo.engines.ranks import Ranks
 from sopo.engines.sampler import TransformersSampler
 from sopo.engines.saved_model import ModelCard
 from sopo.engines.vllm_engine import VllmSampler
 from sopo.engines.vllm_servers import ServerSampler
-from sopo.eval.inference import Inference
+from sopo.eval.inference import Inference, Predictor
+from sopo.eval.judging import Judging
 from sopo.rl.render import Renderer
 from sopo.rl.sampling import PolicySampler, Sampler
 
@@ -32,6 +35,20 @@ class Student:
     ranks: Ranks
     sync_folder: Path | None = None  # where weights wait for vLLM servers
     _vllm: VllmSampler | ServerSampler | None = None  # slow to start, so every stage uses the same one
+
+    def untrained(self, folder: Path) -> str | Path:
+        """The model that training starts from. One that is cut to fewer layers is kept in `folder`."""
+        settings = self.config.student
+
+        def cut() -> None:
+            if not folder.exists():
+                save_cut_model(settings.model, settings.layers, partial_path(folder))
+                self.finish_export(folder)
+
+        if not settings.layers:
+            return settings.model
+        self.ranks.first(cut)
+        return folder
 
     def learner(self, model: str | Path) -> Learner:
         config = self.config
@@ -67,6 +84,7 @@ class Student:
         examples: Sequence[Example],
         label: str,
         on_row: Callable[[Row], None] | None = None,
+        threshold: float = UNTUNED_THRESHOLD,
     ) -> list[Row]:
         """Greedy single-turn answers, with sources dealt out to the ranks. `on_row` sees this rank's."""
         sources = set(
@@ -74,9 +92,13 @@ class Student:
         )
         ours = [example for example in examples if example.source_id in sources]
         assert self.prompt
-        inference = Inference(
-            LocalChat(self.renderer, sampler, self.config.rollout.max_turn_tokens), self.prompt
-        )
+        inference: Predictor
+        if self.config.student.answer == "verdicts":
+            inference = Judging(self.renderer, sampler, self.prompt, threshold)
+        else:
+            inference = Inference(
+                LocalChat(self.renderer, sampler, self.config.rollout.max_turn_tokens), self.prompt
+            )
         with progress(label, len(ours)) as advance:
 
             def record(row: Row) -> None:
@@ -87,16 +109,21 @@ class Student:
             shares = self.ranks.each(lambda: run_async(inference.predict_all(ours, record)))
         return [row for share in shares for row in share]
 
-    def export(self, learner: Learner, folder: Path) -> None:
+    def export(self, learner: Learner, folder: Path, threshold: float = UNTUNED_THRESHOLD) -> None:
         """A plain Hugging Face folder, with the prompt that the model was trained on."""
         self.ranks.first(lambda: remove_folder(partial_path(folder)))
         learner.export(partial_path(folder))
-        self.ranks.first(lambda: self.finish_export(folder))
+        self.ranks.first(lambda: self.finish_export(folder, threshold))
 
-    def finish_export(self, folder: Path) -> None:
+    def finish_export(self, folder: Path, threshold: float = UNTUNED_THRESHOLD) -> None:
         """Completes the weights in `partial_path(folder)`."""
         self.renderer.tokenizer.save_pretrained(partial_path(folder))
         if self.prompt:
-            thinking, most = self.config.student.thinking, self.config.rollout.max_turn_tokens
-            ModelCard(prompt=self.prompt.text, thinking=thinking, max_tokens=most).write(partial_path(folder))
+            ModelCard(
+                prompt=self.prompt.text,
+                thinking=self.config.student.thinking,
+                max_tokens=self.config.rollout.max_turn_tokens,
+                answer=self.config.student.answer,
+                threshold=threshold,
+            ).write(partial_path(folder))
         commit(folder)

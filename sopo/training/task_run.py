@@ -16,6 +16,7 @@ from sopo.engines.ranks import join_ranks
 from sopo.rl.packing import TrainingRow
 from sopo.rl.scored_task import Episodes, ScoredTask
 from sopo.training.dialogues import read_dialogues, training_row
+from sopo.training.identity import own_code
 from sopo.training.loop import Loop, make_stepper
 from sopo.training.opening import opened
 from sopo.training.preflight import Limit, check_packages, check_room
@@ -30,6 +31,8 @@ def run_task(config: Config, task: ScoredTask, examples: Sequence[Example], out:
     ranks, run = join_ranks(), RunFolder(out)
     if config.sft and (config.sft.reuse or not config.sft.dialogues):
         raise InputError("a task's cold start needs sft.dialogues, and takes no sft.reuse")
+    if config.student.answer != "quotes":
+        raise InputError("a task's answers are written, so student.answer does not apply")
     check_packages(config)
     renderer = load_renderer(config.student.model, config.student.thinking)
     check_room(config, renderer.window)
@@ -45,6 +48,7 @@ def run_task(config: Config, task: ScoredTask, examples: Sequence[Example], out:
         "task": type(task).__name__,
         "examples or their prompts": digest([(example, task.prompt(example)) for example in examples]),
         "sft dialogues": content_hash(Path(config.sft.dialogues)) if config.sft else None,
+        **own_code(config),
     }
     with opened(run, config, identity, {"skipped": limit.skipped}), deferred_signals():
         if not ranks.first(lambda: run.is_finished(config)):

@@ -38,15 +38,20 @@ def make_teacher(config: Config, prompt: Prompt | None) -> tuple[Teacher | None,
     if not config.has_teacher:
         return None, 0.0
     if prompt is None:
-        return LeakGuard(RuleTeacher(), settings.leak_guard != "count"), settings.active_parameters
+        return _guarded(RuleTeacher(settings.rule_style), settings), settings.active_parameters
     chat, parameters = _chat(config)
     return guarded_teacher(chat, settings, prompt), settings.active_parameters or parameters
 
 
 def guarded_teacher(chat: Chat, settings: TeacherConfig, prompt: Prompt | None = None) -> Teacher:
+    return _guarded(
+        ChatTeacher(chat, prompt or teacher_prompt(settings.style), settings.max_failures), settings
+    )
+
+
+def _guarded(teacher: Teacher, settings: TeacherConfig) -> Teacher:
     guard = settings.leak_guard
     withhold = guard == "withhold" or (guard == "auto" and Path(settings.style).stem != "leak")
-    teacher = ChatTeacher(chat, prompt or teacher_prompt(settings.style), settings.max_failures)
     return LeakGuard(teacher, withhold)
 
 

@@ -58,6 +58,11 @@ def test_other_detectors_on_ragtruth(sopo, real_data):
         assert [round(100 * system["value"], 2) for system in result["systems"]] == values
 
 
+def test_word_overlap_on_ragtruth_qa(sopo, real_data):
+    options = ["--data", f"ragtruth:{real_data / 'ragtruth'}", "--tasks=QA", "--json"]
+    assert round(json.loads(sopo("compare", "word-overlap", *options)[1])["systems"][0]["value"], 4) == 0.3757
+
+
 def test_runs_need_no_data_flag_and_other_data_is_refused(sopo, train, files):
     run = train(train__steps=1)[2]
     result = json.loads(sopo("compare", run / "eval" / "base", run, "--json")[1])

@@ -32,4 +32,4 @@ def test_the_screen_reports_recovery_leaks_and_tokens_and_pays_once(sopo, train,
         "7.0",
     ]
     assert (sopo(*command)[0], len(endpoint.requests)) == (0, 6 + 12)
-    assert "need a chat model" in sopo("screen", run)[2]
+    assert "need a chat model" in sopo("screen", run, "--styles=socratic")[2]

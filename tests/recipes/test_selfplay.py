@@ -94,7 +94,7 @@ def test_two_rounds_resume_at_any_stage(selfplay, tmp_path):
 
 def test_a_generator_that_plants_nothing_stops_the_run(selfplay, tmp_path):
     code, _, errors = selfplay(generator__swap_steps=0)
-    assert (code, "rewards all tie" in errors) == (1, True)
+    assert (code, "rewards tie in 100% of the groups" in errors) == (1, True)
     assert not (tmp_path / "game/round-1/detector").exists()
 
 

@@ -45,7 +45,7 @@ class Teacher:
     def __init__(self, feedback):
         self.reply, self.attempts = feedback, []
 
-    async def feedback(self, example, attempt, seed):
+    async def feedback(self, example, attempt, seed, earlier=()):
         self.attempts.append(attempt)
         return self.reply
 

@@ -17,7 +17,7 @@ from sopo.core.stopping import gather
 from sopo.engines.learner import load_learner
 from sopo.engines.models import load_renderer
 from sopo.engines.ranks import join_ranks
-from sopo.rl.sampling import Request
+from sopo.rl.sampling import Reading, Request
 from sopo.training.student import Student
 from tests.support.batches import BATCHES, objective
 from tests.support.models import stock_logprobs, stock_model
@@ -80,6 +80,13 @@ def test_logprobs_are_the_models_over_several_turns(sampler, model, temperature)
         (result,) = sample(sampler, request)
         assert len(result.ids) == 9 and gap(model, request, result) < 1e-4
         history = history + result.ids + ids(70, turn)
+
+
+def test_verdicts_are_read_at_each_place(sampler, model):
+    readings = [Reading((*ids(140), *ids(60, seed)), (3, 141, 200), (5, 9), "g") for seed in range(2)]
+    for reading, odds in zip(readings, asyncio.run(gather(map(sampler.read, readings))), strict=True):
+        logits = stock_model(model)(torch.tensor([reading.ids])).logits[0, [2, 140, 199]]
+        assert odds.log_odds == pytest.approx((logits[:, 9] - logits[:, 5]).tolist(), abs=1e-4)
 
 
 def test_greedy_tokens_are_the_likeliest_and_a_stop_token_is_kept(sampler, model):

@@ -3,7 +3,7 @@ from dataclasses import replace
 
 import pytest
 
-from sopo import Span, load_examples
+from sopo import Example, Span, load_examples, locate
 from sopo.core.answer import format_answer
 from sopo.data.synthetic import generate
 from sopo.rl.trajectory import Feedback
@@ -45,7 +45,7 @@ def test_the_guard_asks_again_once_and_then_withholds(replies, withhold, expecte
     seeds = []
 
     class Teacher:
-        async def feedback(self, example, attempt, seed):
+        async def feedback(self, example, attempt, seed, earlier):
             seeds.append(seed)
             return Feedback(replies[len(seeds) - 1], tokens=3)
 
@@ -74,3 +74,33 @@ def test_the_rule_teacher_never_quotes_a_missed_value():
 def test_the_rule_teacher_does_not_leak_on_real_text(real_data):
     examples = [example for example in load_examples(f"ragtruth:{real_data / 'ragtruth'}") if example.spans]
     assert [e.id for e in examples if is_leak(rule_hint(e, NOTHING), e, NOTHING)] == []
+
+
+def test_the_question_quotes_the_context_in_the_same_words_whatever_the_verdict():
+    for example in generate(300):
+        last_word = example.response.split()[-1].strip(".")
+        hint = rule_hint(example, NOTHING if example.spans else format_answer([last_word]), "question")
+        before, passage, after = hint.split('"')
+        assert (before, after) == ("The context says ", ". Does the response agree?")
+        assert passage in example.context.splitlines() and not is_leak(hint, example, NOTHING)
+
+
+@pytest.mark.parametrize(("spans", "quotes"), [((Span(19, 21),), []), ((), ["40"])])
+def test_the_question_points_at_the_passage_in_dispute(spans, quotes):
+    context = f"walls: red\ncity: Rome\nrooms: {52 if spans else 40}\nview: sea"
+    example = Example(id="", context=context, response="It's in Rome. It's 40 rooms.", spans=spans)
+    assert '"rooms: ' in rule_hint(example, format_answer(quotes), "question")
+
+
+@pytest.mark.parametrize("style", ["question", "pointer"])
+@pytest.mark.parametrize(("gold", "flagged"), [(["1999", "ten"], 1), (["1999"], 2)])
+def test_a_rightly_flagged_sentence_is_not_disputed_while_another_is_wrong(style, gold, flagged):
+    sentences = ["The bridge opened in 1999.", "The museum charges ten dollars."]
+    response, context = " ".join(sentences), "The bridge opened in 1978. The museum is cheap."
+    example = Example(id="", context=context, response=response, spans=locate(response, gold).spans)
+    assert "museum" in rule_hint(example, format_answer(sentences[:flagged]), style)
+
+
+def test_only_the_leak_style_gives_the_answer():
+    styles = ("try-again", "question", "pointer", "leak")
+    assert [is_leak(rule_hint(BRIDGE, NOTHING, s), BRIDGE, NOTHING) for s in styles] == [False] * 3 + [True]

@@ -8,6 +8,8 @@ from sopo import SopoError
 from sopo.config import TeacherConfig
 from sopo.core.stopping import gather
 from sopo.engines.remote_chat import RemoteChat
+from sopo.rl.trajectory import Feedback, Turn
+from sopo.teacher.leaks import LeakGuard
 from sopo.teacher.llm import ChatTeacher, teacher_prompt
 from tests.support.endpoint import HANG, completion
 from tests.support.examples import BRIDGE
@@ -41,6 +43,16 @@ def test_a_users_own_prompt_file_is_used(teacher, endpoint, tmp_path):
     ask(teacher(str(tmp_path / "mine.txt"), top_k=5))
     assert endpoint.prompts == [f"Coach my attempt on {BRIDGE.response}"]
     assert endpoint.requests[0]["top_k"] == 5
+
+
+def test_a_prompt_file_can_show_the_earlier_turns(teacher, endpoint, tmp_path):
+    text = (
+        "{{ response }}{% for turn in earlier %} {{ turn.attempt }}/{{ turn.hint }}{% endfor %} {{ attempt }}"
+    )
+    (tmp_path / "mine.txt").write_text(text)
+    earlier = [Turn([], [], [], f"try{n}", feedback=Feedback(f"hint{n}")) for n in (1, 2)]
+    asyncio.run(LeakGuard(teacher(str(tmp_path / "mine.txt")), True).feedback(BRIDGE, "try3", 1, earlier))
+    assert endpoint.prompts == [f"{BRIDGE.response} try1/hint1 try2/hint2 try3"]
 
 
 def test_passing_faults_are_retried_into_one_feedback(teacher, endpoint):

@@ -1,10 +1,24 @@
 import json
 import math
+from contextlib import closing
 
 import pytest
 
+from sopo import Example
+from sopo.config import RewardConfig
 from sopo.config_files import load_config
+from sopo.core.answer import format_answer
+from sopo.core.chat import user
+from sopo.core.prompts import student_prompt
+from sopo.engines.models import load_renderer
+from sopo.engines.ranks import join_ranks
+from sopo.rl.credit import assign_credit
+from sopo.rl.packing import lay_out, pack_of
+from sopo.rl.task import DetectionTask
+from sopo.rl.trajectory import Ending, Group, Trajectory, Turn
+from sopo.training.loop import make_stepper
 from sopo.training.run_folder import RunFolder
+from sopo.training.student import Student
 from tests.support.examples import load, row, save
 from tests.support.runs import colour_rows, history, launch, same_weights
 
@@ -29,7 +43,7 @@ def test_a_run_leaves_the_documented_folder(train, guesser):
         assert (len(groups), sum(group.kept for group in groups)) == (4, line["kept_groups"])
         versions = {turn.policy_version for g in groups for t in g.trajectories for turn in t.turns}
         assert versions == {line["step"] - 1}
-    assert set(summary["span_f1"]) == {"base", "sft", "final", "flag_all"}
+    assert set(summary["span_f1"]) == {"base", "sft", "final", "flag_all", "word_overlap"}
     assert load_config(str(run / "config.toml")).sft.steps == 2
     assert json.loads((run / "run.json").read_text())["data"]["sha256"]
     assert {"sopo.json", "chat_template.jinja", "tokenizer.json"} <= {
@@ -47,6 +61,54 @@ def test_the_reward_rises(train, tmp_path):
     assert scores[0] < 0.55 and scores[-1] > 0.8
 
 
+def test_the_rescue_teaches_the_first_turn_where_every_first_answer_is_equally_wrong(guesser):
+    config, example = (
+        load_config(str(guesser)),
+        Example(id="a", context="red", response="It is red. It is blue."),
+    )
+    renderer = load_renderer(config.student.model)
+    prompt = renderer.prompt([user(student_prompt("brief").fill(example))])
+    wrong, right = (renderer.answer(format_answer([colour])) for colour in ("red", "blue"))
+    hint = renderer.follow_up(wrong, "Try again.")
+
+    def after_a_step(rescue):
+        group = Group(example, prompt)
+        for _ in range(8):
+            turns = [
+                Turn([], wrong, [0.0] * len(wrong), ""),
+                Turn(hint, right, [0.0] * len(right), "", score=1),
+            ]
+            group.trajectories.append(Trajectory(turns, Ending.SOLVED))
+        assign_credit(group, RewardConfig(rescue=rescue))
+        student = Student(config, None, renderer, join_ranks())
+        task = DetectionTask(config, student_prompt("brief"), None)
+        with closing(make_stepper(student, config.student.model, task, [example])) as stepper:
+            if group.kept:
+                stepper._update([group], 1e-3)
+            row = lay_out(prompt, [Turn([], right, [], "")])
+            return stepper.learner.policy(pack_of([row]), 1.0)[0].sum().exp().item()
+
+    assert after_a_step(0.1) > 1.1 * after_a_step(0.0)
+
+
+def test_a_run_with_hooks_keeps_its_teacher_and_its_tools(train, sopo, tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "hooked.py").write_text(
+        "def pay(attempt):\n    return 3 * attempt.f1\n"
+        "def credit(rewards, example):\n    return [[r - 1 for r in each] for each in rewards]\n"
+    )
+    code, errors, run = train(reward__function="hooked:pay", reward__advantage="hooked:credit")
+    turns = [
+        turn for group in RunFolder(run).read_rollouts(1) for t in group.trajectories for turn in t.turns
+    ]
+    assert code == 0 and any(turn.feedback for turn in turns)
+    assert all(turn.advantage == pytest.approx(3 * turn.score - 1) for turn in turns)
+    assert "flags everything" not in errors and "empty on 0% of hallucinated" in errors
+    assert [
+        sopo(*words, run)[0] for words in (["audit"], ["compare"], ["report", "--out", run / "r.html"])
+    ] == [0] * 3
+
+
 def test_the_model_with_the_best_validation_score_is_kept(train, sopo, guesser, tmp_path):
     _, _, run = train(eval__every=1, train__steps=4, train__learning_rate=0.3)
     scores = [line["span"]["f1"] for line in load(run / "validation.jsonl")]
@@ -54,6 +116,14 @@ def test_the_model_with_the_best_validation_score_is_kept(train, sopo, guesser, 
     flags = ["--data", load_config(str(guesser)).data.source, "--split", "validation", "--json"]
     output = sopo("eval", "--model", run / "model", "--out", tmp_path / "eval", *flags)[1]
     assert json.loads(output)["span"]["f1"] == max(scores)
+
+
+def test_the_cold_start_keeps_its_best_model_and_not_its_last(train):
+    settings = {"sft.steps": 6, "sft.eval_every": 1, "sft.learning_rate": 0.1, "learner.warmup_share": 1}
+    _, _, run = train(train__steps=0, eval__split="validation", sft__batch_size=4, **settings)
+    scores = [line["span"]["f1"] for line in load(run / "sft/validation.jsonl")]
+    assert json.loads((run / "summary.json").read_text())["span_f1"]["sft"] == max(scores) > scores[-1]
+    assert not list(run.glob("checkpoints/*"))
 
 
 @pytest.mark.parametrize("method", ["grpo", "capo"])
@@ -94,7 +164,7 @@ def test_refills_replace_only_tied_groups_and_are_bounded(train):
 def test_a_run_in_which_every_group_ties_is_no_success(train, tiny, idle, cause):
     code, errors, run = train(student__model=tiny(), train__max_idle_steps=idle, train__refill_rounds=1)
     assert (code, (run / "summary.json").exists()) == (1, False)
-    assert cause in errors
+    assert cause in errors and "cannot be parsed. Raise rollout.max_turn_tokens" in errors.splitlines()[-1]
     assert list(run.glob("checkpoints/step-*"))
     assert all(line["logprob_gap"] < 1e-4 for line in load(run / "metrics.jsonl"))
 

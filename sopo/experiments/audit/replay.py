@@ -61,7 +61,10 @@ def _rescore(group: Group, name: str, config: Config) -> list[Rollout]:
         rescored = [
             replace(
                 played,
-                turns=[replace(t, score=score(q)[verifier]) for t, q in zip(played.turns, each, strict=True)],
+                turns=[
+                    replace(t, score=score(q)[verifier], reward=None)
+                    for t, q in zip(played.turns, each, strict=True)
+                ],
             )
             for played, each in zip(group.trajectories, quotes, strict=True)
         ]

@@ -14,6 +14,7 @@ from sopo.core.files import Row, read_log
 from sopo.eval.bootstrap import Array
 from sopo.experiments.accounts import running_costs
 from sopo.experiments.systems import System
+from sopo.rl.stats import ending_shares
 from sopo.training.run_folder import RunFolder
 
 AXES = {"steps": "RL step", "flops": "FLOPs (the paper's estimate)"}
@@ -21,12 +22,30 @@ _PANELS = {
     "validation": "Validation span F1",
     "reward": "Reward",
     "first_turn_f1": "First-turn F1",
+    "cold_start": "Cold start's loss, by its own step",
+    "empty_on_faithful": "Empty on faithful rows",
+    "empty_on_hallucinated": "Empty on hallucinated rows",
+    "solved": "Episodes solved",
+    "unparsable": "Episodes unparsable",
     "turns": "Turns an episode",
     "tokens_per_turn": "Tokens a turn",
     "entropy": "Entropy",
     "tied": "Share of tied groups",
     "leak_rate": "Leak rate",
+    "turn_limit": "Episodes at the turn limit",
+    "no_hint": "Episodes left without a hint",
 }
+_SHARES = (
+    "empty_on_faithful",
+    "empty_on_hallucinated",
+    "solved",
+    "unparsable",
+    "tied",
+    "leak_rate",
+    "turn_limit",
+    "no_hint",
+)
+_NO_HINT = ("no_teacher", "teacher_failed", "hint_withheld", "context_full")
 _STYLE: Any = {"text.parse_math": False, "svg.fonttype": "none", "svg.hashsalt": "sopo", "font.size": 9}
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
 _DASHES = ("-", "--", ":", "-.")
@@ -35,8 +54,8 @@ _DASHES = ("-", "--", ":", "-.")
 def draw_curves(systems: Sequence[System], axis: str) -> bytes:
     """As SVG. A thin line is one run, and a thick one the mean of a system's runs, smoothed."""
     with matplotlib.rc_context(_STYLE):
-        figure = Figure(figsize=(12, 5.6), layout="constrained")
-        panels = dict(zip(_PANELS, figure.subplots(2, 4, sharex=True).flat, strict=True))
+        figure = Figure(figsize=(14, 7.6), layout="constrained")
+        panels = dict(zip(_PANELS, figure.subplots(3, 5).flat, strict=True))
         handles = []
         for index, system in enumerate(systems):
             look: Any = {"color": _COLOURS[index % 7], "linestyle": _DASHES[index // 7 % 4]}
@@ -49,7 +68,7 @@ def draw_curves(systems: Sequence[System], axis: str) -> bytes:
             panel.spines[["top", "right"]].set_visible(False)
             panel.xaxis.set_major_locator(MaxNLocator(5, integer=True))
             panel.grid(alpha=0.25)
-            if key in ("tied", "leak_rate"):
+            if key in _SHARES:
                 panel.set_ylim(-0.02, 1.02)
         figure.supxlabel(AXES[axis], fontsize=10)
         names = [system.name for system in systems]
@@ -63,17 +82,21 @@ def _series(run: RunFolder, axis: str) -> dict[str, Array]:
     """Each is [2, points]: x and y, with NaN where a step has no value."""
     lines: list[Row] = read_log(run.metrics)
     costs = running_costs(run).get("flops") if axis == "flops" else [line["step"] for line in lines]
+    losses = [(line["step"], line["loss"]) for line in read_log(run.sft_metrics)]
+    cold_start = {"cold_start": np.array(losses, float).reshape(-1, 2).T}
     if not costs:
-        return {}
+        return cold_start
     for line in lines:
         line["tied"] = 1 - line["kept_groups"] / line["groups"]
+        endings = ending_shares(line)
+        line |= endings | {"no_hint": sum(endings.get(name, 0) for name in _NO_HINT)}
         line["leak_rate"] = line["leak_rate"] if line["teacher_calls"] else None
     series = {key: np.array([costs, [line.get(key) for line in lines]], float) for key in _PANELS}
     x = [0, *costs]
     points = [
         (x[line["step"]], line["span"]["f1"]) for line in read_log(run.validation) if line["step"] < len(x)
     ]
-    return series | {"validation": np.array(points, float).reshape(-1, 2).T}
+    return series | cold_start | {"validation": np.array(points, float).reshape(-1, 2).T}
 
 
 def _plot(panel: Any, runs: list[Array], look: Row, smooth: bool) -> None:

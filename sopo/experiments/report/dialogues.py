@@ -74,7 +74,7 @@ def _marks(example: Example, turn: Turn) -> Iterator[tuple[str, str]]:
     """The response in pieces, cut here because JavaScript counts UTF-16 units and not code points."""
     kinds = {
         "gold": example.spans,
-        "predicted": locate(example.response, parse_answer(turn.text).quotes or ()).spans,
+        "predicted": turn.spans or locate(example.response, parse_answer(turn.text).quotes or ()).spans,
     }
     cuts = sorted(
         {0, len(example.response), *(end for spans in kinds.values() for span in spans for end in span)}

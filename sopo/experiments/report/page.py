@@ -9,13 +9,14 @@ from sopo.core.errors import InputError
 from sopo.core.files import read_record, write_text
 from sopo.core.pages import check_page_name, render_page
 from sopo.core.table import Table, export
+from sopo.eval.baselines import BASELINES
 from sopo.experiments.accounts import accounts, cost_table, rl_systems
 from sopo.experiments.audit import figures
 from sopo.experiments.audit.tables import audit_tables, drift_table, overview, warnings
 from sopo.experiments.comparison import compare, has_spans, score_table, slice_table
 from sopo.experiments.report.curves import AXES, draw_curves
 from sopo.experiments.report.dialogues import KINDS, sample_dialogues
-from sopo.experiments.systems import FLAG_EVERYTHING, Member, System, is_finished, read_systems
+from sopo.experiments.systems import Member, System, is_finished, read_systems
 
 
 def write_report(
@@ -27,7 +28,8 @@ def write_report(
     tables += [cost_table(accounts(trained))] if trained else []
     audits, warned = _audit_tables(trained)
     tables, notices = tables + audits, notices + warned
-    curves = {axis: draw_curves(trained, axis) for axis in AXES} if trained else {}
+    charted = trained or [s for s in systems if any(run.sft_metrics.exists() for run in s.runs)]
+    curves = {axis: draw_curves(charted, axis) for axis in AXES} if charted else {}
     html = render_page(
         Path(__file__).with_suffix(".html"),
         names=[system.name for system in systems],
@@ -56,7 +58,7 @@ def _score_tables(systems: Sequence[System], data: str | None) -> tuple[list[Tab
         ready = _stages(ready[0])
     if not ready:
         return [], notices
-    ready.append(System(FLAG_EVERYTHING, []))
+    ready += [System(name, [], name) for name in BASELINES]
     try:
         scored = read_systems(ready, data)
     except InputError as error:

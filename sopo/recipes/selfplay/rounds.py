@@ -172,7 +172,7 @@ class Game:
             "validation_share": 0,
             "overlong": "skip",
         }
-        train(self.config.stage(data=data, eval={"split": "test"}, **changes), folder)
+        train(self.config.stage(data=data, eval={"split": "test", "base": True}, **changes), folder)
 
     def _plant(self, generator: Path, detector: str | Path, seed: int, folder: Path) -> None:
         """Has the trained generator rewrite responses, and keeps those that pass a gate."""
@@ -228,6 +228,7 @@ class Game:
             seed=seed,
             student={"model": str(model)},
             sft=sft,
+            reward={"function": "f1", "advantage": "auto"},  # the config's are the detector's
             train=training | {"method": "grpo"} | ({"steps": 0} if sft else {}),
             rollout={"max_turns": 1, "max_turn_tokens": settings.max_tokens},
         )

@@ -15,7 +15,7 @@ from sopo.data.labelled import read_labelled
 from sopo.engines.models import load_renderer
 from sopo.rl.packing import training_rows
 from sopo.rl.rollout import Rollout
-from sopo.rl.sampling import Request, Sample, vllm_parameters
+from sopo.rl.sampling import Odds, Reading, Request, Sample, vllm_parameters
 from sopo.rl.task import DetectionTask
 from sopo.teacher.llm import TEACHER_FIELDS
 from sopo.training.schedule import draw
@@ -30,6 +30,9 @@ class _ActorSampler:
         result = await self._actor.generate(request.ids, SamplingParams(**vllm_parameters(request)))
         ids, logprobs = list(result.outputs[0].token_ids), result.outputs[0].logprobs
         return Sample(ids, [choices[token].logprob for token, choices in zip(ids, logprobs, strict=True)])
+
+    async def read(self, reading: Reading) -> Odds:
+        raise NotImplementedError("check_openrlhf refuses verdicts")
 
     def release(self, group: str) -> None:
         """vLLM evicts by itself."""

@@ -11,6 +11,11 @@ from sopo.core.errors import InputError
 _ONLY: dict[str, tuple[tuple[object, ...], str]] = {
     "train.method": (("sopo", "grpo"), "nothing runs after normalisation"),
     "reward.scaling": (("centred", "plain", "none"), "nothing runs after normalisation"),
+    "student.answer": (("quotes",), "each of its actions is fed back to the model"),
+    "reward.function": (("f1",), "it divides every reward by its group's std"),
+    "reward.advantage": (("auto", "paper"), "it computes one advantage an episode by itself"),
+    "reward.rescue": ((0.0,), "it trains only on what was sampled"),
+    "learner.frozen_layers": ((0,), "it trains every layer"),
     "reward.weight_by_tokens": ((False,), "its normalisation is unweighted"),
     "train.refill_rounds": ((0,), "its filter tests a group's mean, not its spread"),
     "train.updates_per_batch": ((1,), "its sequence-level ratio has no sampler correction"),

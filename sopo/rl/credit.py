@@ -1,0 +1,104 @@
+"""Applies the configured reward and advantage functions to a finished group."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from sopo.config import RewardConfig
+from sopo.core.errors import SopoError
+from sopo.core.example import Example
+from sopo.rl.hooks import (
+    Attempt,
+    Credit,
+    Rewards,
+    additive_reward,
+    credit_by_turn,
+    load_function,
+    rescue_weights,
+)
+from sopo.rl.reward import TIE_TOLERANCE, assign_advantages
+from sopo.rl.trajectory import Group
+
+
+def assign_rewards(group: Group, config: RewardConfig, running_f1: float) -> None:
+    """Under `f1` a turn's reward is its score, so there is nothing to assign."""
+    if config.function == "f1":
+        return
+    function: Callable[[Attempt], float]
+    function = additive_reward if config.function == "additive" else load_function(config.function)
+    for trajectory in group.trajectories:
+        for number, turn in enumerate(trajectory.turns, 1):
+            assert turn.counts
+            attempt = Attempt(
+                example=group.example,
+                text=turn.text,
+                turn=number,
+                parsed=turn.error is None,
+                f1=turn.score,
+                running_f1=running_f1,
+                **vars(turn.counts),
+            )
+            with _blaming(config.function, group.example):
+                turn.reward = _finite(function(attempt))
+
+
+def assign_credit(group: Group, config: RewardConfig, factor: float = 1.0) -> None:
+    """`factor` scales all that the group is trained with, as CAPO needs."""
+    assign_advantages(group.trajectories, config, factor)
+    if config.advantage_name == "paper" and not config.rescue:
+        return
+    rewards = [[turn.earned for turn in trajectory.turns] for trajectory in group.trajectories]
+    rescues = rescue_weights(rewards, config.rescue)
+    credits = _credits(rewards, group.example, config)
+    for index, trajectory in enumerate(group.trajectories):
+        for number, turn in enumerate(trajectory.turns):
+            rescue = rescues[index][number]
+            if credits:
+                turn.advantage = factor * _exact(credits[index][number].advantage)
+                rescue += credits[index][number].rescue
+            turn.rescue = 0.0 if turn.error else factor * _exact(rescue)
+        if (first := trajectory.turns[0].advantage) is not None:
+            trajectory.advantage = first
+
+
+def _credits(rewards: Rewards, example: Example, config: RewardConfig) -> list[list[Credit]] | None:
+    name = config.advantage_name
+    if name == "paper":
+        return None
+    if name == "turn":
+        return [list(map(Credit, each)) for each in credit_by_turn(rewards, config.discount)]
+    function = load_function(name)
+    with _blaming(name, example):
+        given = list(function([list(each) for each in rewards], example))
+        if len(given) != len(rewards):
+            raise ValueError(f"{len(given)} results for {len(rewards)} episodes")
+        return [_by_turn(result, len(each)) for result, each in zip(given, rewards, strict=True)]
+
+
+def _by_turn(result: Any, turns: int) -> list[Credit]:
+    is_list = isinstance(result, Iterable) and getattr(result, "ndim", 1) != 0
+    values = list(result) if is_list else [result] * turns
+    if len(values) != turns:
+        raise ValueError(f"{len(values)} advantages for an episode of {turns} turns")
+    credits = (value if isinstance(value, Credit) else Credit(value) for value in values)
+    return [Credit(_finite(credit.advantage), _finite(credit.rescue)) for credit in credits]
+
+
+def _finite(value: float) -> float:
+    if not math.isfinite(value):
+        raise ValueError(f"{value} is not finite")
+    return float(value)
+
+
+def _exact(value: float) -> float:
+    """Adam would make a whole step of a tie's rounding."""
+    return value if abs(value) > TIE_TOLERANCE else 0.0
+
+
+@contextmanager
+def _blaming(name: str, example: Example) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # the user's code; as a SopoError it lets the run save a checkpoint
+        raise SopoError(f"{name} failed on id {example.id}: {type(error).__name__}: {error}") from error

@@ -1,0 +1,83 @@
+"""The two ways in which a student takes a turn: by writing, or by a verdict after each sentence."""
+
+import asyncio
+from dataclasses import dataclass
+from functools import cache
+from typing import Protocol
+
+from sopo.config import RolloutConfig
+from sopo.core.example import Example
+from sopo.core.verdicts import as_answer, draw_verdicts, flagged_spans, judged_spans, log_probability
+from sopo.rl.render import Renderer
+from sopo.rl.sampling import Reading, Request, Sampler
+from sopo.rl.trajectory import Turn
+
+
+@dataclass(frozen=True)
+class Seat:
+    """What the turns of one group have in common."""
+
+    renderer: Renderer
+    sampler: Sampler
+    config: RolloutConfig
+    example: Example
+    group: str
+
+
+class Form(Protocol):
+    choices: tuple[int, ...]  # the only tokens that can be sampled; none means any
+
+    async def turn(self, history: list[int], lead: list[int], seed: int, may_continue: bool) -> Turn | None:
+        """The turn after `history` and `lead`, or None if there is no room for it."""
+
+
+class Writing:
+    choices: tuple[int, ...] = ()
+
+    def __init__(self, seat: Seat) -> None:
+        self.seat = seat
+
+    async def turn(self, history: list[int], lead: list[int], seed: int, may_continue: bool) -> Turn | None:
+        renderer, config, ids = self.seat.renderer, self.seat.config, history + lead
+        if (room := min(config.max_episode_tokens - len(ids), config.max_turn_tokens)) < 1:
+            return None
+        request = Request(
+            ids, room, seed, self.seat.group, config.temperature, 0, renderer.stop_ids, may_continue
+        )
+        sample = await self.seat.sampler.sample(request)
+        text, cut = renderer.text(sample.ids), renderer.is_cut(sample.ids)
+        return Turn(lead, sample.ids, sample.logprobs, text, sample.policy_version, cut)
+
+
+class Judging:
+    """Verdicts are not fed back, so trajectories that have had the same hints share one pass."""
+
+    def __init__(self, seat: Seat) -> None:
+        self.seat, self.choices = seat, seat.renderer.choices
+        self._sentences = judged_spans(seat.example.response)
+        self._fed, self._places = seat.renderer.feed(seat.example.response, self._sentences)
+        self._read = cache(lambda reading: asyncio.ensure_future(seat.sampler.read(reading)))
+
+    async def turn(self, history: list[int], lead: list[int], seed: int, may_continue: bool) -> Turn | None:
+        config, ids = self.seat.config, (*history, *lead, *self._fed)
+        if len(ids) >= config.max_episode_tokens:
+            return None
+        places = [len(lead) + place for place in self._places]
+        reading = Reading(ids, tuple(len(history) + place for place in places), self.choices, self.seat.group)
+        odds = await self._read(reading)
+        verdicts = draw_verdicts(odds.log_odds, config.temperature, seed)
+        logprobs = [
+            log_probability((value if flagged else -value) / config.temperature)
+            for value, flagged in zip(odds.log_odds, verdicts, strict=True)
+        ]
+        spans = flagged_spans(self._sentences, verdicts)
+        sampled, text = (
+            [self.choices[flagged] for flagged in verdicts],
+            as_answer(self.seat.example.response, spans),
+        )
+        return Turn(
+            lead + self._fed, sampled, logprobs, text, odds.policy_version, places=places, spans=spans
+        )
+
+
+FORMS: dict[str, type[Writing | Judging]] = {"quotes": Writing, "verdicts": Judging}

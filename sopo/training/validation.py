@@ -1,0 +1,68 @@
+"""Validation during a stage, which keeps the stage's best model."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from sopo.core.console import say
+from sopo.core.example import Example
+from sopo.core.files import Row
+from sopo.core.verdicts import UNTUNED_THRESHOLD
+from sopo.eval.inference import score_rows
+from sopo.eval.judging import at_threshold, best_threshold
+from sopo.rl.sampling import Sampler
+from sopo.training.checkpoints import Checkpoints, Progress
+from sopo.training.run_folder import log_step
+from sopo.training.student import Student
+
+
+@dataclass(frozen=True)
+class Validation:
+    name: str
+    score: float  # from 0 to 1; the model that scores best is kept
+    record: Row  # for validation.jsonl
+    tracked: Row
+    threshold: float = UNTUNED_THRESHOLD
+
+    @classmethod
+    def of_detector(cls, scores: Row) -> "Validation":
+        tracked = {f"validation_{kind}_f1": scores[kind]["f1"] for kind in ("span", "case")}
+        return cls(
+            "span F1", scores["span"]["f1"], scores, tracked, scores.get("threshold", UNTUNED_THRESHOLD)
+        )
+
+
+Validate = Callable[[Sampler], Validation]
+
+
+def validate_detector(student: Student, examples: Sequence[Example], sampler: Sampler) -> Validation:
+    """Verdicts are scored at their best threshold, so that no method gains by merely moving it."""
+    rows, tuned = student.predict(sampler, examples, "validation"), {}
+    if student.config.student.answer == "verdicts":
+        tuned["threshold"] = threshold = best_threshold(examples, rows)
+        by_id = {example.id: example for example in examples}
+        rows = [at_threshold(by_id[row["id"]], row, threshold) for row in rows]
+    return Validation.of_detector(score_rows(examples, rows) | tuned)
+
+
+def is_due(student: Student, state: Progress, every: int, steps: int) -> bool:
+    if state.step == state.validated_step:
+        return False
+    if state.step == steps:
+        return bool(every) or student.config.student.answer == "verdicts"  # they need a threshold
+    return bool(every) and state.step % every == 0
+
+
+def keep_if_best(
+    student: Student, checkpoints: Checkpoints, state: Progress, result: Validation, log: Path, label: str
+) -> None:
+    ranks, step = student.ranks, state.step
+    if result.score >= state.best_f1:
+        student.export(checkpoints.learner, checkpoints.best_model(step), result.threshold)
+        state.best_step, state.best_f1 = step, result.score
+        ranks.first(partial(checkpoints.prune_best_models, state))
+    ranks.first(partial(log_step, log, {**result.record, "step": step}))
+    state.validated_step = step
+    best = f"best {state.best_f1:.2%} at step {state.best_step}"
+    say(f"{label} {step}: validation {result.name} {result.score:.2%} ({best})")
