@@ -7,7 +7,7 @@ PRECOMPILE := --compile-bytecode
 test quick lint: PRECOMPILE :=
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo bench test test-core test-stacks quick lint
+.PHONY: install demo bench wheels test test-core test-stacks quick lint
 
 install: .venv/.installed
 
@@ -16,6 +16,18 @@ demo: .venv/.installed
 
 bench: .venv/.installed-dev
 	@$(BIN)/python eval/bench.py $(ARGS)
+
+# What a GPU image with Python 3.12, torch, transformers and peft lacks for `sopo selftest`; see docs/selftest.md.
+WHEELS := hjson annotated-types typing-inspection typing-extensions anyio idna 'rapidfuzz<5' jmespath tomli-w \
+	'openai<4' httpx2 httpcore2 truststore jiter sniffio trl==1.20.0 datasets==5.2.0 dill multiprocess
+FETCH = $(BIN)/python -m pip download --quiet --dest wheels --only-binary=:all: --python-version $(WHEELS_PYTHON)
+WHEELS_PYTHON ?= 3.12
+
+wheels: | $(BIN)/uv
+	rm -rf wheels
+	$(BIN)/python -m pip wheel --quiet --no-deps --wheel-dir wheels 'deepspeed>=0.19.6,<0.20'
+	$(FETCH) 'pydantic>=2.12,<3'
+	$(FETCH) --no-deps $(WHEELS)
 
 test: lint
 	$(if $(ARGS),$(BIN)/pytest $(ARGS),OMP_NUM_THREADS=1 $(MAKE) --jobs=2 --keep-going --output-sync test-core test-stacks)

@@ -150,6 +150,8 @@ class TeacherConfig(Section):
     """Seconds an attempt."""
     retries: int = Field(default=4, ge=0)
     """Further attempts, with back-off."""
+    patience: float = Field(default=600.0, ge=0)
+    """Seconds that the endpoint may be down or busy before its calls count as failed."""
     max_failures: int = Field(default=8, ge=1)
     """Failed calls in a row that stop the run."""
     active_parameters: float = Field(default=0.0, ge=0)
@@ -312,6 +314,8 @@ class EvalConfig(Section):
     """The held-out split. `validation` keeps the test rows unseen while settings are chosen."""
     base: bool = True
     """Score the untrained model on it too."""
+    temperature: float = Field(default=0.0, ge=0)
+    """For written answers in validation and on the held-out split; 0 is greedy."""
 
 
 class CheckpointConfig(Section):

@@ -10,6 +10,12 @@ settings.register_profile("seeded", derandomize=True, database=None, deadline=No
 settings.load_profile("seeded")
 
 
+def pytest_configure(config):
+    # The other tests expect a CPU's precision and any number of ranks, so only `-m gpu` sees the GPUs.
+    if not config.option.markexpr.startswith("gpu"):
+        os.environ |= {"CUDA_VISIBLE_DEVICES": "", "DS_ACCELERATOR": "cpu"}
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     # On a CPU, vLLM patches torch for the rest of its process.
@@ -19,7 +25,7 @@ def pytest_collection_modifyitems(items):
         if stack or {"guesser", "real_data"} & set(item.fixturenames):
             item.add_marker(pytest.mark.slow)
         if item.get_closest_marker("gpu") and not _has_gpu():
-            item.add_marker(pytest.mark.skip(reason="needs a CUDA device"))
+            item.add_marker(pytest.mark.skip(reason="needs a CUDA device, and `-m gpu`"))
 
 
 def _has_gpu():

@@ -39,7 +39,7 @@ class _FixedTask:
         return [user(example.context)]
 
     async def respond(self, example: Example, turns: Sequence[Turn], seed: int) -> Outcome:
-        score = arbitrary_reward(turns[-1].text)
+        score = arbitrary_reward(turns[-1].ids)
         if self.teacher is None or len(turns) >= derive_random(seed).randint(1, self.max_turns):
             return Outcome(score, Ending.TURN_LIMIT)
         return Outcome(score, None, feedback=await self.teacher.feedback(example, turns[-1].text, seed))

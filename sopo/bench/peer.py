@@ -12,17 +12,17 @@ from trl import GRPOConfig, GRPOTrainer
 
 from sopo.bench.workload import Timing, Workload, arbitrary_reward, clock, peak_gb
 from sopo.core.chat import user
-from sopo.engines.models import dtype_of
+from sopo.engines.devices import dtype_of, has_gpu
 
 
 def time_trl(work: Workload, micro_batch: int, extra: dict[str, Any]) -> Timing:
     timing, started = Timing(), [0.0]
 
-    def reward(completions: list[Any], completion_ids: list[list[int]], **_: Any) -> list[float]:
+    def reward(completion_ids: list[list[int]], **_: Any) -> list[float]:
         # TRL asks for rewards as soon as it has sampled.
         timing.sampling.append(clock() - started[0])
         timing.sampled_tokens.append(sum(map(len, completion_ids)))
-        return [arbitrary_reward(str(completion)) for completion in completions]
+        return list(map(arbitrary_reward, completion_ids))
 
     class Stopwatch(TrainerCallback):  # type: ignore[misc]
         def on_step_begin(self, *_: Any, **__: Any) -> None:
@@ -47,7 +47,7 @@ def time_trl(work: Workload, micro_batch: int, extra: dict[str, Any]) -> Timing:
             "gradient_checkpointing": False,
             "model_init_kwargs": {"dtype": dtype},
             "bf16": dtype == torch.bfloat16,
-            "use_cpu": not torch.cuda.is_available(),
+            "use_cpu": not has_gpu(),
             "save_strategy": "no",
             "logging_strategy": "no",
             "report_to": "none",

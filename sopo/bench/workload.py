@@ -16,8 +16,9 @@ from sopo.core.example import Example
 from sopo.core.prompts import student_prompt
 from sopo.core.seeds import derive_random
 from sopo.data.sources import load_examples
+from sopo.engines.devices import device, dtype_of, has_gpu
 from sopo.engines.kv_pool import head_size
-from sopo.engines.models import device, dtype_of, load_renderer
+from sopo.engines.models import load_renderer
 from sopo.engines.products import product
 
 SMALL_QWEN3 = {
@@ -65,9 +66,9 @@ class Timing:
     peak_gb: float = 0.0
 
 
-def arbitrary_reward(text: str) -> float:
+def arbitrary_reward(ids: list[int]) -> float:
     """Differs between samples, so that no group ties and is dropped."""
-    return derive_random(text).random()
+    return derive_random(str(ids)).random()
 
 
 def choose_prompts(source: str, model: str, tokens: int, count: int) -> list[str]:
@@ -87,7 +88,7 @@ def choose_prompts(source: str, model: str, tokens: int, count: int) -> list[str
     return [prompt.fill(example) for example in chosen]
 
 
-def write_random_qwen3(folder: Path, tokenizer_name: str, shape: dict[str, int]) -> str:
+def write_random_qwen3(folder: Path, tokenizer_name: str, shape: dict[str, Any]) -> str:
     tokenizer = AutoTokenizer.from_pretrained(tokenizer_name)
     settings: dict[str, Any] = {"vocab_size": len(tokenizer), "eos_token_id": tokenizer.eos_token_id, **shape}
     config = Qwen3Config(tie_word_embeddings=True, max_position_embeddings=32_768, **settings)
@@ -98,14 +99,14 @@ def write_random_qwen3(folder: Path, tokenizer_name: str, shape: dict[str, int])
 
 
 def clock() -> float:
-    if torch.cuda.is_available():
+    if has_gpu():
         torch.cuda.synchronize()
     return time.perf_counter()
 
 
 def peak_gb() -> float:
     """Of the GPU if there is one, else this process's resident memory."""
-    if torch.cuda.is_available():
+    if has_gpu():
         return torch.cuda.max_memory_allocated() / 1e9
     if sys.platform == "linux":  # getrusage would include the parent's peak
         return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) * 1024 / 1e9
@@ -114,7 +115,7 @@ def peak_gb() -> float:
 
 def matrix_speed(precision: Precision) -> float:
     """FLOP/s of the best of twenty large square products, by torch's default kernel and by ours."""
-    size = 8192 if torch.cuda.is_available() else 2048
+    size = 8192 if has_gpu() else 2048
     matrix = torch.randn(size, size, dtype=dtype_of(precision), device=device())
     seconds = []
     for multiply in [lambda a, b: a @ b, product] * 10:

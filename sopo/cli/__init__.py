@@ -22,6 +22,7 @@ from sopo.cli import (
     recipes,
     score,
     screen,
+    selftest,
     serve,
     train,
 )
@@ -30,7 +31,7 @@ from sopo.core.console import printable
 from sopo.core.errors import Interrupted, SopoError
 
 _MODULES = (
-    *(demo, detect, serve, train, doctor, coldstart, ablate, screen),
+    *(demo, detect, serve, train, doctor, selftest, coldstart, ablate, screen),
     *(evaluate, score, compare, audit, factuality, recipes, data, bench),
 )
 

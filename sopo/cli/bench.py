@@ -62,16 +62,17 @@ def run(arguments: argparse.Namespace) -> None:
         import torch
 
         from sopo.bench.cases import Bench
+        from sopo.engines.devices import device_name, has_gpu
 
-        if arguments.device == "cuda" and not torch.cuda.is_available():
+        if arguments.device == "cuda" and not has_gpu():
             raise InputError("--device cuda: torch finds no GPU")
         arguments.scratch, arguments.data = Path(scratch), arguments.data or _default_data()
-        usual_sizes = [2, 4, 8] if torch.cuda.is_available() else [1, 2]
+        usual_sizes = [2, 4, 8] if has_gpu() else [1, 2]
         arguments.trl_micro_batch = arguments.trl_micro_batch or usual_sizes
         bench = Bench(**{field.name: getattr(arguments, field.name) for field in fields(Bench)})
         results = {case: getattr(bench, case)() for case in arguments.cases}
     setup = {
-        "device": torch.cuda.get_device_name() if torch.cuda.is_available() else "cpu",
+        "device": device_name(),
         "threads": torch.get_num_threads(),
         "model": arguments.model,
         "data": arguments.data,

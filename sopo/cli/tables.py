@@ -53,6 +53,8 @@ def print_scores(scores: Row) -> None:
         f"Rows with no answer, scored as predicting nothing: {scores['failed']:,}"
         + (f" ({kinds})" if kinds else "")
     )
+    if scores.get("cut"):
+        print(f"Answers cut by the token limit: {scores['cut']:,}")
     print(f"Quotes not found in their response: {scores['unlocated_quotes']:,}")
     if (primary := scores["primary"])["metric"] not in ("span_f1", "case_f1"):
         title = METRICS[primary["metric"]].title

@@ -26,6 +26,10 @@ def shipped(name: str) -> Path:
     return package / "shipped" / name if (package / "shipped").is_dir() else package.parent / name
 
 
+def cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "sopo"
+
+
 @contextmanager
 def reading(path: Path | str) -> Iterator[None]:
     try:
@@ -122,6 +126,7 @@ def write_text(path: Path, text: str) -> None:
 def commit(path: Path) -> None:
     """Flushes the finished `partial_path(path)`, a file or a folder, and renames it to `path`."""
     partial = partial_path(path)
+    share_weights(partial)
     for file in partial.rglob("*") if partial.is_dir() else [partial]:
         if file.is_file():
             with file.open("rb+") as handle:
@@ -129,6 +134,13 @@ def commit(path: Path) -> None:
     if path.is_dir():
         remove_folder(path)
     partial.replace(path)
+
+
+def share_weights(folder: Path) -> None:
+    """Safetensors writes files that only their owner can read. This makes them as open as their folder."""
+    for file in folder.glob("*.safetensors"):
+        with suppress(PermissionError):  # a link to another user's file, or a file system without modes
+            file.chmod(folder.stat().st_mode & 0o666)
 
 
 def copy_folder(source: Path, target: Path) -> None:

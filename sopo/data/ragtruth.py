@@ -1,7 +1,7 @@
 """RAGTruth (github.com/ParticleMedia/RAGTruth) in its official two-file form."""
 
 import hashlib
-import os
+from functools import cache
 from http.client import HTTPException
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,7 @@ from filelock import FileLock
 from sopo.core.console import say
 from sopo.core.errors import InputError
 from sopo.core.example import Example
-from sopo.core.files import Row, commit, content_hash, partial_path, read_jsonl
+from sopo.core.files import Row, cache_folder, commit, content_hash, partial_path, read_jsonl
 from sopo.data.dataset import Dataset
 from sopo.data.fields import read_context, read_id, read_spans, read_string, required
 
@@ -25,27 +25,52 @@ BLOB_IDS = {
 
 
 def read_ragtruth(folder: Path) -> Dataset:
+    """A faulty training row is skipped. A faulty test row is an error, since it would change every score."""
     paths = {name: _find(folder, name) for name in BLOB_IDS}
-    sources = read_sources(paths["source_info.jsonl"])
-    splits: dict[str, list[Example]] = {"train": [], "test": []}
-    seen = set()
+    sources = {
+        read_id(row, "source_id", place): (row, place)
+        for place, row in read_jsonl(paths["source_info.jsonl"])
+    }
+    rows: dict[str, list[tuple[str, Row]]] = {"train": [], "test": []}
     for place, row in read_jsonl(paths["response.jsonl"]):
+        if row.get("split") not in ("train", "test"):
+            raise InputError(f"{place}: `split` must be train or test")
+        rows[row["split"]].append((place, row))
+    seen: set[str] = set()
+    read_source = cache(lambda source_id: _read_source(*sources[source_id]))
+
+    def read(place: str, row: Row) -> Example:
         name, source_id = read_id(row, "id", place), read_id(row, "source_id", place)
         if source_id not in sources:
             raise InputError(f"{place}: source {source_id} is not in {paths['source_info.jsonl']}")
         if name in seen:
             raise InputError(f"{place}: id {name} appears twice")
-        if row.get("split") not in ("train", "test"):
-            raise InputError(f"{place}: `split` must be train or test")
         seen.add(name)
         response = read_string(required(row, "response", place), "response", place)
         spans = read_spans(required(row, "labels", place), response, place)
-        example = Example(id=name, response=response, spans=spans, source_id=source_id, **sources[source_id])
-        splits[row["split"]].append(example)
+        return Example(id=name, response=response, spans=spans, source_id=source_id, **read_source(source_id))
+
+    test, train, skipped = [read(*each) for each in rows["test"]], [], []
+    tested = {example.source_id for example in test}
+    for place, row in rows["train"]:
+        try:
+            example = read(place, row)
+            if example.source_id in tested:
+                raise InputError(f"{place}: source {example.source_id} is in the test split too")
+            train.append(example)
+        except InputError as error:
+            skipped.append(str(error))
     hashes = {name: content_hash(path) for name, path in paths.items()}
     # Both kinds count in published scores.
     notes: Row = {"implicit_true_counted": True, "due_to_null_counted": True}
-    return Dataset(splits["train"], splits["test"], hashes, notes=notes)
+    if skipped:
+        notes["skipped_training_rows"] = skipped
+        say(
+            "\n  ".join(
+                [f"Skipping {len(skipped):,} training rows, which a run's run.json lists:", *skipped[:10]]
+            )
+        )
+    return Dataset(train, test, hashes, notes=notes)
 
 
 def _find(folder: Path, name: str) -> Path:
@@ -75,8 +100,7 @@ def _read_source(row: Row, place: str) -> dict[str, Any]:
 
 def download_ragtruth() -> Path:
     """The cache folder, holding both files verified against their git blob ids."""
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    folder = cache / "sopo" / f"ragtruth-{REVISION[:8]}"
+    folder = cache_folder() / f"ragtruth-{REVISION[:8]}"
     folder.mkdir(parents=True, exist_ok=True)
     with FileLock(folder / "lock"):
         for name, expected in BLOB_IDS.items():

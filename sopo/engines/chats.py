@@ -89,7 +89,7 @@ def open_chat(options: ModelOptions, card: ModelCard, answer_share: float = 0.0)
 
         shared = ("model", "base_url", "api_key_env", "temperature", "concurrency", "timeout")
         values = {name: getattr(options, name) for name in shared}
-        config = TeacherConfig(backend="openai", max_tokens=card.max_tokens, **values)
+        config = TeacherConfig(backend="openai", max_tokens=card.max_tokens, patience=0, **values)
         return RemoteChat(config, card.thinking)
     from sopo.engines.local_chat import LocalChat
     from sopo.engines.models import load_renderer

@@ -10,7 +10,8 @@ from transformers import AutoModelForSequenceClassification, AutoTokenizer
 from sopo.config import Precision
 from sopo.core.chat import TooLong
 from sopo.core.errors import InputError, SopoError
-from sopo.engines.models import device, dtype_of, load_model_config, loading
+from sopo.engines.devices import device, dtype_of
+from sopo.engines.models import load_model_config, loading
 
 _MOST_PADDING = 1.2  # a batch's longest row over its shortest
 

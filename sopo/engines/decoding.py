@@ -8,7 +8,7 @@ from typing import Any, Protocol
 import torch
 from torch import Tensor
 
-from sopo.engines.kv_pool import head_size
+from sopo.engines.kv_pool import head_size, key_heads
 from sopo.rl.sampling import Request, Sample
 
 
@@ -52,8 +52,7 @@ class Decoder(Protocol):
 def cache_tokens(model_config: Any, dtype: torch.dtype, gigabytes: float) -> int:
     """How many tokens' keys and values fit."""
     config = model_config.get_text_config()
-    heads = getattr(config, "num_key_value_heads", None) or config.num_attention_heads
-    size = head_size(config)
+    heads, size = key_heads(config), head_size(config)
     return int(gigabytes * 1e9 / (2 * config.num_hidden_layers * heads * size * dtype.itemsize))
 
 

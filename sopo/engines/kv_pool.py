@@ -11,6 +11,10 @@ def head_size(config: Any) -> int:
     return int(getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads)
 
 
+def key_heads(config: Any) -> int:
+    return int(getattr(config, "num_key_value_heads", None) or config.num_attention_heads)
+
+
 class Pool:
     """Outside the pool, a run of tokens' keys and values is one tensor: [layer, 2, head, token, size]."""
 

@@ -15,8 +15,10 @@ from transformers import GradientCheckpointingLayer
 from sopo.config import LearnerConfig, LoraConfig, Precision
 from sopo.core.console import say
 from sopo.core.errors import SopoError
+from sopo.core.files import share_weights
 from sopo.engines import lora, zero
-from sopo.engines.models import count_parameters, dtype_of, load_model
+from sopo.engines.devices import dtype_of
+from sopo.engines.models import count_parameters, load_model
 from sopo.engines.policy import Policy, by_row
 from sopo.engines.ranks import Ranks
 from sopo.rl.loss import RowLoss
@@ -118,11 +120,13 @@ class Learner:
     def export(self, folder: Path) -> None:
         weights = self._on_first_rank(self.weights())
         self.ranks.first(lambda: self.model.save_pretrained(folder, state_dict=weights))
+        self.ranks.first(lambda: share_weights(folder))
 
     def export_adapter(self, folder: Path) -> None:
         trained = ((name, w) for name, w in self.model.named_parameters() if w.requires_grad)
         weights = self._on_first_rank((name, self._whole(weight)) for name, weight in trained)
         self.ranks.first(lambda: lora.save_adapter(self.model, weights, folder))
+        self.ranks.first(lambda: share_weights(folder))
 
     def _whole(self, weight: Tensor) -> Tensor:
         with deepspeed.zero.GatheredParameters([weight], enabled=self.stage == 3):

@@ -1,36 +1,24 @@
 """Loading transformers models and their chat templates."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
-from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, GenerationConfig
 
 from sopo.config import Precision
 from sopo.core.errors import InputError
 from sopo.engines.attention import IMPLEMENTATION, shares_prefixes
+from sopo.engines.devices import dtype_of, has_gpu
 from sopo.engines.products import use_fastest_products
 from sopo.rl.render import Renderer
 
 transformers.utils.logging.disable_progress_bar()
 
 _CUT_SCALE = 0.15
-
-
-def device() -> torch.device:
-    return (
-        torch.device("cuda", torch.cuda.current_device())
-        if torch.cuda.is_available()
-        else torch.device("cpu")
-    )
-
-
-def dtype_of(precision: Precision) -> torch.dtype:
-    half = precision == "bf16" or (precision == "auto" and torch.cuda.is_available())
-    return torch.bfloat16 if half else torch.float32
 
 
 @contextmanager
@@ -72,9 +60,16 @@ def load_renderer(name: str | Path, thinking: bool = True) -> Renderer:
     config = load_model_config(name).get_text_config()
     with loading(name):
         tokenizer = AutoTokenizer.from_pretrained(name)
-    return Renderer(
-        tokenizer, getattr(config, "max_position_embeddings", tokenizer.model_max_length), thinking
-    )
+    window = getattr(config, "max_position_embeddings", tokenizer.model_max_length)
+    return Renderer(tokenizer, window, thinking, _stop_ids(name, config))
+
+
+def _stop_ids(name: str | Path, config: Any) -> list[int]:
+    """Those at which transformers' own `generate` would stop."""
+    with suppress(OSError):  # the file is optional
+        config = GenerationConfig.from_pretrained(name)
+    ids = getattr(config, "eos_token_id", None)
+    return [ids] if isinstance(ids, int) else ids or []
 
 
 def load_model(name: str | Path, precision: Precision) -> Any:
@@ -96,7 +91,7 @@ def load_model(name: str | Path, precision: Precision) -> Any:
     for module in model.modules():
         if isinstance(module, torch.nn.Dropout):
             module.p = 0.0
-    if not torch.cuda.is_available():
+    if not has_gpu():
         use_fastest_products(model)
     return model
 

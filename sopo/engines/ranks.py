@@ -13,6 +13,7 @@ import torch.distributed as dist
 
 from sopo.core.errors import SopoError
 from sopo.core.stopping import check_signals
+from sopo.engines.devices import has_gpu
 
 T = TypeVar("T")
 
@@ -29,7 +30,7 @@ class Ranks:
         if sys.platform == "linux" and os.environ.get("MASTER_ADDR", "127.0.0.1") == "127.0.0.1":
             os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
         local_rank = int(os.environ.setdefault("LOCAL_RANK", "0"))
-        backend = "nccl" if torch.cuda.is_available() else "gloo"
+        backend = "nccl" if has_gpu() else "gloo"
         if backend == "nccl":
             torch.cuda.set_device(local_rank)
         elif "OMP_NUM_THREADS" not in os.environ:

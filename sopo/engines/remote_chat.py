@@ -3,6 +3,7 @@
 import asyncio
 import os
 import re
+from functools import partial
 from typing import Any
 
 import openai
@@ -11,6 +12,7 @@ from sopo.config import TeacherConfig
 from sopo.core.chat import ChatFailure, Forbidden, Message, Reply, TooLong
 from sopo.core.errors import InputError, SopoError
 from sopo.core.threads import on_network_thread
+from sopo.engines.outage import Patience, ServerDown
 
 # The server applies the chat template, so spelled-out control tokens are broken with a
 # zero-width space. The quote locator ignores that character.
@@ -22,6 +24,7 @@ _OVERFLOW = re.compile(
     r"|token count.{0,40}exceeds",
     re.IGNORECASE,
 )
+_OUTAGES = (429, 502, 503, 504)  # a 500 or a time-out may be the fault of one request
 
 
 def read_key(variable: str) -> str:
@@ -51,9 +54,14 @@ class RemoteChat:
             max_retries=config.retries,
         )
         self._slots = asyncio.Semaphore(config.concurrency)
+        self._patience = Patience(config.model, config.patience)
 
     async def reply(self, messages: list[Message], seed: int, group: str = "") -> Reply:
-        return await on_network_thread(self._call(messages, seed))
+        call = partial(self._call, messages, seed)
+        try:
+            return await on_network_thread(self._patience.call(call) if self.config.patience else call())
+        except ServerDown as error:
+            raise ChatFailure(str(error)) from None
 
     async def _call(self, messages: list[Message], seed: int) -> Reply:
         config = self.config
@@ -79,7 +87,8 @@ class RemoteChat:
             status = getattr(error, "status_code", None)
             if status == 413 or (status in (400, 422) and _OVERFLOW.search(str(error))):
                 raise TooLong(f"too long: {self._describe(error)}") from None
-            raise ChatFailure(self._describe(error)) from None
+            is_down = status in _OUTAGES or type(error) is openai.APIConnectionError
+            raise (ServerDown if is_down else ChatFailure)(self._describe(error)) from None
         return self._read(completion)
 
     def _read(self, completion: Any) -> Reply:

@@ -16,7 +16,8 @@ from sopo.core.console import say
 from sopo.core.errors import SopoError
 from sopo.engines.attention import shares_prefixes
 from sopo.engines.decoding import Decoder, Job, PlainDecoder, cache_tokens
-from sopo.engines.models import count_parameters, device, load_model
+from sopo.engines.devices import device
+from sopo.engines.models import count_parameters, load_model
 from sopo.engines.reader import TreeReader
 from sopo.engines.shared_decoder import SharedDecoder
 from sopo.rl.sampling import Odds, Reading, Request, Sample, Weights

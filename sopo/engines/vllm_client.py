@@ -8,14 +8,11 @@ import openai
 from sopo.config import SamplerConfig, server_root
 from sopo.core.errors import SopoError
 from sopo.core.files import Row
+from sopo.engines.outage import ServerDown
 from sopo.engines.remote_chat import describe, read_key
 
 NO_TAG = "default"  # the weight version of a server that has just started
 _PULSE = 30.0  # seconds
-
-
-class ServerDown(SopoError):
-    """Worth trying again."""
 
 
 class VllmClient:

@@ -13,7 +13,7 @@ import torch
 from sopo.config import Precision, SamplerConfig
 from sopo.core.chat import TooLong
 from sopo.core.errors import InputError, SopoError
-from sopo.engines.models import dtype_of
+from sopo.engines.devices import dtype_of, has_gpu
 from sopo.engines.ranks import Ranks
 from sopo.rl.sampling import Odds, Reading, Request, Sample, Weights, read_by_requests, vllm_parameters
 
@@ -23,6 +23,7 @@ def prepare_vllm(config: SamplerConfig) -> None:
     if importlib.util.find_spec("vllm") is None:
         raise InputError("vLLM is not installed; in the clone, run `pip install '.[vllm]'`")
     os.environ |= {"VLLM_ENABLE_V1_MULTIPROCESSING": "0", "VLLM_NO_USAGE_STATS": "1"}
+    os.environ.setdefault("VLLM_USE_FLASHINFER_SAMPLER", "0")  # it is compiled at the start, with nvcc
     os.environ.setdefault("VLLM_LOGGING_LEVEL", "ERROR")
     os.environ.setdefault("VLLM_LOGGING_STREAM", "ext://sys.stderr")
     if config.vllm_args:
@@ -42,7 +43,7 @@ class VllmSampler:
             "model": str(name),
             "dtype": dtype_of(precision),
             "distributed_executor_backend": "external_launcher",  # joins the ranks' process group
-            "enable_sleep_mode": torch.cuda.is_available(),
+            "enable_sleep_mode": has_gpu(),
             "enable_prefix_caching": True,
             "kv_cache_memory_bytes": int(config.cache_gb * 1e9),
             "gpu_memory_utilization": 0.1,  # beside a stated cache size, only a check that so much is free

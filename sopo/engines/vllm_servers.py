@@ -6,7 +6,6 @@ server with another tag, as after a restart, gives it the newest release before 
 
 import asyncio
 import shutil
-import time
 import uuid
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -20,13 +19,13 @@ from filelock import AsyncFileLock
 
 from sopo.config import Config
 from sopo.core.chat import TooLong
-from sopo.core.console import say
 from sopo.core.errors import SopoError
 from sopo.core.files import read_record, write_record
 from sopo.core.stopping import gather, run_async
 from sopo.core.threads import on_network_thread
+from sopo.engines.outage import Patience, ServerDown
 from sopo.engines.ranks import Ranks
-from sopo.engines.vllm_client import NO_TAG, ServerDown, VllmClient
+from sopo.engines.vllm_client import NO_TAG, VllmClient
 from sopo.rl.sampling import Odds, Reading, Request, Sample, Weights, read_by_requests, vllm_parameters
 
 T = TypeVar("T")
@@ -53,28 +52,15 @@ class _Server:
         self._updating = asyncio.Lock()
         self.slots = asyncio.Semaphore(config.sampler.max_batch)
         self._release: _Release | None = None
-        self._model, self._window, self._is_down = "", 0, False
+        self._model, self._window = "", 0
+        self._patience = Patience("a sampler", config.sampler.patience)
         self.computed_tokens = 0
 
     async def patiently(self, work: Callable[[], Awaitable[T]]) -> T:
-        deadline = None
-        while True:
-            try:
-                result = await work()
-            except ServerDown as error:
-                deadline = deadline or time.monotonic() + self._config.patience
-                if time.monotonic() >= deadline:
-                    raise SopoError(
-                        f"a sampler stayed down for {self._config.patience:g} s: {error} "
-                        "Run the same command again to resume once it works"
-                    ) from None
-                if not self._is_down:
-                    say(f"Waiting up to {self._config.patience:g} s for a sampler: {error}")
-                self._is_down = True
-                await asyncio.sleep(1)
-            else:
-                self._is_down = False
-                return result
+        try:
+            return await self._patience.call(work)
+        except ServerDown as error:
+            raise SopoError(f"{error} Run the same command again to resume once it works") from None
 
     async def sample(self, request: Request) -> Sample:
         if self._release is None or await self._client.tag() != self._release.tag:

@@ -1,18 +1,26 @@
 """DeepSpeed's settings."""
 
 import logging
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import deepspeed
 import torch
+from deepspeed.runtime.zero.partition_parameters import DeepSpeedTensorOverride
 from transformers.integrations.deepspeed import HfDeepSpeedConfig, unset_hf_deepspeed_config
 
 from sopo.config import LearnerConfig
+from sopo.engines.devices import has_gpu
 
 deepspeed.utils.logger.setLevel(logging.ERROR)
 deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False  # would need a compiler and a minute
+# DeepSpeed calls two collectives by names that torch 2.13 deprecates, on every pass.
+warnings.filterwarnings(
+    "ignore", r"`torch\.distributed\.(all_gather_into|reduce_scatter)_tensor` is deprecated", FutureWarning
+)
 
 
 def stage(config: LearnerConfig, dtype: torch.dtype) -> int:
@@ -24,7 +32,7 @@ def stage(config: LearnerConfig, dtype: torch.dtype) -> int:
 def settings(config: LearnerConfig, dtype: torch.dtype) -> dict[str, Any]:
     zero: dict[str, Any] = {"stage": stage(config, dtype)}
     if config.offload_optimizer:
-        zero["offload_optimizer"] = {"device": "cpu", "pin_memory": torch.cuda.is_available()}
+        zero["offload_optimizer"] = {"device": "cpu", "pin_memory": has_gpu()}
     return {
         "train_micro_batch_size_per_gpu": 1,
         "gradient_clipping": config.max_grad_norm if zero["stage"] else 0.0,
@@ -40,8 +48,13 @@ def settings(config: LearnerConfig, dtype: torch.dtype) -> dict[str, Any]:
 def sharded_loading(config: LearnerConfig, dtype: torch.dtype) -> Iterator[None]:
     """At stage 3, models that load in here are divided among the ranks layer by layer, and never whole."""
     active = HfDeepSpeedConfig(settings(config, dtype))  # transformers holds it by a weak reference
+    # Left alone, zero.Init gives every new tensor the weights' dtype, even the rotary frequencies, which
+    # in bf16 are radians off at long distances. Transformers calls it with no way to say otherwise.
+    init = deepspeed.zero.Init
+    deepspeed.zero.Init = partial(init, tensor_overrides=[DeepSpeedTensorOverride.device])
     try:
         yield
     finally:
+        deepspeed.zero.Init = init
         unset_hf_deepspeed_config()
         del active

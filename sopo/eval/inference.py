@@ -82,6 +82,8 @@ class Inference(Predictor):
         output: Row = {"output": reply.text, "prompt_tokens": reply.prompt_tokens, "tokens": reply.tokens}
         if reply.reasoning:
             output["reasoning"] = reply.reasoning
+        if reply.cut:
+            output["cut"] = True
         answer = parse_answer(reply.text)
         if answer.quotes is not None and reply.may_be_reasoning:
             answer = Answer(None, "the list may be a draft")
@@ -122,9 +124,10 @@ def cost(rows: Iterable[Row]) -> Row:
 
 
 def score_rows(examples: Sequence[Example], rows: Iterable[Row], metric: str = "span_f1") -> Row:
-    by_id = {example.id: example for example in examples}
-    return score(
-        examples,
-        {row["id"]: read_prediction(row, by_id[row["id"]], f"id {row['id']}") for row in rows},
-        metric,
-    )
+    by_id, rows = {example.id: example for example in examples}, list(rows)
+    predictions = {row["id"]: read_prediction(row, by_id[row["id"]], f"id {row['id']}") for row in rows}
+    return score(examples, predictions, metric) | {"cut": sum(row.get("cut", False) for row in rows)}
+
+
+def describe_cuts(scores: Row) -> str:
+    return f"; {scores['cut']} of {scores['n']} cut by the token limit" if scores.get("cut") else ""

@@ -82,6 +82,8 @@ def _eval_command(match: Match) -> Command:
     words = [sys.executable, "-m", "sopo", "eval", f"--model={match.model}", f"--data={rows.resolve()}"]
     words += [f"--out={_folder(match)}", f"--precision={config.student.precision}"]
     words += [f"--concurrency={sampler.max_batch}", f"--cache-gb={sampler.cache_gb}"]
+    if config.student.answer == "quotes":
+        words.append(f"--temperature={config.eval.temperature}")
     if sampler.backend == "vllm":
         words += ["--sampler=vllm", f"--vllm-args={json.dumps(sampler.vllm_args)}"]
     return Command(str(_folder(match)), words, _folder(match).with_suffix(".log"))

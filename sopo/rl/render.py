@@ -18,16 +18,22 @@ _VERDICT_MARK = " =>"
 
 
 class Renderer:
-    def __init__(self, tokenizer: Any, window: int, thinking: bool = True) -> None:
+    def __init__(
+        self, tokenizer: Any, window: int, thinking: bool = True, stop_ids: Iterable[int] = ()
+    ) -> None:
         if not tokenizer.chat_template:
             raise InputError(f"{tokenizer.name_or_path} has no chat template; use an instruction-tuned model")
         self.tokenizer, self.window, self.thinking = tokenizer, window, thinking
         markers = [token for token in tokenizer.get_added_vocab() if len(token.strip()) > 1]
         self._marker_starts = re.compile("(?=" + ("|".join(map(re.escape, markers)) or "(?!)") + ")(.)", re.S)
-        closing = self._encode(self._after_answer([]))
+        # Where a template closes no turn, as GLM's, the next role's marker does.
+        closing = (
+            self._encode(self._after_answer([]).strip())
+            or self._encode(self._after_answer([user("?")]).strip())[:1]
+        )
         special = {index for index, token in tokenizer.added_tokens_decoder.items() if token.special}
         self.end_id: int = next((index for index in closing if index in special), tokenizer.eos_token_id)
-        self.stop_ids = frozenset({self.end_id, tokenizer.eos_token_id} - {None})
+        self.stop_ids = frozenset({self.end_id, tokenizer.eos_token_id, *stop_ids} - {None})
         self._opens_thinking = self._render([user("?")], True).rstrip().endswith("<think>")
 
     def prompt(self, messages: list[Message]) -> list[int]:

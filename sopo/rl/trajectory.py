@@ -3,11 +3,15 @@
 from dataclasses import asdict, dataclass, field, replace
 from enum import StrEnum
 
+import numpy as np
+
 from sopo.core.example import Example, Span
 from sopo.core.files import FORMAT_VERSION, Row, check_version
 from sopo.core.spans import Counts
 from sopo.data.fields import read_spans
 from sopo.data.labelled import labelled_row
+
+_LOGPROB_DECIMALS = 4
 
 
 class Ending(StrEnum):
@@ -95,7 +99,9 @@ class Group:
             "kept": self.kept,
             "prompt_ids": self.prompt_ids,
             "choices": self.choices,
-            "trajectories": [asdict(trajectory) for trajectory in self.trajectories],
+            "trajectories": [
+                {**vars(each), "turns": list(map(_turn_row, each.turns))} for each in self.trajectories
+            ],
         }
 
     @classmethod
@@ -108,6 +114,15 @@ class Group:
         ]
         choices = tuple(row.get("choices", ()))
         return cls(Example(**{**example, "spans": spans}), row["prompt_ids"], trajectories, choices)
+
+
+def _turn_row(turn: Turn) -> Row:
+    """Not `asdict`, which copies token by token. Whole logprobs would be most of a file."""
+    return vars(turn) | {
+        "logprobs": np.round(turn.logprobs, _LOGPROB_DECIMALS).tolist(),
+        "feedback": turn.feedback and asdict(turn.feedback),
+        "counts": turn.counts and asdict(turn.counts),
+    }
 
 
 def _turn(row: Row) -> Turn:

@@ -4,7 +4,7 @@ import os
 import shutil
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from importlib.metadata import version
 from pathlib import Path
 from statistics import median
@@ -14,13 +14,16 @@ import torch
 from sopo.config import Config
 from sopo.core.chat import user
 from sopo.core.errors import InputError, SopoError
-from sopo.engines.models import dtype_of, load_renderer
+from sopo.engines.devices import device_name, dtype_of, has_gpu
+from sopo.engines.models import load_renderer
 from sopo.rl.stats import flops
-from sopo.training.estimates import Estimates, estimate
+from sopo.training.estimates import Estimates, estimate, typical_tokens
+from sopo.training.hours import H100, device_hours
 from sopo.training.openrlhf.flags import check_openrlhf
 from sopo.training.openrlhf.stage import check_cluster
 from sopo.training.preflight import check_packages, read_inputs
 from sopo.training.servers import check_servers
+from sopo.training.speeds import Speeds
 from sopo.training.teachers import check_teacher
 
 
@@ -37,6 +40,7 @@ class Doctor:
     out: Path
     engine: str
     gpus: int | None  # those of the planned run, over all nodes
+    _prompt_tokens: float = 700  # RAGTruth's, until the data has been read
 
     def examine(self) -> Iterator[Finding]:
         checks: dict[str, Callable[[], str]] = {
@@ -49,6 +53,7 @@ class Doctor:
             "disk": self._disk,
             "memory": self._memory,
             "FLOPs": self._flops,
+            "hours": self._hours,
         }
         for topic, check in checks.items():
             try:
@@ -60,11 +65,18 @@ class Doctor:
     def _ranks(self) -> int:
         return self.gpus or torch.cuda.device_count() or 1
 
+    @property
+    def _for_gpus(self) -> bool:
+        return bool(self.gpus) or has_gpu()
+
+    @property
+    def _dtype(self) -> torch.dtype:
+        precision = self.config.student.precision
+        return dtype_of("bf16" if self.gpus and precision == "auto" else precision)
+
     @cached_property
     def _estimates(self) -> Estimates:
-        precision = self.config.student.precision
-        dtype = dtype_of("bf16" if self.gpus and precision == "auto" else precision)
-        return estimate(self.config, self._ranks, dtype)
+        return estimate(self.config, self._ranks, self._dtype, self._for_gpus)
 
     def _packages(self) -> str:
         check_packages(self.config)
@@ -77,7 +89,7 @@ class Doctor:
     def _devices(self) -> str:
         if self.engine == "openrlhf":
             check_cluster(self.config)
-        if not torch.cuda.is_available():
+        if not has_gpu():
             uses_vllm = self.config.sampler.backend != "transformers"
             if self.gpus or (self.config.student.precision == "bf16" and uses_vllm):
                 raise SopoError("torch sees no GPU here, and this run is meant for GPUs")
@@ -100,6 +112,7 @@ class Doctor:
         inputs = read_inputs(self.config)
         text = ", ".join(f"{len(rows):,} {name}" for name, rows in vars(inputs.parts).items()) + " rows"
         if lengths := inputs.prompt_lengths:
+            self._prompt_tokens = median(lengths)
             text += (
                 f"; RL prompts have a median of {median(lengths):,.0f} tokens and at most {max(lengths):,}"
             )
@@ -125,11 +138,12 @@ class Doctor:
         if not (place.is_dir() and os.access(place, os.W_OK)):
             raise InputError(f"cannot write to {place}")
         used = sum(file.stat().st_size for file in self.out.rglob("*") if file.is_file())
-        needed, free = self._estimates.disk_bytes, shutil.disk_usage(place).free
+        sizes, free = self._estimates, shutil.disk_usage(place).free
         text = (
-            f"checkpoints and models need up to {_gb(needed)}, rollouts apart; {place} has {_gb(free)} free"
+            f"checkpoints and models need up to {_gb(sizes.disk_bytes)}, and rollouts about "
+            f"{_gb(sizes.rollout_bytes)}; {place} has {_gb(free)} free"
         )
-        if needed - used > free:
+        if sizes.disk_bytes + sizes.rollout_bytes - used > free:
             raise SopoError(f"{text}. Lower checkpoint.keep, or choose another --out")
         return text
 
@@ -141,7 +155,7 @@ class Doctor:
             f"about {_gb(sizes.update_bytes)} in the update and {_gb(sizes.sampling_bytes)} in sampling on "
             f"each of {self._ranks} device(s), training {sizes.trained:,} of {sizes.parameters:,} parameters"
         )
-        if torch.cuda.is_available():
+        if has_gpu():
             room = torch.cuda.get_device_properties(0).total_memory
             if max(sizes.update_bytes, sizes.sampling_bytes) > room:
                 raise SopoError(f"{text}, but a GPU has {_gb(room)}. For several nodes, pass --gpus")
@@ -154,6 +168,19 @@ class Doctor:
         return (
             f"{step:.3g} a step and {step * config.train.steps:.3g} in all, for every 1,000 tokens that the "
             "student writes in an episode; prompts and teacher apart"
+        )
+
+    def _hours(self) -> str:
+        hours = partial(device_hours, self.config, self._estimates.active, self._prompt_tokens, self._dtype)
+        scope = f"for RL, at {typical_tokens(self.config):,} tokens an episode; teacher and validation apart"
+        speeds = Speeds.measured(device_name()) if has_gpu() or not self.gpus else None
+        if speeds:
+            return f"at least {hours(speeds):.3g} device-hours at `sopo selftest`'s speeds, {scope}"
+        if not self._for_gpus:
+            return "unknown until `sopo selftest` has measured this machine"
+        return (
+            f"{hours(H100) / 0.5:.3g} to {hours(H100) / 0.1:.3g} device-hours at 50% to 10% of an "
+            f"H100's peak, {scope}. `sopo selftest` measures yours"
         )
 
 

@@ -4,6 +4,7 @@ import inspect
 from pathlib import Path
 
 from sopo.config import Config
+from sopo.core.errors import InputError
 from sopo.core.files import Row, content_hash
 from sopo.core.prompts import Prompt, student_prompt
 from sopo.rl.hooks import load_function
@@ -16,6 +17,8 @@ def coaching_prompt(config: Config) -> Prompt | None:
 
 def identity_of(config: Config, data_hashes: dict[str, str]) -> Row:
     coaching, dialogues = coaching_prompt(config), config.sft and config.sft.dialogues
+    if dialogues and not Path(dialogues).is_file():
+        raise InputError(f"sft.dialogues: there is no file {dialogues}; `sopo coldstart` writes one")
     by_rule = config.teacher.rule_style if config.has_teacher and not coaching else None
     return {
         "data": data_hashes,

@@ -9,7 +9,8 @@ from sopo.core.console import progress, say
 from sopo.core.errors import SopoError
 from sopo.core.example import Example
 from sopo.core.files import Row, read_log
-from sopo.engines.models import device, load_model
+from sopo.engines.devices import device
+from sopo.engines.models import load_model
 from sopo.engines.policy import Policy
 from sopo.rl.task import Task
 from sopo.training.checkpoints import Checkpoints, Progress

@@ -16,9 +16,11 @@ from sopo.engines.ranks import join_ranks
 from sopo.engines.saved_model import read_card
 from sopo.eval.baselines import flag_everything, word_overlap
 from sopo.eval.folder import EvalFolder
+from sopo.eval.inference import describe_cuts
 from sopo.eval.metrics import score
 from sopo.rl.task import DetectionTask
 from sopo.training.loop import Loop, make_stepper
+from sopo.training.model_card import write_model_card
 from sopo.training.opening import opened
 from sopo.training.openrlhf import stage as openrlhf
 from sopo.training.openrlhf.flags import check_openrlhf
@@ -112,6 +114,7 @@ def _run_stages(student: Student, inputs: Inputs, run: RunFolder, reinforce: Sta
             name: result[kind]["f1"] for name, result in scores.items()
         }
     summary["failures"] = {name: result["failures"] for name, result in scores.items()}
+    ranks.first(lambda: write_model_card(run, config, summary))
     ranks.first(lambda: write_record(run.summary, summary))
     return summary
 
@@ -121,7 +124,9 @@ def _reinforce(student: Student, inputs: Inputs, start: str | Path, run: RunFold
     task = DetectionTask(student.config, inputs.prompt, teacher)
     stepper = make_stepper(student, start, task, inputs.parts.rl, teacher_parameters)
     validate = partial(validate_detector, student, inputs.parts.validation)
-    known = student.ranks.first(lambda: _cold_start_validation(run, len(inputs.parts.validation)))
+    known = student.ranks.first(
+        lambda: _cold_start_validation(run, len(inputs.parts.validation), student.config.eval.temperature)
+    )
     state = Loop(student, stepper, run, validate, known).train()
     return {
         "updates": state.updates,
@@ -129,9 +134,13 @@ def _reinforce(student: Student, inputs: Inputs, start: str | Path, run: RunFold
     }
 
 
-def _cold_start_validation(run: RunFolder, rows: int) -> Validation | None:
-    """A reused cold start may have been validated on a sample of another size."""
-    records = [record for record in read_log(run.sft_validation) if record["n"] == rows]
+def _cold_start_validation(run: RunFolder, rows: int, temperature: float) -> Validation | None:
+    """A reused cold start may have been validated on a sample of another size, or at another temperature."""
+    records = [
+        record
+        for record in read_log(run.sft_validation)
+        if (record["n"], record.get("temperature", 0)) == (rows, temperature)
+    ]
     best = max(reversed(records), key=lambda record: record["span"]["f1"], default=None)
     return Validation.of_detector(best) if best else None
 
@@ -144,11 +153,15 @@ def _threshold(model: str | Path) -> float:
 def _evaluate(student: Student, inputs: Inputs, model: str | Path, path: Path, step: int = 0) -> Row:
     """Scores `model` on the held-out rows. The first rank keeps the folder."""
     folders: list[EvalFolder] = []
+    temperature = student.config.eval.temperature or None  # a greedy folder names none
+    settings = {"step": step, "temperature": temperature}
 
     def begin() -> set[str]:
-        if (path / "eval.json").exists() and read_record(path / "eval.json")["step"] != step:
-            remove_folder(path)  # the run went on, and has another final model
-        folders.append(folder := EvalFolder(path, inputs.parts.test, {"step": step}))
+        if (path / "eval.json").exists():
+            earlier = read_record(path / "eval.json")
+            if any(earlier.get(key) != value for key, value in settings.items()):
+                remove_folder(path)  # the run has another final model by now, or another temperature
+        folders.append(folder := EvalFolder(path, inputs.parts.test, settings))
         folder.begin()
         return set(folder.rows)
 
@@ -163,5 +176,6 @@ def _evaluate(student: Student, inputs: Inputs, model: str | Path, path: Path, s
             keep(row)
     scores = student.ranks.first(lambda: folders[0].finish(inputs.provenance))
     f1, failed = scores["span"]["f1"], scores["failed"]
-    say(f"{path.name}: held-out span F1 {f1:.2%}; no answer for {failed} of {scores['n']}")
+    unanswered = f"no answer for {failed} of {scores['n']}{describe_cuts(scores)}"
+    say(f"{path.name}: held-out span F1 {f1:.2%}; {unanswered}")
     return scores

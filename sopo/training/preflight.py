@@ -16,7 +16,8 @@ from sopo.core.verdicts import judged_spans
 from sopo.data.dataset import Parts, fixed_sample
 from sopo.data.sources import load_dataset
 from sopo.engines.decoding import cache_tokens
-from sopo.engines.models import dtype_of, load_model_config, load_renderer
+from sopo.engines.devices import dtype_of
+from sopo.engines.models import load_model_config, load_renderer
 from sopo.engines.vllm_engine import prepare_vllm
 from sopo.rl.packing import TrainingRow
 from sopo.rl.render import Renderer
@@ -50,6 +51,7 @@ def read_inputs(config: Config) -> Inputs:
     prompt = student_prompt(config.student.prompt, config.student.answer)
     coaching = coaching_prompt(config)
     dataset = load_dataset(config.data.source).only(config.data.tasks)
+    identity = identity_of(config, dataset.hashes)
     parts = dataset.parts(config.data.validation_share, config.data.cold_start_share)
     renderer = load_renderer(config.student.model, config.student.thinking)
     check_room(config, renderer.window)
@@ -78,7 +80,6 @@ def read_inputs(config: Config) -> Inputs:
             raise InputError(
                 f"{config.data.source}: no rows are left for {name}; the data is divided by source"
             )
-    identity = identity_of(config, dataset.hashes)
     return Inputs(
         parts, sft_rows, prompt, coaching, renderer, dataset.provenance, identity, limit.skipped, lengths
     )

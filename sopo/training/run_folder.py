@@ -29,7 +29,13 @@ from sopo.rl.trajectory import Group
 ADJUSTABLE = (
     *("train.steps", "train.max_idle_steps", "data.source", "student.prompt", "teacher.style"),
     *("teacher.base_url", "teacher.api_key_env", "teacher.concurrency", "teacher.timeout"),
-    *("teacher.retries", "teacher.max_failures", "teacher.max_tokens"),
+    *(
+        "teacher.retries",
+        "teacher.patience",
+        "teacher.max_failures",
+        "teacher.max_tokens",
+        "eval.temperature",
+    ),
     *("learner.micro_batch_tokens", "learner.gradient_checkpointing", "learner.checkpointed_share"),
     *("sft.reuse", "sft.dialogues", "teacher.devices", "sampler.*", "openrlhf.*", "checkpoint.*", "log.*"),
 )

@@ -9,8 +9,9 @@ from sopo.core.errors import InputError, SopoError
 from sopo.core.files import Row
 from sopo.core.stopping import gather, run_async
 from sopo.core.threads import on_network_thread
-from sopo.engines.models import dtype_of
-from sopo.engines.vllm_client import ServerDown, VllmClient
+from sopo.engines.devices import dtype_of
+from sopo.engines.outage import ServerDown
+from sopo.engines.vllm_client import VllmClient
 
 _TIMEOUT = 120.0
 

@@ -26,6 +26,8 @@ from sopo.eval.judging import Judging
 from sopo.rl.render import Renderer
 from sopo.rl.sampling import PolicySampler, Sampler
 
+EVAL_SEED = 1  # `sopo eval`'s default, so that it gives the same answers
+
 
 @dataclass
 class Student:
@@ -86,7 +88,7 @@ class Student:
         on_row: Callable[[Row], None] | None = None,
         threshold: float = UNTUNED_THRESHOLD,
     ) -> list[Row]:
-        """Greedy single-turn answers, with sources dealt out to the ranks. `on_row` sees this rank's."""
+        """Single-turn answers, with sources dealt out to the ranks. `on_row` sees this rank's."""
         sources = set(
             sorted({example.source_id for example in examples})[self.ranks.rank :: self.ranks.count]
         )
@@ -96,8 +98,9 @@ class Student:
         if self.config.student.answer == "verdicts":
             inference = Judging(self.renderer, sampler, self.prompt, threshold)
         else:
+            limit, temperature = self.config.rollout.max_turn_tokens, self.config.eval.temperature
             inference = Inference(
-                LocalChat(self.renderer, sampler, self.config.rollout.max_turn_tokens), self.prompt
+                LocalChat(self.renderer, sampler, limit, temperature), self.prompt, EVAL_SEED
             )
         with progress(label, len(ours)) as advance:
 

@@ -25,7 +25,7 @@ def check_teacher(config: Config) -> None:
     if config.has_teacher and settings.backend == "local":
         load_renderer(settings.model)
     if config.has_teacher and settings.backend == "openai":
-        probe = RemoteChat(settings.model_copy(update={"max_tokens": 16}))
+        probe = RemoteChat(settings.model_copy(update={"max_tokens": 16, "patience": 0}))
         try:
             run_async(probe.reply([user("Say OK.")], config.seed))
         except ChatFailure as error:

@@ -9,7 +9,7 @@ from sopo.core.console import say
 from sopo.core.example import Example
 from sopo.core.files import Row
 from sopo.core.verdicts import UNTUNED_THRESHOLD
-from sopo.eval.inference import score_rows
+from sopo.eval.inference import describe_cuts, score_rows
 from sopo.eval.judging import at_threshold, best_threshold
 from sopo.rl.sampling import Sampler
 from sopo.training.checkpoints import Checkpoints, Progress
@@ -43,7 +43,9 @@ def validate_detector(student: Student, examples: Sequence[Example], sampler: Sa
         tuned["threshold"] = threshold = best_threshold(examples, rows)
         by_id = {example.id: example for example in examples}
         rows = [at_threshold(by_id[row["id"]], row, threshold) for row in rows]
-    return Validation.of_detector(score_rows(examples, rows) | tuned)
+    return Validation.of_detector(
+        score_rows(examples, rows) | tuned | {"temperature": student.config.eval.temperature}
+    )
 
 
 def is_due(student: Student, state: Progress, every: int, steps: int) -> bool:
@@ -65,4 +67,4 @@ def keep_if_best(
     ranks.first(partial(log_step, log, {**result.record, "step": step}))
     state.validated_step = step
     best = f"best {state.best_f1:.2%} at step {state.best_step}"
-    say(f"{label} {step}: validation {result.name} {result.score:.2%} ({best})")
+    say(f"{label} {step}: validation {result.name} {result.score:.2%} ({best}){describe_cuts(result.record)}")

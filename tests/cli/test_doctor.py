@@ -7,11 +7,14 @@ from transformers import Qwen3Config
 
 from sopo.config_files import load_config
 from sopo.training.estimates import estimate
+from sopo.training.speeds import Speeds
 from tests.support.runs import flags, free_port
 
 
 @pytest.fixture
-def doctor(sopo, guesser, tmp_path):
+def doctor(sopo, guesser, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+
     def run(**settings):
         code, output, _ = sopo("doctor", guesser, "--out", tmp_path / "run", *flags(settings))
         assert not (tmp_path / "run").exists()
@@ -57,6 +60,22 @@ def test_the_disk_estimate_covers_what_a_run_writes(train, guesser, rank):
     _, _, run = train(**settings)
     written = sum(file.stat().st_size for file in run.rglob("*") if file.suffix in (".pt", ".safetensors"))
     assert written < estimate(load_config(str(guesser), settings), 1, torch.float32).disk_bytes < 3 * written
+
+
+def test_rollouts_count_towards_the_disk(doctor):
+    assert "rollouts about" in doctor(train__steps=10**12)[1]["disk"]
+
+
+def test_hours_are_a_range_until_the_selftest_has_measured(doctor):
+    def hours(**settings):
+        return doctor(**settings)[2].splitlines()[-1]
+
+    assert "unknown until" in hours() and "50% to 10% of an H100's peak" in hours(gpus=8)
+    figures = []
+    for factor in (1, 4):
+        Speeds("cpu", factor * 1e9, factor * 1e9).save()
+        figures.append(float(hours().partition("at least ")[2].split()[0]))
+    assert figures[0] == pytest.approx(4 * figures[1], rel=0.02)
 
 
 @pytest.mark.parametrize(("name", "gpus"), [("one-gpu", 1), ("one-node", 8), ("paper", 8)])

@@ -62,6 +62,17 @@ def test_a_response_without_its_source_is_an_error(folder):
         load_examples(f"ragtruth:{folder}")
 
 
+def test_faulty_training_rows_and_test_sources_are_skipped_and_listed(folder):
+    good = RESPONSES[1] | {"split": "train"}
+    rows = [RESPONSES[0], good, good | {"id": "4", "labels": [LABEL | {"end": 70}]}]
+    rows += [good | {"id": "5", "source_id": "1"}, good | {"id": "6", "source_id": "9"}]
+    save(folder / "response.jsonl", rows)
+    dataset = load_dataset(f"ragtruth:{folder}")
+    assert [example.id for example in dataset.train] == ["2"]
+    label, tested, unknown = dataset.provenance["skipped_training_rows"]
+    assert "line 3" in label and "line 4: source 1 is in the test split" in tested and "line 5" in unknown
+
+
 def test_a_download_is_cached_and_a_damaged_copy_is_fetched_again(site, folder):
     assert load_examples("ragtruth") == load_examples("ragtruth") == load_examples(f"ragtruth:{folder}")
     assert len(site.requests) == 2

@@ -6,7 +6,7 @@ import torch
 
 from sopo.config import LearnerConfig
 from sopo.engines import zero
-from sopo.engines.learner import Diverged, Learner
+from sopo.engines.learner import Diverged, Learner, load_learner
 from sopo.engines.models import load_model
 from sopo.engines.ranks import join_ranks
 from sopo.rl.loss import RowLoss
@@ -192,3 +192,13 @@ def test_in_bf16_steps_too_small_for_the_weights_still_add_up(tiny, stage):
         learner.update(learner.plan(BATCHES["one group"]), objective, 1e-3)
     assert (dict(learner.weights())["model.norm.weight"] != 1).any()
     learner.close()
+
+
+@pytest.mark.parametrize("kind", ["qwen3", "gemma2"])
+def test_sharded_loading_in_bf16_leaves_every_buffer_as_it_is(tiny, kind):
+    learner = load_learner(tiny(kind), "bf16", LearnerConfig(zero_stage=3), join_ranks())
+    learner.update(learner.plan(BATCHES["one group"]), objective, 0.0)
+    ours, plain = (dict(model.named_buffers()) for model in (learner.model, load_model(tiny(kind), "bf16")))
+    learner.close()
+    assert any(buffer.dtype == torch.float32 for buffer in plain.values())
+    torch.testing.assert_close(ours, plain, atol=0, rtol=0)

@@ -157,6 +157,12 @@ def test_how_an_episode_ends(script, options, ending, reward):
     assert Group.from_row(json.loads(json.dumps(group.to_row())), "here") == group
 
 
+def test_stored_logprobs_have_four_decimals():
+    group = play([RIGHT])[0]
+    group.trajectories[0].turns[0].logprobs[0] = -0.123456789
+    assert json.loads(json.dumps(group.to_row()))["trajectories"][0]["turns"][0]["logprobs"][0] == -0.1235
+
+
 @pytest.mark.parametrize(("room", "requests_each"), [(-24, 1), (0, 1), (3, 2)])
 def test_a_full_context_keeps_the_rewards_earned(room, requests_each):
     history = len(play([HALF, RIGHT])[1][1].ids)

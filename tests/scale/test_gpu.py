@@ -42,6 +42,10 @@ def train(out, settings, ranks=1):
     assert any(line["grad_norm"] for line in lines) and all(line["sync_gap"] < 0.05 for line in lines)
 
 
+def test_the_selftest_passes():
+    assert json.loads(run("-m", "sopo", "selftest", "--json"))["passed"]
+
+
 def test_sleep_frees_the_gpu():
     run("-c", SLEEP)
 

@@ -1,38 +1,18 @@
 """Small random models, with a small tokenizer and the real Qwen3 chat templates."""
 
-from functools import cache
 from importlib.metadata import distribution
 
 import torch
-from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
-from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
+from transformers import AutoConfig, AutoModelForCausalLM
 
-from sopo.core.answer import format_answer
-from sopo.data.synthetic import generate
+from sopo.selftest.models import make_tokenizer as plain_tokenizer
 
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 QWEN3_TEMPLATES = ("qwen3", "qwen3_instruct_2507", "qwen3_thinking_2507")
 
 
-@cache
-def _trained_bpe():
-    bpe = Tokenizer(models.BPE())
-    bpe.pre_tokenizer, bpe.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
-    texts = [f"user assistant {e.context} {e.response} {format_answer(e.quotes)}" for e in generate(100)]
-    alphabet = pre_tokenizers.ByteLevel.alphabet()
-    bpe.train_from_iterator(
-        texts, trainers.BpeTrainer(vocab_size=700, initial_alphabet=alphabet, show_progress=False)
-    )
-    return bpe.to_str()
-
-
 def make_tokenizer(template="qwen3_instruct_2507"):
-    """Its pad token is its end token, and its think tags are added but not special, as in Qwen3."""
-    tokenizer = PreTrainedTokenizerFast(
-        tokenizer_object=Tokenizer.from_str(_trained_bpe()), eos_token="<|im_end|>", pad_token="<|im_end|>"
-    )
-    tokenizer.add_tokens(["<|im_start|>"], special_tokens=True)
-    tokenizer.add_tokens(["<think>", "</think>"])
+    tokenizer = plain_tokenizer()
     tokenizer.chat_template = (
         distribution("trl").locate_file(f"trl/chat_templates/{template}.jinja").read_text()
     )

@@ -97,8 +97,10 @@ def launch(*words, ranks=None, launcher="torchrun"):
             f"--num_gpus={ranks}",
             f"--master_port={free_port()}",
         ]
+        # It sets CUDA_VISIBLE_DEVICES for each rank, whatever it was given.
+        command += ["--no_python", "env", "CUDA_VISIBLE_DEVICES=", sys.executable]
     environment = {**os.environ, "PYTHONPATH": str(ROOT), "CUDA_VISIBLE_DEVICES": ""}
-    if ranks:
+    if launcher == "deepspeed":
         del environment["CUDA_VISIBLE_DEVICES"]  # the launcher would read it as the list of devices
     return run_process([*command, *words], environment)
 

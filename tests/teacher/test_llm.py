@@ -13,6 +13,7 @@ from sopo.teacher.leaks import LeakGuard
 from sopo.teacher.llm import ChatTeacher, teacher_prompt
 from tests.support.endpoint import HANG, completion
 from tests.support.examples import BRIDGE
+from tests.support.runs import free_port
 
 STYLES = ("socratic", "question-only", "analysis-only", "direct", "critique", "leak")
 
@@ -59,6 +60,21 @@ def test_passing_faults_are_retried_into_one_feedback(teacher, endpoint):
     endpoint.script = [429, 503, "When?"]
     feedback = ask(teacher())
     assert (feedback.text, feedback.error, feedback.tokens, len(endpoint.requests)) == ("When?", None, 7, 3)
+
+
+@pytest.mark.parametrize("status", [429, 503])
+def test_an_outage_under_many_calls_is_waited_out(teacher, endpoint, status):
+    endpoint.script, coach = [status] * 48, teacher(retries=0, patience=3)
+    replies = asyncio.run(gather(coach.feedback(BRIDGE, "", seed) for seed in range(16)))
+    assert all(reply.text for reply in replies) and len(endpoint.requests) == 48 + 16
+
+
+def test_a_server_that_stays_away_fails_the_call():
+    url = f"http://127.0.0.1:{free_port()}/v1"
+    config = TeacherConfig(backend="openai", model="big", base_url=url, retries=0, patience=0.2)
+    assert (
+        "stayed down for 0.2 s" in ask(ChatTeacher(RemoteChat(config), teacher_prompt("socratic"), 8)).error
+    )
 
 
 @pytest.mark.parametrize(

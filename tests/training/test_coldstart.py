@@ -22,6 +22,7 @@ def coldstart(sopo, guesser, endpoint, tmp_path):
         "model": "writer",
         "base_url": endpoint.url,
         "retries": 0,
+        "patience": 0,
         "concurrency": 1,
     }
     settings = flags({f"teacher.{key}": value for key, value in teacher.items()})

@@ -175,7 +175,7 @@ def test_a_teacher_that_stays_down_stops_the_run_resumably(
     monkeypatch.setenv("OPENAI_API_KEY", "sk-secret")
     working, steps = endpoint.answer, tmp_path / "run" / "rollouts"
     endpoint.answer = lambda request: 503 if steps.exists() else working(request)
-    code, errors, run = train(**remote_teacher)
+    code, errors, run = train(**remote_teacher, teacher__patience=0.2)
     assert (code, len(load(run / "metrics.jsonl"))) == (1, 1)
     assert "the teacher failed" in errors
     endpoint.answer = working
@@ -183,6 +183,30 @@ def test_a_teacher_that_stays_down_stops_the_run_resumably(
     assert (code, len(load(run / "metrics.jsonl"))) == (0, 3)
     assert "step-000001" in errors
     assert not any(b"sk-secret" in path.read_bytes() for path in run.rglob("*") if path.is_file())
+
+
+def test_validation_has_its_own_temperature_and_counts_cut_answers(train):
+    def outputs(run):
+        return [line["output"] for line in load(run / "eval/final/predictions.jsonl")]
+
+    settings = {"train.steps": 0, "sft.steps": 1, "sft.eval_every": 1}
+    _, greedy_errors, greedy = train("greedy", **settings)
+    _, errors, hot = train("hot", eval__temperature=50, **settings)
+    assert outputs(greedy) != outputs(hot) and "cut by the token limit" not in greedy_errors
+    (line,) = load(hot / "sft/validation.jsonl")
+    assert line["temperature"] == 50 and f"{line['cut']} of 6 cut by the token limit" in errors
+
+
+def test_a_finished_model_has_a_card_and_others_can_read_it(train, endpoint, remote_teacher, tmp_path):
+    from huggingface_hub import ModelCard
+
+    _, _, run = train(**remote_teacher, train__steps=1, loss__clip=0.3)
+    card, summary = ModelCard.load(run / "model/README.md"), json.loads((run / "summary.json").read_text())
+    assert card.data.library_name == "transformers" and "| loss.clip | 0.3 |" in card.text
+    assert f"| This model | {100 * summary['span_f1']['final']:.2f} |" in card.text
+    assert tmp_path.parent.name not in card.content and str(endpoint.server_port) not in card.content
+    usual = (run / "summary.json").stat().st_mode
+    assert {path.stat().st_mode for path in [*run.rglob("*.safetensors"), *run.glob("model/*")]} == {usual}
 
 
 def test_leaks_are_withheld_and_logged(train, endpoint, remote_teacher):

@@ -1,7 +1,6 @@
 """Verdicts in place, from the cold start to detection."""
 
 import json
-import re
 
 import pytest
 import torch
@@ -9,34 +8,21 @@ import torch
 from sopo import Detector, InputError, SopoError, load_examples
 from sopo.core.chat import user
 from sopo.core.prompts import student_prompt
-from sopo.core.seeds import derive_random
 from sopo.core.verdicts import judged_spans
 from sopo.engines.models import load_renderer
+from sopo.selftest.learning import colour_rows
 from sopo.training.run_folder import RunFolder
-from tests.support.examples import load, row, save
+from tests.support.examples import load, save
 from tests.support.models import stock_model, write_model
 from tests.support.runs import flags, history, launch
 
 pytestmark = pytest.mark.slow
 
 
-def rows_of(count, split):
-    """Green is never supported. It may be in any of three sentences, or in none."""
-    rows = []
-    for index in range(count):
-        colours = ["red", "blue", "white", "green"]
-        derive_random(split, index).shuffle(colours)
-        response = " ".join(f"It is {colour}." for colour in colours[:3])
-        spans = [match.span() for match in re.finditer(r"It is green\.", response)]
-        context = f"{split} {index}: red, blue and white"
-        rows.append(row(f"{split}-{index}", context=context, response=response, spans=spans, split=split))
-    return rows
-
-
 @pytest.fixture(scope="module")
 def config(tmp_path_factory):
     folder = tmp_path_factory.mktemp("verdicts")
-    rows = rows_of(90, "train") + rows_of(12, "validation") + rows_of(12, "test")
+    rows = colour_rows(90, "train") + colour_rows(12, "validation") + colour_rows(12, "test")
     model = write_model(folder / "random", num_hidden_layers=3, initializer_range=0.05)
     (folder / "config.toml").write_text(f"""
         student = {{ model = "{model}", answer = "verdicts", layers = 2 }}
@@ -160,6 +146,6 @@ def test_two_zero3_ranks_validate_and_step_as_one_process_does(train, config, tm
     settings = {"train.prompts_per_step": 1, "sft.eval_every": 2, "learner.frozen_layers": 1}
     words = flags(settings | {"learner.zero_stage": 3, "out": tmp_path / "two"})
     done = launch("sopo/train.py", config, *words, ranks=2)
-    assert done.returncode == 0, done.stderr
+    assert done.returncode == 0 and "FutureWarning" not in done.stderr, done.stderr
     one, two = (load(run / "metrics.jsonl") for run in (train(**settings), tmp_path / "two"))
     assert [line["grad_norm"] for line in two] == pytest.approx([line["grad_norm"] for line in one], rel=1e-2)

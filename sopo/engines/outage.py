@@ -1,0 +1,40 @@
+"""Waiting for a server that is down."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import TypeVar
+
+from sopo.core.console import say
+from sopo.core.errors import SopoError
+
+T = TypeVar("T")
+
+
+class ServerDown(SopoError):
+    """Worth trying again."""
+
+
+@dataclass
+class Patience:
+    """One clock for all the calls to a server. Any call's success resets it."""
+
+    server: str
+    seconds: float
+    _down_since: float | None = None
+
+    async def call(self, work: Callable[[], Awaitable[T]]) -> T:
+        while True:
+            try:
+                result = await work()
+            except ServerDown as error:
+                if self._down_since is None:
+                    self._down_since = time.monotonic()
+                    say(f"Waiting up to {self.seconds:g} s for {self.server}: {error}")
+                if time.monotonic() - self._down_since >= self.seconds:
+                    raise ServerDown(f"{self.server} stayed down for {self.seconds:g} s: {error}") from None
+                await asyncio.sleep(min(1, self.seconds / 10))
+            else:
+                self._down_since = None
+                return result

@@ -1,0 +1,1 @@
+"""Checks of this machine that need no network, weights, data or teacher."""

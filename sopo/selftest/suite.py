@@ -1,0 +1,78 @@
+"""Starts the checks in other processes, so that a crash or a hang is one check's failure."""
+
+import os
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from sopo.core.files import Row, read_record
+
+_PROCESSES = (
+    ("devices", "attention", "sampler", "zero-0", "zero-2", "zero-3", "lora", "offload"),
+    ("ranks",),
+    ("vllm",),
+    ("memory",),
+    ("trl",),
+)
+CHECKS = tuple(name for names in _PROCESSES for name in names)
+_PATIENCE = 420  # seconds for one check
+_OFFLINE = {"HF_HUB_OFFLINE": "1", "VLLM_HOST_IP": "127.0.0.1", "DO_NOT_TRACK": "1"}
+
+
+def run_checks(wanted: Collection[str], folder: Path, gpus: int) -> Iterator[Row]:
+    ranks = {"ranks": gpus or 2, "vllm": gpus, "memory": gpus}
+    for names in _PROCESSES:
+        pending = [name for name in names if name in wanted]
+        while pending:
+            for result in _run(list(pending), folder, ranks.get(pending[0], 1)):
+                pending.remove(result["check"])
+                yield result
+
+
+def _run(names: list[str], folder: Path, ranks: int) -> Iterator[Row]:
+    """Yields results up to the first failure."""
+    log = folder / f"{names[0]}.log"
+    # The workers must import this very code, wherever it was started from.
+    path = os.pathsep.join(filter(None, [str(Path(__file__).parents[2]), os.environ.get("PYTHONPATH")]))
+    words = [sys.executable, *_launcher(ranks), "-m", "sopo.selftest.worker", str(folder), *names]
+    with log.open("wb") as output:
+        environment = os.environ | _OFFLINE | {"PYTHONPATH": path}
+        process = subprocess.Popen(words, stdout=output, stderr=output, env=environment, cwd=folder)
+    try:
+        for name in names:
+            result = {"check": name, **_await(name, folder, process, max(ranks, 1))}
+            yield result | ({"log": str(log)} if result["status"] == "failed" else {})
+            if result["status"] == "failed":
+                return
+    finally:
+        process.terminate()  # a launcher passes it on to its ranks
+        with suppress(subprocess.TimeoutExpired):
+            process.wait(40 if ranks > 1 else 5)
+        process.kill()
+        process.wait()
+
+
+def _await(name: str, folder: Path, process: "subprocess.Popen[bytes]", ranks: int) -> Row:
+    started = time.monotonic()
+    while True:
+        code, waited = process.poll(), time.monotonic() - started
+        records = [read_record(path) for path in sorted(folder.glob(f"{name}.*.json"))]
+        failures = [record for record in records if record["status"] == "failed"]
+        if failures or len(records) == ranks:
+            return {key: (failures or records)[0][key] for key in ("status", "text", "figures", "seconds")}
+        if code is not None or waited > _PATIENCE:
+            text = f"no result in {_PATIENCE} s" if code is None else f"its process ended with code {code}"
+            return {"status": "failed", "text": text, "figures": {}, "seconds": waited}
+        time.sleep(0.1)
+
+
+def _launcher(ranks: int) -> list[str]:
+    if ranks <= 1:
+        return []
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        address = ["--master-addr=127.0.0.1", f"--master-port={probe.getsockname()[1]}"]
+    return ["-m", "torch.distributed.run", f"--nproc-per-node={ranks}", *address]

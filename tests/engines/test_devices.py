@@ -1,0 +1,35 @@
+import os
+import warnings
+
+import pytest
+import torch
+
+from sopo import SopoError
+from sopo.engines import devices
+
+
+def test_a_driver_that_is_too_old_is_an_error(monkeypatch):
+    def refuse():
+        warnings.warn(
+            "CUDA initialization: The NVIDIA driver on your system is too old. Update", stacklevel=1
+        )
+        return False
+
+    monkeypatch.setattr(torch.cuda, "is_available", refuse)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    with pytest.raises(SopoError, match=r"driver on your system is too old\).*needs a driver for CUDA"):
+        devices.has_gpu.__wrapped__()
+
+
+def test_cudnn_attention_is_off():
+    assert not torch.backends.cuda.cudnn_sdp_enabled()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("launcher", ["torchrun", "deepspeed"])
+def test_no_rank_of_a_cpu_test_sees_a_gpu(tmp_path, launcher):
+    from tests.support.runs import launch
+
+    (tmp_path / "show.py").write_text("import os; assert os.environ['CUDA_VISIBLE_DEVICES'] == ''")
+    assert os.environ["CUDA_VISIBLE_DEVICES"] == ""
+    assert launch(tmp_path / "show.py", ranks=2, launcher=launcher).returncode == 0
