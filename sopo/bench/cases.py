@@ -10,6 +10,7 @@ from statistics import fmean, median
 from typing import Any, TypeVar
 
 from sopo.bench import workload
+from sopo.bench.gpus import first_gpu_only
 from sopo.bench.ours import time_long_episodes, time_ours
 from sopo.bench.slow_teacher import slow_teacher
 from sopo.bench.workload import Timing, Workload
@@ -118,6 +119,7 @@ class Bench:
 
 
 def _alone(function: Callable[..., T], *arguments: Any) -> T:
+    os.environ.update(first_gpu_only())
     # Its output goes to standard error: DeepSpeed logs on import, and --json must print nothing else.
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), os.dup2, (2, 1)) as pool:
         return pool.submit(function, *arguments).result()

@@ -40,8 +40,9 @@ def describe(url: str, error: object, key: str) -> str:
 
 
 class RemoteChat:
-    def __init__(self, config: TeacherConfig, thinking: bool = True) -> None:
-        self.config, self._key = config, read_key(config.api_key_env)
+    def __init__(self, config: TeacherConfig, thinking: bool = True, has_answered: bool = False) -> None:
+        """Only a server that has answered is waited for. Any other may be a wrong address."""
+        self.config, self._key, self._has_answered = config, read_key(config.api_key_env), has_answered
         # OpenAI's own API refuses these, so they are sent only when needed.
         self._extra: dict[str, Any] = {"top_k": config.top_k} if config.top_k else {}
         if not thinking:
@@ -57,9 +58,11 @@ class RemoteChat:
         self._patience = Patience(config.model, config.patience)
 
     async def reply(self, messages: list[Message], seed: int, group: str = "") -> Reply:
-        call = partial(self._call, messages, seed)
+        return await on_network_thread(self._call_patiently(messages, seed))
+
+    async def _call_patiently(self, messages: list[Message], seed: int) -> Reply:
         try:
-            return await on_network_thread(self._patience.call(call) if self.config.patience else call())
+            return await self._patience.call(partial(self._call, messages, seed))
         except ServerDown as error:
             raise ChatFailure(str(error)) from None
 
@@ -88,7 +91,9 @@ class RemoteChat:
             if status == 413 or (status in (400, 422) and _OVERFLOW.search(str(error))):
                 raise TooLong(f"too long: {self._describe(error)}") from None
             is_down = status in _OUTAGES or type(error) is openai.APIConnectionError
-            raise (ServerDown if is_down else ChatFailure)(self._describe(error)) from None
+            waits = is_down and config.patience and (self._has_answered or status == 429)
+            raise (ServerDown if waits else ChatFailure)(self._describe(error)) from None
+        self._has_answered = True
         return self._read(completion)
 
     def _read(self, completion: Any) -> Reply:

@@ -1,6 +1,7 @@
 """Whole runs of a tiny student, which must learn and must resume to the same weights."""
 
 import re
+import shutil
 from importlib.util import find_spec
 from pathlib import Path
 from statistics import fmean
@@ -54,11 +55,14 @@ def colour_rows(count: int, split: str) -> list[Row]:
 
 def learns_and_resumes(settings: Row, folder: Path) -> Finding:
     ranks, settings = join_ranks(), _prepare(folder) | settings
-    whole, parts = folder / "whole", folder / "parts"
-    _train(whole, settings | {"train.steps": 3})
-    for steps in (2, 3):
-        _train(parts, settings | {"train.steps": steps})
-    start, one, other = map(_weights, (folder / "model", whole / "model", parts / "model"))
+    whole, killed = folder / "whole", folder / "killed"
+    short = settings | {"train.steps": 3, "checkpoint.every": 2, "checkpoint.keep": 2}
+    _train(whole, short)
+    # The two share their first steps, in which a GPU's rounding would already set them apart.
+    last_step = shutil.ignore_patterns("*-000003", "summary.json", "model", "eval")
+    ranks.first(lambda: shutil.copytree(whole, killed, ignore=last_step))
+    _train(killed, short)
+    start, one, other = map(_weights, (folder / "model", whole / "model", killed / "model"))
     drift = float((one - other).norm() / (one - start.to(dtype_of(settings["student.precision"]))).norm())
     require(
         drift <= _GPU_DRIFT * has_gpu(), f"a resumed run's weights are off by {drift:.2g} of what it learnt"
@@ -110,8 +114,9 @@ def _learn(out: Path, settings: Row) -> Finding:
     gap = max(step["logprob_gap"] for step in steps)
     text = f"F1 goes from {first:.2f} to {last:.2f} in {settings['student.precision']}"
     require(last >= _LEAST_F1, f"{text}, and should reach {_LEAST_F1}")
-    figures = {"first_f1": first, "last_f1": last, "logprob_gap": gap, "ranks": join_ranks().count}
-    return Finding(f"{text} on {figures['ranks']} rank(s)", figures)
+    masked, ranks = fmean(step["masked"] or 0 for step in steps), join_ranks().count
+    figures = {"first_f1": first, "last_f1": last, "logprob_gap": gap, "masked": masked, "ranks": ranks}
+    return Finding(f"{text} on {ranks} rank(s), with {masked:.1%} of tokens masked", figures)
 
 
 def _weights(model: Path) -> torch.Tensor:

@@ -9,6 +9,7 @@ from collections.abc import Collection, Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from sopo.bench.gpus import first_gpu_only
 from sopo.core.files import Row, read_record
 
 _PROCESSES = (
@@ -20,6 +21,14 @@ _PROCESSES = (
 )
 CHECKS = tuple(name for names in _PROCESSES for name in names)
 _PATIENCE = 420  # seconds for one check
+_CLUSTER = (
+    "WORLD_SIZE",
+    "RANK",
+    "LOCAL_RANK",
+    "LOCAL_SIZE",
+    "MASTER_ADDR",
+    "MASTER_PORT",
+)  # not ours to join
 _OFFLINE = {"HF_HUB_OFFLINE": "1", "VLLM_HOST_IP": "127.0.0.1", "DO_NOT_TRACK": "1"}
 
 
@@ -40,7 +49,8 @@ def _run(names: list[str], folder: Path, ranks: int) -> Iterator[Row]:
     path = os.pathsep.join(filter(None, [str(Path(__file__).parents[2]), os.environ.get("PYTHONPATH")]))
     words = [sys.executable, *_launcher(ranks), "-m", "sopo.selftest.worker", str(folder), *names]
     with log.open("wb") as output:
-        environment = os.environ | _OFFLINE | {"PYTHONPATH": path}
+        environment = {name: value for name, value in os.environ.items() if name not in _CLUSTER}
+        environment |= _OFFLINE | {"PYTHONPATH": path} | (first_gpu_only() if "trl" in names else {})
         process = subprocess.Popen(words, stdout=output, stderr=output, env=environment, cwd=folder)
     try:
         for name in names:

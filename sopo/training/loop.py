@@ -84,6 +84,7 @@ class Loop:
             trackers(config, self.run.path, state.step, enabled=self.ranks.rank == 0) as track,
             progress(config.train.method, config.train.steps, state.step) as advance,
         ):
+            self._rescore_best(state)
             self._validate_if_due(state, track)
             while state.step < config.train.steps:
                 self.ranks.check_signals()
@@ -104,6 +105,17 @@ class Loop:
                 self._validate_if_due(state, track)
                 if state.step % config.checkpoint.every == 0:
                     self.checkpoints.save(state)
+
+    def _rescore_best(self, state: Progress) -> None:
+        """A resumed run may validate in another way than the one that chose its best model."""
+        if not self.validate or state.best_step is None:
+            return
+        earlier = self.ranks.first(lambda: read_log(self.run.validation))
+        if not self.config.eval.every:  # it was validated for a threshold, and the last model is kept
+            state.best_f1 = 0.0
+        elif earlier and earlier[-1].get("temperature", 0) != self.config.eval.temperature:
+            sampler = self.student.sampler(self.checkpoints.best_model(state.best_step))
+            state.best_f1 = self.validate(sampler).score
 
     def _validate_if_due(self, state: Progress, track: Callable[[Row], None]) -> None:
         if not (

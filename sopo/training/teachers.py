@@ -39,7 +39,7 @@ def make_teacher(config: Config, prompt: Prompt | None) -> tuple[Teacher | None,
         return None, 0.0
     if prompt is None:
         return _guarded(RuleTeacher(settings.rule_style), settings), settings.active_parameters
-    chat, parameters = _chat(config)
+    chat, parameters = _chat(config, has_answered=True)  # to `check_teacher`
     return guarded_teacher(chat, settings, prompt), settings.active_parameters or parameters
 
 
@@ -61,10 +61,10 @@ def cached_chat(config: Config, path: Path) -> CachedChat:
     return CachedChat(_chat(config)[0], path, decisive, settings.max_tokens)
 
 
-def _chat(config: Config) -> tuple[Chat, float]:
+def _chat(config: Config, has_answered: bool = False) -> tuple[Chat, float]:
     settings = config.teacher
     if settings.backend == "openai":
-        return RemoteChat(settings), 0.0
+        return RemoteChat(settings, has_answered=has_answered), 0.0
     limits = SamplerConfig(max_batch=settings.concurrency, cache_gb=config.sampler.cache_gb)
     sampler = TransformersSampler(settings.model, config.student.precision, limits)
     renderer = load_renderer(settings.model)

@@ -21,6 +21,18 @@ def test_a_driver_that_is_too_old_is_an_error(monkeypatch):
         devices.has_gpu.__wrapped__()
 
 
+def test_a_gpu_that_no_library_reaches_is_an_error_unless_hidden(monkeypatch, tmp_path):
+    (tmp_path / "nvidia0").touch()
+    monkeypatch.setattr(devices, "_DEVICE_FILES", tmp_path)
+    monkeypatch.setattr(torch.version, "cuda", "13.0")
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 0)
+    assert not devices.has_gpu.__wrapped__()
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES")
+    with pytest.raises(SopoError, match="CUDA does not start"):
+        devices.has_gpu.__wrapped__()
+
+
 def test_cudnn_attention_is_off():
     assert not torch.backends.cuda.cudnn_sdp_enabled()
 

@@ -6,7 +6,7 @@ from sopo.training.run_folder import RunFolder
 def test_every_setting_that_it_cannot_express_is_refused_by_name(train):
     settings = {"train.method": "capo", "lora.rank": 4, "reward.scaling": "after", "train.refill_rounds": 1}
     settings |= {"student.answer": "verdicts", "reward.function": "additive", "reward.advantage": "turn"}
-    settings |= {"reward.rescue": 0.1, "learner.frozen_layers": 1}
+    settings |= {"reward.rescue": 0.1, "learner.frozen_layers": 1, "learner.zero_stage": 3}
     code, errors, run = train(engine="openrlhf", **settings)
     assert (code, run.exists()) == (2, False)
     assert all(f"{name} = " in errors for name in [*settings, "eval.every"])

@@ -65,7 +65,7 @@ def test_a_fault_in_attention_is_named_and_the_other_checks_still_run(python, tm
     ],
 )
 def test_a_fault_in_training_is_named(python, fault, cause):
-    done = python("-m", "sopo", "selftest", "--checks", "zero-0", fault=fault)
+    done = python("-m", "sopo", "selftest", "--checks", "zero-0", fault=fault, WORLD_SIZE="16", RANK="3")
     assert done.returncode == 1 and done.stdout.startswith("FAIL") and cause in done.stdout
 
 

@@ -64,17 +64,21 @@ def test_passing_faults_are_retried_into_one_feedback(teacher, endpoint):
 
 @pytest.mark.parametrize("status", [429, 503])
 def test_an_outage_under_many_calls_is_waited_out(teacher, endpoint, status):
-    endpoint.script, coach = [status] * 48, teacher(retries=0, patience=3)
+    coach = teacher(retries=0, patience=3)
+    ask(coach)
+    endpoint.script = [status] * 48
     replies = asyncio.run(gather(coach.feedback(BRIDGE, "", seed) for seed in range(16)))
-    assert all(reply.text for reply in replies) and len(endpoint.requests) == 48 + 16
+    assert all(reply.text for reply in replies) and len(endpoint.requests) == 1 + 48 + 16
 
 
 def test_a_server_that_stays_away_fails_the_call():
     url = f"http://127.0.0.1:{free_port()}/v1"
     config = TeacherConfig(backend="openai", model="big", base_url=url, retries=0, patience=0.2)
-    assert (
-        "stayed down for 0.2 s" in ask(ChatTeacher(RemoteChat(config), teacher_prompt("socratic"), 8)).error
+    known, unknown = (
+        ask(ChatTeacher(RemoteChat(config, has_answered=each), teacher_prompt("socratic"), 8)).error
+        for each in (True, False)
     )
+    assert "stayed down for 0.2 s" in known and unknown.endswith("Connection error.")
 
 
 @pytest.mark.parametrize(

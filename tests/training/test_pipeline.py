@@ -197,6 +197,13 @@ def test_validation_has_its_own_temperature_and_counts_cut_answers(train):
     assert line["temperature"] == 50 and f"{line['cut']} of 6 cut by the token limit" in errors
 
 
+def test_scores_at_two_temperatures_are_not_compared(train):
+    run = train(train__steps=1)[2]
+    assert max(line["span"]["f1"] for line in load(run / "validation.jsonl")) > 0
+    assert train(train__steps=2, eval__temperature=50)[0] == 0  # no answer parses, so the last model ties
+    assert json.loads((run / "summary.json").read_text())["model_step"] == 2
+
+
 def test_a_finished_model_has_a_card_and_others_can_read_it(train, endpoint, remote_teacher, tmp_path):
     from huggingface_hub import ModelCard
 

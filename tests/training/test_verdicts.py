@@ -105,6 +105,14 @@ def test_a_groups_first_turns_cost_one_pass(train):
     assert line["packed_tokens"] == len(group.prompt_ids) + len(group.trajectories[0].turns[0].lead_ids)
 
 
+def test_without_validation_a_longer_run_keeps_its_last_model(train):
+    progress = train(train__steps=1) / "checkpoints/step-000001/progress.json"
+    record = json.loads(progress.read_text())
+    record["progress"]["best_f1"] = 2  # which no later model can reach
+    progress.write_text(json.dumps(record))
+    assert json.loads((train(train__steps=2) / "summary.json").read_text())["model_step"] == 2
+
+
 def test_frozen_layers_do_not_change(train):
     run = train(learner__frozen_layers=1, train__steps=0)
     before, after = (stock_model(run / name).state_dict() for name in ("base", "model"))

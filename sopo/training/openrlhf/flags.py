@@ -16,6 +16,7 @@ _ONLY: dict[str, tuple[tuple[object, ...], str]] = {
     "reward.advantage": (("auto", "paper"), "it computes one advantage an episode by itself"),
     "reward.rescue": ((0.0,), "it trains only on what was sampled"),
     "learner.frozen_layers": ((0,), "it trains every layer"),
+    "learner.zero_stage": ((2, 1, 0), "its ZeRO-3 rounds the rotary frequencies to bf16"),
     "reward.weight_by_tokens": ((False,), "its normalisation is unweighted"),
     "train.refill_rounds": ((0,), "its filter tests a group's mean, not its spread"),
     "train.updates_per_batch": ((1,), "its sequence-level ratio has no sampler correction"),
@@ -88,7 +89,7 @@ def flags(config: Config, model: str, folder: Path) -> list[str]:
         "actor.lr_warmup_ratio": learner.warmup_share,
         "actor.max_norm": learner.max_grad_norm,
         "actor.gradient_checkpointing_enable": learner.gradient_checkpointing,
-        "ds.zero_stage": max(learner.zero_stage, 2),  # as for our own learner in bf16
+        "ds.zero_stage": 2,  # as for our own learner in bf16
         "ds.adam_offload": learner.offload_optimizer,
         **{f"{role}.num_nodes": cluster.nodes for role in ("actor", "ref")},
         **{f"{role}.num_gpus_per_node": cluster.gpus_per_node for role in ("actor", "ref")},
