@@ -96,9 +96,8 @@ def launch(*words, ranks=None, launcher="torchrun"):
             Path(sys.executable).with_name("deepspeed"),
             f"--num_gpus={ranks}",
             f"--master_port={free_port()}",
+            Path(__file__).with_name("without_gpus.py"),
         ]
-        # It sets CUDA_VISIBLE_DEVICES for each rank, whatever it was given.
-        command += ["--no_python", "env", "CUDA_VISIBLE_DEVICES=", sys.executable]
     environment = {**os.environ, "PYTHONPATH": str(ROOT), "CUDA_VISIBLE_DEVICES": ""}
     if launcher == "deepspeed":
         del environment["CUDA_VISIBLE_DEVICES"]  # the launcher would read it as the list of devices

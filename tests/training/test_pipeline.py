@@ -187,7 +187,7 @@ def test_a_teacher_that_stays_down_stops_the_run_resumably(
 
 def test_validation_has_its_own_temperature_and_counts_cut_answers(train):
     def outputs(run):
-        return [line["output"] for line in load(run / "eval/final/predictions.jsonl")]
+        return [line["output"] for line in load(run / "eval/sft/predictions.jsonl")]
 
     settings = {"train.steps": 0, "sft.steps": 1, "sft.eval_every": 1}
     _, greedy_errors, greedy = train("greedy", **settings)
