@@ -6,8 +6,8 @@ import pytest
 import sopo
 from sopo.config import Config, settings
 from sopo.config_files import load_config
-from sopo.engines.saved_model import ModelCard
 from sopo.experiments.sweep import read_sweep
+from sopo.models.card import ModelCard
 from tests.support.models import SMOLLM2
 from tests.support.runs import ROOT
 

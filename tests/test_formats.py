@@ -2,10 +2,10 @@
 
 import json
 
-from sopo.engines.saved_model import read_card
 from sopo.eval.inference import score_rows
+from sopo.models.card import read_card
 from sopo.rl.trajectory import Ending, Group
-from sopo.training.checkpoints import Progress
+from sopo.training.run.checkpoints import Progress
 
 GROUP = """{"format_version": 1, "step": 1, "kept": true, "prompt_ids": [1, 2],
 "example": {"id": "a", "context": "In 1978.", "response": "In 1987.", "question": null, "task": "",

@@ -20,7 +20,7 @@ from sopo.core.console import say
 from sopo.core.errors import SopoError
 from sopo.core.files import Row
 from sopo.engines.devices import device
-from sopo.engines.models import load_model_config, load_renderer
+from sopo.engines.loading import load_model_config, load_renderer
 
 T = TypeVar("T")
 

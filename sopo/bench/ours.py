@@ -11,19 +11,19 @@ from sopo.core.chat import Message, user
 from sopo.core.example import Example
 from sopo.core.prompts import student_prompt
 from sopo.core.seeds import derive_random
-from sopo.engines import products
-from sopo.engines.learner import Learner
-from sopo.engines.models import load_model, load_renderer
+from sopo.engines import matmul as products
+from sopo.engines.learning.learner import Learner
+from sopo.engines.loading import load_model, load_renderer
 from sopo.engines.ranks import join_ranks
-from sopo.engines.remote_chat import RemoteChat
+from sopo.models.remote_chat import RemoteChat
 from sopo.rl.loss import supervised_loss
 from sopo.rl.packing import TrainingRow
 from sopo.rl.reward import assign_advantages
 from sopo.rl.task import Outcome, Teacher
 from sopo.rl.trajectory import Ending, Group, Turn
 from sopo.teacher.llm import ChatTeacher, teacher_prompt
-from sopo.training.checkpoints import Progress
-from sopo.training.loop import make_stepper
+from sopo.training.reinforce.loop import make_stepper
+from sopo.training.run.checkpoints import Progress
 from sopo.training.student import Student
 
 

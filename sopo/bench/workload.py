@@ -17,9 +17,9 @@ from sopo.core.prompts import student_prompt
 from sopo.core.seeds import derive_random
 from sopo.data.sources import load_examples
 from sopo.engines.devices import device, dtype_of, has_gpu
-from sopo.engines.kv_pool import head_size
-from sopo.engines.models import load_renderer
-from sopo.engines.products import product
+from sopo.engines.loading import load_renderer
+from sopo.engines.matmul import product
+from sopo.engines.sampling.kv_pool import head_size
 
 SMALL_QWEN3 = {
     "hidden_size": 512,

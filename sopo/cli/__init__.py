@@ -1,39 +1,14 @@
 """The `sopo` command: parse, call, print. Commands import torch only when they run."""
 
-import argparse
 import os
 import select
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
 
-from sopo.cli import (
-    ablate,
-    audit,
-    bench,
-    coldstart,
-    compare,
-    data,
-    demo,
-    detect,
-    doctor,
-    evaluate,
-    factuality,
-    recipes,
-    score,
-    screen,
-    selftest,
-    serve,
-    train,
-)
-from sopo.config import Config
+from sopo.cli.commands import parse
 from sopo.core.console import printable
 from sopo.core.errors import Interrupted, SopoError
-
-_MODULES = (
-    *(demo, detect, serve, train, doctor, selftest, coldstart, ablate, screen),
-    *(evaluate, score, compare, audit, factuality, recipes, data, bench),
-)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -46,18 +21,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _run(argv: Sequence[str] | None) -> int:
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # torch's huge pages; page faults are slow in VMs
-    parser = argparse.ArgumentParser(
-        prog="sopo", description="Train, evaluate and run hallucination span detectors."
-    )
-    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for module in _MODULES:
-        module.register(commands)
-    arguments, extra = parser.parse_known_args(argv)
-    if extra and "overrides" not in arguments:
-        parser.error(f"unrecognized arguments: {' '.join(extra)}")
     try:
-        if "overrides" in arguments:
-            arguments.overrides |= train.read_overrides(extra, getattr(arguments, "config_kind", Config))
+        arguments = parse(list(sys.argv[1:] if argv is None else argv))
         arguments.run(arguments)
         print(end="", flush=True)  # or a failed write would surface only as Python exits
     except (SopoError, OSError) as error:

@@ -10,7 +10,7 @@ from sopo.config import Precision
 from sopo.config_files import json_table
 from sopo.data.fields import DEFAULT_LIMITS, Limits
 from sopo.detect.checker import CheckOptions, default_temperature
-from sopo.engines.chats import SAMPLERS, ModelOptions
+from sopo.models.opening import SAMPLERS, ModelOptions
 
 _LIMITS = {
     "characters": "characters in a field",

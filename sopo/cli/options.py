@@ -2,29 +2,9 @@
 
 import argparse
 import math
-from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 from sopo.data.sources import SOURCES, SPLITS
-
-Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
-
-TAKES_SETTINGS = "It takes the settings of `sopo train` too."
-
-
-def add_command(
-    commands: Commands, name: str, summary: str, run: Callable[[argparse.Namespace], None], epilog: str = ""
-) -> argparse.ArgumentParser:
-    parser = commands.add_parser(
-        name,
-        help=summary,
-        description=summary[0].upper() + summary[1:] + ".",
-        epilog=epilog,
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-        allow_abbrev=False,
-    )
-    parser.set_defaults(run=run)
-    return parser
 
 
 def add_data(parser: argparse.ArgumentParser, split: str = "test", **options: Any) -> None:

@@ -9,18 +9,19 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
 
+from sopo.core.concurrency import gather, run_async
 from sopo.core.console import progress, say
+from sopo.core.detection import Detection
 from sopo.core.errors import InputError, SopoError
 from sopo.core.example import Example
 from sopo.core.files import FORMAT_VERSION
-from sopo.core.stopping import deferred_signals, gather, run_async
+from sopo.core.signals import deferred_signals
 from sopo.data.userfiles.reader import UserFile
 from sopo.data.userfiles.record import Record
 from sopo.detect.checker import Checker
-from sopo.detect.inputs import to_example
+from sopo.detect.inputs import refusal, to_example
 from sopo.detect.journal import Journal
 from sopo.detect.output import OrderedOutput
-from sopo.detect.result import Detection, refusal
 
 MOST_GROUPS = 1000
 _FAILURES_BEFORE_A_PROBE = 32

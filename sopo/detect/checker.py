@@ -7,21 +7,21 @@ from pathlib import Path
 
 from sopo.core.answer import LIST_OPENING
 from sopo.core.chat import Chat, Forbidden
+from sopo.core.concurrency import gather
+from sopo.core.detection import DetectedSpan, Detection
 from sopo.core.errors import InputError
 from sopo.core.example import Example
 from sopo.core.files import Row
 from sopo.core.prompts import MUST_SHOW, Prompt
 from sopo.core.seeds import derive_seed
-from sopo.core.stopping import gather
 from sopo.data.fields import DEFAULT_LIMITS, Limits
 from sopo.detect.combine import intersect, vote
-from sopo.detect.result import DetectedSpan, Detection
 from sopo.detect.windows import SMALLEST, halves
-from sopo.engines.cached_chat import CachedChat
-from sopo.engines.chats import ModelOptions, find_card
-from sopo.engines.saved_model import weights_stamp
 from sopo.eval.inference import Predictor
 from sopo.eval.opening import open_predictor
+from sopo.models.cached_chat import CachedChat
+from sopo.models.card import weights_stamp
+from sopo.models.opening import ModelOptions, find_card
 
 _ANSWER_SHARE = 0.25  # of a local model's window, kept free for an answer that may be as long
 _MOST_PARTS = 32  # a part of the context this small is not halved again

@@ -6,8 +6,8 @@ from dataclasses import replace
 from functools import reduce
 from itertools import accumulate
 
+from sopo.core.detection import DetectedSpan, Detection
 from sopo.core.spans import merge
-from sopo.detect.result import DetectedSpan, Detection
 
 
 def vote(response: str, samples: Sequence[Detection], threshold: float) -> Detection:

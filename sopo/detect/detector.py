@@ -6,13 +6,12 @@ from concurrent.futures import Future
 from typing import Any
 
 from sopo.config import Precision
+from sopo.core.concurrency import map_at_once, result_of, start_on
+from sopo.core.detection import Detection
 from sopo.core.errors import InputError
-from sopo.core.stopping import map_at_once
-from sopo.core.threads import result_of, start_on
 from sopo.data.fields import DEFAULT_LIMITS, Limits
 from sopo.detect.checker import Checker, CheckOptions, default_temperature
-from sopo.detect.inputs import to_example
-from sopo.detect.result import Detection, refusal
+from sopo.detect.inputs import refusal, to_example
 
 Context = str | Sequence[Any] | Mapping[str, Any]
 

@@ -3,6 +3,7 @@
 import re
 from typing import Any
 
+from sopo.core.detection import Detection
 from sopo.core.errors import InputError
 from sopo.core.example import Example
 from sopo.data.fields import Limits, NoContext, read_context, read_string
@@ -25,6 +26,11 @@ def to_example(context: Any, response: Any, question: Any, place: str, limits: L
     if not response.strip():
         raise InputError(f"{place}: the response is empty")
     return Example(id="", context=text, response=response, question=question or None)
+
+
+def refusal(error: InputError) -> Detection:
+    failure = "no_context" if isinstance(error, NoContext) else "input"
+    return Detection(status="error", windows=0, failure=failure, error=str(error))
 
 
 def _is_nothing(value: Any, is_named: bool) -> bool:

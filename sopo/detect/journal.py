@@ -5,9 +5,9 @@ import sqlite3
 from collections.abc import Iterable
 from pathlib import Path
 
+from sopo.core.detection import Detection, from_dict
 from sopo.core.errors import InputError
 from sopo.core.files import FORMAT_VERSION, check_version, parse_object
-from sopo.detect.result import Detection, from_dict
 
 _OPENING = b'{"format_version": '
 _SET_UP = f"""

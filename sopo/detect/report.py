@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
+from sopo.core.detection import Detection, pieces
 from sopo.core.example import Example
 from sopo.core.files import Row, write_text
 from sopo.core.pages import render_page
 from sopo.detect.batch import Item
-from sopo.detect.result import Detection, pieces
 from sopo.detect.tally import Tally, rate_table
 
 _MOST_CHARACTERS = 10_000  # of a context or its reasoning

@@ -2,11 +2,11 @@
 
 from collections import Counter, defaultdict
 
+from sopo.core.detection import Detection
 from sopo.core.files import Row
+from sopo.core.proportions import wilson
 from sopo.core.table import Table, percent
 from sopo.detect.batch import Item
-from sopo.detect.result import Detection
-from sopo.eval.proportions import wilson
 
 SHOWN = {"hallucinated": 500, "error": 100, "clean": 20}
 

@@ -12,7 +12,7 @@ import torch
 import torch.distributed as dist
 
 from sopo.core.errors import SopoError
-from sopo.core.stopping import check_signals
+from sopo.core.signals import check_signals
 from sopo.engines.devices import has_gpu
 
 T = TypeVar("T")

@@ -6,18 +6,19 @@ from functools import cache
 from pathlib import Path
 from statistics import fmean, stdev
 
+from sopo.core.concurrency import run_async
 from sopo.core.console import progress, say
 from sopo.core.errors import InputError
 from sopo.core.files import Row, lock_folder
 from sopo.core.prompts import MUST_SHOW, Prompt
-from sopo.core.stopping import deferred_signals, run_async
+from sopo.core.signals import deferred_signals
 from sopo.data.dataset import fixed_sample
 from sopo.data.sources import load_dataset, select_split
-from sopo.engines.chats import ModelOptions, find_card
-from sopo.engines.saved_model import weights_stamp
 from sopo.eval.folder import EvalFolder
 from sopo.eval.inference import Predictor
 from sopo.eval.opening import open_predictor
+from sopo.models.card import weights_stamp
+from sopo.models.opening import ModelOptions, find_card
 
 
 @dataclass(frozen=True, kw_only=True)

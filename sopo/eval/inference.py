@@ -9,13 +9,13 @@ from statistics import fmean, median
 
 from sopo.core.answer import Answer, parse_answer
 from sopo.core.chat import Chat, ChatFailure, TooLong, user
+from sopo.core.concurrency import gather
 from sopo.core.errors import SopoError
 from sopo.core.example import Example
 from sopo.core.files import FORMAT_VERSION, Row
 from sopo.core.locate import Located, locate
 from sopo.core.prompts import Prompt
 from sopo.core.seeds import derive_seed
-from sopo.core.stopping import gather
 from sopo.eval.metrics import score
 from sopo.eval.predictions import read_prediction
 

@@ -4,10 +4,10 @@ from collections.abc import Callable
 
 from sopo.core.chat import Chat
 from sopo.core.prompts import Prompt
-from sopo.engines.chats import ModelOptions, open_chat, open_sampler
-from sopo.engines.saved_model import ModelCard
 from sopo.eval.inference import Inference
 from sopo.eval.judging import Judging
+from sopo.models.card import ModelCard
+from sopo.models.opening import ModelOptions, open_chat, open_sampler
 
 
 def open_predictor(
@@ -23,7 +23,7 @@ def open_predictor(
             wrap(open_chat(options, card, answer_share)), prompt, options.seed, options.concurrency, timed
         )
     # Imported here: an endpoint needs no torch.
-    from sopo.engines.models import load_renderer
+    from sopo.engines.loading import load_renderer
 
     renderer = load_renderer(options.model, card.thinking)
     return Judging(

@@ -13,8 +13,8 @@ from sopo.data.sources import load_dataset
 from sopo.experiments.launcher import Command, run_all, train_words
 from sopo.experiments.sweep import Job, Sweep
 from sopo.experiments.systems import SWEEP_FILE
-from sopo.training.identity import identity_of
-from sopo.training.run_folder import RunFolder
+from sopo.training.run.folder import RunFolder
+from sopo.training.run.identity import identity_of
 
 
 def check_sweep(sweep: Sweep) -> None:

@@ -10,7 +10,7 @@ from statistics import fmean
 from sopo.core.files import Row, read_log, read_record
 from sopo.core.table import Table
 from sopo.experiments.systems import System
-from sopo.training.run_folder import RunFolder, best_model
+from sopo.training.run.folder import RunFolder, best_model
 
 MATCHED = {"flops": "FLOPs", "device_hours": "device-hours"}
 

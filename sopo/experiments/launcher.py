@@ -9,8 +9,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from sopo.core.concurrency import run_async
 from sopo.core.console import say
-from sopo.core.stopping import run_async
 
 
 @dataclass(frozen=True)

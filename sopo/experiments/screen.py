@@ -10,20 +10,21 @@ from typing import get_args
 import numpy as np
 
 from sopo.config import Config, RuleStyle
+from sopo.core.concurrency import gather, run_async
 from sopo.core.console import progress
 from sopo.core.errors import InputError
 from sopo.core.example import Example
 from sopo.core.files import FORMAT_VERSION, Row, write_jsonl
+from sopo.core.proportions import wilson
 from sopo.core.seeds import derive_random, derive_seed
-from sopo.core.stopping import deferred_signals, gather, run_async
+from sopo.core.signals import deferred_signals
 from sopo.core.table import Table, percent
-from sopo.engines.models import load_renderer
+from sopo.engines.loading import load_renderer
 from sopo.engines.ranks import join_ranks
-from sopo.engines.sampler import TransformersSampler
-from sopo.engines.vllm_engine import VllmSampler
+from sopo.engines.sampling.sampler import TransformersSampler
+from sopo.engines.sampling.vllm_engine import VllmSampler
 from sopo.eval.bootstrap import DRAWS, holm, p_value, resample
 from sopo.eval.primary import mean_ratio
-from sopo.eval.proportions import wilson
 from sopo.rl.forms import FORMS, Seat
 from sopo.rl.render import Renderer
 from sopo.rl.sampling import Sampler
@@ -31,7 +32,7 @@ from sopo.rl.task import Teacher, count_turn, is_solved
 from sopo.rl.trajectory import Turn
 from sopo.teacher.leaks import LeakGuard
 from sopo.teacher.rule import RuleTeacher
-from sopo.training.run_folder import RunFolder
+from sopo.training.run.folder import RunFolder
 from sopo.training.teachers import cached_chat, guarded_teacher
 
 CONTROL = "try-again"  # a second try alone recovers some attempts

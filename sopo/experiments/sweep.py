@@ -14,7 +14,7 @@ from sopo.config_files import find_toml, load_config, read_toml
 from sopo.core.errors import InputError
 from sopo.core.files import Row
 from sopo.teacher.llm import styles_in
-from sopo.training.reuse import shapes_cold_start
+from sopo.training.supervised.reuse import shapes_cold_start
 
 COLD_STARTS = "cold-starts"
 

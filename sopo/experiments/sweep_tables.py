@@ -15,7 +15,7 @@ from sopo.experiments.accounts import MATCHED, Match, accounts, cost_table, matc
 from sopo.experiments.comparison import compare, score_table
 from sopo.experiments.launcher import Command, run_all
 from sopo.experiments.systems import SWEEP_FILE, Member, System, read_systems, sweep_systems
-from sopo.training.run_folder import held_out
+from sopo.training.run.folder import held_out
 
 
 def tabulate(out: Path, failed: Sequence[str], jobs: int) -> list[Table]:

@@ -11,7 +11,7 @@ from sopo.data.dataset import Dataset
 from sopo.data.sources import load_dataset, select_split
 from sopo.eval.baselines import BASELINES
 from sopo.eval.predictions import Prediction, read_predictions
-from sopo.training.run_folder import RunFolder, held_out
+from sopo.training.run.folder import RunFolder, held_out
 
 SWEEP_FILE = "sweep.json"
 

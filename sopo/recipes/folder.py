@@ -11,8 +11,8 @@ from sopo.config import Config
 from sopo.core.console import say
 from sopo.core.files import Row, remove_folder
 from sopo.engines.ranks import join_ranks
-from sopo.training.opening import opened
-from sopo.training.run_folder import ADJUSTABLE, RunFolder
+from sopo.training.run.folder import ADJUSTABLE, RunFolder
+from sopo.training.run.opening import opened
 
 _JUDGE_KEYS = ("base_url", "api_key_env", "concurrency", "max_tokens", "max_failures")
 _ADJUSTABLE = (

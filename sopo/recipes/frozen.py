@@ -6,11 +6,11 @@ from typing import TypeVar
 
 from sopo.config import Config
 from sopo.core.chat import Chat
+from sopo.core.concurrency import map_at_once, run_async
 from sopo.core.console import progress
-from sopo.core.stopping import map_at_once, run_async
-from sopo.engines.cached_chat import CachedChat
-from sopo.engines.chats import ModelOptions, open_chat
-from sopo.engines.saved_model import ModelCard, weights_stamp
+from sopo.models.cached_chat import CachedChat
+from sopo.models.card import ModelCard, weights_stamp
+from sopo.models.opening import ModelOptions, open_chat
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

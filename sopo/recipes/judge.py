@@ -10,10 +10,10 @@ from sopo.core.errors import SopoError
 from sopo.core.example import Example
 from sopo.core.files import FORMAT_VERSION, append_jsonl, reopen_log
 from sopo.core.prompts import Prompt
-from sopo.engines.chats import ModelOptions, open_judge
-from sopo.engines.classifier import Classifier, Verdict
 from sopo.engines.ranks import join_ranks
-from sopo.engines.saved_model import weights_stamp
+from sopo.models.card import weights_stamp
+from sopo.models.entailment import Classifier, Verdict
+from sopo.models.opening import ModelOptions, open_judge
 from sopo.recipes.config import JudgeConfig
 from sopo.training.task_run import digest
 

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 from sopo.config import RolloutConfig
+from sopo.core.concurrency import gather
 from sopo.core.example import Example
 from sopo.core.seeds import derive_seed
-from sopo.core.stopping import gather
 from sopo.rl.forms import FORMS, Form, Seat
 from sopo.rl.render import Renderer
 from sopo.rl.sampling import Sampler

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
+from sopo.core.concurrency import gather
 from sopo.core.errors import SopoError
-from sopo.core.stopping import gather
 
 
 @dataclass(frozen=True)

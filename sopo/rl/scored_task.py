@@ -29,7 +29,7 @@ class ScoredTask(Protocol):
     async def score(self, example: Example, answer: str) -> Score: ...
 
 
-class Episodes:
+class ScoredEpisodes:
     """A `ScoredTask` as the loop's `Task`."""
 
     running_f1 = 0.0  # unused, since the task scores its own answers

@@ -13,20 +13,20 @@ from sopo.config import Config
 from sopo.config_files import load_config
 from sopo.core.files import Row
 from sopo.core.seeds import derive_random
-from sopo.engines import lora
 from sopo.engines.attention import IMPLEMENTATION
 from sopo.engines.devices import device, device_name, dtype_of, has_gpu
-from sopo.engines.learner import Learner
-from sopo.engines.models import load_model_config
-from sopo.engines.products import use_fastest_products
+from sopo.engines.learning import lora
+from sopo.engines.learning.learner import Learner
+from sopo.engines.loading import load_model_config
+from sopo.engines.matmul import use_fastest_products
 from sopo.engines.ranks import join_ranks
 from sopo.rl.loss import supervised_loss
 from sopo.rl.packing import TrainingRow
 from sopo.selftest.finding import Finding
 from sopo.selftest.models import QWEN3_4B, shape
-from sopo.training.estimates import Estimates, estimate, largest_pass
-from sopo.training.hours import update_flops
-from sopo.training.speeds import Speeds
+from sopo.training.checks.estimates import Estimates, estimate, largest_pass
+from sopo.training.checks.hours import update_flops
+from sopo.training.checks.speeds import Speeds
 
 _TOLERANCE = 0.15
 _SMALL = shape(160, 608, 4, 8, 2, 32) | {"vocab_size": 1024}  # Qwen3-4B's proportions

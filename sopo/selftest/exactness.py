@@ -14,13 +14,13 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from transformers import AutoModelForCausalLM
 
 from sopo.config import Precision, SamplerConfig
+from sopo.core.concurrency import gather, run_async
 from sopo.core.files import Row
 from sopo.core.seeds import derive_random
-from sopo.core.stopping import gather, run_async
 from sopo.engines.devices import device, dtype_of, has_gpu
-from sopo.engines.models import load_model
-from sopo.engines.policy import Policy
-from sopo.engines.sampler import TransformersSampler
+from sopo.engines.learning.policy import Policy
+from sopo.engines.loading import load_model
+from sopo.engines.sampling.sampler import TransformersSampler
 from sopo.rl.packing import TrainingRow, pack_of
 from sopo.rl.sampling import Request
 from sopo.selftest.finding import Finding, require

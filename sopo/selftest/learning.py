@@ -17,7 +17,7 @@ from sopo.engines.ranks import join_ranks
 from sopo.selftest.finding import Finding, require
 from sopo.selftest.models import shape, write_model
 from sopo.training.pipeline import train
-from sopo.training.run_folder import RunFolder
+from sopo.training.run.folder import RunFolder
 
 _MODEL = shape(64, 64, 2, 4, 2, 32) | {"initializer_range": 0.05}
 _STEPS, _LEAST_F1 = 40, 0.75

@@ -10,26 +10,26 @@ from sopo.config import Config
 from sopo.core.console import say
 from sopo.core.errors import InputError
 from sopo.core.files import Row, copy_folder, read_log, read_record, remove_folder, write_record
-from sopo.core.stopping import deferred_signals
+from sopo.core.signals import deferred_signals
 from sopo.core.verdicts import UNTUNED_THRESHOLD
 from sopo.engines.ranks import join_ranks
-from sopo.engines.saved_model import read_card
 from sopo.eval.baselines import flag_everything, word_overlap
 from sopo.eval.folder import EvalFolder
 from sopo.eval.inference import describe_cuts
 from sopo.eval.metrics import score
+from sopo.models.card import read_card
 from sopo.rl.task import DetectionTask
-from sopo.training.loop import Loop, make_stepper
-from sopo.training.model_card import write_model_card
-from sopo.training.opening import opened
+from sopo.training.checks.preflight import Inputs, check_packages, read_inputs, validates_cold_start
+from sopo.training.checks.servers import check_servers
 from sopo.training.openrlhf import stage as openrlhf
 from sopo.training.openrlhf.flags import check_openrlhf
-from sopo.training.preflight import Inputs, check_packages, read_inputs, validates_cold_start
-from sopo.training.reuse import reuse_cold_start
-from sopo.training.run_folder import RunFolder
-from sopo.training.servers import check_servers
-from sopo.training.sft import train_sft
+from sopo.training.reinforce.loop import Loop, make_stepper
+from sopo.training.run.folder import RunFolder
+from sopo.training.run.model_card import write_model_card
+from sopo.training.run.opening import opened
 from sopo.training.student import Student
+from sopo.training.supervised.reuse import reuse_cold_start
+from sopo.training.supervised.sft import train_sft
 from sopo.training.teachers import check_teacher, make_teacher
 from sopo.training.validation import Validation, validate_detector
 

@@ -7,22 +7,22 @@ from pathlib import Path
 import torch
 
 from sopo.config import Config
+from sopo.core.concurrency import run_async
 from sopo.core.console import progress
 from sopo.core.example import Example
 from sopo.core.files import Row, commit, partial_path, remove_folder
 from sopo.core.prompts import Prompt
-from sopo.core.stopping import run_async
 from sopo.core.verdicts import UNTUNED_THRESHOLD
-from sopo.engines.learner import Learner, load_learner
-from sopo.engines.local_chat import LocalChat
-from sopo.engines.models import save_cut_model
+from sopo.engines.learning.learner import Learner, load_learner
+from sopo.engines.loading import save_cut_model
 from sopo.engines.ranks import Ranks
-from sopo.engines.sampler import TransformersSampler
-from sopo.engines.saved_model import ModelCard
-from sopo.engines.vllm_engine import VllmSampler
-from sopo.engines.vllm_servers import ServerSampler
+from sopo.engines.sampling.sampler import TransformersSampler
+from sopo.engines.sampling.vllm_engine import VllmSampler
+from sopo.engines.sampling.vllm_servers import ServerSampler
 from sopo.eval.inference import Inference, Predictor
 from sopo.eval.judging import Judging
+from sopo.models.card import ModelCard
+from sopo.models.local_chat import LocalChat
 from sopo.rl.render import Renderer
 from sopo.rl.sampling import PolicySampler, Sampler
 

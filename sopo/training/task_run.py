@@ -10,20 +10,20 @@ from sopo.config import Config
 from sopo.core.errors import InputError
 from sopo.core.example import Example
 from sopo.core.files import content_hash, write_record
-from sopo.core.stopping import deferred_signals
-from sopo.engines.models import load_renderer
+from sopo.core.signals import deferred_signals
+from sopo.engines.loading import load_renderer
 from sopo.engines.ranks import join_ranks
 from sopo.rl.packing import TrainingRow
-from sopo.rl.scored_task import Episodes, ScoredTask
-from sopo.training.dialogues import read_dialogues, training_row
-from sopo.training.identity import own_code
-from sopo.training.loop import Loop, make_stepper
-from sopo.training.opening import opened
-from sopo.training.preflight import Limit, check_packages, check_room
-from sopo.training.run_folder import RunFolder
-from sopo.training.servers import check_servers
-from sopo.training.sft import train_sft
+from sopo.rl.scored_task import ScoredEpisodes, ScoredTask
+from sopo.training.checks.preflight import LengthFilter, check_packages, check_room
+from sopo.training.checks.servers import check_servers
+from sopo.training.reinforce.loop import Loop, make_stepper
+from sopo.training.run.folder import RunFolder
+from sopo.training.run.identity import own_code
+from sopo.training.run.opening import opened
 from sopo.training.student import Student
+from sopo.training.supervised.dialogues import read_dialogues, training_row
+from sopo.training.supervised.sft import train_sft
 
 
 def run_task(config: Config, task: ScoredTask, examples: Sequence[Example], out: Path) -> Path:
@@ -36,7 +36,7 @@ def run_task(config: Config, task: ScoredTask, examples: Sequence[Example], out:
     check_packages(config)
     renderer = load_renderer(config.student.model, config.student.thinking)
     check_room(config, renderer.window)
-    limit = Limit(config, type(task).__name__)
+    limit = LengthFilter(config, type(task).__name__)
     examples = limit.fitting(examples, task.prompt, renderer)[0]
     dialogues = read_dialogues(Path(config.sft.dialogues)) if config.sft else []
     rows = [(dialogue.name, training_row(dialogue, renderer)) for dialogue in dialogues]
@@ -54,7 +54,7 @@ def run_task(config: Config, task: ScoredTask, examples: Sequence[Example], out:
         if not ranks.first(lambda: run.is_finished(config)):
             ranks.first(lambda: check_servers(config))
             with closing(Student(config, None, renderer, ranks, run.sync)) as student:
-                _run_stages(student, Episodes(task, config), examples, sft_rows, run)
+                _run_stages(student, ScoredEpisodes(task, config), examples, sft_rows, run)
     return run.model
 
 
@@ -64,7 +64,7 @@ def digest(value: object) -> str:
 
 def _run_stages(
     student: Student,
-    task: Episodes,
+    task: ScoredEpisodes,
     examples: Sequence[Example],
     sft_rows: list[list[TrainingRow]],
     run: RunFolder,

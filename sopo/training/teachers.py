@@ -4,15 +4,15 @@ from pathlib import Path
 
 from sopo.config import Config, SamplerConfig, TeacherConfig
 from sopo.core.chat import Chat, ChatFailure, user
+from sopo.core.concurrency import run_async
 from sopo.core.errors import SopoError
 from sopo.core.prompts import Prompt
-from sopo.core.stopping import run_async
-from sopo.engines.cached_chat import CachedChat
-from sopo.engines.local_chat import LocalChat
-from sopo.engines.models import load_renderer
-from sopo.engines.remote_chat import RemoteChat
-from sopo.engines.sampler import TransformersSampler
-from sopo.engines.saved_model import weights_stamp
+from sopo.engines.loading import load_renderer
+from sopo.engines.sampling.sampler import TransformersSampler
+from sopo.models.cached_chat import CachedChat
+from sopo.models.card import weights_stamp
+from sopo.models.local_chat import LocalChat
+from sopo.models.remote_chat import RemoteChat
 from sopo.rl.task import Teacher
 from sopo.teacher.leaks import LeakGuard
 from sopo.teacher.llm import ChatTeacher, teacher_prompt

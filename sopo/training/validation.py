@@ -12,8 +12,8 @@ from sopo.core.verdicts import UNTUNED_THRESHOLD
 from sopo.eval.inference import describe_cuts, score_rows
 from sopo.eval.judging import at_threshold, best_threshold
 from sopo.rl.sampling import Sampler
-from sopo.training.checkpoints import Checkpoints, Progress
-from sopo.training.run_folder import log_step
+from sopo.training.run.checkpoints import Checkpoints, Progress
+from sopo.training.run.folder import log_step
 from sopo.training.student import Student
 
 

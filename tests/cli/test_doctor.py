@@ -6,8 +6,8 @@ import torch
 from transformers import Qwen3Config
 
 from sopo.config_files import load_config
-from sopo.training.estimates import estimate
-from sopo.training.speeds import Speeds
+from sopo.training.checks.estimates import estimate
+from sopo.training.checks.speeds import Speeds
 from tests.support.runs import flags, free_port
 
 

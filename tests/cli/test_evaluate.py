@@ -14,10 +14,10 @@ from sopo.core.answer import format_answer
 from sopo.core.chat import Reply, user
 from sopo.core.prompts import student_prompt
 from sopo.data.sources import load_examples
-from sopo.engines.local_chat import LocalChat
-from sopo.engines.models import load_renderer
-from sopo.engines.sampler import TransformersSampler
+from sopo.engines.loading import load_renderer
+from sopo.engines.sampling.sampler import TransformersSampler
 from sopo.eval.inference import Inference, cost
+from sopo.models.local_chat import LocalChat
 from tests.support.endpoint import HANG, completion
 from tests.support.examples import load, row, save
 

@@ -50,5 +50,5 @@ def test_a_full_disk_is_named(compare):
 
 
 def test_any_other_broken_pipe_is_named(sopo, unread, monkeypatch):
-    monkeypatch.setattr("sopo.cli.compare.compare", lambda _: os.write(unread.fileno(), b"x"))
+    monkeypatch.setattr("sopo.cli.study.compare.compare", lambda _: os.write(unread.fileno(), b"x"))
     assert sopo("compare", "flag-everything") == (1, "", "sopo: [Errno 32] Broken pipe\n")

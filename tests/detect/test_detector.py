@@ -13,7 +13,7 @@ from sopo.core.answer import format_answer
 from sopo.core.chat import user
 from sopo.detect.combine import intersect, vote
 from sopo.detect.windows import SMALLEST, halves
-from sopo.engines.models import load_renderer
+from sopo.engines.loading import load_renderer
 from tests.detect.conftest import TEMPLATE, judge
 from tests.support.endpoint import completion
 from tests.support.examples import CONTEXT, RESPONSE

@@ -8,7 +8,7 @@ import httpx
 import pytest
 import uvicorn
 
-from sopo.cli.serve import _bind
+from sopo.cli.checking.serve import _bind
 from sopo.detect.checker import Checker, CheckOptions
 from sopo.detect.server.app import make_app
 from sopo.detect.server.gate import ServerOptions
@@ -137,7 +137,7 @@ def test_a_client_that_leaves_frees_its_place(serve, endpoint):
 
 
 def test_concurrent_requests_share_a_local_models_batches(tiny, monkeypatch):
-    from sopo.engines.shared_decoder import SharedDecoder
+    from sopo.engines.sampling.shared_decoder import SharedDecoder
 
     sizes, step = [], SharedDecoder.step
     with serving({"model": tiny(), "max_tokens": 8}) as client:

@@ -11,7 +11,7 @@ from collections import Counter
 
 import pytest
 
-from sopo.core.threads import start_on
+from sopo.core.concurrency import start_on
 from tests.support.endpoint import completion
 
 BODY = json.dumps(completion('{"hallucination list": ["1987"]}')).encode()

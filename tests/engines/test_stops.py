@@ -2,7 +2,7 @@ import shutil
 
 from transformers import GenerationConfig
 
-from sopo.engines.models import load_renderer
+from sopo.engines.loading import load_renderer
 from sopo.rl.render import Renderer
 from tests.support.models import make_tokenizer
 

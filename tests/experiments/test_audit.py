@@ -15,7 +15,7 @@ from sopo.experiments.report.page import _audit_tables
 from sopo.experiments.systems import find_systems
 from sopo.rl.reward import assign_advantages, turn_score
 from sopo.rl.trajectory import Ending, Group, Trajectory, Turn
-from sopo.training.run_folder import RunFolder
+from sopo.training.run.folder import RunFolder
 from tests.support.examples import BRIDGE, CLEAN, RESPONSE
 
 pytestmark = pytest.mark.slow

@@ -6,7 +6,7 @@ from html.parser import HTMLParser
 import pytest
 
 from sopo.experiments.report.dialogues import MOST_DIALOGUES
-from sopo.training.run_folder import RunFolder
+from sopo.training.run.folder import RunFolder
 from tests.support.examples import load, save
 
 ATTACK = "🙂</script><script>document.title='x'</script><img src=x onerror=alert(1)>"

@@ -1,6 +1,6 @@
 from sopo.config_files import load_config
 from sopo.training.openrlhf.flags import flags
-from sopo.training.run_folder import RunFolder
+from sopo.training.run.folder import RunFolder
 
 
 def test_every_setting_that_it_cannot_express_is_refused_by_name(train):

@@ -9,11 +9,11 @@ import torch
 
 from sopo import load_examples, parse_answer
 from sopo.config_files import load_config
-from sopo.engines.models import load_renderer
+from sopo.engines.loading import load_renderer
 from sopo.rl.packing import training_rows
 from sopo.rl.reward import assign_advantages, turn_score
 from sopo.rl.trajectory import Ending, Trajectory, Turn
-from sopo.training.run_folder import RunFolder
+from sopo.training.run.folder import RunFolder
 from tests.support.examples import load
 from tests.support.runs import ROOT, flags, run_process, same_weights
 from tests.support.serving import ENVIRONMENT

@@ -3,7 +3,7 @@ import re
 
 import pytest
 
-from sopo.engines.classifier import Verdict
+from sopo.models.entailment import Verdict
 
 FOLLOWS, RULED_OUT, OPEN = Verdict(0.95, 0.01), Verdict(0.02, 0.9), Verdict(0.1, 0.1)
 

@@ -12,10 +12,10 @@ from transformers import GenerationConfig
 from sopo.config import LearnerConfig, LoraConfig
 from sopo.config_files import load_config
 from sopo.core.chat import TooLong
+from sopo.core.concurrency import gather
 from sopo.core.prompts import student_prompt
-from sopo.core.stopping import gather
-from sopo.engines.learner import load_learner
-from sopo.engines.models import load_renderer
+from sopo.engines.learning.learner import load_learner
+from sopo.engines.loading import load_renderer
 from sopo.engines.ranks import join_ranks
 from sopo.rl.sampling import Reading, Request
 from sopo.training.student import Student

@@ -19,7 +19,7 @@ SLEEP = f"""
 import torch
 from sopo.config import SamplerConfig
 from sopo.engines.ranks import join_ranks
-from sopo.engines.vllm_engine import VllmSampler
+from sopo.engines.sampling.vllm_engine import VllmSampler
 
 sampler = VllmSampler({SMOLLM2!r}, "bf16", SamplerConfig(cache_gb=4), join_ranks())
 awake = torch.cuda.mem_get_info()[0]

@@ -7,14 +7,14 @@ import pytest
 
 from sopo import Detector, SopoError, load_examples
 from sopo.config_files import load_config
-from sopo.engines.learner import Learner
+from sopo.engines.learning.learner import Learner
 from sopo.engines.ranks import join_ranks
-from sopo.engines.sampler import TransformersSampler
-from sopo.engines.vllm_client import VllmClient
-from sopo.engines.vllm_engine import VllmSampler
-from sopo.engines.vllm_servers import ServerSampler
+from sopo.engines.sampling.sampler import TransformersSampler
+from sopo.engines.sampling.vllm_client import VllmClient
+from sopo.engines.sampling.vllm_engine import VllmSampler
+from sopo.engines.sampling.vllm_servers import ServerSampler
 from sopo.rl.rollout import Rollout
-from sopo.training.run_folder import RunFolder
+from sopo.training.run.folder import RunFolder
 from tests.support.examples import answers, load
 from tests.support.models import SMOLLM2
 from tests.support.runs import flags, launch
@@ -175,7 +175,7 @@ def test_a_folder_that_a_server_cannot_read_is_named_and_the_next_run_mends_it(
 
 
 def test_a_frozen_server_is_not_awaited_for_a_whole_request(train, servers, monkeypatch):
-    monkeypatch.setattr("sopo.engines.vllm_client._PULSE", 2.0)
+    monkeypatch.setattr("sopo.engines.sampling.vllm_client._PULSE", 2.0)
     after_update(monkeypatch, 1, lambda: servers[1].process.send_signal(signal.SIGSTOP))
     try:
         code, errors, _ = train(**on_servers(servers), sampler__patience=0)

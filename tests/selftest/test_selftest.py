@@ -56,10 +56,17 @@ def test_a_fault_in_attention_is_named_and_the_other_checks_still_run(python, tm
 @pytest.mark.parametrize(
     ("fault", "cause"),
     [
-        (("engines/sampler.py", "ours.pop(name).data = weight", "ours.pop(name)"), "stale weights"),
-        (("engines/learner.py", "load_lr_scheduler_states=False", "load_module_only=True"), "resumed run's"),
+        (("engines/sampling/sampler.py", "ours.pop(name).data = weight", "ours.pop(name)"), "stale weights"),
         (
-            ("engines/learner.py", "        self.model, self.config,", "        exit(3)\n        _, _,"),
+            ("engines/learning/learner.py", "load_lr_scheduler_states=False", "load_module_only=True"),
+            "resumed run's",
+        ),
+        (
+            (
+                "engines/learning/learner.py",
+                "        self.model, self.config,",
+                "        exit(3)\n        _, _,",
+            ),
             "code 3",
         ),
     ],
@@ -74,6 +81,10 @@ def test_a_fault_in_training_is_named(python, fault, cause):
 def test_the_vllm_check_tells_whether_weights_arrive(python, tmp_path, faulty):
     code = "import pathlib, sopo.selftest.learning as l\n"
     code += f"print(l.with_vllm({IN_PROCESS!r}, pathlib.Path({str(tmp_path / 'out')!r})))"
-    fault = ("engines/vllm_engine.py", 'self._engine.collective_rpc("reload_weights", kwargs=source)', "pass")
+    fault = (
+        "engines/sampling/vllm_engine.py",
+        'self._engine.collective_rpc("reload_weights", kwargs=source)',
+        "pass",
+    )
     done = python("-c", code, fault=fault * faulty, **ENVIRONMENT)
     assert ("stale weights" in done.stderr, "status='ok'" in done.stdout) == (faulty, not faulty), done.stderr

@@ -9,7 +9,7 @@ import torch
 from deepspeed.utils import safe_get_full_optimizer_state
 
 from sopo.config import LearnerConfig, LoraConfig
-from sopo.engines.learner import load_learner
+from sopo.engines.learning.learner import load_learner
 from sopo.engines.ranks import join_ranks
 from sopo.rl.loss import RowLoss
 from sopo.rl.packing import TrainingRow

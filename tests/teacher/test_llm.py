@@ -6,8 +6,8 @@ import pytest
 
 from sopo import SopoError
 from sopo.config import TeacherConfig
-from sopo.core.stopping import gather
-from sopo.engines.remote_chat import RemoteChat
+from sopo.core.concurrency import gather
+from sopo.models.remote_chat import RemoteChat
 from sopo.rl.trajectory import Feedback, Turn
 from sopo.teacher.leaks import LeakGuard
 from sopo.teacher.llm import ChatTeacher, teacher_prompt

@@ -10,14 +10,14 @@ from sopo.config_files import load_config
 from sopo.core.answer import format_answer
 from sopo.core.chat import user
 from sopo.core.prompts import student_prompt
-from sopo.engines.models import load_renderer
+from sopo.engines.loading import load_renderer
 from sopo.engines.ranks import join_ranks
 from sopo.rl.credit import assign_credit
 from sopo.rl.packing import lay_out, pack_of
 from sopo.rl.task import DetectionTask
 from sopo.rl.trajectory import Ending, Group, Trajectory, Turn
-from sopo.training.loop import make_stepper
-from sopo.training.run_folder import RunFolder
+from sopo.training.reinforce.loop import make_stepper
+from sopo.training.run.folder import RunFolder
 from sopo.training.student import Student
 from tests.support.examples import load, row, save
 from tests.support.runs import colour_rows, history, launch, same_weights

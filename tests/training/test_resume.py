@@ -5,7 +5,7 @@ import signal
 import pytest
 
 from sopo.config_files import load_config
-from sopo.engines.learner import Learner
+from sopo.engines.learning.learner import Learner
 from tests.support.examples import load, save
 from tests.support.runs import history, launch, same_weights
 

@@ -9,9 +9,9 @@ from sopo import Detector, InputError, SopoError, load_examples
 from sopo.core.chat import user
 from sopo.core.prompts import student_prompt
 from sopo.core.verdicts import judged_spans
-from sopo.engines.models import load_renderer
+from sopo.engines.loading import load_renderer
 from sopo.selftest.learning import colour_rows
-from sopo.training.run_folder import RunFolder
+from sopo.training.run.folder import RunFolder
 from tests.support.examples import load, save
 from tests.support.models import stock_model, write_model
 from tests.support.runs import flags, history, launch

@@ -12,12 +12,12 @@ from fastapi.responses import HTMLResponse, JSONResponse
 from fastapi.security import HTTPBearer
 from pydantic import BaseModel, Discriminator, Tag
 
+from sopo.core.detection import Detection
 from sopo.core.errors import SopoError
 from sopo.core.files import encode
 from sopo.core.pages import render_page
 from sopo.detect.checker import Checker
 from sopo.detect.detector import start_checking
-from sopo.detect.result import Detection
 from sopo.detect.server.gate import Gate, ServerOptions, busy
 
 _REFUSALS = {

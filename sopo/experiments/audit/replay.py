@@ -14,7 +14,7 @@ from sopo.experiments.audit.verdicts import Rollout, Verdicts
 from sopo.experiments.audit.verifiers import VERIFIERS, answer_form, scores
 from sopo.rl.reward import assign_advantages
 from sopo.rl.trajectory import Group
-from sopo.training.run_folder import RunFolder
+from sopo.training.run.folder import RunFolder
 
 MOST_DISPUTED = 500
 

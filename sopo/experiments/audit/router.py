@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from sopo.core.errors import InputError
 from sopo.core.files import Row
+from sopo.core.proportions import mcnemar, wilson
 from sopo.core.seeds import derive_seed
-from sopo.eval.proportions import mcnemar, wilson
 from sopo.experiments.audit.verdicts import Rollout, Verdicts
 
 LEAST_LABELS = 5  # a form with fewer takes the verifier that is best overall

@@ -15,7 +15,7 @@ from sopo.eval.bootstrap import Array
 from sopo.experiments.accounts import running_costs
 from sopo.experiments.systems import System
 from sopo.rl.stats import ending_shares
-from sopo.training.run_folder import RunFolder
+from sopo.training.run.folder import RunFolder
 
 AXES = {"steps": "RL step", "flops": "FLOPs (the paper's estimate)"}
 _PANELS = {

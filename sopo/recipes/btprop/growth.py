@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from sopo.core.chat import Chat, TooLong, conclusion, user
+from sopo.core.concurrency import gather
 from sopo.core.example import Example
 from sopo.core.prompts import Prompt
 from sopo.core.sentences import LIST_MARK
-from sopo.core.stopping import gather
 from sopo.recipes.btprop.tree import Node
 from sopo.recipes.config import BtpropSection
 from sopo.recipes.judge import Judge

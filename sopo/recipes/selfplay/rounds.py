@@ -15,7 +15,7 @@ from sopo.core.files import FORMAT_VERSION, Row, read_jsonl, write_jsonl
 from sopo.core.prompts import Prompt, student_prompt
 from sopo.core.seeds import derive_seed
 from sopo.data.labelled import read_labelled
-from sopo.engines.models import load_renderer
+from sopo.engines.loading import load_renderer
 from sopo.engines.ranks import join_ranks
 from sopo.recipes.config import SelfPlayConfig
 from sopo.recipes.folder import free_memory, recipe_folder, train_stage
@@ -25,11 +25,11 @@ from sopo.recipes.selfplay.results import describe, record_round
 from sopo.recipes.selfplay.rows import Pools, cycle, mix, read_pools, scoring_rows, stored
 from sopo.recipes.selfplay.swaps import swap_dialogues
 from sopo.recipes.selfplay.task import PlantTask, wrap
-from sopo.training.dialogues import gold_dialogues
-from sopo.training.identity import identity_of
+from sopo.training.checks.preflight import LengthFilter, check_packages, check_room
+from sopo.training.checks.servers import check_servers
 from sopo.training.pipeline import train
-from sopo.training.preflight import Limit, check_packages, check_room
-from sopo.training.servers import check_servers
+from sopo.training.run.identity import identity_of
+from sopo.training.supervised.dialogues import gold_dialogues
 from sopo.training.task_run import digest, run_task
 from sopo.training.teachers import check_teacher
 
@@ -84,7 +84,7 @@ class Game:
         def fitting(config: Config, examples: list[Example], prompt: Prompt, origin: str) -> list[Example]:
             renderer = load_renderer(config.student.model, config.student.thinking)
             check_room(config, renderer.window)
-            limit = Limit(config, origin)
+            limit = LengthFilter(config, origin)
             kept = limit.fitting(examples, prompt.fill, renderer)[0]
             if limit.skipped:
                 say(f"Skipping {len(limit.skipped):,} rows of {origin} that are too long")

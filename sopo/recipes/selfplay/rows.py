@@ -15,7 +15,7 @@ from sopo.data.sources import load_parts
 from sopo.data.userfiles.reader import UserFile
 from sopo.data.userfiles.record import FileOptions
 from sopo.recipes.config import SelfPlayConfig
-from sopo.training.run_folder import held_out
+from sopo.training.run.folder import held_out
 from sopo.training.schedule import row_at
 
 

@@ -9,7 +9,7 @@ from sopo.core.prompts import Prompt
 from sopo.core.seeds import derive_random
 from sopo.recipes.selfplay.edits import WORD, plain_word
 from sopo.recipes.selfplay.task import wrap
-from sopo.training.dialogues import Dialogue
+from sopo.training.supervised.dialogues import Dialogue
 
 
 def swap_dialogues(faithful: Sequence[Example], prompt: Prompt, seed: int) -> Iterator[Dialogue]:

@@ -6,11 +6,11 @@ from statistics import fmean
 
 from sopo.core.answer import parse_answer
 from sopo.core.chat import Chat, TooLong, conclusion, user
+from sopo.core.concurrency import gather
 from sopo.core.example import Example
 from sopo.core.prompts import Prompt
 from sopo.core.seeds import derive_seed
 from sopo.core.sentences import REFUSAL
-from sopo.core.stopping import gather
 from sopo.recipes.config import SelfPlayConfig
 from sopo.recipes.judge import Judge
 from sopo.recipes.selfplay.edits import apply, difference

@@ -12,7 +12,7 @@ from sopo.config import Config
 from sopo.core.files import Row, read_record, write_record
 from sopo.core.prompts import Prompt
 from sopo.data.labelled import read_labelled
-from sopo.engines.models import load_renderer
+from sopo.engines.loading import load_renderer
 from sopo.rl.packing import training_rows
 from sopo.rl.rollout import Rollout
 from sopo.rl.sampling import Odds, Reading, Request, Sample, vllm_parameters

@@ -11,13 +11,13 @@ from sopo.config import Config
 from sopo.core.console import say
 from sopo.core.errors import InputError, SopoError
 from sopo.core.files import Row, partial_path, read_record, write_jsonl, write_record, write_text
-from sopo.core.stopping import check_signals
+from sopo.core.signals import check_signals
 from sopo.data.labelled import labelled_row
 from sopo.rl.stats import rollout_stats
 from sopo.rl.trajectory import Group
+from sopo.training.checks.preflight import Inputs
 from sopo.training.openrlhf.flags import DIFFERENCES, flags
-from sopo.training.preflight import Inputs
-from sopo.training.run_folder import RunFolder
+from sopo.training.run.folder import RunFolder
 from sopo.training.schedule import draw
 from sopo.training.student import Student
 

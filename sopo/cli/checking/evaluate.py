@@ -1,0 +1,89 @@
+"""`sopo eval`"""
+
+import argparse
+import json
+from collections.abc import Iterable
+from pathlib import Path
+from statistics import fmean
+
+from sopo.cli.models import add_model, model_values
+from sopo.cli.options import add_data, positive_integer
+from sopo.cli.printing import print_hard_cases, print_scores, show_tables
+from sopo.core.console import say
+from sopo.core.errors import SopoError
+from sopo.core.files import Row, write_record
+from sopo.core.table import Table, export, percent
+from sopo.eval.primary import METRICS
+
+
+def define(parser: argparse.ArgumentParser) -> None:
+    parser.set_defaults(run=run)
+    add = parser.add_argument
+    add_data(parser, nargs="+", action="extend")
+    add("--out", required=True, type=Path, metavar="DIR", help="run again with the same DIR to resume")
+    add("--limit", type=positive_integer, default=0, metavar="N", help="a fixed sample of N rows")
+    add("--runs", type=positive_integer, default=1, metavar="N", help="with seeds from --seed on; default: 1")
+    add("--slices", action="store_true", help="also print the hard-case slices")
+    add("--json", action="store_true", help="print one JSON object, with fractions")
+    add_model(parser)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from sopo.eval.evaluate import Evaluation, evaluate, summarise
+
+    own = {name: getattr(arguments, name) for name in ("data", "runs", "out", "split", "tasks", "limit")}
+    job = Evaluation(**model_values(arguments), **own)
+    if job.runs > 1 and not job.temperature:
+        say("Greedy runs differ only by rounding; pass --temperature to sample")
+    results = evaluate(job)
+    everything, summary = [scores for runs in results.values() for scores in runs], summarise(results)
+    if arguments.json:
+        print(json.dumps(summary if len(everything) > 1 else everything[0]))
+    else:
+        for source, (first, *others) in results.items():
+            print(f"\n{source}" + (", first run" if others else ""))
+            print_scores(first)
+            if arguments.slices and "slices" in first:
+                print_hard_cases(first)
+        show_tables([_overview(summary)])
+        print(f"Predictions and reasoning: {arguments.out}")
+    if len(everything) > 1:
+        write_record(arguments.out / "sets.json", summary)
+        export([_overview(summary)], arguments.out)
+    if unread := sum(scores["failed"] - scores["failures"].get("unparsable", 0) for scores in everything):
+        total = sum(scores["n"] for scores in everything)
+        raise SopoError(f"the model never read {unread:,} of {total:,} rows; predictions.jsonl says why")
+
+
+def _overview(summary: Row) -> Table:
+    def mean(values: Iterable[float | None], form: str) -> str:
+        known = [value for value in values if value is not None]
+        return format(fmean(known), form) if known else "-"
+
+    rows = []
+    for source, result in summary["sets"].items():
+        runs = result["runs"]
+        costs = [scores["cost"] for scores in runs]
+        rows.append(
+            [
+                *(source, f"{runs[0]['n']:,}", str(len(runs)), METRICS[result["metric"]].title),
+                *(percent(result["mean"]), percent(result["std"])),
+                percent(fmean(scores["failed"] / scores["n"] for scores in runs)),
+                mean((cost["tokens"] for cost in costs), ".1f"),
+                mean((cost.get("latency_seconds", {}).get("mean") for cost in costs), ".2f"),
+                mean((cost.get("concurrency") for cost in costs), "g"),
+            ]
+        )
+    header = [
+        "data",
+        "rows",
+        "runs",
+        "metric",
+        "mean",
+        "std",
+        "no answer %",
+        "tokens",
+        "latency (s)",
+        "concurrency",
+    ]
+    return Table("sets", "Summary", header, rows)

@@ -1,0 +1,65 @@
+"""`sopo serve`"""
+
+import argparse
+import socket
+from importlib.util import find_spec
+
+from sopo.cli.models import add_checking, check_options
+from sopo.cli.options import positive_integer
+from sopo.core.console import say
+from sopo.core.errors import InputError
+from sopo.detect.checker import Checker
+
+KEY_VARIABLE = "SOPO_API_KEY"
+
+
+def define(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = f"If {KEY_VARIABLE} is set, clients must send it as `Authorization: Bearer KEY`."
+    parser.set_defaults(run=run)
+    add = parser.add_argument
+    add("--host", default="127.0.0.1", help="default: 127.0.0.1")
+    add("--port", type=int, default=8080, help="default: 8080; 0 takes a free one")
+    add(
+        "--max-bytes",
+        type=positive_integer,
+        default=8_000_000,
+        metavar="N",
+        help="size of a request; default: 8 MB",
+    )
+    add(
+        "--max-queue", type=positive_integer, default=256, metavar="N", help="rows held at once; default: 256"
+    )
+    add_checking(parser)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    if not (find_spec("fastapi") and find_spec("uvicorn")):
+        raise InputError("the server is not installed; in the clone, run `pip install '.[serve]'`")
+    import uvicorn
+
+    from sopo.detect.server.app import make_app
+    from sopo.detect.server.gate import ServerOptions, is_loopback
+    from sopo.models.remote_chat import read_key
+
+    host, key, checking = arguments.host, read_key(KEY_VARIABLE), check_options(arguments)
+    options = ServerOptions(host=host, key=key, max_bytes=arguments.max_bytes, max_queue=arguments.max_queue)
+    with _bind(host, arguments.port) as listener:  # before the model, which is slow to load
+        checker = Checker(checking)
+        checker.load()
+        if not (key or is_loopback(host)):
+            say(f"Anyone who reaches {host} can use the model; set {KEY_VARIABLE} to require a key")
+        config = uvicorn.Config(make_app(checker, options), log_level="warning", timeout_graceful_shutdown=30)
+        listener.listen(config.backlog)
+        say(f"Serving on http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}")
+        uvicorn.Server(config).run([listener])
+
+
+def _bind(host: str, port: int) -> socket.socket:
+    listener = socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET, proto=socket.IPPROTO_TCP)
+    listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    try:
+        listener.bind((host, port))
+    except (OSError, OverflowError) as error:
+        listener.close()
+        raise InputError(f"cannot listen on {host}, port {port}: {error}") from None
+    return listener

@@ -1,0 +1,63 @@
+"""`sopo ablate`"""
+
+import argparse
+import shlex
+import shutil
+from pathlib import Path
+
+from sopo.cli.options import names, positive_integer
+from sopo.cli.printing import show_tables
+from sopo.cli.settings import take_settings
+from sopo.core.errors import InputError, SopoError
+from sopo.core.files import lock_folder, remove_folder
+from sopo.core.signals import deferred_signals
+from sopo.core.table import export
+
+
+def define(parser: argparse.ArgumentParser) -> None:
+    parser.set_defaults(run=run)
+    take_settings(parser)
+    add = parser.add_argument
+    add("sweep", help="a TOML file, or the name of one in configs/ablations")
+    add("--out", type=Path, metavar="DIR", help="default: runs/SWEEP; the same DIR resumes")
+    add("--config", help="the config to vary, in place of the sweep's")
+    add(
+        "--seeds", type=lambda text: list(map(int, names(text))), help="comma-separated; default: the sweep's"
+    )
+    add("--styles", type=Path, metavar="DIR", help="make a variant of each teacher prompt in this folder")
+    add(
+        "--launcher", type=shlex.split, default=[], metavar="COMMAND", help='such as "deepspeed --num_gpus 8"'
+    )
+    add("--jobs", type=positive_integer, default=1, metavar="N", help="runs at once; default: 1")
+    add("--dry-run", action="store_true", help="check every variant's config, and list the runs")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from sopo.experiments import ablate
+    from sopo.experiments.sweep import read_sweep
+    from sopo.experiments.sweep_tables import tabulate
+
+    out = arguments.out or Path("runs") / Path(arguments.sweep).stem
+    sweep = read_sweep(
+        arguments.sweep, out, arguments.overrides, arguments.config, arguments.seeds, arguments.styles
+    )
+    if arguments.dry_run:
+        print("\n".join(str(job.folder) for job in sweep.cold_starts + sweep.runs))
+        return
+    if arguments.launcher and not shutil.which(arguments.launcher[0]):
+        raise InputError(f"--launcher: there is no program {arguments.launcher[0]}")
+    if arguments.jobs > 1 and (arguments.launcher or any(job.config.sampler.urls for job in sweep.runs)):
+        raise InputError("runs cannot share a launcher's port or vLLM servers; leave out --jobs")
+    with lock_folder(out), deferred_signals():
+        ablate.check_sweep(sweep)
+        ablate.record_sweep(sweep, out, arguments.jobs)
+        failed = ablate.train_sweep(sweep, out, arguments.launcher, arguments.jobs)
+        tables = tabulate(out, failed, arguments.jobs)
+        remove_folder(out / "tables")
+        export(tables, out / "tables")
+    show_tables(tables)
+    if failed:
+        raise SopoError(
+            f"the tables lack these runs, which failed: {', '.join(failed)}. The same command resumes"
+        )
+    print(f"As Markdown and CSV: {out / 'tables'}. For curves and dialogues: sopo report {out}")

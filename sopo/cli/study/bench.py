@@ -1,0 +1,107 @@
+"""`sopo bench`"""
+
+import argparse
+import json
+import os
+import sys
+from contextlib import redirect_stdout
+from dataclasses import fields
+from importlib.metadata import version
+from importlib.util import find_spec
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import get_args
+
+from sopo.cli.options import positive_integer, share
+from sopo.cli.printing import print_table
+from sopo.config import Precision
+from sopo.core.console import say
+from sopo.core.errors import InputError
+from sopo.core.files import Row
+from sopo.data.ragtruth import download_ragtruth
+
+_CASES = ("short", "long", "teacher", "scaling", "memory")
+
+
+def define(parser: argparse.ArgumentParser) -> None:
+    parser.set_defaults(run=run)
+    parser.formatter_class = argparse.ArgumentDefaultsHelpFormatter
+    add = parser.add_argument
+    add("--cases", nargs="+", choices=_CASES, default=["short", "long"], help="see docs/performance.md")
+    add("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="folder or Hugging Face id")
+    add("--long-model", help="for `long` and `scaling`; without it, a small random Qwen3")
+    add("--device", choices=("auto", "cpu", "cuda"), default="auto", help="for both trainers")
+    add("--precision", choices=get_args(Precision), default="auto", help="for both trainers")
+    add("--threads", type=positive_integer, help="for both trainers; without it, torch's choice")
+    add(
+        "--data",
+        metavar="SOURCE",
+        help="without it, RAGTruth (from $SOPO_TEST_DATA if set), else generated text",
+    )
+    add("--steps", type=positive_integer, default=3, help="timed steps, after one warm-up")
+    add("--prompt-tokens", type=positive_integer, default=700, help="length of a prompt")
+    add("--short-tokens", type=positive_integer, default=64, help="length of a short answer")
+    add("--long-tokens", type=positive_integer, default=1024, help="length of a long answer")
+    add("--micro-batch-tokens", type=positive_integer, default=4096, help="SOPO's tokens a pass")
+    add("--checkpointed-share", type=share, default=0.4, help="of our layers; TRL checkpoints none")
+    sizes = "the fastest counts; without it, 1 and 2 on a CPU, and 2, 4 and 8 on a GPU"
+    add("--trl-micro-batch", type=int, nargs="+", choices=(1, 2, 4, 8), help=sizes)
+    add("--trl-settings", type=json.loads, default={}, metavar="JSON", help="further GRPOConfig arguments")
+    add("--teacher-turns", type=positive_integer, default=3, help="most turns an episode, for `teacher`")
+    add("--json", action="store_true", help="print one JSON object")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    if {"short", "long"} & set(arguments.cases) and find_spec("trl") is None:
+        raise InputError("the comparison needs TRL; run `make bench`, or `pip install trl==1.20.0`")
+    if arguments.device == "cpu":
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
+    if arguments.threads:
+        os.environ["OMP_NUM_THREADS"] = str(arguments.threads)
+    with TemporaryDirectory() as scratch, redirect_stdout(sys.stderr):
+        import torch
+
+        from sopo.bench.cases import Bench
+        from sopo.engines.devices import device_name, has_gpu
+
+        if arguments.device == "cuda" and not has_gpu():
+            raise InputError("--device cuda: torch finds no GPU")
+        arguments.scratch, arguments.data = Path(scratch), arguments.data or _default_data()
+        usual_sizes = [2, 4, 8] if has_gpu() else [1, 2]
+        arguments.trl_micro_batch = arguments.trl_micro_batch or usual_sizes
+        bench = Bench(**{field.name: getattr(arguments, field.name) for field in fields(Bench)})
+        results = {case: getattr(bench, case)() for case in arguments.cases}
+    setup = {
+        "device": device_name(),
+        "threads": torch.get_num_threads(),
+        "model": arguments.model,
+        "data": arguments.data,
+        **{name: version(name) for name in ("torch", "transformers", "trl") if find_spec(name)},
+    }
+    if arguments.json:
+        print(json.dumps({**results, "setup": setup}))
+        return
+    print(", ".join(f"{name} {value}" for name, value in setup.items()))
+    for case, result in results.items():
+        _print_case(case, result)
+
+
+def _default_data() -> str:
+    if folder := os.environ.get("SOPO_TEST_DATA"):
+        return f"ragtruth:{Path(folder) / 'ragtruth'}"
+    try:
+        download_ragtruth()
+    except InputError as error:
+        say(f"{error}\nUsing generated prompts of the same length instead")
+        return "synthetic"
+    return "ragtruth"
+
+
+def _print_case(case: str, result: Row) -> None:
+    columns = ("seconds", "min", "max", "sampling_seconds", "update_seconds", "peak_gb")
+    runs = {name: value for name, value in result.items() if isinstance(value, dict)}
+    if runs:
+        header = [case, "median s", "min", "max", "sampling s", "update s", "peak GB"]
+        print_table(header, ([name, *(f"{run[key]:.2f}" for key in columns)] for name, run in runs.items()))
+    figures = (f"{name} {value:.4g}" for name, value in result.items() if isinstance(value, int | float))
+    print(f"{case}: " + ", ".join(figures).replace("_", " "))

@@ -1,0 +1,75 @@
+"""`sopo compare` and `sopo report`"""
+
+import argparse
+import json
+from pathlib import Path
+
+from sopo.cli.options import add_data, positive_integer
+from sopo.cli.printing import show_tables
+from sopo.core.errors import InputError
+from sopo.core.table import export
+
+_SYSTEMS = (
+    "a predictions file, the folder of a run, an evaluation, a variant or a sweep, "
+    "or a baseline: flag-everything or word-overlap"
+)
+
+
+def define(parser: argparse.ArgumentParser) -> None:
+    parser.set_defaults(run=compare)
+    add = parser.add_argument
+    add("systems", nargs="+", metavar="[NAME=]SYSTEM", help=_SYSTEMS)
+    add_data(
+        parser,
+        "the first folder's, or test",
+        required=False,
+        help="default: what the first folder was scored on",
+    )
+    parser.set_defaults(split=None)
+    metrics = ("span_f1", "case_f1", "accuracy", "balanced_accuracy")
+    add("--metric", choices=metrics, help="default: the data's own")
+    add("--unit", choices=("source", "example"), default="source", help="to resample; default: source")
+    add("--draws", type=positive_integer, default=10_000, metavar="N", help="default: 10,000")
+    add("--hard", metavar="SYSTEM", help="use only the rows that every run of this system fails")
+    add("--partial", action="store_true", help="use the rows that all systems have")
+    add("--export", type=Path, metavar="DIR", help="also write the tables as Markdown and CSV")
+    add("--json", action="store_true", help="print one JSON object, with fractions")
+
+
+def define_report(parser: argparse.ArgumentParser) -> None:
+    parser.set_defaults(run=report)
+    add = parser.add_argument
+    add("systems", nargs="+", metavar="[NAME=]RUN", help="the folder of a run, a variant or a sweep")
+    add("--out", type=Path, default=Path("report.html"), metavar="FILE", help="default: report.html")
+    add("--data", metavar="SOURCE", help="if the runs' data has moved")
+    add("--export", type=Path, metavar="DIR", help="also write tables as Markdown and CSV, and curves as SVG")
+
+
+def compare(arguments: argparse.Namespace) -> None:
+    from sopo.experiments import comparison
+    from sopo.experiments.accounts import accounts, cost_table
+    from sopo.experiments.systems import find_systems, read_systems
+
+    systems, hard = find_systems(arguments.systems), find_systems([arguments.hard] if arguments.hard else [])
+    if len(hard) > 1:
+        raise InputError("--hard takes one system, not a sweep")
+    scored = read_systems(systems + hard, arguments.data, arguments.split, arguments.tasks, arguments.partial)
+    scored = comparison.hard_rows(scored) if hard else scored
+    names = [system.name for system in systems]
+    result = comparison.compare(names, scored, arguments.metric, arguments.unit, arguments.draws)
+    costs = accounts(systems)
+    tables = [comparison.score_table(result), *([cost_table(costs)] if costs else [])]
+    if arguments.export:
+        export(tables, arguments.export)
+    if arguments.json:
+        print(json.dumps(result | {"costs": costs}))
+    else:
+        show_tables(tables)
+
+
+def report(arguments: argparse.Namespace) -> None:
+    from sopo.experiments.report.page import write_report
+    from sopo.experiments.systems import find_systems
+
+    write_report(find_systems(arguments.systems), arguments.out, arguments.export, arguments.data)
+    print(f"Report: {arguments.out}")

@@ -1,0 +1,112 @@
+"""`sopo factuality`"""
+
+import argparse
+import json
+from pathlib import Path
+from typing import Any
+
+from sopo.cli.models import add_capacity
+from sopo.cli.options import names, positive_integer
+from sopo.cli.printing import show_tables
+from sopo.core.console import printable
+from sopo.core.errors import InputError, SopoError
+from sopo.core.files import lock_folder
+from sopo.core.signals import deferred_signals
+from sopo.data.userfiles.record import read_pairs
+from sopo.detect.checker import CheckOptions
+from sopo.models.opening import ModelOptions
+from sopo.recipes.factuality import results
+from sopo.recipes.factuality.answers import Selection, read_answers
+from sopo.recipes.factuality.judges import ChatJudge, DetectorJudge, Judge
+from sopo.recipes.factuality.judging import can_judge_relevance, judge_long, judge_short
+from sopo.recipes.factuality.scores import default_k
+
+_FIELDS = ("id", "question", "response", "context", "reference")
+_EPILOG = """A judge is MODEL, a folder or Hugging Face id, or NAME URL [KEY_VARIABLE].
+The variable defaults to OPENAI_API_KEY.
+
+  sopo factuality base.jsonl tuned.jsonl --out DIR --judge NAME URL --detector runs/one-node/model"""
+
+
+def define(parser: argparse.ArgumentParser) -> None:
+    parser.set_defaults(run=run)
+    parser.epilog = _EPILOG
+    add = parser.add_argument
+    add("files", nargs="+", metavar="[NAME=]FILE", help="each generator's answers, the base first")
+    add("--out", required=True, type=Path, metavar="DIR", help="calls are cached here")
+    judge: dict[str, Any] = {"nargs": "+", "action": "append", "default": [], "metavar": ("MODEL", "URL")}
+    add("--judge", **judge, help="a chat model; give it again for a second one")
+    add("--detector", **judge, help="a span detector that verifies claims")
+    add("--short", action="store_true", help="grade answers against a reference, not claims against evidence")
+    add(
+        "--claims",
+        choices=("judge", "sentences"),
+        default="judge",
+        help="default: the first judge lists them",
+    )
+    add("--k", type=positive_integer, help="supported claims for full recall; default: the base's median")
+    add("--json", action="store_true", help="print one JSON object, with fractions")
+    add = parser.add_argument_group("choosing rows").add_argument
+    add("--by", metavar="COLUMN", help="the column that names the generator, in a file of several")
+    add("--generators", type=names, default=(), metavar="BASE,B", help="those to compare, the base first")
+    add("--where", action="append", default=[], metavar="COLUMN=VALUE", help="keep only such rows")
+    add("--map", action="append", default=[], metavar="FIELD=COLUMN", help=f"for {', '.join(_FIELDS)}")
+    add("--limit", type=positive_integer, default=0, metavar="N", help="a fixed sample of N prompts")
+    add("--partial", action="store_true", help="use the prompts that all generators have answered")
+    add = parser.add_argument_group("the judges").add_argument
+    add("--max-tokens", type=positive_integer, metavar="N", help="a chat judge's reply; default: 4096")
+    add("--prompt", help="a detector's; default: the one saved with it")
+    add_capacity(add)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    chat_options = [ModelOptions(**_model(words, arguments)) for words in arguments.judge]
+    detector_options = [CheckOptions(**_model(words, arguments)) for words in arguments.detector]
+    if not (chat_options or detector_options) or (arguments.short and detector_options):
+        raise InputError("give a --judge; a --detector can only verify the claims of long answers")
+    if any(len({o.model for o in each}) < len(each) for each in (chat_options, detector_options)):
+        raise InputError("two judges have the same name")
+    answers, out = read_answers(_selection(arguments)), arguments.out
+    if out.is_dir() and not (out / "calls.jsonl").exists() and any(out.glob("[!.]*")):
+        raise InputError(f"{out} is neither empty nor from `sopo factuality`; choose another --out")
+    with lock_folder(out):
+        chats = [ChatJudge(options, out / "calls.jsonl") for options in chat_options]
+        judges: list[Judge] = [*chats, *(DetectorJudge(o, out / "calls.jsonl") for o in detector_options)]
+        with deferred_signals():
+            by_sentence = arguments.claims == "sentences"
+            views = (
+                judge_short(answers, chats) if arguments.short else judge_long(answers, judges, by_sentence)
+            )
+        k = None if arguments.short else arguments.k or default_k(views)
+        summary = results.summarise(views, judges, k, can_judge_relevance(answers, judges))
+        results.write_results(summary, views, out)
+    if arguments.json:
+        print(json.dumps(summary))
+    else:
+        show_tables(results.tables(summary))
+        print("", *map(printable, results.conclusions(summary)), f"Claims and verdicts: {out}", sep="\n")
+    if failed := [
+        f"{j.name}: {j.failures.total():,} failed, first: {j.first_error}" for j in judges if j.failures
+    ]:
+        raise SopoError("\n  ".join(["some calls failed, and their prompts are not scored", *failed]))
+
+
+def _model(words: list[str], arguments: argparse.Namespace) -> dict[str, Any]:
+    if len(words) > 3:
+        raise InputError("a judge is MODEL [URL [KEY_VARIABLE]]; put the files before it")
+    shared = {
+        name: getattr(arguments, name)
+        for name in ("max_tokens", "prompt", "concurrency", "timeout", "cache_gb")
+    }
+    return shared | dict(zip(("model", "base_url", "api_key_env"), words, strict=False))
+
+
+def _selection(arguments: argparse.Namespace) -> Selection:
+    if not all("=" in pair for pair in arguments.where):
+        raise InputError("--where takes COLUMN=VALUE")
+    return Selection(
+        is_short=arguments.short,
+        mapping=read_pairs(arguments.map, _FIELDS),
+        where=dict(pair.split("=", 1) for pair in arguments.where),
+        **{name: getattr(arguments, name) for name in ("files", "by", "generators", "limit", "partial")},
+    )

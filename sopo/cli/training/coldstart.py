@@ -1,0 +1,74 @@
+"""`sopo coldstart`"""
+
+import argparse
+from pathlib import Path
+
+from sopo.cli.options import positive_integer, share
+from sopo.cli.settings import add_config, take_settings
+from sopo.config_files import load_config
+from sopo.core.concurrency import run_async
+from sopo.core.errors import InputError, SopoError
+from sopo.core.files import lock_folder, write_jsonl
+from sopo.core.prompts import student_prompt
+from sopo.core.signals import deferred_signals
+from sopo.data.dataset import fixed_sample
+from sopo.data.sources import load_parts
+
+
+def define(parser: argparse.ArgumentParser) -> None:
+    parser.set_defaults(run=run)
+    take_settings(parser)
+    add_config(parser)
+    add = parser.add_argument
+    add("--out", type=Path, default=Path("runs/coldstart"), metavar="DIR", help="default: runs/coldstart")
+    add("--candidates", type=positive_integer, default=4, metavar="N", help="for an example; default: 4")
+    add("--min-f1", type=share, metavar="F1", help="of a kept answer; default: rollout.success_f1")
+    revise = "of the examples with a wrong candidate, to add a hint and a revision for; default: 0"
+    add("--revise-share", type=share, default=0.0, metavar="SHARE", help=revise)
+    add("--distill", action="store_true", help="write the CoT-distillation baseline, on the RL part")
+    add("--skip-failed", action="store_true", help="write the dialogues although some calls failed")
+    add("--limit", type=positive_integer, default=0, metavar="N", help="a fixed sample of N examples")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    config = load_config(arguments.config, arguments.overrides)
+    settings = config.teacher
+    if settings.backend == "rule":
+        raise InputError("the writer is a chat model; pass --teacher.backend and --teacher.model")
+    if config.student.answer == "verdicts":
+        raise InputError("verdicts are learnt from the gold labels, and need no written cold start")
+    if arguments.distill and arguments.revise_share:
+        raise InputError("--distill writes one turn, so it takes no --revise-share")
+    parts = load_parts(config.data)
+    if not (examples := fixed_sample(parts.rl if arguments.distill else parts.coldstart, arguments.limit)):
+        raise InputError(f"{config.data.source} has no training rows to write about")
+    from sopo.training.supervised.writer import Writer
+    from sopo.training.teachers import cached_chat, guarded_teacher
+
+    path = arguments.out / ("distill.jsonl" if arguments.distill else "dialogues.jsonl")
+    with lock_folder(arguments.out), deferred_signals():
+        chat = cached_chat(config, arguments.out / "calls.jsonl")
+        writer = Writer(
+            chat=chat,
+            teacher=guarded_teacher(chat, settings),
+            prompt=student_prompt(config.student.prompt),
+            model=settings.model,
+            seed=config.seed,
+            candidates=arguments.candidates,
+            min_f1=config.rollout.success_f1 if arguments.min_f1 is None else arguments.min_f1,
+            revise_share=arguments.revise_share,
+            max_failures=settings.max_failures,
+            distill=arguments.distill,
+        )
+        rows = run_async(writer.write_all(examples))
+        outcomes = ", ".join(f"{count:,} {name}" for name, count in writer.counts.most_common())
+        print(f"{len(examples):,} examples: {outcomes}. New calls: {chat.new_calls:,}")
+        if writer.counts["failed"] and not arguments.skip_failed:
+            raise SopoError(
+                f"calls failed for {writer.counts['failed']:,} examples. The same command tries them again, "
+                "and --skip-failed goes on without them"
+            )
+        if not rows:
+            raise SopoError(f"no answer was good enough; the replies are in {arguments.out / 'calls.jsonl'}")
+        write_jsonl(path, rows)
+    print(f"{len(rows):,} dialogues, written by {settings.model}. Train on them with --sft.dialogues {path}")

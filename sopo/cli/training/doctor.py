@@ -1,0 +1,39 @@
+"""`sopo doctor`"""
+
+import argparse
+
+from sopo.cli.options import positive_integer
+from sopo.cli.settings import add_config, add_engine, add_run_options, out_folder, take_settings
+from sopo.config_files import load_config
+from sopo.core.errors import SopoError
+
+
+def define(parser: argparse.ArgumentParser) -> None:
+    parser.set_defaults(run=run)
+    take_settings(parser)
+    add_config(parser)
+    add_run_options(parser)
+    add_engine(parser)
+    parser.add_argument(
+        "--gpus",
+        type=positive_integer,
+        metavar="N",
+        help="that will train, over all nodes; default: this node's",
+    )
+
+
+def run(arguments: argparse.Namespace) -> None:
+    config = load_config(arguments.config, arguments.overrides)
+    from sopo.training.checks.doctor import Doctor, Finding
+
+    failed: list[Finding] = []
+    for finding in Doctor(config, out_folder(arguments), arguments.engine, arguments.gpus).examine():
+        text = next(
+            (f"see {earlier.topic}" for earlier in failed if earlier.text == finding.text), finding.text
+        )
+        print(f"{'FAIL' if finding.exit_code else 'ok':<6}{finding.topic:<10}{text}", flush=True)
+        failed += [finding] if finding.exit_code else []
+    if failed:
+        error = SopoError(f"not ready to train: {', '.join(finding.topic for finding in failed)}")
+        error.exit_code = max(finding.exit_code for finding in failed)
+        raise error

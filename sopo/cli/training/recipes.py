@@ -1,0 +1,77 @@
+"""`sopo selfplay` and `sopo btprop`"""
+
+import argparse
+import importlib.util
+from pathlib import Path
+
+from sopo.cli.printing import show_tables
+from sopo.cli.settings import add_config, add_run_options, out_folder, take_settings
+from sopo.config_files import RECIPES, find_toml, read_config
+from sopo.core.errors import InputError, SopoError
+from sopo.core.table import export
+from sopo.recipes.config import BtpropConfig, SelfPlayConfig
+
+
+def define_selfplay(parser: argparse.ArgumentParser) -> None:
+    parser.set_defaults(run=selfplay)
+    take_settings(parser, SelfPlayConfig, listed=True)
+    add_config(parser)
+    add_run_options(parser)
+
+
+def define_btprop(parser: argparse.ArgumentParser) -> None:
+    parser.set_defaults(run=btprop)
+    take_settings(parser, BtpropConfig, listed=True)
+    parser.add_argument(
+        "action", choices=("score", "train"), help="`score` writes to runs/CONFIG-scores by default"
+    )
+    add_config(parser)
+    for name, metavar in (("claims", "FILE"), ("corpus", "PATH"), ("trained", "DIR")):
+        parser.add_argument(f"--{name}", metavar=metavar, help=f"short for --btprop.{name}")
+    add_run_options(parser)
+
+
+def selfplay(arguments: argparse.Namespace) -> None:
+    config = read_config(SelfPlayConfig, _config_file(arguments), arguments.overrides)
+    out = out_folder(arguments)
+    from sopo.recipes.selfplay import results, rounds
+
+    if figures := rounds.selfplay(config, out):
+        tables = [results.rounds_table(figures)]
+        export(tables, out)
+        show_tables(tables)
+        print(f"Model: {out / f'round-{len(figures)}' / 'detector' / 'model'}")
+
+
+def btprop(arguments: argparse.Namespace) -> None:
+    files = {
+        f"btprop.{name}": value
+        for name in ("claims", "corpus", "trained")
+        if (value := getattr(arguments, name))
+    }
+    config = read_config(BtpropConfig, _config_file(arguments), arguments.overrides | files)
+    if not importlib.util.find_spec("bm25s"):
+        raise InputError("belief trees are not installed; in the clone, run `pip install '.[btprop]'`")
+    from sopo.recipes.btprop.commands import score_claims, train_generator
+    from sopo.recipes.btprop.metrics import metrics_table
+
+    out, is_scoring = out_folder(arguments), arguments.action == "score"
+    out = out.with_name(f"{out.name}-scores") if is_scoring and not arguments.out else out
+    if summary := (score_claims if is_scoring else train_generator)(config, out):
+        for earlier in out.glob("metrics.*"):
+            earlier.unlink()
+        if summary["systems"]:
+            export([metrics_table(summary)], out)
+            show_tables([metrics_table(summary)])
+        print(f"{summary['claims']:,} claims, of which {summary['no_evidence']:,} have no evidence")
+        print(f"Scores: {out / 'scores.jsonl'}")
+        if summary["errors"] or summary["incomplete"]:
+            raise SopoError(
+                f"calls failed: {summary['errors']:,} claims have no score (their `error` says why), and the "
+                f"trees of {summary['incomplete']:,} lack a statement. The same command tries those calls "
+                "again, but a claim that is too long must be shortened"
+            )
+
+
+def _config_file(arguments: argparse.Namespace) -> Path:
+    return find_toml(arguments.config, Path(), among=RECIPES)

@@ -1,0 +1,50 @@
+"""A detector's verdict on one response."""
+
+from dataclasses import asdict, dataclass
+from typing import Any, Literal
+
+Status = Literal["clean", "hallucinated", "error"]
+
+
+@dataclass(frozen=True)
+class DetectedSpan:
+    """Half-open offsets into the response, in code points."""
+
+    start: int
+    end: int
+    text: str
+    agreement: float = 1.0  # each of its characters was flagged by at least this share of the samples,
+    # or for a verdict its probability
+
+
+@dataclass(frozen=True, kw_only=True)
+class Detection:
+    status: Status
+    spans: tuple[DetectedSpan, ...] = ()
+    unlocated: tuple[str, ...] = ()  # quotes that are not in the response
+    ambiguous: tuple[str, ...] = ()  # quotes that occur more often than they were given
+    reasoning: str = ""
+    windows: int = 1  # parts in which the context was read
+    failure: str | None = None  # input, no_context, too_long, request or unparsable
+    error: str | None = None
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain values, ready for JSON."""
+        return {key: list(item) if isinstance(item, tuple) else item for key, item in asdict(self).items()}
+
+
+def from_dict(row: dict[str, Any]) -> Detection:
+    values = {name: row[name] for name in Detection.__dataclass_fields__}
+    values |= {name: tuple(row[name]) for name in ("unlocated", "ambiguous")}
+    values["spans"] = tuple(DetectedSpan(**span) for span in row["spans"])
+    return Detection(**values)
+
+
+def pieces(response: str, detection: Detection) -> list[tuple[str, DetectedSpan | None]]:
+    """The whole response, cut where its spans begin and end."""
+    parts: list[tuple[str, DetectedSpan | None]] = []
+    done = 0
+    for span in detection.spans:
+        parts += [(response[done : span.start], None), (span.text, span)]
+        done = span.end
+    return [*parts, (response[done:], None)]

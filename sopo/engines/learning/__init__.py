@@ -1,0 +1,1 @@
+"""The model in training: its forward pass, DeepSpeed and LoRA."""

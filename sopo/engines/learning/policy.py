@@ -1,0 +1,136 @@
+"""Log-probabilities of a pack's trained tokens, never holding more than a chunk of logits."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from sopo.engines.attention import TreeAttention, shares_prefixes
+from sopo.engines.matmul import product
+from sopo.rl.packing import Pack
+
+CHUNK_LOGITS = 1 << 25  # 128 MB in fp32
+
+
+class Policy(nn.Module):
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        self.model = model
+        self.shares_prefixes = shares_prefixes(model.config)
+        if self.shares_prefixes:
+            # Inside the head's own forward, so that ZeRO-3 gathers its weight exactly once
+            # a pass on every rank, however many chunks that rank has.
+            model.lm_head.forward = partial(_head_forward, model.lm_head)
+
+    def forward(self, pack: Pack, temperature: float) -> tuple[Tensor, Tensor]:
+        """The logprob and the entropy at each trained token, for `by_row` to divide.
+
+        ZeRO-3 hooks each tensor that a module returns, so ranks hang unless all return the same number.
+        """
+        as_tensor = partial(torch.tensor, dtype=torch.long, device=self.model.device)
+        slots: dict[tuple[int, int], int] = {}  # (input's place in the pack, target), once each
+        row_slots = [
+            slots.setdefault((path[position - 1], target), len(slots))
+            for row, path in zip(pack.rows, pack.paths, strict=True)
+            for position, target in zip(row.trained, row.labels, strict=True)
+        ]
+        places, targets = as_tensor(list(slots)).T
+        choices = list(pack.rows[0].choices)
+        if self.shares_prefixes:
+            states = _final_states(self.model, pack, places)
+            logprobs, entropy = self.model.lm_head(states, targets, temperature, choices)
+        else:
+            logits = _own_logits(self.model, pack, places)
+            logprobs, entropy = _pick_among(logits[:, choices or slice(None)], targets, temperature, choices)
+        order = as_tensor(row_slots)
+        return logprobs[order], entropy.detach()[order]
+
+
+def by_row(pack: Pack, values: Tensor) -> list[Tensor]:
+    return list(values.split([len(row.trained) for row in pack.rows]))
+
+
+def choice_logits(model: Any, pack: Pack) -> Tensor:
+    """[trained token, choice], from a model that is not in training."""
+    choices = list(pack.rows[0].choices)
+    places = [path[at - 1] for row, path in zip(pack.rows, pack.paths, strict=True) for at in row.trained]
+    kept = torch.tensor(places, device=model.device)
+    if not shares_prefixes(model.config):
+        return _own_logits(model, pack, kept)[:, choices]
+    return _few_logits(model.lm_head, _final_states(model, pack, kept), choices)
+
+
+def _final_states(model: Any, pack: Pack, places: Tensor) -> Tensor:
+    ids, positions = torch.tensor([[pack.ids], [pack.positions]], device=places.device)
+    output = model.model(ids, position_ids=positions, attend=TreeAttention(pack, ids.device), use_cache=False)
+    states: Tensor = output.last_hidden_state[0, places]
+    return states
+
+
+def _own_logits(model: Any, pack: Pack, places: Tensor) -> Tensor:
+    """Other architectures may transform their logits, so their own forward pass makes them."""
+    assert len(pack.rows) == 1
+    ids = torch.tensor([pack.ids], device=places.device)
+    logits: Tensor = model(ids, logits_to_keep=places, use_cache=False).logits[0]
+    return logits.float()
+
+
+def _few_logits(head: nn.Linear, states: Tensor, choices: list[int]) -> Tensor:
+    return states.float() @ head.weight[choices].float().T
+
+
+def _pick_among(logits: Tensor, targets: Tensor, temperature: float, choices: list[int]) -> Any:
+    """With `choices`, the logits are theirs alone."""
+    columns = (targets[:, None] == targets.new_tensor(choices)).int().argmax(-1) if choices else targets
+    return _pick((logits / temperature).log_softmax(-1), columns)
+
+
+def _head_forward(
+    head: nn.Linear, states: Tensor, targets: Tensor, temperature: float, choices: list[int]
+) -> Any:
+    if choices:
+        return _pick_among(_few_logits(head, states, choices), targets, temperature, choices)
+    return _ChunkedLogprobs.apply(states, head.weight, targets, temperature)  # type: ignore[no-untyped-call]
+
+
+def _pick(logprobs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+    plain = logprobs.detach()
+    return logprobs.gather(1, targets[:, None])[:, 0], -plain.exp().mul_(plain).sum(-1)
+
+
+def _chunks(states: Tensor, weight: Tensor, temperature: float) -> Iterator[tuple[slice, Tensor]]:
+    size = max(CHUNK_LOGITS // len(weight), 1)
+    for start in range(0, len(states), size):
+        rows = slice(start, start + size)
+        yield rows, product(states[rows], weight).float().div_(temperature)
+
+
+class _ChunkedLogprobs(torch.autograd.Function):
+    """Makes each chunk's logits again in the backward pass, where autograd would keep them all."""
+
+    @staticmethod
+    def forward(ctx: Any, states: Tensor, weight: Tensor, targets: Tensor, temperature: float) -> Any:
+        ctx.save_for_backward(states, weight, targets)
+        ctx.temperature = temperature
+        logprobs, entropy = (states.new_empty(len(states), dtype=torch.float32) for _ in range(2))
+        for rows, logits in _chunks(states, weight, temperature):
+            logprobs[rows], entropy[rows] = _pick(logits.log_softmax(-1), targets[rows])
+        ctx.mark_non_differentiable(entropy)
+        return logprobs, entropy
+
+    @staticmethod
+    def backward(ctx: Any, *upstream: Tensor) -> Any:
+        states, weight, targets = ctx.saved_tensors
+        scales = upstream[0][:, None] / ctx.temperature
+        states_grad = torch.empty_like(states)
+        weight_grad = torch.zeros_like(weight, dtype=torch.float32) if ctx.needs_input_grad[1] else None
+        for rows, logits in _chunks(states, weight, ctx.temperature):
+            # d logprob / d logits = onehot - softmax
+            grad = logits.softmax(-1).mul_(-scales[rows]).scatter_add_(1, targets[rows, None], scales[rows])
+            grad = grad.to(weight.dtype)
+            states_grad[rows] = product(grad, weight.T)
+            if weight_grad is not None:
+                weight_grad += product(grad.T, states[rows].T)
+        return states_grad, None if weight_grad is None else weight_grad.to(weight.dtype), None, None

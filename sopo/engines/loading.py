@@ -1,0 +1,109 @@
+"""Loading transformers models and their chat templates."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, GenerationConfig
+
+from sopo.config import Precision
+from sopo.core.errors import InputError
+from sopo.engines.attention import IMPLEMENTATION, shares_prefixes
+from sopo.engines.devices import dtype_of, has_gpu
+from sopo.engines.matmul import use_fastest_products
+from sopo.rl.render import Renderer
+
+transformers.utils.logging.disable_progress_bar()
+
+_CUT_SCALE = 0.15
+
+
+@contextmanager
+def loading(name: str | Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError) as error:
+        cause = str(error).strip().partition("\n")[0]
+        raise InputError(f"cannot load {name} as a model folder or Hugging Face id: {cause}") from None
+
+
+def load_model_config(name: str | Path, layers: int = 0) -> Any:
+    """With `layers`, that of the model cut to so many."""
+    with loading(name):
+        config = AutoConfig.from_pretrained(name)
+    if layers and layers < (text := config.get_text_config()).num_hidden_layers:
+        if getattr(text, "layer_types", None):
+            text.layer_types = text.layer_types[:layers]
+        text.num_hidden_layers = layers
+    return config
+
+
+def save_cut_model(name: str | Path, layers: int, folder: Path) -> None:
+    """An ordinary model of the lowest `layers` layers, so that every engine can load it."""
+    verbosity = transformers.utils.logging.get_verbosity()
+    transformers.utils.logging.set_verbosity_error()  # it would list every weight that is left out
+    try:
+        with loading(name):
+            model = AutoModelForCausalLM.from_pretrained(name, config=load_model_config(name, layers))
+    finally:
+        transformers.utils.logging.set_verbosity(verbosity)
+    # The head never read this layer, and at full scale its first verdicts would be wrong with certainty.
+    if shares_prefixes(model.config) and layers < load_model_config(name).num_hidden_layers:
+        model.model.norm.weight.data *= _CUT_SCALE
+    model.save_pretrained(folder)
+
+
+def load_renderer(name: str | Path, thinking: bool = True) -> Renderer:
+    config = load_model_config(name).get_text_config()
+    with loading(name):
+        tokenizer = AutoTokenizer.from_pretrained(name)
+    window = getattr(config, "max_position_embeddings", tokenizer.model_max_length)
+    return Renderer(tokenizer, window, thinking, _stop_ids(name, config))
+
+
+def _stop_ids(name: str | Path, config: Any) -> list[int]:
+    """Those at which transformers' own `generate` would stop."""
+    with suppress(OSError):  # the file is optional
+        config = GenerationConfig.from_pretrained(name)
+    ids = getattr(config, "eos_token_id", None)
+    return [ids] if isinstance(ids, int) else ids or []
+
+
+def load_model(name: str | Path, precision: Precision) -> Any:
+    """On the CPU, and without dropout: trainer and sampler must compute the same probabilities."""
+    config = load_model_config(name)
+    if hasattr(config, "attention_dropout"):
+        config.attention_dropout = 0.0
+    attention = IMPLEMENTATION if shares_prefixes(config) else None
+    with loading(name):
+        model, report = AutoModelForCausalLM.from_pretrained(
+            name,
+            config=config,
+            dtype=dtype_of(precision),
+            attn_implementation=attention,
+            output_loading_info=True,
+        )
+    if report["missing_keys"]:
+        raise InputError(f"{name} has no weights for {min(report['missing_keys'])}")
+    for module in model.modules():
+        if isinstance(module, torch.nn.Dropout):
+            module.p = 0.0
+    if not has_gpu():
+        use_fastest_products(model)
+    return model
+
+
+def count_parameters(model: Any) -> int:
+    """The parameters that one token uses: of a mixture of experts, only the chosen experts'."""
+    config = model.config
+    experts = getattr(config, "num_experts", 0) or getattr(config, "num_local_experts", 0)
+    share = config.num_experts_per_tok / experts if experts else 1
+    return round(
+        sum(
+            getattr(weight, "ds_numel", weight.numel()) * (share if ".experts." in name else 1)
+            for name, weight in model.named_parameters()
+        )
+    )

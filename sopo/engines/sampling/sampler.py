@@ -1,0 +1,149 @@
+"""The transformers sampler: continuous batching inside the caller's event loop."""
+
+import asyncio
+import random
+from bisect import insort
+from functools import partial
+from itertools import count
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from sopo.config import Precision, SamplerConfig
+from sopo.core.chat import TooLong
+from sopo.core.console import say
+from sopo.core.errors import SopoError
+from sopo.engines.attention import shares_prefixes
+from sopo.engines.devices import device
+from sopo.engines.loading import count_parameters, load_model
+from sopo.engines.sampling.decoding import Decoder, Job, PlainDecoder, cache_tokens
+from sopo.engines.sampling.reader import TreeReader
+from sopo.engines.sampling.shared_decoder import SharedDecoder
+from sopo.rl.sampling import Odds, Reading, Request, Sample, Weights
+
+# Loop iterations before each step. They let an episode whose teacher answers at once
+# queue its next turn, so the batch, and with it every rounding, is the same in every run.
+_SETTLE = 8
+
+
+class TransformersSampler:
+    def __init__(self, name: str | Path, precision: Precision, config: SamplerConfig) -> None:
+        self._model = load_model(name, precision).to(device()).eval().requires_grad_(False)
+        self._max_batch = config.max_batch
+        self.parameter_count = count_parameters(self._model)
+        self.budget_tokens = cache_tokens(self._model.config, self._model.dtype, config.cache_gb)
+        self.decoder: Decoder
+        if shares_prefixes(self._model.config):
+            self.decoder = SharedDecoder(self._model, self.budget_tokens)
+        else:
+            kind = self._model.config.model_type
+            say(f"{name}: this {kind} model takes the plain path, which shares no prefixes")
+            self.decoder = PlainDecoder(self._model, self.budget_tokens)
+        self._reader = TreeReader(self._model)
+        self._version = 0
+        self._waiting: list[Job] = []
+        self._arrivals: dict[str, int] = {}
+        self._tickets = count()
+        self._driver: asyncio.Task[None] | None = None
+
+    @property
+    def computed_tokens(self) -> int:
+        return self.decoder.computed_tokens + self._reader.computed_tokens
+
+    async def sample(self, request: Request) -> Sample:
+        job = Job(request, asyncio.get_running_loop().create_future(), random.Random(request.seed))
+        self._check_fit(job.most_tokens)
+        # Older groups go first, so that a later turn finds its cache before newcomers push it out.
+        job.priority = self._arrivals.setdefault(request.group, next(self._tickets))
+        insort(self._waiting, job, key=lambda waiting: waiting.priority)
+        if self._driver is None or self._driver.done():
+            self._driver = asyncio.create_task(self._drive())
+        return await job.future
+
+    async def read(self, reading: Reading) -> Odds:
+        self._check_fit(len(reading.ids))
+        return Odds(await self._reader.log_odds(reading), self._version)
+
+    async def sample_each(self, request: Request) -> list[Sample]:
+        return [await self.sample(request)]
+
+    def release(self, group: str) -> None:
+        self._arrivals.pop(group, None)
+        self.decoder.release(group)
+
+    def sleep(self) -> None:
+        """The cache is already freed with its last group."""
+
+    def load_weights(self, source: Weights, version: int) -> None:
+        """Adopts the tensors without a copy, so below ZeRO-3 the sampler's weights cost no memory."""
+        ours = dict(self._model.named_parameters())
+        for name, weight in source.weights():
+            ours.pop(name).data = weight
+        if ours:
+            raise SopoError(f"the sampler was sent no weight for {min(ours)}")
+        self.decoder.release(None)
+        self._version = version
+
+    def _check_fit(self, tokens: int) -> None:
+        if tokens > self.budget_tokens:
+            raise TooLong(
+                f"too long: up to {tokens:,} tokens do not fit a cache of {self.budget_tokens:,}; "
+                "raise sampler.cache_gb, or --cache-gb"
+            )
+
+    async def _drive(self) -> None:
+        try:
+            while self._waiting or self.decoder.jobs:
+                for _ in range(_SETTLE):
+                    await asyncio.sleep(0)
+                with torch.inference_mode():
+                    self._step()
+        except Exception as error:
+            for job in self._waiting + self.decoder.jobs:
+                if not job.future.done():
+                    job.future.set_exception(error)
+        finally:
+            self._waiting = []
+            with torch.inference_mode():
+                for job in self.decoder.jobs[::-1]:
+                    self.decoder.leave(job)
+
+    def _step(self) -> None:
+        self._waiting = [job for job in self._waiting if not job.future.done()]
+        if self._waiting and (room := self._max_batch - len(self.decoder.jobs)):
+            del self._waiting[: self.decoder.admit(self._waiting, room)]
+        if not self.decoder.jobs:
+            return
+        logits = self.decoder.step()
+        jobs = self.decoder.jobs
+        picks = _pick_tokens(logits, jobs)
+        for job, token, logprob in reversed(list(zip(jobs, *picks, strict=True))):
+            job.ids.append(token)
+            job.logprobs.append(logprob)
+            if job.future.done():  # cancelled
+                self.decoder.leave(job)
+            elif token in job.request.stop_ids or len(job.ids) == job.request.max_tokens:
+                self.decoder.leave(job)
+                job.future.set_result(Sample(job.ids, job.logprobs, self._version))
+
+
+def _pick_tokens(logits: Tensor, jobs: list[Job]) -> tuple[list[int], list[float]]:
+    """Each job draws from its own stream, so its tokens do not depend on the rest of the batch."""
+    column = partial(torch.tensor, device=logits.device)
+    logits = logits.float() / column([[job.request.temperature or 1.0] for job in jobs])
+    for row, job in zip(logits, jobs, strict=True):
+        if 0 < job.request.top_k < len(row):
+            row.masked_fill_(row < row.topk(job.request.top_k).values[-1], -torch.inf)
+    logprobs = logits.log_softmax(-1)
+    if logprobs[:, 0].isnan().any():
+        raise SopoError("the model's logits are not finite")
+    greedy = [job.request.temperature == 0 for job in jobs]
+    tokens = logits.argmax(-1, keepdim=True) if any(greedy) else None
+    if not all(greedy):
+        cumulative = logprobs.exp().cumsum(-1, dtype=torch.float64)  # fp32 would lose the tail
+        draws = column([[1 - job.random.random()] for job in jobs], dtype=torch.float64)
+        drawn = torch.searchsorted(cumulative, draws * cumulative[:, -1:])
+        tokens = drawn if tokens is None else torch.where(column(greedy)[:, None], tokens, drawn)
+    assert tokens is not None
+    return tokens[:, 0].tolist(), logprobs.gather(1, tokens)[:, 0].tolist()

@@ -1,0 +1,86 @@
+"""The comparison as figures, tables and files."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+
+from sopo.core.files import FORMAT_VERSION, Row, write_jsonl, write_record, write_text
+from sopo.core.pages import render_page
+from sopo.core.table import Table, export
+from sopo.recipes.factuality.findings import LEVEL, describe, find_gains, find_losses
+from sopo.recipes.factuality.judges import Judge
+from sopo.recipes.factuality.judging import Views
+from sopo.recipes.factuality.scores import HABITS, SCORES, score_view
+
+_COUNTS = ("words", "claims")  # the others are shares
+
+
+def summarise(views: Views, judges: Sequence[Judge], k: int | None, has_relevance: bool) -> Row:
+    results = {
+        judge.name: score_view(views[judge.name], k or 1, has_relevance)
+        | {"calls": judge.calls, "failures": dict(judge.failures)}
+        for judge in judges
+    }
+    base, answers = next(iter(views[judges[0].name].items()))
+    findings = {"gains": find_gains(results), "losses": find_losses(results)}
+    return {"base": base, "prompts": len(answers), "k": k, "judges": results, **findings}
+
+
+def conclusions(summary: Row) -> list[str]:
+    if not any(view["scored"] for view in summary["judges"].values()):
+        return ["Nothing could be scored."]
+    none = f"No generator shows a gain over {summary['base']} at a Holm p below {LEVEL}."
+    losses = [
+        "{system} is worse under {judge}, in ".format(**loss)
+        + ", ".join(SCORES[s] for s in loss["scores"])
+        + "."
+        for loss in summary["losses"]
+    ]
+    return (list(map(describe, summary["gains"])) or [none]) + losses
+
+
+def tables(summary: Row) -> list[Table]:
+    return [_table(summary, number, judge) for number, judge in enumerate(summary["judges"], 1)]
+
+
+def _table(summary: Row, number: int, judge: str) -> Table:
+    view, rows = summary["judges"][judge], []
+    for measure in view["measures"]:
+        scale, title = (1, "") if measure in _COUNTS else (100, " %")
+        for name, system in view["systems"].items():
+            result, gap = system[measure], system[measure]["difference"]
+            cells = _estimate(result, scale, "") + _estimate(gap, scale, "+")
+            p = f"{gap['p_holm']:.2g}" if gap else "-"
+            rows.append([(SCORES | HABITS)[measure] + title, name, *cells, p])
+    failed = ", ".join(f"{system['failed']:,} of {name}" for name, system in view["systems"].items())
+    note = f"{view['scored']:,} of {summary['prompts']:,} prompts. "
+    note += f"K is {summary['k']}. " if summary["k"] else ""
+    note += f"{sum(view['failures'].values()):,} of {view['calls']:,} calls failed."
+    note += f" Answers that could not be scored: {failed}." if view["scored"] < summary["prompts"] else ""
+    header = ["measure", "generator", "value", "95% interval", "difference", "its interval", "Holm p"]
+    return Table(f"judge-{number}", f"As judged by {judge}", header, rows, note)
+
+
+def _estimate(estimate: Row | None, scale: int, sign: str) -> list[str]:
+    if not estimate or estimate["value"] is None:
+        return ["-", "-"]
+    value, low, high = (f"{scale * estimate[key]:{sign}.2f}" for key in ("value", "low", "high"))
+    return [value, f"[{low}, {high}]"]
+
+
+def write_results(summary: Row, views: Views, out: Path) -> None:
+    rows = (
+        {"format_version": FORMAT_VERSION, "judge": judge, "generator": name, "id": judged.answer.id}
+        | {"question": judged.answer.question, "response": judged.answer.response, "failed": judged.is_failed}
+        | {"grade": judged.grade, "claims": list(map(asdict, judged.claims))}
+        for judge, view in views.items()
+        for name, each in view.items()
+        for judged in each
+    )
+    write_jsonl(out / "verdicts.jsonl", rows)
+    write_record(out / "factuality.json", summary)
+    for earlier in [*out.glob("judge-[0-9].md"), *out.glob("judge-[0-9].csv")]:
+        earlier.unlink()
+    export(tables(summary), out)
+    values = {"base": summary["base"], "conclusions": conclusions(summary), "tables": tables(summary)}
+    write_text(out / "report.html", render_page(Path(__file__).with_name("report.html"), **values))

@@ -1,0 +1,100 @@
+"""Scores and habits of each generator under one judge, each against the base."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from statistics import median_high
+
+import numpy as np
+
+from sopo.core.files import Row
+from sopo.core.proportions import mcnemar
+from sopo.eval.bootstrap import DRAWS, Array, Estimate, holm, p_value, ratio, resample
+from sopo.recipes.factuality.judging import Claim, Judged, Views
+
+SCORES = {
+    "precision": "precision",
+    "f1_at_k": "F1@K",
+    "relevant_precision": "relevant precision",
+    "relevant_f1_at_k": "relevant F1@K",
+    "accuracy": "accuracy",
+    "attempted_accuracy": "accuracy over attempts",
+}
+HABITS = {"words": "words", "claims": "claims", "irrelevant": "irrelevant claims", "refusals": "refusals"}
+_LEAST_PROMPTS = 10  # that have a value, on each side of a bootstrap
+_YES_OR_NO = ("accuracy", "refusals")
+
+
+def default_k(views: Views) -> int:
+    """The base's median count of claims, over its answers that have any."""
+    base = next(iter(next(iter(views.values())).values()))
+    return median_high([len(judged.claims) for judged in base if judged.claims] or [1])
+
+
+def f1_at_k(claims: Sequence[Claim], k: int) -> float:
+    if not (supported := sum(bool(claim.supported) for claim in claims)):
+        return 0.0
+    precision, recall = supported / len(claims), min(supported / k, 1)
+    return 2 * precision * recall / (precision + recall)
+
+
+def measures(judged: Judged, k: int, has_relevance: bool) -> dict[str, tuple[float, float]]:
+    """Each as a sum and a count. An answer without claims has no precision."""
+    words, claims = len(judged.answer.response.split()), judged.claims
+    if judged.grade:
+        is_right, is_attempt = judged.grade == "right", judged.grade != "not attempted"
+        return {
+            "accuracy": (is_right, 1),
+            "attempted_accuracy": (is_right, is_attempt),
+            "words": (words, 1),
+            "refusals": (not is_attempt, 1),
+        }
+    relevant, values = [claim for claim in claims if claim.relevant], dict[str, tuple[float, float]]()
+    for prefix, each in [("", claims), *[("relevant_", relevant)] * has_relevance]:
+        values[f"{prefix}precision"] = sum(bool(c.supported) for c in each) / max(len(each), 1), bool(each)
+        values[f"{prefix}f1_at_k"] = f1_at_k(each, k), 1
+    values |= {"words": (words, 1), "claims": (len(claims), 1)}
+    values |= {"irrelevant": (len(claims) - len(relevant), len(claims))} if has_relevance else {}
+    return values | {"refusals": (not claims, 1)}
+
+
+def score_view(view: Mapping[str, Sequence[Judged]], k: int, has_relevance: bool) -> Row:
+    """On the prompts for which no call failed, so that every generator has the same."""
+    prompts = [row for row in zip(*view.values(), strict=True) if not any(j.is_failed for j in row)]
+    systems: dict[str, Row] = {
+        name: {"failed": sum(j.is_failed for j in each)} for name, each in view.items()
+    }
+    values = [[measures(judged, k, has_relevance) for judged in row] for row in prompts]
+    names = list(values[0][0]) if values else []
+    for name in names:
+        tables = np.array([[each[name] for each in row] for row in values], float).swapaxes(0, 1)
+        for system, result in zip(systems.values(), _compare(tables, name in _YES_OR_NO), strict=True):
+            system[name] = result
+    for family in (SCORES, HABITS):
+        tests = [s[name]["difference"] for s in systems.values() for name in names if name in family]
+        tests = [test for test in tests if test]
+        for test, corrected in zip(tests, holm([test["p"] for test in tests]), strict=True):
+            test["p_holm"] = corrected
+    return {"scored": len(prompts), "measures": names, "systems": systems}
+
+
+def _compare(tables: Array, is_yes_or_no: bool) -> list[Row]:
+    """`tables` is [generator, prompt, sum and count]."""
+    values = ratio(tables.sum(1))
+    draws = resample([[table] for table in tables], ratio, range(tables.shape[1]), DRAWS)
+    results = []
+    for index, (table, value, sample) in enumerate(zip(tables, values, draws, strict=True)):
+        result: Row = {"value": None, "difference": None}
+        if np.isfinite(value):
+            result |= asdict(Estimate.of(value, sample[np.isfinite(sample)]))
+        if index and np.isfinite(value - values[0]):
+            gaps, moves = sample - draws[0], table - tables[0]
+            gaps = gaps[np.isfinite(gaps)]
+            # On few prompts a bootstrap is too sure. No paired test can beat all of them going one way.
+            p = max(p_value(gaps), mcnemar(int(moves.any(1).sum()), 0))
+            if min(np.count_nonzero(side[:, 1]) for side in (table, tables[0])) < _LEAST_PROMPTS:
+                p = 1.0
+            if is_yes_or_no:
+                p = mcnemar(int((moves[:, 0] > 0).sum()), int((moves[:, 0] < 0).sum()))
+            result["difference"] = asdict(Estimate.of(value - values[0], gaps)) | {"p": p}
+        results.append(result)
+    return results

@@ -1,0 +1,34 @@
+"""The device-hours of a config's RL steps, without the waits for the teacher."""
+
+from typing import Any
+
+import torch
+
+from sopo.config import Config
+from sopo.engines.loading import load_model_config
+from sopo.engines.sampling.kv_pool import head_size, key_heads
+from sopo.training.checks.estimates import typical_tokens
+from sopo.training.checks.speeds import Speeds
+
+H100 = Speeds("H100", 989e12, 3.35e12)  # NVIDIA's figures, for dense bf16
+
+
+def update_flops(shape: Any, parameters: int, tokens: float, attended: float) -> float:
+    """Forward and backward, for `tokens` that each attend to `attended` others."""
+    attention = 2 * shape.num_hidden_layers * shape.num_attention_heads * head_size(shape) * attended
+    return float(6 * tokens * (parameters + attention))
+
+
+def device_hours(config: Config, parameters: int, prompt: float, dtype: torch.dtype, speeds: Speeds) -> float:
+    """Prompts and updates are bound by arithmetic, and writing by reading weights, keys and values."""
+    shape = load_model_config(config.student.model, config.student.layers).get_text_config()
+    own, writes = typical_tokens(config), config.student.answer == "quotes"
+    written = own * config.rollout.group_size * writes  # verdicts share their text, and only read it
+    read = prompt + own * (not writes)
+    flops = config.train.updates_per_batch * update_flops(shape, parameters, read + written, prompt + own / 2)
+    flops += update_flops(shape, parameters, read, read / 2) / 3
+    cached = 2 * shape.num_hidden_layers * key_heads(shape) * head_size(shape) * (prompt + own / 2)
+    batch = min(config.sampler.max_batch, config.train.prompts_per_step * config.rollout.group_size)
+    moved = written * (parameters / batch + cached) * dtype.itemsize
+    seconds = float(flops / speeds.flops + moved / speeds.bytes)
+    return config.train.steps * config.train.prompts_per_step * seconds / 3600

@@ -1,0 +1,128 @@
+"""Checkpoints that are whole or absent: each is written under another name, then renamed."""
+
+import shutil
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+from sopo.config import CheckpointConfig
+from sopo.core.console import say
+from sopo.core.errors import InputError, SopoError
+from sopo.core.files import Row, commit, partial_path, read_record, remove_folder, write_record
+from sopo.engines.learning.learner import Learner
+from sopo.training.run.folder import best_model
+
+
+@dataclass
+class Progress:
+    """All that a stage must remember besides weights and optimiser. Random draws follow from it."""
+
+    step: int = 0
+    position: int = 0  # rows drawn
+    planned_steps: int = 0  # at the start; raising train.steps must not bring the warm-up back
+    updates: int = 0
+    idle_steps: int = 0
+    validated_step: int = -1
+    best_step: int | None = None
+    best_f1: float = 0.0
+    f1_sums: list[float] = field(default_factory=lambda: [1.0, 2.0])  # a faint prior of one half
+
+    @property
+    def running_f1(self) -> float:
+        return self.f1_sums[0] / self.f1_sums[1] if self.f1_sums[1] else 0.5
+
+
+class Checkpoints:
+    def __init__(self, folder: Path, stage: str, config: CheckpointConfig, learner: Learner) -> None:
+        self.folder, self.stage, self.config, self.learner = folder, stage, config, learner
+        self._saved_step = 0
+        self._best_name = "start" if stage == "sft" else "best"
+
+    def best_model(self, step: int) -> Path:
+        return best_model(self.folder, step, self._best_name)
+
+    def resume(self) -> Progress:
+        path = self.learner.ranks.first(self._choose)
+        if path is None:
+            return Progress()
+        record = read_record(path / "progress.json")
+        if record["layout"] != self._layout():
+            raise InputError(f"{path} was saved with {record['layout']}; this run has {self._layout()}")
+        self.learner.load(path)
+        progress = Progress(**record["progress"])
+        self._saved_step = progress.step
+        say(f"Resuming from {path}")
+        return progress
+
+    def save(self, progress: Progress) -> None:
+        if progress.step == self._saved_step:
+            return
+        path = self.folder / f"{self.stage}-{progress.step:06}"
+        self.learner.save(partial_path(path))
+        self.learner.ranks.gather(None)  # every rank's shard is written
+        self.learner.ranks.first(lambda: self._commit(path, progress))
+        self._saved_step = progress.step
+
+    def save_after(self, error: SopoError, progress: Progress) -> None:
+        if error.can_save and (error.on_every_rank or self.learner.ranks.count == 1):  # saving takes all
+            self.save(progress)
+
+    def clear(self) -> None:
+        for path in [*self._whole(), *self._best_models()]:
+            remove_folder(path)
+
+    def _layout(self) -> str:
+        return f"{self.learner.ranks.count} rank(s) at ZeRO stage {self.learner.stage}"
+
+    def _whole(self) -> list[Path]:
+        return sorted(path for path in self.folder.glob(f"{self.stage}-*") if not path.suffix)
+
+    def _best_models(self) -> list[Path]:
+        return [path for path in self.folder.glob(f"{self._best_name}-*") if not path.suffix]
+
+    def _choose(self) -> Path | None:
+        for path in sorted(self.folder.glob("*.partial")):
+            say(f"Skipping {path}, which was not finished")
+        for path in [*self.folder.glob("*.partial"), *self.folder.glob("*.removed")]:
+            shutil.rmtree(path)
+        candidates = self._whole()
+        for path in reversed(candidates):
+            if _is_intact(path):
+                return path
+            say(f"Skipping {path}, whose files are missing or cut short")
+        if candidates:
+            raise SopoError(
+                f"no checkpoint in {self.folder} is intact; delete them to begin this stage again"
+            )
+        return None
+
+    def _commit(self, path: Path, progress: Progress) -> None:
+        record = {"progress": asdict(progress), "layout": self._layout(), "sizes": _sizes(partial_path(path))}
+        write_record(partial_path(path) / "progress.json", record)
+        commit(path)
+        for old in [other for other in self._whole() if other <= path][: -self.config.keep]:
+            remove_folder(old)
+        self.prune_best_models(progress)
+
+    def prune_best_models(self, progress: Progress) -> None:
+        """A best model stays for as long as a checkpoint that may be resumed names it."""
+        if self.config.keep_all_best:
+            return
+        records = [
+            read_record(path / "progress.json")["progress"] for path in self._whole() if _is_intact(path)
+        ]
+        steps = {progress.best_step, *(record["best_step"] for record in records)}
+        wanted = {self.best_model(step) for step in steps if step is not None}
+        for path in self._best_models():
+            if path not in wanted:
+                remove_folder(path)
+
+
+def _sizes(folder: Path) -> Row:
+    return {
+        str(file.relative_to(folder)): file.stat().st_size for file in folder.rglob("*") if file.is_file()
+    }
+
+
+def _is_intact(path: Path) -> bool:
+    record = path / "progress.json"
+    return record.is_file() and read_record(record)["sizes"].items() <= _sizes(path).items()

@@ -1,0 +1,110 @@
+"""The README of a finished model, as Hugging Face shows it. It names no address and no local path."""
+
+import json
+from pathlib import Path
+
+from sopo.config import Config, flatten
+from sopo.core.files import Row, read_record, write_text
+from sopo.core.table import Table, percent
+from sopo.training.run.folder import RunFolder
+
+_SYSTEMS = {
+    "final": "This model",
+    "sft": "Its cold start",
+    "base": "Untrained",
+    "word_overlap": "Word overlap",
+    "flag_all": "Flag everything",
+}
+_ALWAYS = ("seed", "student.answer")
+_COLD_START = ("sft.steps", "sft.batch_size", "sft.learning_rate")
+_RL = ("train.method", "train.steps", "train.prompts_per_step", "train.learning_rate", "rollout.group_size")
+_TEACHER = ("teacher.backend", "teacher.model", "teacher.style", "rollout.max_turns")
+_IF_CHANGED = ("student", "data", "sft", "train", "rollout", "reward", "loss", "lora", "eval")
+_MAY_BE_PATHS = (
+    "student.model",
+    "student.prompt",
+    "data.source",
+    "sft.dialogues",
+    "teacher.model",
+    "teacher.style",
+)
+
+_CARD = """\
+---
+{header}
+---
+
+# A hallucination span detector
+
+{base}, trained with SOPO to mark the parts of a response that its context does not support.
+Load it with `sopo.Detector(FOLDER)`, which reads the prompt and the answer form from `sopo.json`.
+
+{tables}
+## Limits
+
+- The scores are from one run, on data like the training data. Other text may score far lower.
+- It judges support by the context, and not truth.
+- It misses some errors and flags some sound text, so it can only assist a person's review.
+- It was trained on episodes of up to {tokens:,} tokens.
+- The licences of the base model and the data apply.
+"""
+
+
+def write_model_card(run: RunFolder, config: Config, summary: Row) -> None:
+    base = config.student.model
+    header = {"library_name": "transformers", "tags": ["sopo", "hallucination-detection"]}
+    on_hub = not Path(base).exists()
+    tables = [_scores(config, summary), _data(run, config), _settings(config)]
+    text = _CARD.format(
+        header="\n".join(
+            f"{key}: {json.dumps(value)}"
+            for key, value in (header | ({"base_model": base} if on_hub else {})).items()
+        ),
+        base=f"[{base}](https://huggingface.co/{base})" if on_hub else "A local model",
+        tables="\n".join(table.markdown() for table in tables),
+        tokens=config.rollout.max_episode_tokens,
+    )
+    write_text(run.model / "README.md", text)
+
+
+def _scores(config: Config, summary: Row) -> Table:
+    rows = [
+        [title, percent(summary["span_f1"][name]), percent(summary["case_f1"][name])]
+        for name, title in _SYSTEMS.items()
+        if summary["span_f1"][name] is not None
+    ]
+    note = f"The model is that of RL step {summary['model_step']}." if "model_step" in summary else ""
+    title = f"Scores in percent on {summary['n']:,} {config.eval.split} rows"
+    return Table("scores", title, ["System", "Span F1", "Case F1"], rows, note)
+
+
+def _data(run: RunFolder, config: Config) -> Table:
+    rows = [[part, f"{count:,}"] for part, count in read_record(run.path / "run.json")["rows"].items()]
+    return Table("data", f"Data: {_public(config.data.source)}", ["Part", "Rows"], rows)
+
+
+def _settings(config: Config) -> Table:
+    values, defaults = flatten(config), flatten(Config())
+    shown = [
+        *_ALWAYS,
+        *_COLD_START * bool(config.sft),
+        *_RL * bool(config.train.steps),
+        *_TEACHER * config.has_teacher,
+    ]
+    shown += [
+        key for key in values if key.partition(".")[0] in _IF_CHANGED and values[key] != defaults.get(key)
+    ]
+    rows = [
+        [key, _public(values[key]) if key in _MAY_BE_PATHS else str(values[key])]
+        for key in sorted(set(shown) - {"sft.reuse"})
+        if values[key] != ""
+    ]
+    return Table("settings", "Settings", ["Key", "Value"], rows)
+
+
+def _public(name: str) -> str:
+    """Of a path only the last part, and of `ragtruth:FOLDER` only the kind."""
+    kind, _, place = name.partition(":")
+    if place and kind.isalpha():
+        return kind
+    return Path(name).name if Path(name).is_absolute() or Path(name).exists() else name

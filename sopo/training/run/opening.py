@@ -1,0 +1,24 @@
+"""Opens a run folder on all ranks."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+from sopo.config import Config
+from sopo.core.files import Row, lock_folder
+from sopo.engines.ranks import join_ranks
+from sopo.training.run.folder import RunFolder
+
+
+@contextmanager
+def opened(run: RunFolder, config: Config, identity: Row, details: Row) -> Iterator[None]:
+    """Locks the folder, and begins a run there or checks that this is the run to resume."""
+    ranks = join_ranks()
+    with ExitStack() as stack:
+
+        def begin() -> None:
+            stack.enter_context(lock_folder(run.path))
+            run.open(config, identity, details | {"ranks": ranks.count})
+
+        ranks.first(begin)
+        ranks.each(run.check_shared)
+        yield

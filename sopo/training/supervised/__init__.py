@@ -1,0 +1,1 @@
+"""The cold start: its dialogues, and the stage that learns them."""

@@ -1,0 +1,44 @@
+"""Sharing one cold start among runs."""
+
+from fnmatch import fnmatch
+
+from sopo.config import flatten
+from sopo.core.errors import InputError
+from sopo.core.files import Row, copy_folder, read_record
+from sopo.training.run.folder import RunFolder
+
+_SETTINGS = (
+    "student.*",
+    "data.*",
+    "sft.*",
+    "lora.*",
+    "learner.frozen_layers",
+    "rollout.max_*_tokens",
+    "eval.test_rows",
+    "eval.split",
+)
+_FILES = {"data.source": "data", "sft.dialogues": "sft dialogues", "student.prompt": "student prompt"}
+
+
+def shapes_cold_start(setting: str) -> bool:
+    """Runs that agree on all such settings can share a cold start."""
+    return setting != "sft.reuse" and any(fnmatch(setting, pattern) for pattern in _SETTINGS)
+
+
+def reuse_cold_start(run: RunFolder, other: RunFolder) -> None:
+    """Gives `run` the model and scores that `other` had after its cold start."""
+    if not ((other.path / "eval/sft/scores.json").exists() and other.sft_model.exists()):
+        raise InputError(f"sft.reuse: {other.path} is not a run with a finished cold start")
+    ours, theirs = _origin(run), _origin(other)
+    if changed := [key for key in ours if ours[key] != theirs.get(key)]:
+        raise InputError(f"sft.reuse: {other.path} has another {', '.join(changed)}")
+    for name in ("eval/base", "eval/sft", "sft"):
+        if (other.path / name).exists():
+            copy_folder(other.path / name, run.path / name)
+
+
+def _origin(run: RunFolder) -> Row:
+    """Files count by their content, not their names."""
+    identity = read_record(run.path / "run.json")["identity"]
+    settings = {key: value for key, value in flatten(run.read_config()).items() if shapes_cold_start(key)}
+    return settings | {key: identity[name] for key, name in _FILES.items()}

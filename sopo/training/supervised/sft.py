@@ -1,0 +1,109 @@
+"""The supervised cold start."""
+
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from functools import partial
+from itertools import count, groupby, islice
+from operator import itemgetter
+
+from torch import Tensor
+
+from sopo.config import SftConfig
+from sopo.core.console import progress, say
+from sopo.core.errors import SopoError
+from sopo.core.files import Row, copy_folder
+from sopo.core.seeds import derive_seed
+from sopo.engines.learning.learner import Learner
+from sopo.rl.loss import RowLoss, supervised_loss
+from sopo.rl.packing import Pack, TrainingRow
+from sopo.rl.stats import flops
+from sopo.training.reinforce.sync import WeightSync
+from sopo.training.run.checkpoints import Checkpoints, Progress
+from sopo.training.run.folder import RunFolder, log_step, rewind_log
+from sopo.training.run.trackers import trackers
+from sopo.training.schedule import learning_rate, row_at
+from sopo.training.student import Student
+from sopo.training.validation import Validate, is_due, keep_if_best
+
+
+def train_sft(
+    student: Student,
+    settings: SftConfig,
+    sources: Sequence[list[TrainingRow]],
+    run: RunFolder,
+    validate: Validate | None = None,
+) -> None:
+    """Leaves the best model, or without `validate` the last, in the run folder's `sft/model/`."""
+    config, ranks = student.config, student.ranks
+    start = student.untrained(run.cut_model)
+    sampler = student.sampler(start) if validate else None
+    with closing(student.learner(start)) as learner:
+        checkpoints = Checkpoints(run.checkpoints, "sft", config.checkpoint, learner)
+        state = checkpoints.resume()
+        ranks.first(lambda: rewind_log(run.sft_metrics, state.step))
+        ranks.first(lambda: rewind_log(run.sft_validation, state.validated_step))
+        rows = islice(_stream(sources, derive_seed(config.seed, "sft")), state.position, None)
+        probe = sources[0][0].ids[: sources[0][0].trained[0]]
+        say(f"Cold start: {settings.steps} steps of {settings.batch_size} dialogues")
+        with (
+            trackers(config, run.path, state.step, ranks.rank == 0, "cold_start") as track,
+            progress("cold start", settings.steps, state.step) as advance,
+        ):
+            try:
+                while True:
+                    if (
+                        validate
+                        and sampler
+                        and state.step
+                        and is_due(student, state, settings.eval_every, settings.steps)
+                    ):
+                        WeightSync(config, sampler, learner, probe, student.renderer.stop_ids).publish(
+                            state.step
+                        )
+                        result = validate(sampler)
+                        sampler.sleep()
+                        keep_if_best(
+                            student, checkpoints, state, result, run.sft_validation, "cold start step"
+                        )
+                        track({"step": state.step, **result.tracked})
+                    if state.step == settings.steps:
+                        break
+                    if state.step % config.checkpoint.every == 0:
+                        checkpoints.save(state)
+                    ranks.check_signals()
+                    metrics = _step(learner, settings, state, rows)
+                    ranks.first(partial(log_step, run.sft_metrics, metrics))
+                    track(metrics)
+                    say("cold start step {step}: loss {loss:.3f}, {seconds:.1f} s".format(**metrics))
+                    advance()
+            except SopoError as error:
+                checkpoints.save_after(error, state)
+                raise
+        if state.best_step is None:
+            student.export(learner, run.sft_model)
+        else:
+            ranks.first(partial(copy_folder, checkpoints.best_model(state.best_step), run.sft_model))
+        ranks.first(checkpoints.clear)
+
+
+def _stream(sources: Sequence[list[TrainingRow]], seed: int) -> Iterator[tuple[int, TrainingRow]]:
+    """A source's dialogues follow each other, so that a step computes their context once."""
+    return ((turn, row) for turn in count() for row in sources[row_at(turn, len(sources), seed)])
+
+
+def _step(
+    learner: Learner, settings: SftConfig, state: Progress, rows: Iterator[tuple[int, TrainingRow]]
+) -> Row:
+    started, step = time.perf_counter(), state.step + 1
+    drawn = list(islice(rows, settings.batch_size))
+    groups = [[row for _, row in same] for _, same in groupby(drawn, key=itemgetter(0))]
+    rate = learning_rate(settings.learning_rate, step, settings.steps, learner.config.warmup_share, True)
+    metrics = learner.update(learner.plan(groups), _objective, rate)
+    metrics["flops"] = flops(learner.parameter_count, 0, sum(len(row.ids) for _, row in drawn))
+    state.step, state.position = step, state.position + len(drawn)
+    return {"step": step, **metrics, "learning_rate": rate, "seconds": time.perf_counter() - started}
+
+
+def _objective(_pack: Pack, logprobs: list[Tensor]) -> list[RowLoss]:
+    return [supervised_loss(row) for row in logprobs]

@@ -1,0 +1,111 @@
+import pytest
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+from sopo.engines import attention
+from sopo.engines.learning import policy
+from sopo.engines.learning.policy import Policy, by_row
+from sopo.engines.loading import load_model
+from sopo.rl.packing import TrainingRow, pack_of
+from tests.support.batches import multi_turn_group
+from tests.support.models import stock_logprobs, stock_model
+
+
+def assert_equal_to_stock(folder, rows, checkpointing=False, device="cpu"):
+    model, stock = load_model(folder, "fp32").to(device).train(), stock_model(folder)
+    if checkpointing:
+        model.gradient_checkpointing_enable({"use_reentrant": False})
+    ours = Policy(model)
+    for pack in [pack_of(rows)] if ours.shares_prefixes else [pack_of([row]) for row in rows]:
+        logprobs, entropies = (by_row(pack, values) for values in ours(pack, 0.7))
+        expected = [stock_logprobs(stock, row.ids, row.trained, 0.7) for row in pack.rows]
+        torch.testing.assert_close(logprobs, expected, atol=1e-4, rtol=0, check_device=False)
+        logits = stock(torch.tensor([pack.rows[0].ids])).logits[0, pack.rows[0].trained[0] - 1] / 0.7
+        assert entropies[0][0].item() == pytest.approx(
+            torch.distributions.Categorical(logits=logits).entropy().item(), abs=1e-4
+        )
+        for side in (logprobs, expected):
+            sum(row.advantage * values.mean() for row, values in zip(pack.rows, side, strict=True)).backward()
+    gradients = [{name: weight.grad for name, weight in side.named_parameters()} for side in (model, stock)]
+    torch.testing.assert_close(*gradients, atol=1e-4, rtol=0, check_device=False)
+    return ours
+
+
+@pytest.mark.parametrize("checkpointing", [False, True])
+@pytest.mark.parametrize(
+    ("kind", "settings"),
+    [
+        ("qwen3", {}),
+        ("qwen3", {"tie_word_embeddings": False}),
+        ("llama", {}),
+        ("qwen2", {}),
+        ("mistral", {"sliding_window": None}),
+    ],
+)
+def test_a_shared_multi_turn_group_gives_the_stock_logprobs_and_gradients(
+    tiny, monkeypatch, kind, settings, checkpointing
+):
+    monkeypatch.setattr(policy, "CHUNK_LOGITS", 5000)
+    monkeypatch.setattr(attention, "_QUERY_BLOCK", 8)
+    rows = multi_turn_group(1) + multi_turn_group(2)
+    assert assert_equal_to_stock(tiny(kind, **settings), rows, checkpointing).shares_prefixes
+
+
+def test_torchs_default_products_give_the_same(tiny, monkeypatch):
+    monkeypatch.setenv("SOPO_ONEDNN", "0")
+    assert "forward" not in vars(
+        assert_equal_to_stock(tiny(), multi_turn_group(1)).model.model.layers[0].mlp.up_proj
+    )
+
+
+@pytest.mark.parametrize(("kind", "settings"), [("gemma2", {}), ("mistral", {"sliding_window": 8})])
+def test_other_architectures_take_the_plain_path(tiny, kind, settings):
+    assert not assert_equal_to_stock(tiny(kind, **settings), multi_turn_group(1)).shares_prefixes
+
+
+@pytest.mark.gpu
+def test_on_a_gpu_too(tiny):
+    assert assert_equal_to_stock(tiny(), multi_turn_group(1), True, "cuda").shares_prefixes
+
+
+def test_the_attention_for_gpus_equals_the_one_for_cpus():
+    torch.manual_seed(0)
+    query, key, value = torch.randn(1, 4, 5, 8), torch.randn(1, 2, 12, 8), torch.randn(1, 2, 12, 8)
+    expected = attention.SuffixAttention(12)(query, key, value, 0.3)
+    torch.testing.assert_close(attention.fused_suffix_attention(query, key, value, 0.3), expected)
+
+
+class Allocations(TorchDispatchMode):
+    """The sizes of the tensors that operations make, forward and backward."""
+
+    def __init__(self, model, rows):
+        super().__init__()
+        self.sizes = []
+        with self:
+            Policy(model)(pack_of(rows), 1.0)[0].sum().backward()
+
+    def __torch_dispatch__(self, operation, types, arguments=(), options=None):
+        result = operation(*arguments, **options or {})
+        if not operation.is_view:
+            self.sizes += [leaf.numel() for leaf in tree_leaves(result) if isinstance(leaf, torch.Tensor)]
+        return result
+
+
+def test_work_and_memory_grow_linearly_with_the_group(tiny):
+    small, large = (
+        Allocations(
+            load_model(tiny(), "fp32"),
+            [TrainingRow([0] * 20 + [member + 1] * 60, [79]) for member in range(size)],
+        ).sizes
+        for size in (16, 64)
+    )
+    assert sum(large) < 4.2 * sum(small)
+    assert max(large) < 4.2 * max(small)
+
+
+def test_logits_are_made_in_chunks(tiny, monkeypatch):
+    monkeypatch.setattr(policy, "CHUNK_LOGITS", 200_000)
+    model = load_model(tiny(vocab_size=20_000), "fp32")
+    sizes = Allocations(model, [TrainingRow(list(range(400)), list(range(1, 400)))]).sizes
+    assert max(sizes) <= model.lm_head.weight.numel() < 399 * 20_000 / 10

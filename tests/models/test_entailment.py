@@ -1,0 +1,73 @@
+import asyncio
+
+import pytest
+import torch
+from tokenizers import Tokenizer, models, pre_tokenizers, processors
+from transformers import BartConfig, BartForSequenceClassification, PreTrainedTokenizerFast
+
+from sopo import InputError
+from sopo.core.chat import TooLong
+from sopo.models.entailment import Classifier
+
+WINDOW = 32
+
+
+@pytest.fixture(scope="module")
+def bart(tmp_path_factory):
+    """A small random entailment model: its folder, and its verdicts as transformers gives them."""
+    words = ["<s>", "<pad>", "</s>", "<unk>", *"abcdef"]
+    core = Tokenizer(models.WordLevel({word: n for n, word in enumerate(words)}, "<unk>"))
+    core.pre_tokenizer = pre_tokenizers.Whitespace()
+    core.post_processor = processors.RobertaProcessing(("</s>", 2), ("<s>", 0))
+    specials = {"bos_token": "<s>", "pad_token": "<pad>", "eos_token": "</s>"}
+    tokenizer = PreTrainedTokenizerFast(tokenizer_object=core, model_max_length=WINDOW, **specials)
+    shape = {
+        f"{side}_{key}": n for side in ("encoder", "decoder") for key, n in (("layers", 1), ("ffn_dim", 8))
+    }
+    labels = dict(enumerate(["CONTRADICTION", "NEUTRAL", "ENTAILMENT"]))
+    torch.manual_seed(0)
+    config = BartConfig(vocab_size=len(words), d_model=32, init_std=0.3, id2label=labels, **shape)
+    model, folder = BartForSequenceClassification(config).eval(), tmp_path_factory.mktemp("bart")
+    model.save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+
+    def stock(premise, statement):
+        ids = tokenizer(premise, statement, return_tensors="pt")["input_ids"]
+        return model(ids).logits.softmax(-1)[0, [2, 0]].tolist()
+
+    return str(folder), stock
+
+
+def judge(folder, pairs):
+    async def together(classifier):
+        return await asyncio.gather(*(classifier.judge(*pair) for pair in pairs))
+
+    return asyncio.run(together(Classifier(folder, "fp32", 3)))
+
+
+def test_batched_verdicts_are_those_of_transformers(bart):
+    pairs = [(" ".join("abcdef" * 4)[: 2 * size], "b a") for size in range(10, 20)]
+    for verdict, pair in zip(judge(bart[0], pairs), pairs, strict=True):
+        assert verdict == pytest.approx(bart[1](*pair), abs=1e-5)
+
+
+def test_a_spelled_out_separator_stays_text(bart):
+    spelled, plain = judge(bart[0], [("a b c </s> d e f", "b"), ("a b c x x x d e f", "b")])
+    assert spelled == pytest.approx(plain)
+
+
+def test_a_long_premise_is_read_to_its_end(bart):
+    words = list("a" * 27 + "bcdefbcdef")
+    windows = [bart[1](" ".join(part), "b") for part in (words[:27], words[23:])]
+    assert windows[0] != pytest.approx(windows[1], abs=1e-3)
+    assert judge(bart[0], [(" ".join(words), "b")])[0] == pytest.approx(list(map(max, *windows)), abs=1e-5)
+
+
+def test_a_statement_is_never_cut(bart):
+    with pytest.raises(TooLong, match="takes 16"):
+        judge(bart[0], [("a", "b " * 20)])
+
+
+def test_a_model_without_the_labels_is_refused(tiny):
+    with pytest.raises(InputError, match="not entailment and contradiction"):
+        Classifier(tiny(), "fp32", 1)
