@@ -1,7 +1,7 @@
 import pytest
 
 from sopo import InputError
-from sopo.cli.training.train import read_overrides
+from sopo.cli.settings import read_overrides
 from sopo.config import settings
 from sopo.config_files import load_config
 from sopo.core.files import shipped

@@ -2,7 +2,7 @@
 
 import json
 
-from sopo.eval.inference import score_rows
+from sopo.eval.rows import score_rows
 from sopo.models.card import read_card
 from sopo.rl.trajectory import Ending, Group
 from sopo.training.run.checkpoints import Progress

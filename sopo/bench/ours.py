@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from sopo.bench.workload import Timing, Workload, arbitrary_reward, clock, peak_gb
-from sopo.config import Config, LearnerConfig, RewardConfig, TeacherConfig
+from sopo.config import Config, LearnerConfig, RewardConfig
 from sopo.core.chat import Message, user
 from sopo.core.example import Example
 from sopo.core.prompts import student_prompt
@@ -15,14 +15,15 @@ from sopo.engines import matmul as products
 from sopo.engines.learning.learner import Learner
 from sopo.engines.loading import load_model, load_renderer
 from sopo.engines.ranks import join_ranks
-from sopo.models.remote_chat import RemoteChat
+from sopo.models.opening import open_chat
+from sopo.models.spec import ModelSpec
+from sopo.rl.credit import with_credit
 from sopo.rl.loss import supervised_loss
 from sopo.rl.packing import TrainingRow
-from sopo.rl.reward import assign_advantages
 from sopo.rl.task import Outcome, Teacher
 from sopo.rl.trajectory import Ending, Group, Turn
 from sopo.teacher.llm import ChatTeacher, teacher_prompt
-from sopo.training.reinforce.loop import make_stepper
+from sopo.training.reinforce.step import Stepper
 from sopo.training.run.checkpoints import Progress
 from sopo.training.student import Student
 
@@ -44,8 +45,8 @@ class _FixedTask:
             return Outcome(score, Ending.TURN_LIMIT)
         return Outcome(score, None, feedback=await self.teacher.feedback(example, turns[-1].text, seed))
 
-    async def finish(self, group: Group) -> None:
-        assign_advantages(group.trajectories, RewardConfig())
+    def grade(self, group: Group) -> Group:
+        return with_credit(group, RewardConfig())
 
 
 def time_ours(work: Workload, micro_batch_tokens: int, teacher_url: str = "", max_turns: int = 1) -> Timing:
@@ -66,11 +67,11 @@ def time_ours(work: Workload, micro_batch_tokens: int, teacher_url: str = "", ma
     }
     teacher = None
     if teacher_url:
-        chat = RemoteChat(TeacherConfig(backend="openai", model="bench", base_url=teacher_url))
+        chat = open_chat(ModelSpec(model="bench", base_url=teacher_url))
         teacher = ChatTeacher(chat, teacher_prompt("socratic"), max_failures=1)
     student = Student(Config.model_validate(settings), student_prompt("reasoning"), renderer, ranks)
     examples = [Example(id=str(index), context=text, response="") for index, text in enumerate(work.prompts)]
-    stepper = make_stepper(student, work.model, _FixedTask(teacher, max_turns), examples)
+    stepper = Stepper(student, work.model, _FixedTask(teacher, max_turns), examples)
     stepper.sync.publish(0)
     timing, state = Timing(), Progress()
     for _ in range(work.steps):

@@ -11,7 +11,7 @@ _JOBS = {
         "sft": ("training.train:define_sft", "run a config's cold start alone"),
         "coldstart": (
             "training.coldstart:define",
-            "have the [teacher] model write the cold start's dialogues",
+            "have the teacher write the cold start's dialogues",
         ),
         "prepare": ("training.prepare:define", "check a data source, and write its parts as labelled JSONL"),
         "doctor": ("training.doctor:define", "check a config's data, servers, disk and memory"),

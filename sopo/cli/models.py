@@ -10,7 +10,7 @@ from sopo.config import Precision
 from sopo.config_files import json_table
 from sopo.data.fields import DEFAULT_LIMITS, Limits
 from sopo.detect.checker import CheckOptions, default_temperature
-from sopo.models.opening import SAMPLERS, ModelOptions
+from sopo.models.spec import SAMPLERS, ModelSpec
 
 _LIMITS = {
     "characters": "characters in a field",
@@ -25,7 +25,7 @@ def add_capacity(add: Callable[..., object]) -> None:
         ("timeout", positive, "SECONDS", "for a request"),
         ("cache_gb", positive, "GB", "budget for keys and values"),
     ]:
-        default, flag = getattr(ModelOptions, name), "--" + name.replace("_", "-")
+        default, flag = getattr(ModelSpec, name), "--" + name.replace("_", "-")
         add(flag, type=kind, default=default, metavar=metavar, help=f"{meaning}; default: {default:g}")
 
 
@@ -50,7 +50,10 @@ def add_model(parser: argparse.ArgumentParser, temperature: str = "0, which is g
 
 
 def model_values(arguments: argparse.Namespace, temperature: float = 0.0) -> dict[str, Any]:
-    return {field.name: getattr(arguments, field.name) for field in fields(ModelOptions)} | {
+    given = {
+        field.name: getattr(arguments, field.name) for field in fields(ModelSpec) if field.name in arguments
+    }
+    return given | {
         "vllm_args": json_table(arguments.vllm_args, "--vllm-args"),
         "temperature": temperature if arguments.temperature is None else arguments.temperature,
     }
@@ -82,7 +85,6 @@ def check_options(arguments: argparse.Namespace) -> CheckOptions:
     return CheckOptions(
         **model_values(arguments, default_temperature(arguments.samples)),
         samples=arguments.samples,
-        threshold=arguments.threshold,
         window_characters=arguments.window_characters,
         limits=Limits(arguments.max_characters, arguments.max_passages, arguments.max_depth),
     )

@@ -39,7 +39,7 @@ def _settings_help(kind: type[Config]) -> str:
     return "settings, which override the config (defaults in brackets):\n" + lines.replace("%", "%%")
 
 
-def read_overrides(words: list[str], kind: type[Config]) -> dict[str, str]:
+def read_overrides(words: list[str], kind: type[Config] = Config) -> dict[str, str]:
     """`--section.key VALUE` and `--section.key=VALUE`; a switch alone means true."""
     switches = {key for key, default, _ in settings(kind) if isinstance(default, bool)}
     overrides, rest = {}, list(words)

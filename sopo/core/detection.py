@@ -1,9 +1,13 @@
 """A detector's verdict on one response."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, fields
 from typing import Any, Literal
 
+from sopo.core.chat import Reply
+from sopo.core.locate import Located
+
 Status = Literal["clean", "hallucinated", "error"]
+UNREAD = ("request", "too_long")  # the failures of a row that the model never read
 
 
 @dataclass(frozen=True)
@@ -31,6 +35,31 @@ class Detection:
     def to_dict(self) -> dict[str, Any]:
         """Plain values, ready for JSON."""
         return {key: list(item) if isinstance(item, tuple) else item for key, item in asdict(self).items()}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Traced(Detection):
+    """With what the model wrote, which an evaluation keeps."""
+
+    reply: Reply
+    sentences: tuple[DetectedSpan, ...] | None = None  # every one that was judged, flagged or not
+
+
+def untraced(detection: Detection) -> Detection:
+    return Detection(**{field.name: getattr(detection, field.name) for field in fields(Detection)})
+
+
+def failed(failure: str, error: object) -> Detection:
+    return Detection(status="error", failure=failure, error=str(error))
+
+
+def of_quotes(response: str, located: Located) -> Detection:
+    return Detection(
+        status="hallucinated" if located.spans or located.unlocated else "clean",
+        spans=tuple(DetectedSpan(start, end, response[start:end]) for start, end in located.spans),
+        unlocated=tuple(located.unlocated),
+        ambiguous=tuple(located.ambiguous),
+    )
 
 
 def from_dict(row: dict[str, Any]) -> Detection:

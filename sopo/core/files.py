@@ -98,13 +98,6 @@ def read_log(path: Path) -> list[Row]:
         return [parse_object(line.decode(), f"{path}, line {n}") for n, line in enumerate(lines, 1)]
 
 
-def reopen_log(path: Path) -> list[Row]:
-    """Its rows. The file is left ready for more."""
-    rows = [check_version(row, path) for row in read_log(path)]
-    write_jsonl(path, rows)
-    return rows
-
-
 def json_line(row: Row) -> str:
     return json.dumps(row, ensure_ascii=False) + "\n"
 

@@ -1,4 +1,4 @@
-"""Waiting for a server that is down."""
+"""A model that is down: first it is waited for, and then the job stops."""
 
 import asyncio
 import time
@@ -38,3 +38,26 @@ class Patience:
             else:
                 self._down_since = None
                 return result
+
+
+@dataclass
+class Breaker:
+    """Stops a job after `limit` failures in a row, unless `probe` finds no fault: then the rows were bad."""
+
+    model: str
+    limit: int = 32
+    probe: Callable[[], Awaitable[str | None]] | None = None
+    _in_a_row: int = 0
+
+    async def note(self, error: object | None) -> None:
+        """`error` is None for a call that worked."""
+        self._in_a_row = 0 if error is None else self._in_a_row + 1
+        if self._in_a_row != self.limit:
+            return
+        stop = f"{self.model} failed {self.limit} calls in a row"
+        if self.probe:
+            if not (fault := await self.probe()):
+                self._in_a_row = 0
+                return
+            stop += f", and {fault}"
+        raise SopoError(f"{stop}; the same command resumes. The last call: {error}")

@@ -10,3 +10,7 @@ def derive_seed(*name: object) -> int:
 
 def derive_random(*name: object) -> random.Random:
     return random.Random(derive_seed(*name))
+
+
+def digest(value: object) -> str:
+    return hashlib.sha256(ascii(value).encode()).hexdigest()

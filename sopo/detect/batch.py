@@ -11,10 +11,11 @@ from pathlib import Path
 
 from sopo.core.concurrency import gather, run_async
 from sopo.core.console import progress, say
-from sopo.core.detection import Detection
+from sopo.core.detection import UNREAD, Detection
 from sopo.core.errors import InputError, SopoError
 from sopo.core.example import Example
 from sopo.core.files import FORMAT_VERSION
+from sopo.core.outage import Breaker
 from sopo.core.signals import deferred_signals
 from sopo.data.userfiles.reader import UserFile
 from sopo.data.userfiles.record import Record
@@ -24,8 +25,6 @@ from sopo.detect.journal import Journal
 from sopo.detect.output import OrderedOutput
 
 MOST_GROUPS = 1000
-_FAILURES_BEFORE_A_PROBE = 32
-_UNREAD = ("request", "too_long")
 
 
 @dataclass(frozen=True)
@@ -49,16 +48,16 @@ def check_file(file: UserFile, checker: Checker, out: Path | None, on_row: OnRow
 class _Batch:
     def __init__(self, file: UserFile, checker: Checker, on_row: OnRow) -> None:
         self._file, self._checker, self._on_row = file, checker, on_row
-        self._settings = _digest(checker.settings)[:8]
-        self._failures_in_a_row = 0
+        self._settings = [_digest(settings)[:8] for settings in checker.settings]
+        self._breaker = Breaker(checker.options.model, probe=self._probe)
 
     def run(self, out: Path | None) -> None:
         is_finished = False
         with ExitStack() as stack:
-            journal = Journal(out)
+            journal = Journal(out, self._settings)
             stack.callback(lambda: journal.close(is_finished))
             earlier_lines = journal.take_over()
-            missing = journal.claim(self._fingerprints(), self._settings)
+            missing = journal.claim(self._fingerprints())
             if earlier_lines:
                 say(f"{out} is resumed: {missing:,} of {self._file.count:,} rows are left for the model")
             if missing:
@@ -88,7 +87,7 @@ class _Batch:
                 yield self._fingerprint(item.example)
 
     def _fingerprint(self, example: Example) -> str:
-        return f"{self._settings}-{_digest([example.context, example.question, example.response])[:24]}"
+        return f"{self._settings[0]}-{_digest([example.context, example.question, example.response])[:24]}"
 
     async def _check_all(self, journal: Journal, output: OrderedOutput, advance: Callable[[], None]) -> None:
         items = self._items()
@@ -98,7 +97,7 @@ class _Batch:
                 fingerprint, detection = await self._check(item.example, journal)
                 head = {"format_version": FORMAT_VERSION, "row": item.number, "id": item.id}
                 group = {} if item.group is None else {"group": item.group}
-                output.put(item.number, head | group | detection.to_dict() | {"fingerprint": fingerprint})
+                output.put(head | group | detection.to_dict() | {"fingerprint": fingerprint})
                 self._on_row(item, detection)
                 advance()
                 await asyncio.sleep(0)  # rows that need no model must not keep Ctrl-C waiting
@@ -113,15 +112,12 @@ class _Batch:
             return fingerprint, known
         detection = await self._checker.check(example)
         journal.add(fingerprint, detection)
-        self._failures_in_a_row = self._failures_in_a_row + 1 if detection.failure in _UNREAD else 0
-        if self._failures_in_a_row == _FAILURES_BEFORE_A_PROBE:  # bad rows, or a dead endpoint?
-            if (probe := await self._checker.probe()).failure in _UNREAD:
-                cause = (
-                    "the endpoint is down" if probe.failure == "request" else "--max-tokens leaves no room"
-                )
-                raise SopoError(f"{cause}; the same --out resumes. {probe.error}")
-            self._failures_in_a_row = 0
+        await self._breaker.note(detection.error if detection.failure in UNREAD else None)
         return fingerprint, detection
+
+    async def _probe(self) -> str | None:
+        faults = {"request": "the endpoint is down", "too_long": "--max-tokens leaves no room"}
+        return faults.get((await self._checker.probe()).failure or "")
 
 
 def _read_item(file: UserFile, record: Record, number: int) -> Item:

@@ -1,27 +1,25 @@
 """Checks one example: in windows if it is too long, and by several samples if asked."""
 
 import os
-import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from sopo.core.answer import LIST_OPENING
-from sopo.core.chat import Chat, Forbidden
+from sopo.core.chat import PROBE, Forbidden
 from sopo.core.concurrency import gather
-from sopo.core.detection import DetectedSpan, Detection
+from sopo.core.detection import Detection, failed, untraced
 from sopo.core.errors import InputError
 from sopo.core.example import Example
 from sopo.core.files import Row
-from sopo.core.prompts import MUST_SHOW, Prompt
 from sopo.core.seeds import derive_seed
+from sopo.core.verdicts import UNTUNED_THRESHOLD
 from sopo.data.fields import DEFAULT_LIMITS, Limits
 from sopo.detect.combine import intersect, vote
 from sopo.detect.windows import SMALLEST, halves
-from sopo.eval.inference import Predictor
-from sopo.eval.opening import open_predictor
-from sopo.models.cached_chat import CachedChat
-from sopo.models.card import weights_stamp
-from sopo.models.opening import ModelOptions, find_card
+from sopo.models.cache import ReplyCache
+from sopo.models.identity import identities
+from sopo.models.kinds import recognise
+from sopo.models.predictor import Predictor
+from sopo.models.spec import ModelSpec
 
 _ANSWER_SHARE = 0.25  # of a local model's window, kept free for an answer that may be as long
 _MOST_PARTS = 32  # a part of the context this small is not halved again
@@ -34,16 +32,15 @@ def default_temperature(samples: int) -> float:
 
 
 @dataclass(frozen=True, kw_only=True)
-class CheckOptions(ModelOptions):
+class CheckOptions(ModelSpec):
     samples: int = 1
-    threshold: float | None = None  # None is the model's own
     window_characters: int | None = None
     limits: Limits = DEFAULT_LIMITS
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.samples < 1 or not 0 <= (self.threshold or 0) <= 1:
-            raise InputError("samples must be 1 or more, and threshold from 0 to 1")
+        if self.samples < 1:
+            raise InputError("samples must be 1 or more")
         if self.samples > 1 and not self.temperature:
             raise InputError("several samples need a temperature above 0, or they would all be the same")
         if self.window_characters is not None and self.window_characters < SMALLEST:
@@ -53,43 +50,29 @@ class CheckOptions(ModelOptions):
 class Checker:
     def __init__(self, options: CheckOptions, calls: Path | None = None) -> None:
         """With `calls`, the model's replies are kept in that file."""
-        self._calls = calls
-        self.options, self._card = options, find_card(options)
-        if options.threshold is not None:
-            self._card = self._card.model_copy(update={"threshold": options.threshold})
-        is_named = options.prompt and "{{" not in options.prompt
-        self._prompt = Prompt(
-            self._card.prompt,
-            options.prompt if is_named else "the prompt",
-            shows=MUST_SHOW[self._card.answer],
-        )
-        if "context" not in self._prompt.variables:
-            raise InputError(f"{self._prompt.origin}: the prompt never shows {{{{ context }}}}")
+        self.options, self._calls, self._detector = options, calls, recognise(options)
+        if self._detector.fault:
+            raise InputError(self._detector.fault)
+        own = self._detector.settings.get("threshold", UNTUNED_THRESHOLD)
+        self._threshold: float = own if options.threshold is None else options.threshold
         self._loaded: dict[int, Predictor] = {}
 
     @property
-    def settings(self) -> Row:
-        """What decides a verdict. The token limit only decides whether there is one, so it may be raised."""
+    def settings(self) -> list[Row]:
+        """What decides a verdict, for each of the model's identities. The token limit may be raised."""
         # Stored replies are keyed by these in this order.
         names = ("temperature", "seed", "precision", "samples", "threshold", "window_characters")
-        model = self.options.model
-        known = {name: getattr(self.options, name) for name in names}
-        return known | {
-            "model": weights_stamp(model) or model,
-            "threshold": self._card.threshold,
-            **{name: value for name, value in self._card.settings.items() if name != "max_tokens"},
-        }
+        known = {name: getattr(self.options, name) for name in names} | {"threshold": self._threshold}
+        own = {name: value for name, value in self._detector.settings.items() if name != "max_tokens"}
+        return [known | {"model": weights or name} | own for name, weights in identities(self.options.model)]
 
     def load(self) -> Predictor:
         process = os.getpid() if self.options.base_url else 0  # a forked child needs its own connections
         if process not in self._loaded:
-            self._loaded[process] = open_predictor(
-                self.options, self._card, self._prompt, answer_share=_ANSWER_SHARE, wrap=self._cached
-            )
+            cache = ReplyCache(self._calls, self.settings) if self._calls else None
+            spec = replace(self.options, answer_share=_ANSWER_SHARE, cache=cache)
+            self._loaded[process] = self._detector.open(spec)
         return self._loaded[process]
-
-    def _cached(self, chat: Chat) -> Chat:
-        return CachedChat(chat, self._calls, self.settings, self._card.max_tokens) if self._calls else chat
 
     async def check(self, example: Example) -> Detection:
         # Any window's miss clears a span, so very many or very small ones would clear everything.
@@ -98,22 +81,23 @@ class Checker:
             return intersect(example.response, await self._read(example, least))
         except Forbidden:
             await self.probe()
-            return Detection(status="error", failure="request", error="the endpoint answered 403 to this row")
+            return failed("request", "the endpoint answered 403 to this row")
 
     async def probe(self) -> Detection:
         """A row that nothing should refuse."""
-        return await self._ask(_PROBE, 0)
+        return await self._ask(_PROBE, 0, PROBE)
 
     async def _read(self, example: Example, least: int) -> list[Detection]:
         """An endpoint tells its limit only by refusing, so a context is halved until it fits."""
         size, options = len(example.context), self.options
         if size <= (options.window_characters or size):
             samples = await gather(self._ask(example, number) for number in range(options.samples))
-            found = vote(example.response, samples, self._card.threshold)
+            found = vote(example.response, samples, self._threshold)
             if found.failure != "too_long":
                 return [found]
             if size <= least:
-                sizes = f"{size:,} characters of context, and max_tokens {self._card.max_tokens:,}"
+                limit = self._detector.settings.get("max_tokens")
+                sizes = f"{size:,} characters of context" + (f", and max_tokens {limit:,}" if limit else "")
                 return [replace(found, error=f"{found.error} (with {sizes})")]
         windows: list[Detection] = []
         for half in halves(example.context):
@@ -122,26 +106,7 @@ class Checker:
                 break
         return windows
 
-    async def _ask(self, example: Example, number: int) -> Detection:
-        # The id names the seed, so a row gets the same verdict wherever it stands.
-        named = replace(example, id=f"{number} {derive_seed(example.response)}")
-        row = await self.load().predict(named, group=str(derive_seed(example.context)))
-        output = row.get("output", "")
-        if row["status"] == "error":
-            reasoning = _join(row.get("reasoning", ""), output)
-            return Detection(status="error", reasoning=reasoning, failure=row["failure"], error=row["error"])
-        chances = {each["start"]: each["probability"] for each in row.get("sentences", ())}
-        list_start = max((match.start() for match in LIST_OPENING.finditer(output)), default=len(output))
-        return Detection(
-            status=row["status"],
-            spans=tuple(
-                DetectedSpan(**span, agreement=chances.get(span["start"], 1.0)) for span in row["spans"]
-            ),
-            unlocated=tuple(row["unlocated"]),
-            ambiguous=tuple(row["ambiguous"]),
-            reasoning=_join(row.get("reasoning", ""), re.sub("</?think>", "", output[:list_start])),
-        )
-
-
-def _join(*texts: str) -> str:
-    return "\n\n".join(filter(None, map(str.strip, texts)))
+    async def _ask(self, example: Example, number: int, group: str = "") -> Detection:
+        # The text names the seed, so a row gets the same verdict wherever it stands.
+        seed = derive_seed(self.options.seed, f"{number} {derive_seed(example.response)}")
+        return untraced(await self.load().predict(example, seed, group or str(derive_seed(example.context))))

@@ -1,94 +1,101 @@
 """Answers on disk as they arrive, in any order, so that a kill or a stalled row loses none."""
 
+import fcntl
 import json
 import sqlite3
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from contextlib import closing
 from pathlib import Path
 
 from sopo.core.detection import Detection, from_dict
 from sopo.core.errors import InputError
-from sopo.core.files import FORMAT_VERSION, check_version, parse_object
+from sopo.core.files import Row, check_version, parse_object, write_jsonl
+from sopo.core.store import Store
 
 _OPENING = b'{"format_version": '
-_SET_UP = f"""
-PRAGMA locking_mode = EXCLUSIVE;
-PRAGMA journal_mode = WAL;
-PRAGMA synchronous = NORMAL;
-CREATE TABLE IF NOT EXISTS answers (fingerprint TEXT PRIMARY KEY, detection TEXT, wanted INTEGER);
-UPDATE answers SET wanted = 0;
-PRAGMA user_version = {FORMAT_VERSION};
-"""
 
 
 class Journal:
-    """OUT.journal lives until the run ends. Without an OUT it is a temporary file."""
+    """OUT.journal lives until the run ends. Without an OUT, nothing is kept."""
 
-    def __init__(self, out: Path | None) -> None:
-        self._out, self._path = out, out.with_name(out.name + ".journal") if out else None
-        self._has_news = bool(self._path and self._path.exists())  # answers that OUT may lack
-        self._db = sqlite3.connect(self._path or "", isolation_level=None, timeout=0)
-        try:
-            if version := self._db.execute("PRAGMA user_version").fetchone()[0]:
-                check_version({"format_version": version}, self._path)
-            self._db.executescript(_SET_UP)
-        except (sqlite3.Error, InputError) as error:
-            self._db.close()
-            is_locked = getattr(error, "sqlite_errorname", "") == "SQLITE_BUSY"
-            cause = f"{out} is in use by another process" if is_locked else f"{self._path}: {error}"
-            raise InputError(cause) from None
+    def __init__(self, out: Path | None, settings: Sequence[str]) -> None:
+        """A fingerprint opens with one of `settings`, which all mean the first."""
+        self._out, self._settings = out, settings
+        self._path = out.with_name(out.name + ".journal") if out else None
+        self._was_killed = bool(self._path and self._path.exists())
+        if self._path:
+            _migrate(self._path)
+            self._lock = self._path.open("ab")
+            try:
+                fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                self._lock.close()
+                raise InputError(f"{out} is in use by another process") from None
+        self._answers = Store(self._path, self._fingerprint)
 
     def take_over(self) -> int:
         """Adopts the answers in OUT, and returns how many lines it has."""
         if not (self._out and self._out.exists()):
             return 0
         count = 0
-        with self._db, self._out.open("rb") as lines:
-            self._db.execute("BEGIN")
+        with self._out.open("rb") as lines:
             for line in lines:
                 place = f"{self._out}, line {count + 1}"
-                if not line.endswith(b"\n") and line.startswith(_OPENING[: len(line)]) and self._has_news:
+                if not line.endswith(b"\n") and line.startswith(_OPENING[: len(line)]) and self._was_killed:
                     break  # the half line that a kill can leave
                 try:
                     row = parse_object(line.decode(), place)
-                    fingerprint, detection = row["fingerprint"], from_dict(row)
+                    is_answer = row["fingerprint"] and from_dict(row).status != "error"
                 except (InputError, LookupError, TypeError, ValueError):
                     raise InputError(f"{place} is not from `sopo detect`; choose a new --out") from None
                 check_version(row, place)
-                self._store(fingerprint, detection)
+                if is_answer:
+                    self._answers.remember(row)
                 count += 1
         return count
 
-    def claim(self, fingerprints: Iterable[str], settings: str) -> int:
+    def claim(self, fingerprints: Iterable[str]) -> int:
         """Returns how many of these have no answer yet. Refuses to drop an answer that is not among them."""
-        claim = "UPDATE answers SET wanted = 1 WHERE fingerprint = ?"
-        with self._db:
-            self._db.execute("BEGIN")
-            missing = sum(not self._db.execute(claim, [name]).rowcount for name in fingerprints)
-        if left := self._db.execute("SELECT fingerprint FROM answers WHERE NOT wanted").fetchone():
-            cause = (
-                "rows that the input lacks" if left[0].startswith(settings) else "another model or settings"
-            )
+        wanted, missing = Store(), 0
+        for fingerprint in fingerprints:
+            if self._answers.get(fingerprint):
+                wanted.remember({"key": fingerprint})
+            else:
+                missing += 1
+        if left := next((key for key in map(self._fingerprint, self._answers) if not wanted.get(key)), None):
+            is_ours = left.startswith(self._settings[0])
+            cause = "rows that the input lacks" if is_ours else "another model or settings"
             holder = self._out if self._out and self._out.exists() else self._path
             raise InputError(f"{holder} holds results for {cause}; choose a new --out")
         return missing
 
     def find(self, fingerprint: str) -> Detection | None:
-        row = self._db.execute(
-            "SELECT detection FROM answers WHERE fingerprint = ?", [fingerprint]
-        ).fetchone()
-        return from_dict(json.loads(row[0])) if row else None
+        row = self._answers.get(fingerprint)
+        return from_dict(row) if row else None
 
     def add(self, fingerprint: str, detection: Detection) -> None:
-        self._has_news |= self._store(fingerprint, detection)
+        """A failed row is left out, so that the next run tries it again."""
+        if detection.status != "error":
+            self._answers.add({"fingerprint": fingerprint, **detection.to_dict()})
 
     def close(self, is_finished: bool) -> None:
-        self._db.close()
-        if self._path and (is_finished or not self._has_news):
-            self._path.unlink(missing_ok=True)
+        if self._path:
+            if is_finished or not (self._was_killed or self._path.stat().st_size):
+                self._path.unlink(missing_ok=True)
+            self._lock.close()
 
-    def _store(self, fingerprint: str, detection: Detection) -> bool:
-        """A failed row is left out, so that the next run tries it again."""
-        if is_answer := detection.status != "error":
-            stored = json.dumps(detection.to_dict())
-            self._db.execute("INSERT OR REPLACE INTO answers VALUES (?, ?, 0)", [fingerprint, stored])
-        return is_answer
+    def _fingerprint(self, row: Row) -> str:
+        settings, _, text = str(row["fingerprint"]).partition("-")
+        return f"{self._settings[0] if settings in self._settings else settings}-{text}"
+
+
+def _migrate(path: Path) -> None:
+    """Release 85b9f50 kept its journal in SQLite."""
+    with path.open("a+b") as file:
+        file.seek(0)
+        if file.read(6) != b"SQLite":
+            return
+    with closing(sqlite3.connect(path, timeout=0)) as database:
+        head = check_version({"format_version": database.execute("PRAGMA user_version").fetchone()[0]}, path)
+        answers = database.execute("SELECT fingerprint, detection FROM answers").fetchall()
+    write_jsonl(path, (head | {"fingerprint": key, **json.loads(detection)} for key, detection in answers))

@@ -1,11 +1,12 @@
 """Writes lines in the input's order, whatever order they come in."""
 
 import os
-import sqlite3
 import sys
+from operator import itemgetter
 from pathlib import Path
 
 from sopo.core.files import Row, encode, json_line, partial_path
+from sopo.core.store import Store
 
 
 class OrderedOutput:
@@ -14,17 +15,16 @@ class OrderedOutput:
         self._out, self._earlier_lines = out, earlier_lines
         self._file = (partial_path(out) if earlier_lines else out).open("wb") if out else sys.stdout.buffer
         self._written = 0
-        # On disk: behind one stalled row, any number may wait.
-        self._waiting = sqlite3.connect("")
-        self._waiting.execute("CREATE TABLE lines (number INTEGER PRIMARY KEY, line BLOB)")
+        self._waiting = Store(key_of=itemgetter("row"))  # behind one stalled row, any number may wait
 
-    def put(self, number: int, row: Row) -> None:
-        self._waiting.execute("INSERT INTO lines VALUES (?, ?)", [number, encode(json_line(row))])
-        select = "SELECT line FROM lines WHERE number = ?"
-        while found := self._waiting.execute(select, [self._written + 1]).fetchone():
-            self._file.write(found[0])
+    def put(self, row: Row) -> None:
+        due = row if row["row"] == self._written + 1 else None
+        if not due:
+            self._waiting.remember(row)
+        while due:
+            self._file.write(encode(json_line(due)))
             self._written += 1
-            self._waiting.execute("DELETE FROM lines WHERE number = ?", [self._written])
+            due = self._waiting.get(self._written + 1)
             if self._written == self._earlier_lines:
                 self.publish()
         self._file.flush()
@@ -38,7 +38,6 @@ class OrderedOutput:
                 self._earlier_lines = 0
 
     def close(self) -> None:
-        self._waiting.close()
         if self._out:
             self._file.close()
             if self._earlier_lines:

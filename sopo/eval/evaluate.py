@@ -1,28 +1,30 @@
 """Evaluates a local model or an endpoint on one or more sets, resumably."""
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from statistics import fmean, stdev
 
 from sopo.core.concurrency import run_async
 from sopo.core.console import progress, say
+from sopo.core.detection import Detection
 from sopo.core.errors import InputError
 from sopo.core.files import Row, lock_folder
-from sopo.core.prompts import MUST_SHOW, Prompt
 from sopo.core.signals import deferred_signals
 from sopo.data.dataset import fixed_sample
 from sopo.data.sources import load_dataset, select_split
 from sopo.eval.folder import EvalFolder
-from sopo.eval.inference import Predictor
-from sopo.eval.opening import open_predictor
-from sopo.models.card import weights_stamp
-from sopo.models.opening import ModelOptions, find_card
+from sopo.eval.inference import predict_all
+from sopo.eval.rows import prediction_row
+from sopo.models.identity import identities
+from sopo.models.kinds import recognise
+from sopo.models.predictor import Predictor
+from sopo.models.spec import ModelSpec
 
 
 @dataclass(frozen=True, kw_only=True)
-class Evaluation(ModelOptions):
+class Evaluation(ModelSpec):
     data: list[str]
     runs: int
     out: Path
@@ -37,15 +39,17 @@ def evaluate(job: Evaluation) -> dict[str, list[Row]]:
     rows = {
         source: fixed_sample(select_split(data, job.split), job.limit) for source, data in datasets.items()
     }
-    card, places = find_card(job), _places(job)
-    settings = {"model": job.model, "weights": weights_stamp(job.model), **card.settings}
-    settings |= {"temperature": job.temperature, "precision": job.precision}
-    prompt = Prompt(card.prompt, job.prompt or job.model, shows=MUST_SHOW[card.answer])
-    predictor = cache(lambda: open_predictor(job, card, prompt, timed=True))
+    detector, places = recognise(job), _places(job)
+    settings = detector.settings | {"temperature": job.temperature, "precision": job.precision}
+    known_as: list[Row] = [
+        {"weights": weights} if weights else {"weights": weights, "model": name}
+        for name, weights in identities(job.model)
+    ]
+    predictor = cache(lambda: detector.open(job))
     results: dict[str, list[Row]] = {}
     with lock_folder(job.out):
         folders = [
-            (source, seed, EvalFolder(path, rows[source], settings | {"seed": seed}))
+            (source, seed, EvalFolder(path, rows[source], settings | {"seed": seed}, known_as))
             for source in job.data
             for seed, path in enumerate(places[source], job.seed)
         ]
@@ -53,7 +57,10 @@ def evaluate(job: Evaluation) -> dict[str, list[Row]]:
             if folder.rows:
                 say(f"{folder.path} has {len(folder.rows):,} of {len(folder.examples):,} rows already")
             if folder.missing:
-                _fill(folder, replace(predictor(), seed=seed))
+                predictor()  # one that does not load must not claim the folder
+            folder.begin(model=job.model)
+            if folder.missing:
+                _fill(folder, predictor(), seed, job.concurrency)
             origin = {"data": source, "split": job.split, "tasks": job.tasks}
             scores = folder.finish(datasets[source].provenance, datasets[source].metric, origin)
             results.setdefault(source, []).append(scores)
@@ -78,15 +85,14 @@ def _places(job: Evaluation) -> dict[str, list[Path]]:
     }
 
 
-def _fill(folder: EvalFolder, inference: Predictor) -> None:
-    folder.begin()
+def _fill(folder: EvalFolder, predictor: Predictor, seed: int, at_once: int) -> None:
     with deferred_signals(), progress(str(folder.path), len(folder.examples), len(folder.rows)) as advance:
 
-        def record(row: Row) -> None:
-            folder.add(row)
+        def record(name: str, found: Detection, seconds: float) -> None:
+            folder.add(prediction_row(name, found) | {"seconds": seconds, "concurrency": at_once})
             advance()
 
-        run_async(inference.predict_all(folder.missing, record))
+        run_async(predict_all(predictor, folder.missing, seed, at_once, record))
 
 
 def summarise(results: dict[str, list[Row]]) -> Row:

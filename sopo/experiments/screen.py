@@ -25,6 +25,7 @@ from sopo.engines.sampling.sampler import TransformersSampler
 from sopo.engines.sampling.vllm_engine import VllmSampler
 from sopo.eval.bootstrap import DRAWS, holm, p_value, resample
 from sopo.eval.primary import mean_ratio
+from sopo.models.opening import open_chat
 from sopo.rl.forms import FORMS, Seat
 from sopo.rl.render import Renderer
 from sopo.rl.sampling import Sampler
@@ -33,7 +34,7 @@ from sopo.rl.trajectory import Turn
 from sopo.teacher.leaks import LeakGuard
 from sopo.teacher.rule import RuleTeacher
 from sopo.training.run.folder import RunFolder
-from sopo.training.teachers import cached_chat, guarded_teacher
+from sopo.training.teachers import guarded_teacher, teacher_spec
 
 CONTROL = "try-again"  # a second try alone recovers some attempts
 
@@ -155,7 +156,7 @@ class Screen:
 def _teachers(config: Config, styles: Mapping[str, str], out: Path) -> dict[str, Teacher]:
     if config.teacher.backend == "rule":
         return {style: LeakGuard(RuleTeacher(style), style != "leak") for style in get_args(RuleStyle)}
-    chat = cached_chat(config, out / "calls.jsonl")
+    chat = open_chat(teacher_spec(config, out / "calls.jsonl"))
     teachers: dict[str, Teacher] = {CONTROL: RuleTeacher(CONTROL), "rule": LeakGuard(RuleTeacher(), True)}
     for name, style in styles.items():
         teachers[name] = guarded_teacher(chat, config.teacher.model_copy(update={"style": style}))

@@ -45,8 +45,3 @@ def read_card(model: str, from_hub: bool) -> ModelCard | None:
         raise InputError(
             f"{path}: `{error.errors()[0]['loc'][0]}` is missing or has the wrong type"
         ) from None
-
-
-def weights_stamp(model: str) -> list[str]:
-    """Tells a retrained folder from the one that unfinished work began with."""
-    return [f"{file.name} {file.stat().st_mtime_ns}" for file in sorted(Path(model).glob("*.safetensors"))]

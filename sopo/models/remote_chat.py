@@ -1,18 +1,18 @@
 """Chat over any OpenAI-compatible endpoint."""
 
 import asyncio
-import os
 import re
 from functools import partial
 from typing import Any
 
 import openai
 
-from sopo.config import TeacherConfig
 from sopo.core.chat import ChatFailure, Forbidden, Message, Reply, TooLong
 from sopo.core.concurrency import on_network_thread
-from sopo.core.errors import InputError, SopoError
+from sopo.core.errors import SopoError
+from sopo.core.keys import describe, read_key
 from sopo.core.outage import Patience, ServerDown
+from sopo.models.spec import ModelSpec
 
 # The server applies the chat template, so spelled-out control tokens are broken with a
 # zero-width space. The quote locator ignores that character.
@@ -27,35 +27,23 @@ _OVERFLOW = re.compile(
 _OUTAGES = (429, 502, 503, 504)  # a 500 or a time-out may be the fault of one request
 
 
-def read_key(variable: str) -> str:
-    key = os.environ.get(variable, "").strip()
-    if not (key.isascii() and key.isprintable()):
-        raise InputError(f"{variable} holds characters that cannot be part of a key")
-    return key
-
-
-def describe(url: str, error: object, key: str) -> str:
-    text = str(error).replace(key, "[key]") if key else str(error)
-    return f"{url}: {text[:400]}"
-
-
 class RemoteChat:
-    def __init__(self, config: TeacherConfig, thinking: bool = True, has_answered: bool = False) -> None:
-        """Only a server that has answered is waited for. Any other may be a wrong address."""
-        self.config, self._key, self._has_answered = config, read_key(config.api_key_env), has_answered
+    def __init__(self, spec: ModelSpec, max_tokens: int) -> None:
+        self._spec, self._max_tokens, self._has_answered = spec, max_tokens, spec.has_answered
+        self._key = read_key(spec.api_key_env)
         # OpenAI's own API refuses these, so they are sent only when needed.
-        self._extra: dict[str, Any] = {"top_k": config.top_k} if config.top_k else {}
-        if not thinking:
+        self._extra: dict[str, Any] = {"top_k": spec.top_k} if spec.top_k else {}
+        if not spec.thinking:
             self._extra["chat_template_kwargs"] = {"enable_thinking": False}
         # The client retries time-outs, 408, 409, 429 and 5xx with back-off, and honours Retry-After.
         self._client = openai.AsyncOpenAI(
-            base_url=config.base_url,
+            base_url=spec.base_url,
             api_key=self._key or "none",
-            timeout=config.timeout,
-            max_retries=config.retries,
+            timeout=spec.timeout,
+            max_retries=spec.retries,
         )
-        self._slots = asyncio.Semaphore(config.concurrency)
-        self._patience = Patience(config.model, config.patience)
+        self._slots = asyncio.Semaphore(spec.concurrency)
+        self._patience = Patience(spec.model, spec.patience)
 
     async def reply(self, messages: list[Message], seed: int, group: str = "") -> Reply:
         return await on_network_thread(self._call_patiently(messages, seed))
@@ -67,22 +55,22 @@ class RemoteChat:
             raise ChatFailure(str(error)) from None
 
     async def _call(self, messages: list[Message], seed: int) -> Reply:
-        config = self.config
+        spec = self._spec
         escaped: Any = [{**m, "content": _MARKER.sub("\\g<0>\u200b", m["content"])} for m in messages]
         try:
             async with self._slots:
                 completion = await self._client.chat.completions.create(
-                    model=config.model,
+                    model=spec.model,
                     messages=escaped,
-                    temperature=config.temperature,
-                    max_tokens=config.max_tokens,
+                    temperature=spec.temperature,
+                    max_tokens=self._max_tokens,
                     seed=seed % 2**31,
                     extra_body=self._extra,
                 )
         except (openai.AuthenticationError, openai.PermissionDeniedError) as error:
             # The body is left out: servers quote part of the key in it.
             raise (Forbidden if error.status_code == 403 else SopoError)(
-                f"{config.base_url} answered {error.status_code}; check {config.api_key_env}"
+                f"{spec.base_url} answered {error.status_code}; check {spec.api_key_env}"
             ) from None
         except openai.NotFoundError as error:
             raise SopoError(f"{self._describe(error)}; check the address and the model's name") from None
@@ -91,7 +79,7 @@ class RemoteChat:
             if status == 413 or (status in (400, 422) and _OVERFLOW.search(str(error))):
                 raise TooLong(f"too long: {self._describe(error)}") from None
             is_down = status in _OUTAGES or type(error) is openai.APIConnectionError
-            waits = is_down and config.patience and (self._has_answered or status == 429)
+            waits = is_down and spec.patience and (self._has_answered or status == 429)
             raise (ServerDown if waits else ChatFailure)(self._describe(error)) from None
         self._has_answered = True
         return self._read(completion)
@@ -108,7 +96,7 @@ class RemoteChat:
             unsure = cut and not reasoning and "</think>" not in text
             return Reply(text.strip(), cut, counts[0], counts[1], str(reasoning or ""), unsure)
         except (AttributeError, LookupError, TypeError, ValueError):
-            raise ChatFailure(f"{self.config.base_url}: the reply is not a chat completion") from None
+            raise ChatFailure(f"{self._spec.base_url}: the reply is not a chat completion") from None
 
     def _describe(self, error: Exception) -> str:
-        return describe(self.config.base_url, error, self._key)
+        return describe(str(self._spec.base_url), error, self._key)

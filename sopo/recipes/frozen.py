@@ -8,9 +8,10 @@ from sopo.config import Config
 from sopo.core.chat import Chat
 from sopo.core.concurrency import map_at_once, run_async
 from sopo.core.console import progress
-from sopo.models.cached_chat import CachedChat
-from sopo.models.card import ModelCard, weights_stamp
-from sopo.models.opening import ModelOptions, open_chat
+from sopo.models.cache import ReplyCache
+from sopo.models.identity import identities
+from sopo.models.opening import open_chat
+from sopo.models.spec import ModelSpec
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -20,15 +21,18 @@ def frozen_chat(
     config: Config, model: str | Path, max_tokens: int, temperature: float, calls: Path | None = None
 ) -> Chat:
     """Its replies are kept in `calls`, if that is given."""
-    options = ModelOptions(
+    keys = [[temperature, weights] for _, weights in identities(str(model))] if calls else []
+    spec = ModelSpec(
         model=str(model),
+        max_tokens=max_tokens,
         temperature=temperature,
+        thinking=config.student.thinking,
         precision=config.student.precision,
         concurrency=config.sampler.max_batch,
         cache_gb=config.sampler.cache_gb,
+        cache=ReplyCache(calls, keys) if calls else None,
     )
-    chat = open_chat(options, ModelCard(prompt="", thinking=config.student.thinking, max_tokens=max_tokens))
-    return CachedChat(chat, calls, [temperature, weights_stamp(str(model))], max_tokens) if calls else chat
+    return open_chat(spec)
 
 
 def for_each(

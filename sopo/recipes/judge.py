@@ -8,20 +8,22 @@ from sopo.core.chat import ChatFailure, TooLong, user
 from sopo.core.console import say
 from sopo.core.errors import SopoError
 from sopo.core.example import Example
-from sopo.core.files import FORMAT_VERSION, append_jsonl, reopen_log
+from sopo.core.outage import Breaker
 from sopo.core.prompts import Prompt
+from sopo.core.seeds import digest
+from sopo.core.store import Store
 from sopo.engines.ranks import join_ranks
-from sopo.models.card import weights_stamp
 from sopo.models.entailment import Classifier, Verdict
-from sopo.models.opening import ModelOptions, open_judge
+from sopo.models.identity import identities
+from sopo.models.opening import open_chat
+from sopo.models.spec import ModelSpec
 from sopo.recipes.config import JudgeConfig
-from sopo.training.task_run import digest
 
 
 class ChatEntailment:
     def __init__(self, config: JudgeConfig) -> None:
-        shared = config.model_dump(include={"model", "precision", "api_key_env", "concurrency"})
-        self._chat = open_judge(ModelOptions(base_url=config.base_url or None, **shared), config.max_tokens)
+        shared = config.model_dump(include={"model", "precision", "api_key_env", "concurrency", "max_tokens"})
+        self._chat = open_chat(ModelSpec(base_url=config.base_url or None, **shared).as_judge())
         self._prompt = Prompt.find("entailment", "configs/judge")
 
     async def judge(self, premise: str, hypothesis: str) -> Verdict:
@@ -46,49 +48,44 @@ class Judge:
             if config.backend == "classifier"
             else ChatEntailment(config)
         )
-        self._name = [config.model, config.precision, weights_stamp(config.model)]
         self.causes: dict[str, str] = {}  # of the last failure on each hypothesis
-        self._known: dict[str, Verdict] = {}
+        self._known = Store()
         self._asking: dict[str, asyncio.Event] = {}
-        self._log: Path | None = None
-        self._failures_in_a_row = 0
+        self._breaker = Breaker(config.model, config.max_failures)
         try:
             asyncio.run(self._model.judge("The door is red.", "The door has a colour."))
         except ChatFailure as error:
             raise SopoError(f"{config.model} gives no verdict: {error}") from None
 
     def keep_verdicts(self, folder: Path) -> None:
-        self._log = folder / "verdicts" / f"{digest(self._name)[:8]}-{join_ranks().rank}.jsonl"
-        self._known |= {row["key"]: Verdict(*row["verdict"]) for row in reopen_log(self._log)}
+        models = ([name, self.config.precision, weights] for name, weights in identities(self.config.model))
+        log, *former = (folder / "verdicts" / f"{digest(m)[:8]}-{join_ranks().rank}.jsonl" for m in models)
+        for path in former:
+            if path.exists() and not log.exists():
+                path.rename(log)
+        self._known = Store(log)
 
     async def __call__(self, premise: str, hypothesis: str) -> Verdict | None:
         """None if the call failed."""
         key = digest([premise, hypothesis])
         if key in self._asking:
             await self._asking[key].wait()
-        elif key not in self._known:
+        elif not self._known.get(key):
             self._asking[key] = asyncio.Event()
             try:
-                self._keep(key, await self._model.judge(premise, hypothesis))
+                self._known.add({"key": key, "verdict": await self._model.judge(premise, hypothesis)})
+                await self._breaker.note(None)
             except ChatFailure as error:
-                self.causes[hypothesis] = str(error)
-                self._note(error)
+                await self._note(hypothesis, error)
             finally:
                 self._asking.pop(key).set()
-        return self._known.get(key)
+        record = self._known.get(key)
+        return Verdict(*record["verdict"]) if record else None
 
-    def _keep(self, key: str, verdict: Verdict) -> None:
-        self._known[key], self._failures_in_a_row = verdict, 0
-        if self._log:
-            append_jsonl(self._log, {"format_version": FORMAT_VERSION, "key": key, "verdict": verdict})
-
-    def _note(self, error: ChatFailure) -> None:
+    async def _note(self, hypothesis: str, error: ChatFailure) -> None:
         if not self.failures:
             say(f"{self.config.model} gave no verdict; such calls are counted. The first: {error}")
         self.failures += 1
-        self._failures_in_a_row += not isinstance(error, TooLong)
-        if self._failures_in_a_row >= self.config.max_failures:
-            raise SopoError(
-                f"{self.config.model} failed {self._failures_in_a_row} calls in a row; "
-                f"the same command resumes. The last: {error}"
-            )
+        self.causes[hypothesis] = str(error)
+        if not isinstance(error, TooLong):
+            await self._breaker.note(error)

@@ -3,6 +3,8 @@
 import math
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
+from itertools import starmap
 from typing import Any
 
 from sopo.config import RewardConfig
@@ -17,49 +19,54 @@ from sopo.rl.hooks import (
     load_function,
     rescue_weights,
 )
-from sopo.rl.reward import TIE_TOLERANCE, assign_advantages
-from sopo.rl.trajectory import Group
+from sopo.rl.reward import TIE_TOLERANCE, with_advantages
+from sopo.rl.trajectory import Group, Trajectory, Turn
 
 
-def assign_rewards(group: Group, config: RewardConfig, running_f1: float) -> None:
-    """Under `f1` a turn's reward is its score, so there is nothing to assign."""
+def with_rewards(group: Group, config: RewardConfig, running_f1: float) -> Group:
+    """Under `f1` a turn's reward is its score, so there is nothing to add."""
     if config.function == "f1":
-        return
+        return group
     function: Callable[[Attempt], float]
     function = additive_reward if config.function == "additive" else load_function(config.function)
-    for trajectory in group.trajectories:
-        for number, turn in enumerate(trajectory.turns, 1):
-            assert turn.counts
-            attempt = Attempt(
-                example=group.example,
-                text=turn.text,
-                turn=number,
-                parsed=turn.error is None,
-                f1=turn.score,
-                running_f1=running_f1,
-                **vars(turn.counts),
-            )
-            with _blaming(config.function, group.example):
-                turn.reward = _finite(function(attempt))
+
+    def rewarded(number: int, turn: Turn) -> Turn:
+        assert turn.counts
+        attempt = Attempt(
+            example=group.example,
+            text=turn.text,
+            turn=number,
+            parsed=turn.error is None,
+            f1=turn.score,
+            running_f1=running_f1,
+            **vars(turn.counts),
+        )
+        with _blaming(config.function, group.example):
+            return replace(turn, reward=_finite(function(attempt)))
+
+    played = [replace(t, turns=list(starmap(rewarded, enumerate(t.turns, 1)))) for t in group.trajectories]
+    return replace(group, trajectories=played)
 
 
-def assign_credit(group: Group, config: RewardConfig, factor: float = 1.0) -> None:
+def with_credit(group: Group, config: RewardConfig, factor: float = 1.0) -> Group:
     """`factor` scales all that the group is trained with, as CAPO needs."""
-    assign_advantages(group.trajectories, config, factor)
+    played = with_advantages(group.trajectories, config, factor)
     if config.advantage_name == "paper" and not config.rescue:
-        return
-    rewards = [[turn.earned for turn in trajectory.turns] for trajectory in group.trajectories]
-    rescues = rescue_weights(rewards, config.rescue)
-    credits = _credits(rewards, group.example, config)
-    for index, trajectory in enumerate(group.trajectories):
+        return replace(group, trajectories=played)
+    rewards = [[turn.earned for turn in trajectory.turns] for trajectory in played]
+    rescues, credits = rescue_weights(rewards, config.rescue), _credits(rewards, group.example, config)
+
+    def credited(index: int, trajectory: Trajectory) -> Trajectory:
+        turns = []
         for number, turn in enumerate(trajectory.turns):
-            rescue = rescues[index][number]
-            if credits:
-                turn.advantage = factor * _exact(credits[index][number].advantage)
-                rescue += credits[index][number].rescue
-            turn.rescue = 0.0 if turn.error else factor * _exact(rescue)
-        if (first := trajectory.turns[0].advantage) is not None:
-            trajectory.advantage = first
+            credit = credits[index][number] if credits else None
+            rescue = 0.0 if turn.error else _exact(rescues[index][number] + (credit.rescue if credit else 0))
+            advantage = factor * _exact(credit.advantage) if credit else None
+            turns.append(replace(turn, advantage=advantage, rescue=factor * rescue))
+        first = turns[0].advantage
+        return replace(trajectory, turns=turns, advantage=trajectory.advantage if first is None else first)
+
+    return replace(group, trajectories=list(starmap(credited, enumerate(played))))
 
 
 def _credits(rewards: Rewards, example: Example, config: RewardConfig) -> list[list[Credit]] | None:

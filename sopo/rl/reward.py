@@ -2,8 +2,10 @@
 
 import math
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from sopo.config import RewardConfig
+from sopo.core.detection import Detection
 from sopo.core.example import Example
 from sopo.core.locate import Matching, locate_by
 from sopo.core.spans import Counts, count_characters
@@ -17,11 +19,19 @@ def turn_score(example: Example, quotes: Iterable[str], matching: Matching = Mat
     return quote_counts(example, quotes, matching).f1
 
 
+def detection_score(example: Example, found: Detection) -> float:
+    return _counts(example, [(span.start, span.end) for span in found.spans], found.unlocated).f1
+
+
 def quote_counts(example: Example, quotes: Iterable[str], matching: Matching = Matching.NEAR) -> Counts:
-    """A quote found nowhere counts as predicted characters that hit nothing."""
     located = locate_by(example.response, quotes, matching)
-    junk = sum(max(len(quote), 1) for quote in located.unlocated)
-    return count_characters(located.spans, example.spans) + Counts(predicted=junk)
+    return _counts(example, located.spans, located.unlocated)
+
+
+def _counts(example: Example, spans: Iterable[tuple[int, int]], unlocated: Iterable[str]) -> Counts:
+    """A quote found nowhere counts as predicted characters that hit nothing."""
+    junk = sum(max(len(quote), 1) for quote in unlocated)
+    return count_characters(spans, example.spans) + Counts(predicted=junk)
 
 
 def episode_reward(trajectory: Trajectory, config: RewardConfig) -> float:
@@ -54,13 +64,15 @@ def normalise(values: Sequence[float], weights: Sequence[int] | None = None) -> 
     return [(value - mean) / std for value in values]
 
 
-def assign_advantages(trajectories: Sequence[Trajectory], config: RewardConfig, factor: float = 1.0) -> None:
-    """Fills in one group's rewards and advantages. `factor` applies after normalisation, as CAPO needs."""
-    for trajectory in trajectories:
-        trajectory.reward = episode_reward(trajectory, config)
-        trajectory.shaped_reward = shape(trajectory.reward, len(trajectory.turns), config)
-    weights = [trajectory.trained_tokens for trajectory in trajectories] if config.weight_by_tokens else None
-    advantages = normalise([trajectory.shaped_reward for trajectory in trajectories], weights)
-    for trajectory, advantage in zip(trajectories, advantages, strict=True):
-        late_scale = turn_scale(len(trajectory.turns), config) if config.scaling == "after" else 1.0
-        trajectory.advantage = advantage * late_scale * factor
+def with_advantages(
+    trajectories: Sequence[Trajectory], config: RewardConfig, factor: float = 1.0
+) -> list[Trajectory]:
+    """One group's, with rewards and advantages. `factor` applies after normalisation, as CAPO needs."""
+    rewards = [episode_reward(each, config) for each in trajectories]
+    shaped = [shape(r, len(each.turns), config) for r, each in zip(rewards, trajectories, strict=True)]
+    weights = [each.trained_tokens for each in trajectories] if config.weight_by_tokens else None
+    graded = []
+    for each, reward, value, z in zip(trajectories, rewards, shaped, normalise(shaped, weights), strict=True):
+        late_scale = turn_scale(len(each.turns), config) if config.scaling == "after" else 1.0
+        graded.append(replace(each, reward=reward, shaped_reward=value, advantage=z * late_scale * factor))
+    return graded

@@ -1,6 +1,6 @@
 """Plays episodes. Each trajectory is a coroutine, so waiting for the teacher never stalls sampling."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from sopo.config import RolloutConfig
 from sopo.core.concurrency import gather
@@ -29,14 +29,13 @@ class Rollout:
         form = FORMS[self.answer](Seat(self.renderer, self.sampler, self.config, example, name))
         group = Group(example, self.prompt(example), choices=form.choices)
         try:
-            group.trajectories = await gather(
+            played = await gather(
                 self._episode(group, form, derive_seed(seed, member))
                 for member in range(self.config.group_size)
             )
         finally:
             self.sampler.release(name)
-        await self.task.finish(group)
-        return group
+        return self.task.grade(replace(group, trajectories=played))
 
     async def _episode(self, group: Group, form: Form, seed: int) -> Trajectory:
         turns: list[Turn] = []

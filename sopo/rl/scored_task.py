@@ -9,7 +9,7 @@ from sopo.config import Config
 from sopo.core.chat import Message, user
 from sopo.core.errors import SopoError
 from sopo.core.example import Example
-from sopo.rl.credit import assign_credit
+from sopo.rl.credit import with_credit
 from sopo.rl.task import Outcome
 from sopo.rl.trajectory import Ending, Feedback, Group, Turn
 
@@ -51,5 +51,5 @@ class ScoredEpisodes:
             return Outcome(value, Ending.TURN_LIMIT, details=details)
         return Outcome(value, None, feedback=Feedback(score.feedback), details=details)
 
-    async def finish(self, group: Group) -> None:
-        assign_credit(group, self.config.reward)
+    def grade(self, group: Group) -> Group:
+        return with_credit(group, self.config.reward)

@@ -12,7 +12,7 @@ from sopo.core.prompts import Prompt
 from sopo.core.seeds import derive_random, derive_seed
 from sopo.core.spans import Counts, count_characters
 from sopo.core.verdicts import flagged_spans, gold_verdicts, judged_spans
-from sopo.rl.credit import assign_credit, assign_rewards
+from sopo.rl.credit import with_credit, with_rewards
 from sopo.rl.reward import quote_counts
 from sopo.rl.trajectory import Ending, Feedback, Group, Turn
 
@@ -38,8 +38,8 @@ class Task(Protocol):
     async def respond(self, example: Example, turns: Sequence[Turn], seed: int) -> Outcome:
         """Answers the last of `turns`. `seed` is the same for every turn of a trajectory."""
 
-    async def finish(self, group: Group) -> None:
-        """Sets the rewards and advantages of a finished group."""
+    def grade(self, group: Group) -> Group:
+        """The finished group, with its rewards and advantages."""
 
 
 class Teacher(Protocol):
@@ -81,11 +81,11 @@ class DetectionTask:
             score, Ending.TEACHER_FAILED if feedback.error else Ending.HINT_WITHHELD, feedback=feedback
         )
 
-    async def finish(self, group: Group) -> None:
+    def grade(self, group: Group) -> Group:
         damped = self.config.train.method == "capo" and not group.example.spans
         reward = self.config.reward
-        assign_rewards(group, reward, self.running_f1)
-        assign_credit(group, reward, reward.clean_weight if damped else 1.0)
+        rewarded = with_rewards(group, reward, self.running_f1)
+        return with_credit(rewarded, reward, reward.clean_weight if damped else 1.0)
 
 
 def count_turn(example: Example, turn: Turn) -> tuple[Counts, str | None]:

@@ -66,7 +66,7 @@ class Turn:
         return self.score if self.reward is None else self.reward
 
 
-@dataclass
+@dataclass(frozen=True)
 class Trajectory:
     turns: list[Turn]
     ending: Ending
@@ -79,7 +79,7 @@ class Trajectory:
         return sum(len(turn.ids) for turn in self.turns)
 
 
-@dataclass
+@dataclass(frozen=True)
 class Group:
     example: Example
     prompt_ids: list[int]

@@ -16,7 +16,7 @@ from sopo.engines.devices import dtype_of, has_gpu
 from sopo.engines.ranks import join_ranks
 from sopo.selftest.finding import Finding, require
 from sopo.selftest.models import shape, write_model
-from sopo.training.pipeline import train
+from sopo.training.detector_job import train
 from sopo.training.run.folder import RunFolder
 
 _MODEL = shape(64, 64, 2, 4, 2, 32) | {"initializer_range": 0.05}

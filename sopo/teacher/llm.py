@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from sopo.core.chat import Chat, ChatFailure, Reply, user
-from sopo.core.errors import InputError, SopoError
+from sopo.core.errors import InputError
 from sopo.core.example import Example
+from sopo.core.outage import Breaker
 from sopo.core.prompts import Prompt
 from sopo.rl.trajectory import Feedback, Turn
 
@@ -29,8 +30,7 @@ def styles_in(folder: Path) -> dict[str, str]:
 
 class ChatTeacher:
     def __init__(self, chat: Chat, prompt: Prompt, max_failures: int) -> None:
-        self.chat, self.prompt, self.max_failures = chat, prompt, max_failures
-        self._failures_in_a_row = 0
+        self.chat, self.prompt, self._breaker = chat, prompt, Breaker("the teacher", max_failures)
 
     async def feedback(
         self, example: Example, attempt: str, seed: int, earlier: Sequence[Turn] = ()
@@ -43,14 +43,9 @@ class ChatTeacher:
             reply = await self.chat.reply([user(request)], seed, example.id)
             hint = _hint(reply)
         except ChatFailure as failure:
-            self._failures_in_a_row += 1
-            if self._failures_in_a_row >= self.max_failures:
-                raise SopoError(
-                    f"the teacher failed {self._failures_in_a_row} calls in a row, the last with: {failure}. "
-                    "Run the same command again to resume once it works"
-                ) from None
+            await self._breaker.note(failure)
             return Feedback(None, error=str(failure), prompt_tokens=reply.prompt_tokens, tokens=reply.tokens)
-        self._failures_in_a_row = 0
+        await self._breaker.note(None)
         return Feedback(hint, prompt_tokens=reply.prompt_tokens, tokens=reply.tokens)
 
 

@@ -1,16 +1,12 @@
 """The student as a run sees it: how to load it, evaluate it and save it."""
 
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import torch
 
 from sopo.config import Config
-from sopo.core.concurrency import run_async
-from sopo.core.console import progress
-from sopo.core.example import Example
-from sopo.core.files import Row, commit, partial_path, remove_folder
+from sopo.core.files import commit, partial_path, remove_folder
 from sopo.core.prompts import Prompt
 from sopo.core.verdicts import UNTUNED_THRESHOLD
 from sopo.engines.learning.learner import Learner, load_learner
@@ -19,14 +15,13 @@ from sopo.engines.ranks import Ranks
 from sopo.engines.sampling.sampler import TransformersSampler
 from sopo.engines.sampling.vllm_engine import VllmSampler
 from sopo.engines.sampling.vllm_servers import ServerSampler
-from sopo.eval.inference import Inference, Predictor
-from sopo.eval.judging import Judging
 from sopo.models.card import ModelCard
 from sopo.models.local_chat import LocalChat
+from sopo.models.predictor import Predictor
+from sopo.models.quotes import QuotePredictor
+from sopo.models.verdicts import VerdictPredictor
 from sopo.rl.render import Renderer
 from sopo.rl.sampling import PolicySampler, Sampler
-
-EVAL_SEED = 1  # `sopo eval`'s default, so that it gives the same answers
 
 
 @dataclass
@@ -80,37 +75,12 @@ class Student:
         if self._vllm:
             self._vllm.close()
 
-    def predict(
-        self,
-        sampler: Sampler,
-        examples: Sequence[Example],
-        label: str,
-        on_row: Callable[[Row], None] | None = None,
-        threshold: float = UNTUNED_THRESHOLD,
-    ) -> list[Row]:
-        """Single-turn answers, with sources dealt out to the ranks. `on_row` sees this rank's."""
-        sources = set(
-            sorted({example.source_id for example in examples})[self.ranks.rank :: self.ranks.count]
-        )
-        ours = [example for example in examples if example.source_id in sources]
+    def predictor(self, sampler: Sampler, threshold: float = UNTUNED_THRESHOLD) -> Predictor:
         assert self.prompt
-        inference: Predictor
         if self.config.student.answer == "verdicts":
-            inference = Judging(self.renderer, sampler, self.prompt, threshold)
-        else:
-            limit, temperature = self.config.rollout.max_turn_tokens, self.config.eval.temperature
-            inference = Inference(
-                LocalChat(self.renderer, sampler, limit, temperature), self.prompt, EVAL_SEED
-            )
-        with progress(label, len(ours)) as advance:
-
-            def record(row: Row) -> None:
-                advance()
-                if on_row:
-                    on_row(row)
-
-            shares = self.ranks.each(lambda: run_async(inference.predict_all(ours, record)))
-        return [row for share in shares for row in share]
+            return VerdictPredictor(self.renderer, sampler, self.prompt, threshold)
+        limit, temperature = self.config.rollout.max_turn_tokens, self.config.eval.temperature
+        return QuotePredictor(LocalChat(self.renderer, sampler, limit, temperature), self.prompt)
 
     def export(self, learner: Learner, folder: Path, threshold: float = UNTUNED_THRESHOLD) -> None:
         """A plain Hugging Face folder, with the prompt that the model was trained on."""

@@ -1,18 +1,20 @@
 """Builds the configured teacher."""
 
+from dataclasses import fields, replace
 from pathlib import Path
 
-from sopo.config import Config, SamplerConfig, TeacherConfig
+from sopo.config import Config, TeacherConfig
 from sopo.core.chat import Chat, ChatFailure, user
 from sopo.core.concurrency import run_async
 from sopo.core.errors import SopoError
 from sopo.core.prompts import Prompt
 from sopo.engines.loading import load_renderer
 from sopo.engines.sampling.sampler import TransformersSampler
-from sopo.models.cached_chat import CachedChat
-from sopo.models.card import weights_stamp
+from sopo.models.cache import ReplyCache
+from sopo.models.identity import identities
 from sopo.models.local_chat import LocalChat
-from sopo.models.remote_chat import RemoteChat
+from sopo.models.opening import open_chat
+from sopo.models.spec import ModelSpec
 from sopo.rl.task import Teacher
 from sopo.teacher.leaks import LeakGuard
 from sopo.teacher.llm import ChatTeacher, teacher_prompt
@@ -25,7 +27,7 @@ def check_teacher(config: Config) -> None:
     if config.has_teacher and settings.backend == "local":
         load_renderer(settings.model)
     if config.has_teacher and settings.backend == "openai":
-        probe = RemoteChat(settings.model_copy(update={"max_tokens": 16, "patience": 0}))
+        probe = open_chat(replace(teacher_spec(config), max_tokens=16, patience=0))
         try:
             run_async(probe.reply([user("Say OK.")], config.seed))
         except ChatFailure as error:
@@ -39,7 +41,9 @@ def make_teacher(config: Config, prompt: Prompt | None) -> tuple[Teacher | None,
         return None, 0.0
     if prompt is None:
         return _guarded(RuleTeacher(settings.rule_style), settings), settings.active_parameters
-    chat, parameters = _chat(config, has_answered=True)  # to `check_teacher`
+    chat = open_chat(replace(teacher_spec(config), has_answered=True))  # to `check_teacher`
+    sampler = chat.sampler if isinstance(chat, LocalChat) else None
+    parameters = sampler.parameter_count if isinstance(sampler, TransformersSampler) else 0.0
     return guarded_teacher(chat, settings, prompt), settings.active_parameters or parameters
 
 
@@ -55,18 +59,15 @@ def _guarded(teacher: Teacher, settings: TeacherConfig) -> Teacher:
     return LeakGuard(teacher, withhold)
 
 
-def cached_chat(config: Config, path: Path) -> CachedChat:
-    settings = config.teacher
-    decisive = [settings.model, settings.temperature, settings.top_k, weights_stamp(settings.model)]
-    return CachedChat(_chat(config)[0], path, decisive, settings.max_tokens)
-
-
-def _chat(config: Config, has_answered: bool = False) -> tuple[Chat, float]:
-    settings = config.teacher
-    if settings.backend == "openai":
-        return RemoteChat(settings, has_answered=has_answered), 0.0
-    limits = SamplerConfig(max_batch=settings.concurrency, cache_gb=config.sampler.cache_gb)
-    sampler = TransformersSampler(settings.model, config.student.precision, limits)
-    renderer = load_renderer(settings.model)
-    chat = LocalChat(renderer, sampler, settings.max_tokens, settings.temperature, settings.top_k)
-    return chat, sampler.parameter_count
+def teacher_spec(config: Config, calls: Path | None = None) -> ModelSpec:
+    """Its replies are kept in `calls`, if that is given."""
+    teacher = config.teacher
+    known_as = identities(teacher.model) if calls else []
+    keys = ([name, teacher.temperature, teacher.top_k, weights] for name, weights in known_as)
+    return ModelSpec(
+        **teacher.model_dump(include={field.name for field in fields(ModelSpec)} - {"base_url"}),
+        base_url=teacher.base_url if teacher.backend == "openai" else None,
+        precision=config.student.precision,
+        cache_gb=config.sampler.cache_gb,
+        cache=ReplyCache(calls, keys) if calls else None,
+    )

@@ -3,17 +3,20 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import starmap
 from pathlib import Path
 
 from sopo.core.console import say
 from sopo.core.example import Example
 from sopo.core.files import Row
 from sopo.core.verdicts import UNTUNED_THRESHOLD
-from sopo.eval.inference import describe_cuts, score_rows
-from sopo.eval.judging import at_threshold, best_threshold
+from sopo.eval.rows import describe_cuts, prediction_row, score_rows
+from sopo.eval.threshold import best_threshold
+from sopo.models.verdicts import at_threshold
 from sopo.rl.sampling import Sampler
 from sopo.training.run.checkpoints import Checkpoints, Progress
 from sopo.training.run.folder import log_step
+from sopo.training.scoring import predict_on_ranks
 from sopo.training.student import Student
 
 
@@ -38,14 +41,12 @@ Validate = Callable[[Sampler], Validation]
 
 def validate_detector(student: Student, examples: Sequence[Example], sampler: Sampler) -> Validation:
     """Verdicts are scored at their best threshold, so that no method gains by merely moving it."""
-    rows, tuned = student.predict(sampler, examples, "validation"), {}
+    found = predict_on_ranks(student.predictor(sampler), examples, "validation")
+    settings = {"temperature": student.config.eval.temperature}
     if student.config.student.answer == "verdicts":
-        tuned["threshold"] = threshold = best_threshold(examples, rows)
-        by_id = {example.id: example for example in examples}
-        rows = [at_threshold(by_id[row["id"]], row, threshold) for row in rows]
-    return Validation.of_detector(
-        score_rows(examples, rows) | tuned | {"temperature": student.config.eval.temperature}
-    )
+        settings["threshold"] = threshold = best_threshold(examples, found)
+        found = {name: at_threshold(each, threshold) for name, each in found.items()}
+    return Validation.of_detector(score_rows(examples, starmap(prediction_row, found.items())) | settings)
 
 
 def is_due(student: Student, state: Progress, every: int, steps: int) -> bool:

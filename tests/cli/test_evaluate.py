@@ -16,8 +16,12 @@ from sopo.core.prompts import student_prompt
 from sopo.data.sources import load_examples
 from sopo.engines.loading import load_renderer
 from sopo.engines.sampling.sampler import TransformersSampler
-from sopo.eval.inference import Inference, cost
+from sopo.eval.evaluate import _fill
+from sopo.eval.folder import EvalFolder
+from sopo.eval.inference import predict_all
+from sopo.eval.rows import cost
 from sopo.models.local_chat import LocalChat
+from sopo.models.quotes import QuotePredictor
 from tests.support.endpoint import HANG, completion
 from tests.support.examples import load, row, save
 
@@ -127,7 +131,9 @@ def test_responses_to_one_context_share_its_tokens(tiny, tmp_path):
     rows = [row(n, context="is " * 500, response=f"{n} rooms", spans=[]) for n in range(6)]
     examples, prompt = load_examples(str(save(tmp_path / "data.jsonl", rows))), student_prompt("brief")
     sampler, renderer = TransformersSampler(tiny(), "fp32", SamplerConfig()), load_renderer(tiny())
-    asyncio.run(Inference(LocalChat(renderer, sampler, 2), prompt).predict_all(examples, lambda _: None))
+    asyncio.run(
+        predict_all(QuotePredictor(LocalChat(renderer, sampler, 2), prompt), examples, 0, 8, lambda *_: None)
+    )
     assert sampler.computed_tokens < 1.3 * len(renderer.prompt([user(prompt.fill(examples[0]))]))
 
 
@@ -152,7 +158,7 @@ def test_several_runs_give_a_mean_a_std_and_a_system_to_compare(sopo, guesser, t
     assert "other --runs" in sopo("eval", *options)[2]
 
 
-def test_latency_is_measured_at_the_stated_concurrency():
+def test_latency_is_measured_at_the_stated_concurrency(tmp_path):
     class Counting:
         now = most = 0
 
@@ -167,6 +173,8 @@ def test_latency_is_measured_at_the_stated_concurrency():
         Example(id=str(n), context="c", response="r", source_id=str(n // 3 * (n > 10))) for n in range(30)
     ]
     chat = Counting()
-    rows = asyncio.run(Inference(chat, student_prompt("brief"), 0, 4, True).predict_all(examples, list))
+    folder = EvalFolder(tmp_path, examples, {})
+    _fill(folder, QuotePredictor(chat, student_prompt("brief")), 0, 4)
+    rows = folder.rows.values()
     assert (len(rows), chat.most, cost(rows)["concurrency"], cost(rows)["tokens"]) == (30, 4, 4, 3)
     assert cost(rows)["latency_seconds"]["median"] >= 0.009

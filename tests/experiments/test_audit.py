@@ -13,7 +13,7 @@ from sopo.experiments.audit.drift import group_counts, judge_drift
 from sopo.experiments.audit.verifiers import answer_form, scores
 from sopo.experiments.report.page import _audit_tables
 from sopo.experiments.systems import find_systems
-from sopo.rl.reward import assign_advantages, turn_score
+from sopo.rl.reward import turn_score, with_advantages
 from sopo.rl.trajectory import Ending, Group, Trajectory, Turn
 from sopo.training.run.folder import RunFolder
 from tests.support.examples import BRIDGE, CLEAN, RESPONSE
@@ -156,7 +156,7 @@ def write_run(path, play, steps=8):
                     for q, size in play(step > steps / 2, group.example, index)
                 ]
                 group.trajectories.append(Trajectory(turns, Ending.NO_TEACHER))
-            assign_advantages(group.trajectories, Config().reward)
+            group.trajectories[:] = with_advantages(group.trajectories, Config().reward)
         figures = {"step": step, "groups": 8, "kept_groups": 8, "teacher_calls": 0, "flops": 1.0}
         run.record_step(groups, figures)
     return path

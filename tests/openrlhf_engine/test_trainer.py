@@ -11,7 +11,7 @@ from sopo import load_examples, parse_answer
 from sopo.config_files import load_config
 from sopo.engines.loading import load_renderer
 from sopo.rl.packing import training_rows
-from sopo.rl.reward import assign_advantages, turn_score
+from sopo.rl.reward import turn_score, with_advantages
 from sopo.rl.trajectory import Ending, Trajectory, Turn
 from sopo.training.run.folder import RunFolder
 from tests.support.examples import load
@@ -86,7 +86,7 @@ def test_it_receives_our_own_rewards_and_makes_our_advantages(guesser, trained):
         turns = []
         for group in (rows[start : start + 4] for start in range(0, 16, 4)):
             ours = [as_trajectory(row, examples[row["id"]], renderer) for row in group]
-            assign_advantages(ours, config.reward)
+            ours = with_advantages(ours, config.reward)
             assert [row["rewards"] for row in group] == pytest.approx(
                 [t.shaped_reward for t in ours], abs=1e-5
             )

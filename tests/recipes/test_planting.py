@@ -8,7 +8,9 @@ from hypothesis import strategies as st
 
 from sopo import Example
 from sopo.core.answer import format_answer
+from sopo.core.chat import Reply
 from sopo.core.prompts import Prompt, student_prompt
+from sopo.models.quotes import QuotePredictor
 from sopo.recipes.config import SelfPlayConfig
 from sopo.recipes.selfplay.edits import WORD, apply, difference
 from sopo.recipes.selfplay.swaps import swap_dialogues
@@ -30,9 +32,9 @@ def play(answer, found=(), rule=reader):
     """Against a detector that always quotes `found`."""
 
     async def reply(*_):
-        return SimpleNamespace(text="Hm." if found is None else format_answer(list(found)))
+        return Reply("Hm." if found is None else format_answer(list(found)))
 
-    detector = SimpleNamespace(reply=reply)
+    detector = QuotePredictor(SimpleNamespace(reply=reply), student_prompt("brief"))
     task = PlantTask(SelfPlayConfig(), REQUEST, scripted(rule), detector, student_prompt("brief"))
     score, planted = asyncio.run(task.play(EXAMPLE, answer))
     return score.value, planted

@@ -7,7 +7,7 @@ import torch
 from sopo import Attempt, InputError, SopoError
 from sopo.config import RewardConfig
 from sopo.core.spans import Counts
-from sopo.rl.credit import assign_credit, assign_rewards
+from sopo.rl.credit import with_credit, with_rewards
 from sopo.rl.hooks import ADDITIVE_UNIT, additive_reward, credit_by_turn, load_function
 from sopo.rl.loss import rescue_loss
 from sopo.rl.packing import training_rows
@@ -25,9 +25,7 @@ def group_of(scores, **settings):
 
     played = [Trajectory([turn(*each) for each in enumerate(turns)], Ending.TURN_LIMIT) for turns in scores]
     group, config = Group(BRIDGE, [7, 8], played), RewardConfig(**settings)
-    assign_rewards(group, config, 0.5)
-    assign_credit(group, config)
-    return group
+    return with_credit(with_rewards(group, config, 0.5), config)
 
 
 @pytest.mark.parametrize(

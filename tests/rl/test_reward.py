@@ -1,7 +1,7 @@
 import pytest
 
 from sopo.config import RewardConfig
-from sopo.rl.reward import assign_advantages, normalise, turn_score
+from sopo.rl.reward import normalise, turn_score, with_advantages
 from sopo.rl.trajectory import Ending, Group, Trajectory, Turn
 from tests.support.examples import BRIDGE, CLEAN
 
@@ -17,8 +17,7 @@ def scored(episodes, **settings):
         )
         for scores in episodes
     ]
-    assign_advantages(trajectories, RewardConfig(**settings))
-    return Group(BRIDGE, [], trajectories)
+    return Group(BRIDGE, [], with_advantages(trajectories, RewardConfig(**settings)))
 
 
 def column(group, name):

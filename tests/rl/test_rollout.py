@@ -191,5 +191,5 @@ def test_feedback_is_drawn_once_a_trajectory_and_every_request_has_its_own_seed(
 def test_capo_halves_the_advantages_of_clean_examples_after_normalisation(method, example, factor):
     group = replace(play([RIGHT])[0], example=example)
     group.trajectories[1].turns[0].score = 0
-    asyncio.run(DetectionTask(load_config("demo", {"train.method": method}), None, None).finish(group))
+    group = DetectionTask(load_config("demo", {"train.method": method}), None, None).grade(group)
     assert [t.advantage for t in group.trajectories] == pytest.approx([factor * 0.5**0.5, -factor * 0.5**0.5])

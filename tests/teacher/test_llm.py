@@ -5,12 +5,14 @@ from dataclasses import replace
 import pytest
 
 from sopo import SopoError
-from sopo.config import TeacherConfig
+from sopo.config import Config, TeacherConfig
 from sopo.core.concurrency import gather
-from sopo.models.remote_chat import RemoteChat
+from sopo.models.opening import open_chat
+from sopo.models.spec import ModelSpec
 from sopo.rl.trajectory import Feedback, Turn
 from sopo.teacher.leaks import LeakGuard
 from sopo.teacher.llm import ChatTeacher, teacher_prompt
+from sopo.training.teachers import teacher_spec
 from tests.support.endpoint import HANG, completion
 from tests.support.examples import BRIDGE
 from tests.support.runs import free_port
@@ -22,7 +24,9 @@ STYLES = ("socratic", "question-only", "analysis-only", "direct", "critique", "l
 def teacher(endpoint):
     def make(style="socratic", **settings):
         config = TeacherConfig(backend="openai", model="big", base_url=endpoint.url, **settings)
-        return ChatTeacher(RemoteChat(config), teacher_prompt(style), config.max_failures)
+        return ChatTeacher(
+            open_chat(teacher_spec(Config(teacher=config))), teacher_prompt(style), config.max_failures
+        )
 
     return make
 
@@ -73,9 +77,9 @@ def test_an_outage_under_many_calls_is_waited_out(teacher, endpoint, status):
 
 def test_a_server_that_stays_away_fails_the_call():
     url = f"http://127.0.0.1:{free_port()}/v1"
-    config = TeacherConfig(backend="openai", model="big", base_url=url, retries=0, patience=0.2)
+    spec = ModelSpec(model="big", base_url=url, retries=0, patience=0.2)
     known, unknown = (
-        ask(ChatTeacher(RemoteChat(config, has_answered=each), teacher_prompt("socratic"), 8)).error
+        ask(ChatTeacher(open_chat(replace(spec, has_answered=each)), teacher_prompt("socratic"), 8)).error
         for each in (True, False)
     )
     assert "stayed down for 0.2 s" in known and unknown.endswith("Connection error.")

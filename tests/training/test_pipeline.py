@@ -12,11 +12,11 @@ from sopo.core.chat import user
 from sopo.core.prompts import student_prompt
 from sopo.engines.loading import load_renderer
 from sopo.engines.ranks import join_ranks
-from sopo.rl.credit import assign_credit
+from sopo.rl.credit import with_credit
 from sopo.rl.packing import lay_out, pack_of
 from sopo.rl.task import DetectionTask
 from sopo.rl.trajectory import Ending, Group, Trajectory, Turn
-from sopo.training.reinforce.loop import make_stepper
+from sopo.training.reinforce.step import Stepper
 from sopo.training.run.folder import RunFolder
 from sopo.training.student import Student
 from tests.support.examples import load, row, save
@@ -79,12 +79,12 @@ def test_the_rescue_teaches_the_first_turn_where_every_first_answer_is_equally_w
                 Turn(hint, right, [0.0] * len(right), "", score=1),
             ]
             group.trajectories.append(Trajectory(turns, Ending.SOLVED))
-        assign_credit(group, RewardConfig(rescue=rescue))
+        group = with_credit(group, RewardConfig(rescue=rescue))
         student = Student(config, None, renderer, join_ranks())
         task = DetectionTask(config, student_prompt("brief"), None)
-        with closing(make_stepper(student, config.student.model, task, [example])) as stepper:
+        with closing(Stepper(student, config.student.model, task, [example])) as stepper:
             if group.kept:
-                stepper._update([group], 1e-3)
+                stepper.update.apply([group], 1e-3)
             row = lay_out(prompt, [Turn([], right, [], "")])
             return stepper.learner.policy(pack_of([row]), 1.0)[0].sum().exp().item()
 

@@ -37,9 +37,9 @@ def run(arguments: argparse.Namespace) -> None:
         raise InputError("the server is not installed; in the clone, run `pip install '.[serve]'`")
     import uvicorn
 
+    from sopo.core.keys import read_key
     from sopo.detect.server.app import make_app
     from sopo.detect.server.gate import ServerOptions, is_loopback
-    from sopo.models.remote_chat import read_key
 
     host, key, checking = arguments.host, read_key(KEY_VARIABLE), check_options(arguments)
     options = ServerOptions(host=host, key=key, max_bytes=arguments.max_bytes, max_queue=arguments.max_queue)

@@ -14,7 +14,7 @@ from sopo.core.files import lock_folder
 from sopo.core.signals import deferred_signals
 from sopo.data.userfiles.record import read_pairs
 from sopo.detect.checker import CheckOptions
-from sopo.models.opening import ModelOptions
+from sopo.models.spec import ModelSpec
 from sopo.recipes.factuality import results
 from sopo.recipes.factuality.answers import Selection, read_answers
 from sopo.recipes.factuality.judges import ChatJudge, DetectorJudge, Judge
@@ -60,7 +60,7 @@ def define(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    chat_options = [ModelOptions(**_model(words, arguments)) for words in arguments.judge]
+    chat_options = [ModelSpec(**_model(words, arguments)) for words in arguments.judge]
     detector_options = [CheckOptions(**_model(words, arguments)) for words in arguments.detector]
     if not (chat_options or detector_options) or (arguments.short and detector_options):
         raise InputError("give a --judge; a --detector can only verify the claims of long answers")

@@ -9,10 +9,12 @@ from sopo.config_files import load_config
 from sopo.core.concurrency import run_async
 from sopo.core.errors import InputError, SopoError
 from sopo.core.files import lock_folder, write_jsonl
+from sopo.core.outage import Breaker
 from sopo.core.prompts import student_prompt
 from sopo.core.signals import deferred_signals
 from sopo.data.dataset import fixed_sample
 from sopo.data.sources import load_parts
+from sopo.models.opening import open_chat
 
 
 def define(parser: argparse.ArgumentParser) -> None:
@@ -43,11 +45,13 @@ def run(arguments: argparse.Namespace) -> None:
     if not (examples := fixed_sample(parts.rl if arguments.distill else parts.coldstart, arguments.limit)):
         raise InputError(f"{config.data.source} has no training rows to write about")
     from sopo.training.supervised.writer import Writer
-    from sopo.training.teachers import cached_chat, guarded_teacher
+    from sopo.training.teachers import guarded_teacher, teacher_spec
 
     path = arguments.out / ("distill.jsonl" if arguments.distill else "dialogues.jsonl")
     with lock_folder(arguments.out), deferred_signals():
-        chat = cached_chat(config, arguments.out / "calls.jsonl")
+        spec = teacher_spec(config, arguments.out / "calls.jsonl")
+        assert spec.cache
+        chat = open_chat(spec)
         writer = Writer(
             chat=chat,
             teacher=guarded_teacher(chat, settings),
@@ -57,12 +61,12 @@ def run(arguments: argparse.Namespace) -> None:
             candidates=arguments.candidates,
             min_f1=config.rollout.success_f1 if arguments.min_f1 is None else arguments.min_f1,
             revise_share=arguments.revise_share,
-            max_failures=settings.max_failures,
+            breaker=Breaker("the writer", settings.max_failures),
             distill=arguments.distill,
         )
         rows = run_async(writer.write_all(examples))
         outcomes = ", ".join(f"{count:,} {name}" for name, count in writer.counts.most_common())
-        print(f"{len(examples):,} examples: {outcomes}. New calls: {chat.new_calls:,}")
+        print(f"{len(examples):,} examples: {outcomes}. New calls: {spec.cache.new_calls:,}")
         if writer.counts["failed"] and not arguments.skip_failed:
             raise SopoError(
                 f"calls failed for {writer.counts['failed']:,} examples. The same command tries them again, "

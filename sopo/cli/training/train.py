@@ -30,7 +30,7 @@ def _add_shared(parser: argparse.ArgumentParser) -> None:
 def run_config(arguments: argparse.Namespace) -> tuple[Config, Path, Row | None]:
     config = load_config(arguments.config, arguments.overrides)
     out = out_folder(arguments)
-    from sopo.training.pipeline import train
+    from sopo.training.detector_job import train
 
     summary = train(config, out, arguments.engine)
     if summary:

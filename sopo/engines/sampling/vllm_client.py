@@ -8,8 +8,8 @@ import openai
 from sopo.config import SamplerConfig, server_root
 from sopo.core.errors import SopoError
 from sopo.core.files import Row
+from sopo.core.keys import describe, read_key
 from sopo.core.outage import ServerDown
-from sopo.models.remote_chat import describe, read_key
 
 NO_TAG = "default"  # the weight version of a server that has just started
 _PULSE = 30.0  # seconds

@@ -12,7 +12,7 @@ from sopo.core.seeds import derive_seed
 from sopo.experiments.audit.drift import group_counts, judge_drift
 from sopo.experiments.audit.verdicts import Rollout, Verdicts
 from sopo.experiments.audit.verifiers import VERIFIERS, answer_form, scores
-from sopo.rl.reward import assign_advantages
+from sopo.rl.reward import with_advantages
 from sopo.rl.trajectory import Group
 from sopo.training.run.folder import RunFolder
 
@@ -68,8 +68,7 @@ def _rescore(group: Group, name: str, config: Config) -> list[Rollout]:
             )
             for played, each in zip(group.trajectories, quotes, strict=True)
         ]
-        assign_advantages(rescored, config.reward)
-        advantages.append([played.advantage for played in rescored])
+        advantages.append([played.advantage for played in with_advantages(rescored, config.reward)])
     return [
         Rollout(
             f"{name}-{index + 1}",

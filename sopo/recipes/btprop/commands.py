@@ -8,6 +8,7 @@ from sopo.core.console import say
 from sopo.core.errors import InputError
 from sopo.core.example import Example
 from sopo.core.files import Row, read_record, write_jsonl, write_record
+from sopo.core.seeds import digest
 from sopo.engines.loading import load_renderer
 from sopo.engines.ranks import join_ranks
 from sopo.recipes.btprop.claims import Claims, sample
@@ -19,7 +20,7 @@ from sopo.recipes.config import BtpropConfig
 from sopo.recipes.folder import recipe_folder, train_stage
 from sopo.training.checks.preflight import check_packages, check_room
 from sopo.training.run.folder import RunFolder
-from sopo.training.task_run import digest, run_task
+from sopo.training.task_job import run_task
 
 _FILES = ("btprop.claims", "btprop.corpus")  # judged by their content
 _CALIBRATION = "calibration.json"

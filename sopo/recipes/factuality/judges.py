@@ -8,24 +8,25 @@ from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
-from sopo.core.chat import ChatFailure, Forbidden, Reply, TooLong, user
+from sopo.core.chat import PROBE, ChatFailure, Forbidden, Reply, TooLong, user
 from sopo.core.concurrency import map_at_once, run_async
 from sopo.core.console import progress
-from sopo.core.errors import SopoError
 from sopo.core.example import Example
+from sopo.core.outage import Breaker
 from sopo.core.prompts import Prompt
 from sopo.core.seeds import derive_seed
 from sopo.detect.checker import Checker, CheckOptions
-from sopo.models.cached_chat import CachedChat
-from sopo.models.card import weights_stamp
-from sopo.models.opening import ModelOptions, open_judge
+from sopo.models.cache import ReplyCache
+from sopo.models.identity import identities
+from sopo.models.opening import open_chat
+from sopo.models.spec import ModelSpec
 from sopo.recipes.factuality.replies import read_choice, read_claims
 
 T = TypeVar("T")
 
 GRADES = ("right", "wrong", "not attempted")
 _MAX_TOKENS = 4096
-_FAILURES_BEFORE_A_PROBE = 32
+_DOWN = "it is down"
 
 
 class Judge(ABC):
@@ -34,7 +35,7 @@ class Judge(ABC):
         self.calls = 0
         self.failures: Counter[str] = Counter()
         self.first_error = ""
-        self._failures_in_a_row = 0
+        self._breaker = Breaker(name, probe=self._probe)
 
     @abstractmethod
     def supported(self, claims: Iterable[Example]) -> dict[Example, bool | None]:
@@ -51,26 +52,23 @@ class Judge(ABC):
         return dict(zip(distinct, results, strict=True))
 
     @abstractmethod
-    async def _is_up(self) -> bool:
-        """Whether it answers a call that nothing should refuse."""
+    async def _probe(self) -> str | None:
+        """The fault, if it fails a call that nothing should refuse."""
 
     async def _note(self, failure: str | None, error: str | None = None) -> None:
-        self._failures_in_a_row = self._failures_in_a_row + 1 if failure == "request" else 0
         if failure:
             self.failures[failure] += 1
             self.first_error = self.first_error or f"{error:.300}"
-        if self._failures_in_a_row == _FAILURES_BEFORE_A_PROBE:
-            if not await self._is_up():
-                raise SopoError(f"{self.name} is down; the same command resumes. {error}")
-            self._failures_in_a_row = 0
+        await self._breaker.note(error if failure == "request" else None)
 
 
 class ChatJudge(Judge):
-    def __init__(self, options: ModelOptions, calls: Path) -> None:
-        super().__init__(options.model, options.concurrency)
-        most = options.max_tokens or _MAX_TOKENS
-        self._uncached = chat = open_judge(options, most)
-        self._chat = CachedChat(chat, calls, [options.model, weights_stamp(options.model)], most)
+    def __init__(self, spec: ModelSpec, calls: Path) -> None:
+        super().__init__(spec.model, spec.concurrency)
+        cache = ReplyCache(calls, identities(spec.model))
+        self._chat = open_chat(
+            replace(spec, max_tokens=spec.max_tokens or _MAX_TOKENS, cache=cache).as_judge()
+        )
 
     def claims(self, answers: Iterable[Example]) -> dict[Example, list[str] | None]:
         return self._ask_each("claims", answers, read_claims)
@@ -84,12 +82,12 @@ class ChatJudge(Judge):
     def grades(self, answers: Iterable[Example]) -> dict[Example, str | None]:
         return self._ask_each("grade", answers, partial(read_choice, choices=GRADES))
 
-    async def _is_up(self) -> bool:
+    async def _probe(self) -> str | None:
         try:
-            await self._uncached.reply([user("Say OK.")], 1)
+            await self._chat.reply([user("Say OK.")], 1, PROBE)
         except ChatFailure:
-            return False
-        return True
+            return _DOWN
+        return None
 
     def _ask_each(
         self, kind: str, examples: Iterable[Example], read: Callable[[Reply], T | None]
@@ -102,7 +100,7 @@ class ChatJudge(Judge):
                 reply = await self._chat.reply([user(prompt.fill(example))], 1, group)
             except (ChatFailure, Forbidden) as error:
                 if isinstance(error, Forbidden):
-                    await self._is_up()  # raises if it is the key that is refused
+                    await self._probe()  # raises if it is the key that is refused
                 await self._note("too_long" if isinstance(error, TooLong) else "request", str(error))
                 return None
             value = read(reply)
@@ -128,8 +126,8 @@ class DetectorJudge(Judge):
 
         return self._each("support", claims, ask)
 
-    async def _is_up(self) -> bool:
-        return (await self._checker.probe()).failure != "request"
+    async def _probe(self) -> str | None:
+        return _DOWN if (await self._checker.probe()).failure == "request" else None
 
 
 def _read_yes(reply: Reply) -> bool | None:

@@ -13,10 +13,11 @@ from sopo.core.errors import InputError, SopoError
 from sopo.core.example import Example
 from sopo.core.files import FORMAT_VERSION, Row, read_jsonl, write_jsonl
 from sopo.core.prompts import Prompt, student_prompt
-from sopo.core.seeds import derive_seed
+from sopo.core.seeds import derive_seed, digest
 from sopo.data.labelled import read_labelled
 from sopo.engines.loading import load_renderer
 from sopo.engines.ranks import join_ranks
+from sopo.models.quotes import QuotePredictor
 from sopo.recipes.config import SelfPlayConfig
 from sopo.recipes.folder import free_memory, recipe_folder, train_stage
 from sopo.recipes.frozen import for_each, frozen_chat
@@ -27,10 +28,10 @@ from sopo.recipes.selfplay.swaps import swap_dialogues
 from sopo.recipes.selfplay.task import PlantTask, wrap
 from sopo.training.checks.preflight import LengthFilter, check_packages, check_room
 from sopo.training.checks.servers import check_servers
-from sopo.training.pipeline import train
+from sopo.training.detector_job import train
 from sopo.training.run.identity import identity_of
 from sopo.training.supervised.dialogues import gold_dialogues
-from sopo.training.task_run import digest, run_task
+from sopo.training.task_job import run_task
 from sopo.training.teachers import check_teacher
 
 _ADJUSTABLE = ("selfplay.rounds", "selfplay.control", "selfplay.faithful", "generator.prompt")
@@ -219,7 +220,9 @@ class Game:
     def _task(self, detector: str | Path, calls: Path | None = None) -> PlantTask:
         rules = self.config.rollout
         chat = frozen_chat(self.config, detector, rules.max_turn_tokens, rules.temperature, calls)
-        return PlantTask(self.config, self.request, self.judge, chat, self.prompt)
+        return PlantTask(
+            self.config, self.request, self.judge, QuotePredictor(chat, self.prompt), self.prompt
+        )
 
     def _generator_config(self, model: str | Path, seed: int, sft: Row | None = None) -> Config:
         settings = self.config.generator

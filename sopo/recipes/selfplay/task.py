@@ -4,18 +4,19 @@ import re
 from dataclasses import dataclass, replace
 from statistics import fmean
 
-from sopo.core.answer import parse_answer
-from sopo.core.chat import Chat, TooLong, conclusion, user
+from sopo.core.chat import conclusion
 from sopo.core.concurrency import gather
+from sopo.core.detection import Detection
 from sopo.core.example import Example
 from sopo.core.prompts import Prompt
 from sopo.core.seeds import derive_seed
 from sopo.core.sentences import REFUSAL
+from sopo.models.predictor import Predictor
 from sopo.recipes.config import SelfPlayConfig
 from sopo.recipes.judge import Judge
 from sopo.recipes.selfplay.edits import apply, difference
 from sopo.recipes.selfplay.gates import gate
-from sopo.rl.reward import turn_score
+from sopo.rl.reward import detection_score, turn_score
 from sopo.rl.scored_task import Score
 
 TRIVIAL = -1.0
@@ -32,8 +33,8 @@ class PlantTask:
     config: SelfPlayConfig
     request: Prompt
     judge: Judge
-    detector: Chat
-    detector_prompt: Prompt
+    detector: Predictor
+    detector_prompt: Prompt  # stored replies are keyed by a seed that it names
 
     def prompt(self, example: Example) -> str:
         return self.request.fill(example)
@@ -43,7 +44,7 @@ class PlantTask:
 
     async def play(self, example: Example, answer: str) -> tuple[Score, Example | None]:
         """With the planted example: the original, and those of the rewrite's edits that pass a gate."""
-        rewrite = found[1] if (found := _TEXT.match(conclusion(answer))) else ""
+        rewrite = wrapped[1] if (wrapped := _TEXT.match(conclusion(answer))) else ""
         changes = difference(example.response, rewrite)
         refuses = len(REFUSAL.findall(rewrite)) > len(REFUSAL.findall(example.response))
         if refuses or not changes.edits or changes.changed_share > self.config.selfplay.max_changed_share:
@@ -56,12 +57,11 @@ class PlantTask:
         # The quote of a word that also stands earlier is located there, so a right answer would score 0.
         if not passed or turn_score(planted, planted.quotes) < 1:
             return Score(0.0, details), None
-        try:
-            scores = await gather(
-                self._detect(planted, n) for n in range(self.config.selfplay.detector_samples)
-            )
-        except TooLong:  # outgrowing the detector's window is no win
+        samples = range(self.config.selfplay.detector_samples)
+        found = await gather(self._detect(planted, sample) for sample in samples)
+        if any(each.failure == "too_long" for each in found):  # outgrowing the detector's window is no win
             return Score(0.0, details), None
+        scores = [None if each.failure else detection_score(planted, each) for each in found]
         details |= {"gate_pass": 1, "contradiction": "contradiction" in kinds}
         details["detector_failed"] = scores.count(None) / len(scores)
         if not (readable := [score for score in scores if score is not None]):  # nor is breaking its format
@@ -71,8 +71,6 @@ class PlantTask:
             1 - f1, details | {"detector_f1": f1, "fooled": f1 < self.config.rollout.success_f1}
         ), planted
 
-    async def _detect(self, planted: Example, sample: int) -> float | None:
-        prompt = self.detector_prompt.fill(planted)
-        seed = derive_seed(self.config.seed, prompt, sample)
-        quotes = parse_answer((await self.detector.reply([user(prompt)], seed, planted.id)).text).quotes
-        return None if quotes is None else turn_score(planted, quotes)
+    async def _detect(self, planted: Example, sample: int) -> Detection:
+        seed = derive_seed(self.config.seed, self.detector_prompt.fill(planted), sample)
+        return await self.detector.predict(planted, seed, planted.id)

@@ -1,18 +1,12 @@
 """The RL loop: steps, validation, logs and checkpoints."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import closing
 from functools import partial
-from pathlib import Path
 
 from sopo.core.console import progress, say
 from sopo.core.errors import SopoError
-from sopo.core.example import Example
 from sopo.core.files import Row, read_log
-from sopo.engines.devices import device
-from sopo.engines.learning.policy import Policy
-from sopo.engines.loading import load_model
-from sopo.rl.task import Task
 from sopo.training.reinforce.health import Health
 from sopo.training.reinforce.step import Stepper
 from sopo.training.run.checkpoints import Checkpoints, Progress
@@ -24,21 +18,6 @@ from sopo.training.validation import Validate, Validation, is_due, keep_if_best
 
 class _Idle(SopoError):
     on_every_rank = True
-
-
-def make_stepper(
-    student: Student,
-    start: str | Path,
-    task: Task,
-    examples: Sequence[Example],
-    teacher_parameters: float = 0.0,
-) -> Stepper:
-    config = student.config
-    sampler, learner = student.sampler(start), student.learner(start)
-    reference = None
-    if config.loss.kl:
-        reference = Policy(load_model(start, config.student.precision).to(device()).requires_grad_(False))
-    return Stepper(config, examples, task, student.renderer, sampler, learner, reference, teacher_parameters)
 
 
 class Loop:
@@ -56,8 +35,8 @@ class Loop:
         self.config, self.ranks = student.config, student.ranks
         self.checkpoints = Checkpoints(run.checkpoints, "step", self.config.checkpoint, stepper.learner)
 
-    def train(self) -> Progress:
-        """Leaves the best model in the run folder's `model/`."""
+    def train(self) -> Row:
+        """Leaves the best model in the run folder's `model/`, and returns what the summary says of it."""
         with closing(self.stepper):
             state = self.checkpoints.resume()
             self.ranks.first(lambda: self.run.rewind(state.step, state.validated_step))
@@ -76,7 +55,10 @@ class Loop:
                 self.ranks.first(
                     partial(self.run.publish_model, self.checkpoints.best_model(state.best_step))
                 )
-        return state
+        return {
+            "updates": state.updates,
+            "model_step": state.step if state.best_step is None else state.best_step,
+        }
 
     def _take_steps(self, state: Progress, health: Health) -> None:
         config = self.config

@@ -30,6 +30,11 @@ class Progress:
     def running_f1(self) -> float:
         return self.f1_sums[0] / self.f1_sums[1] if self.f1_sums[1] else 0.5
 
+    def advance(self, groups: int, has_learnt: bool, f1_sums: list[float]) -> None:
+        self.step, self.position, self.f1_sums = self.step + 1, self.position + groups, f1_sums
+        self.updates += has_learnt
+        self.idle_steps = 0 if has_learnt else self.idle_steps + 1
+
 
 class Checkpoints:
     def __init__(self, folder: Path, stage: str, config: CheckpointConfig, learner: Learner) -> None:

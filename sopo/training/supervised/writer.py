@@ -10,9 +10,9 @@ from sopo.core.answer import LIST_OPENING, format_answer, parse_answer
 from sopo.core.chat import Chat, ChatFailure, Message, Reply, TooLong, user
 from sopo.core.concurrency import map_at_once
 from sopo.core.console import progress
-from sopo.core.errors import SopoError
 from sopo.core.example import Example
 from sopo.core.files import FORMAT_VERSION, Row
+from sopo.core.outage import Breaker
 from sopo.core.prompts import Prompt
 from sopo.core.seeds import derive_random, derive_seed
 from sopo.rl.reward import turn_score
@@ -46,10 +46,9 @@ class Writer:
     candidates: int
     min_f1: float
     revise_share: float
-    max_failures: int
+    breaker: Breaker
     distill: bool = False
     counts: Counter[str] = field(default_factory=Counter)  # of examples, by what became of them
-    _failures_in_a_row: int = 0
 
     async def write_all(self, examples: Sequence[Example]) -> list[Row]:
         """In the order of `examples`. Those whose calls failed are counted under `failed`."""
@@ -65,14 +64,9 @@ class Writer:
             return []
         except ChatFailure as failure:
             self.counts["failed"] += 1
-            self._failures_in_a_row += 1
-            if self._failures_in_a_row >= self.max_failures:
-                raise SopoError(
-                    f"{self._failures_in_a_row} examples in a row failed, the last with: {failure}. "
-                    "The same command resumes"
-                ) from None
+            await self.breaker.note(failure)
             return []
-        self._failures_in_a_row = 0
+        await self.breaker.note(None)
         self.counts["kept" if rows else "no usable answer"] += 1
         return rows
 

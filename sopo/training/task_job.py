@@ -1,34 +1,28 @@
-"""A run of any task but detection: a cold start from dialogues, if there are any, then the RL loop."""
+"""Training on any task but detection, with a cold start from dialogues if there are any."""
 
-import gc
-import hashlib
 from collections.abc import Sequence
-from contextlib import closing
+from dataclasses import dataclass
 from pathlib import Path
 
 from sopo.config import Config
 from sopo.core.errors import InputError
 from sopo.core.example import Example
-from sopo.core.files import content_hash, write_record
-from sopo.core.signals import deferred_signals
+from sopo.core.files import Row, content_hash
+from sopo.core.seeds import digest
 from sopo.engines.loading import load_renderer
-from sopo.engines.ranks import join_ranks
-from sopo.rl.packing import TrainingRow
 from sopo.rl.scored_task import ScoredEpisodes, ScoredTask
 from sopo.training.checks.preflight import LengthFilter, check_packages, check_room
-from sopo.training.checks.servers import check_servers
-from sopo.training.reinforce.loop import Loop, make_stepper
+from sopo.training.pipeline import Job, run_job
+from sopo.training.reinforce.loop import Loop
+from sopo.training.reinforce.step import Stepper
 from sopo.training.run.folder import RunFolder
 from sopo.training.run.identity import own_code
-from sopo.training.run.opening import opened
 from sopo.training.student import Student
 from sopo.training.supervised.dialogues import read_dialogues, training_row
-from sopo.training.supervised.sft import train_sft
 
 
 def run_task(config: Config, task: ScoredTask, examples: Sequence[Example], out: Path) -> Path:
     """Returns the last model's folder."""
-    ranks, run = join_ranks(), RunFolder(out)
     if config.sft and (config.sft.reuse or not config.sft.dialogues):
         raise InputError("a task's cold start needs sft.dialogues, and takes no sft.reuse")
     if config.student.answer != "quotes":
@@ -50,32 +44,16 @@ def run_task(config: Config, task: ScoredTask, examples: Sequence[Example], out:
         "sft dialogues": content_hash(Path(config.sft.dialogues)) if config.sft else None,
         **own_code(config),
     }
-    with opened(run, config, identity, {"skipped": limit.skipped}), deferred_signals():
-        if not ranks.first(lambda: run.is_finished(config)):
-            ranks.first(lambda: check_servers(config))
-            with closing(Student(config, None, renderer, ranks, run.sync)) as student:
-                _run_stages(student, ScoredEpisodes(task, config), examples, sft_rows, run)
+    run, details = RunFolder(out), {"skipped": limit.skipped}
+    run_job(TaskJob(config, run, renderer, None, sft_rows, identity, details, task, examples))
     return run.model
 
 
-def digest(value: object) -> str:
-    return hashlib.sha256(ascii(value).encode()).hexdigest()
+@dataclass
+class TaskJob(Job):
+    task: ScoredTask
+    examples: Sequence[Example]
 
-
-def _run_stages(
-    student: Student,
-    task: ScoredEpisodes,
-    examples: Sequence[Example],
-    sft_rows: list[list[TrainingRow]],
-    run: RunFolder,
-) -> None:
-    config, ranks, updates = student.config, student.ranks, 0
-    if config.sft and not ranks.first(run.sft_model.exists):
-        train_sft(student, config.sft, sft_rows, run)
-        gc.collect()
-    if config.train.steps:
-        start = run.sft_model if config.sft else config.student.model
-        updates = Loop(student, make_stepper(student, start, task, examples), run).train().updates
-    else:
-        ranks.first(lambda: run.publish_model(run.sft_model))
-    ranks.first(lambda: write_record(run.summary, {"steps": config.train.steps, "updates": updates}))
+    def reinforce(self, student: Student, start: str | Path) -> Row:
+        stepper = Stepper(student, start, ScoredEpisodes(self.task, self.config), self.examples)
+        return Loop(student, stepper, self.run).train()

@@ -1,0 +1,58 @@
+"""The resumable log of replies, verdicts, evaluations and detections."""
+
+import json
+import os
+import sqlite3
+from collections.abc import Callable, Iterator
+from operator import itemgetter
+from pathlib import Path
+
+from sopo.core.errors import InputError
+from sopo.core.files import FORMAT_VERSION, Row, append_jsonl, check_version, parse_object, reading
+
+
+class Store:
+    """Records by key, the last of equals. They are appended to `path` and indexed on disk, not in memory."""
+
+    def __init__(self, path: Path | None = None, key_of: Callable[[Row], object] = itemgetter("key")) -> None:
+        self._path, self._key_of = path, key_of
+        self._index = sqlite3.connect("", check_same_thread=False)
+        self._index.execute("CREATE TABLE records (key TEXT PRIMARY KEY, record TEXT)")
+        if path:
+            with reading(path):
+                path.parent.mkdir(parents=True, exist_ok=True)
+                self._read(path)
+
+    def _read(self, path: Path) -> None:
+        with path.open("a+b") as lines:
+            lines.seek(0)
+            for number, line in enumerate(lines, 1):
+                if not line.endswith(b"\n"):  # the half line that a kill can leave
+                    lines.truncate(lines.seek(-len(line), os.SEEK_END))
+                    break
+                place = f"{path}, line {number}"
+                try:
+                    self.remember(check_version(parse_object(line.decode(), place), place))
+                except KeyError as error:
+                    raise InputError(f"{place}: the record has no `{error.args[0]}`") from None
+
+    def add(self, record: Row) -> None:
+        record = {"format_version": FORMAT_VERSION, **record}
+        if self._path:
+            append_jsonl(self._path, record)
+        self.remember(record)
+
+    def remember(self, record: Row) -> None:
+        """For a record that is already safe elsewhere."""
+        values = json.dumps(self._key_of(record)), json.dumps(record)
+        self._index.execute("INSERT OR REPLACE INTO records VALUES (?, ?)", values)
+
+    def get(self, key: object) -> Row | None:
+        found = self._index.execute("SELECT record FROM records WHERE key = ?", [json.dumps(key)]).fetchone()
+        return json.loads(found[0]) if found else None
+
+    def __iter__(self) -> Iterator[Row]:
+        return (json.loads(record) for (record,) in self._index.execute("SELECT record FROM records"))
+
+    def __del__(self) -> None:
+        self._index.close()

@@ -1,0 +1,51 @@
+"""Replies kept in a file, so that no call is paid for twice."""
+
+import hashlib
+import json
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from sopo.core.chat import PROBE, Chat, Message, Reply
+from sopo.core.store import Store
+
+
+class ReplyCache:
+    def __init__(self, path: Path, settings: Iterable[object]) -> None:
+        """`settings` is whatever else decides a reply, once for each of the model's identities."""
+        self._store, self._settings = Store(path), list(settings)
+        self.new_calls = 0
+
+    def find(self, messages: list[Message], seed: int, max_tokens: int) -> Reply | None:
+        keys = self._keys(messages, seed)
+        record = next(filter(None, map(self._store.get, keys)), None)
+        # Only a reply that was cut off is worth asking for again under a higher limit.
+        if record is None or (record["reply"]["cut"] and record["max_tokens"] < max_tokens):
+            return None
+        if record["key"] != keys[0]:
+            self._store.add(record | {"key": keys[0]})
+        return Reply(**record["reply"])
+
+    def add(self, messages: list[Message], seed: int, max_tokens: int, reply: Reply) -> None:
+        key = self._keys(messages, seed)[0]
+        self._store.add({"key": key, "max_tokens": max_tokens, "reply": asdict(reply)})
+        self.new_calls += 1
+
+    def _keys(self, messages: list[Message], seed: int) -> list[str]:
+        requests = (json.dumps([settings, messages, seed]) for settings in self._settings)
+        return [hashlib.sha256(request.encode()).hexdigest() for request in requests]
+
+
+@dataclass(frozen=True)
+class CachedChat:
+    chat: Chat
+    cache: ReplyCache
+    max_tokens: int
+
+    async def reply(self, messages: list[Message], seed: int, group: str = "") -> Reply:
+        if group == PROBE:
+            return await self.chat.reply(messages, seed, group)
+        if not (reply := self.cache.find(messages, seed, self.max_tokens)):
+            reply = await self.chat.reply(messages, seed, group)
+            self.cache.add(messages, seed, self.max_tokens, reply)
+        return reply

@@ -1,0 +1,27 @@
+"""Tells whether stored work is a model's own, wherever its folder has been copied to."""
+
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+from sopo.core.files import content_hash
+
+
+class Identity(NamedTuple):
+    name: str
+    weights: list[str]
+
+
+def identities(model: str) -> list[Identity]:
+    """Work is stored under the first. Release 85b9f50 knew a folder by its files' times."""
+    files = sorted(Path(model).glob("*.safetensors"))
+    if not files:
+        return [Identity(model, [])]
+    by_content = [_hash(file.resolve(), file.stat().st_ctime_ns) for file in files]
+    by_time = [f"{file.name} {file.stat().st_mtime_ns}" for file in files]
+    return [Identity("", by_content), Identity(model, by_time)]
+
+
+@cache
+def _hash(file: Path, _changed: int) -> str:
+    return content_hash(file)

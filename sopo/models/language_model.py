@@ -1,0 +1,58 @@
+"""Opens a language model as a detector, in the answer form that it was trained with."""
+
+from dataclasses import replace
+from functools import partial
+
+from sopo.config import StudentConfig
+from sopo.core.console import say
+from sopo.core.errors import InputError
+from sopo.core.prompts import MUST_SHOW, Prompt, student_prompt
+from sopo.core.verdicts import UNTUNED_THRESHOLD
+from sopo.models.card import ModelCard, read_card
+from sopo.models.opening import open_chat, open_sampler
+from sopo.models.predictor import Predictor, Unopened
+from sopo.models.quotes import QuotePredictor
+from sopo.models.spec import DEFAULT_MAX_TOKENS, ModelSpec
+from sopo.models.verdicts import VerdictPredictor
+
+
+def recognise_language_model(spec: ModelSpec) -> Unopened:
+    card = _find_card(spec)
+    origin = spec.prompt if spec.prompt and "{{" not in spec.prompt else "the prompt"
+    prompt = Prompt(card.prompt, origin, shows=MUST_SHOW[card.answer])
+    fault = None if "context" in prompt.variables else f"{origin}: the prompt never shows {{{{ context }}}}"
+    return Unopened(card.settings, partial(_open, card, prompt), fault)
+
+
+def _open(card: ModelCard, prompt: Prompt, spec: ModelSpec) -> Predictor:
+    if card.answer == "quotes":
+        chat = open_chat(replace(spec, max_tokens=card.max_tokens, thinking=card.thinking))
+        return QuotePredictor(chat, prompt)
+    from sopo.engines.loading import load_renderer  # torch
+
+    renderer = load_renderer(spec.model, card.thinking)
+    return VerdictPredictor(renderer, open_sampler(spec), prompt, card.threshold, spec.temperature)
+
+
+def _find_card(spec: ModelSpec) -> ModelCard:
+    """The spec first, then what the model was trained with, then the defaults."""
+    card, prompt = read_card(spec.model, from_hub=spec.base_url is None), spec.prompt
+    answer = card.answer if card else "quotes"
+    if answer == "verdicts" and spec.base_url:
+        raise InputError(
+            f"{spec.model} gives a verdict at each sentence's end, which a chat endpoint cannot; "
+            "leave out --base-url, and for speed pass --sampler vllm"
+        )
+    if not (card or prompt):
+        prompt = StudentConfig().prompt
+        say(f"{spec.model} carries no prompt of its own; using `{prompt}` (see --prompt)")
+    if prompt and "{{" not in prompt:
+        prompt = student_prompt(prompt, answer).text
+    trained_threshold = card.threshold if card else UNTUNED_THRESHOLD
+    return ModelCard(
+        prompt=prompt or (card.prompt if card else ""),
+        thinking=card.thinking if card else True,
+        max_tokens=spec.max_tokens or (card.max_tokens if card else DEFAULT_MAX_TOKENS),
+        answer=answer,
+        threshold=trained_threshold if spec.threshold is None else spec.threshold,
+    )

@@ -1,0 +1,67 @@
+"""The one description of a frozen model: a folder, a hub id, or a name that an endpoint serves."""
+
+import re
+from dataclasses import dataclass, field, replace
+from typing import Self, get_args
+
+from sopo.config import VARIABLE_NAME, Precision, check_url
+from sopo.core.errors import InputError
+from sopo.core.files import Row
+from sopo.models.cache import ReplyCache
+
+DEFAULT_MAX_TOKENS = 8192
+SAMPLERS = ("transformers", "vllm")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelSpec:
+    model: str
+    base_url: str | None = None
+    prompt: str | None = None
+    max_tokens: int | None = None
+    temperature: float = 0.0
+    seed: int = 1
+    precision: Precision = "auto"
+    api_key_env: str = "OPENAI_API_KEY"
+    concurrency: int = 32
+    timeout: float = 600.0
+    cache_gb: float = 8.0
+    sampler: str = "transformers"
+    vllm_args: Row = field(default_factory=dict)
+    threshold: float | None = None  # None is the model's own
+    top_k: int = 0
+    thinking: bool = True
+    answer_share: float = 0.0  # of a local model's window, which a prompt must leave free
+    retries: int = 4
+    patience: float = 0.0  # seconds that an endpoint may be down
+    has_answered: bool = False  # until it has, it may be a wrong address, and is not waited for
+    cache: ReplyCache | None = None
+
+    def __post_init__(self) -> None:
+        if self.base_url is not None:
+            try:
+                check_url(self.base_url)
+            except ValueError as error:
+                raise InputError(str(error)) from None
+        faults = {
+            "the model needs a name": not self.model,
+            "give the name of an environment variable, not the key itself": not re.match(
+                VARIABLE_NAME, self.api_key_env
+            ),
+            "--sampler vllm starts an engine here; a running server needs only --base-url": (
+                self.sampler == "vllm" and self.base_url
+            ),
+            "--vllm-args needs --sampler vllm": self.sampler != "vllm" and self.vllm_args,
+            f"sampler must be one of {', '.join(SAMPLERS)}": self.sampler not in SAMPLERS,
+            "precision must be auto, fp32 or bf16": self.precision not in get_args(Precision),
+            "threshold must be from 0 to 1": not 0 <= (self.threshold or 0) <= 1,
+            "temperature cannot be negative": not self.temperature >= 0,
+        }
+        for name in ("max_tokens", "concurrency", "timeout", "cache_gb"):
+            faults[f"{name} must be above 0"] = (value := getattr(self, name)) is not None and not value > 0
+        if fault := next((fault for fault, holds in faults.items() if holds), None):
+            raise InputError(fault)
+
+    def as_judge(self) -> Self:
+        """A local judge is told not to think. OpenAI's API would refuse that setting."""
+        return replace(self, thinking=bool(self.base_url))

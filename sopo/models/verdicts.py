@@ -1,0 +1,59 @@
+"""A model that gives a verdict at each sentence's end."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+from sopo.core.answer import format_answer
+from sopo.core.chat import Reply, TooLong, user
+from sopo.core.detection import DetectedSpan, Detection, Traced, failed
+from sopo.core.example import Example
+from sopo.core.prompts import Prompt
+from sopo.core.verdicts import draw_verdicts, judged_spans, probability
+from sopo.rl.render import Renderer
+from sopo.rl.sampling import Reading, Sampler
+
+
+@dataclass(frozen=True)
+class VerdictPredictor:
+    renderer: Renderer
+    sampler: Sampler
+    prompt: Prompt
+    threshold: float
+    temperature: float = 0.0  # above 0, verdicts are drawn as in training, and there is no threshold
+
+    async def predict(self, example: Example, seed: int, group: str = "") -> Detection:
+        sentences = judged_spans(example.response)
+        opening = self.renderer.prompt([user(self.prompt.fill(example))])
+        fed, places = self.renderer.feed(example.response, sentences)
+        size = len(opening) + len(fed)
+        try:
+            if size >= self.renderer.window:
+                raise TooLong(f"too long: {size:,} tokens do not fit a window of {self.renderer.window:,}")
+            reading = Reading(
+                (*opening, *fed), tuple(len(opening) + n for n in places), self.renderer.choices, group
+            )
+            log_odds = (await self.sampler.read(reading)).log_odds if sentences else []
+        except TooLong as error:
+            return failed("too_long", error)
+        finally:
+            self.sampler.release(group)
+        judged = tuple(
+            DetectedSpan(start, end, example.response[start:end], probability(odds))
+            for (start, end), odds in zip(sentences, log_odds, strict=True)
+        )
+        read = Traced(status="clean", reply=Reply("", False, size, len(judged)), sentences=judged)
+        if self.temperature:
+            return _flagging(read, draw_verdicts(log_odds, self.temperature, seed))
+        return at_threshold(read, self.threshold)
+
+
+def at_threshold(found: Detection, threshold: float) -> Detection:
+    if not isinstance(found, Traced):  # the model never read it
+        return found
+    return _flagging(found, (each.agreement >= threshold for each in found.sentences or ()))
+
+
+def _flagging(read: Traced, verdicts: Iterable[bool]) -> Traced:
+    spans = tuple(each for each, flagged in zip(read.sentences or (), verdicts, strict=True) if flagged)
+    reply = replace(read.reply, text=format_answer(span.text for span in spans))
+    return replace(read, status="hallucinated" if spans else "clean", spans=spans, reply=reply)
