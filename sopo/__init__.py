@@ -1,31 +1,18 @@
 """SOPO trains hallucination span detectors. The names in `__all__` are the whole public API."""
 
-from sopo.core.answer import parse_answer
-from sopo.core.detection import DetectedSpan, Detection
-from sopo.core.errors import InputError, SopoError
-from sopo.core.example import Example, Span
-from sopo.core.locate import locate
-from sopo.core.spans import span_f1
-from sopo.data.sources import load_examples
-from sopo.detect.detector import Detector
-from sopo.recipes.own_task import train_task
-from sopo.rl.hooks import Attempt, Credit
-from sopo.rl.scored_task import Score
+from importlib import import_module
+from typing import TYPE_CHECKING
 
-__all__ = [
-    "Attempt",
-    "Credit",
-    "DetectedSpan",
-    "Detection",
-    "Detector",
-    "Example",
-    "InputError",
-    "Score",
-    "SopoError",
-    "Span",
-    "load_examples",
-    "locate",
-    "parse_answer",
-    "span_f1",
-    "train_task",
-]
+if TYPE_CHECKING:
+    from sopo.api import *  # noqa: F403
+else:
+
+    def __getattr__(name: str) -> object:
+        if name == "__all__" or not name.startswith("_"):
+            api = import_module("sopo.api")
+            if name in ("__all__", *api.__all__):
+                return getattr(api, name)
+        raise AttributeError(f"module 'sopo' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return [*globals(), *import_module("sopo.api").__all__]

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from sopo.cli.commands import parse
-from sopo.core.console import printable
 from sopo.core.errors import Interrupted, SopoError
 
 
@@ -37,6 +36,8 @@ def _run(argv: Sequence[str] | None) -> int:
 
 
 def _complain(message: str) -> None:
+    from sopo.core.console import printable  # --help need not wait for rich
+
     with suppress(OSError):  # the exit code still tells
         print(printable(f"sopo: {message}"), file=sys.stderr)
 

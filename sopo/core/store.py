@@ -52,7 +52,8 @@ class Store:
         return json.loads(found[0]) if found else None
 
     def __iter__(self) -> Iterator[Row]:
-        return (json.loads(record) for (record,) in self._index.execute("SELECT record FROM records"))
+        for (record,) in self._index.execute("SELECT record FROM records"):
+            yield json.loads(record)
 
     def __del__(self) -> None:
         self._index.close()

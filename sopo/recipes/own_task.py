@@ -26,6 +26,6 @@ def train_task(
     resolved = read_config(Config, find_toml(str(config), Path()) if config else None, settings)
     if resolved.reward.function != "f1":
         raise InputError("a task scores its own answers, so reward.function does not apply")
-    from sopo.training.task_run import run_task  # torch
+    from sopo.training.task_job import run_task  # torch
 
     return run_task(resolved, task, examples, Path(out))
