@@ -50,5 +50,11 @@ def test_the_examples_work(tmp_path, tiny, monkeypatch):
 
 
 def test_the_public_api_is_documented():
-    page = (ROOT / "docs/evaluation.md").read_text()
+    page = (ROOT / "docs/detection.md").read_text()
     assert [name for name in sopo.__all__ if f"`{name}" not in page] == []
+
+
+def test_the_map_names_files_that_exist():
+    files = [path.as_posix() for path in (ROOT / "sopo").rglob("*.py")]
+    named = re.findall(r"`([\w/]+\.py)`", (ROOT / "docs/code.md").read_text())
+    assert named and [name for name in named if not any(file.endswith(f"/{name}") for file in files)] == []

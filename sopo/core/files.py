@@ -17,7 +17,7 @@ from sopo.core.errors import InputError
 
 Row = dict[str, Any]
 
-FORMAT_VERSION = 1  # of everything that SOPO stores; see docs/formats.md
+FORMAT_VERSION = 1  # of everything that SOPO stores; see docs/data.md
 
 
 def shipped(name: str) -> Path:

@@ -1,1 +1,1 @@
-"""How far a run's rewards can be trusted. Formulas: docs/audits.md."""
+"""How far a run's rewards can be trusted. Formulas: docs/evaluation.md."""

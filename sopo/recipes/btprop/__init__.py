@@ -1,1 +1,1 @@
-"""Belief trees; see docs/btprop.md."""
+"""Belief trees; see docs/recipes.md."""

@@ -1,1 +1,1 @@
-"""Hallucination self-play; see docs/selfplay.md."""
+"""Hallucination self-play; see docs/recipes.md."""

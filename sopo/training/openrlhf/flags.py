@@ -57,7 +57,7 @@ def check_openrlhf(config: Config, out: Path) -> None:
             f"OpenRLHF reads `,` and `@` in a path as separators; choose another --out than {out}"
         )
     if importlib.util.find_spec("openrlhf") is None:
-        raise InputError("OpenRLHF is not installed; see docs/openrlhf.md")
+        raise InputError("OpenRLHF is not installed; see docs/scaling.md")
 
 
 def flags(config: Config, model: str, folder: Path) -> list[str]:
