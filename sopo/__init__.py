@@ -12,6 +12,8 @@ else:
             api = import_module("sopo.api")
             if name in ("__all__", *api.__all__):
                 return getattr(api, name)
+            if name in globals():  # a subpackage that the API has imported
+                return globals()[name]
         raise AttributeError(f"module 'sopo' has no attribute {name!r}")
 
     def __dir__() -> list[str]:

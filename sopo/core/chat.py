@@ -5,7 +5,7 @@ from typing import Protocol, TypedDict
 
 from sopo.core.errors import SopoError
 
-PROBE = "probe"  # the group of a call that tests whether the model is up, which no cache may answer
+PROBE = "\0probe"  # the group of a call that tests whether the model is up, which no cache may answer
 
 
 class Message(TypedDict):

@@ -52,7 +52,8 @@ class Breaker:
     async def note(self, error: object | None) -> None:
         """`error` is None for a call that worked."""
         self._in_a_row = 0 if error is None else self._in_a_row + 1
-        if self._in_a_row != self.limit:
+        is_probed_already = self.probe and self._in_a_row > self.limit
+        if self._in_a_row < self.limit or is_probed_already:
             return
         stop = f"{self.model} failed {self.limit} calls in a row"
         if self.probe:

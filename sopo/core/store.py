@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from operator import itemgetter
 from pathlib import Path
 
-from sopo.core.errors import InputError
+from sopo.core.errors import InputError, SopoError
 from sopo.core.files import FORMAT_VERSION, Row, append_jsonl, check_version, parse_object, reading
 
 
@@ -17,7 +17,7 @@ class Store:
     def __init__(self, path: Path | None = None, key_of: Callable[[Row], object] = itemgetter("key")) -> None:
         self._path, self._key_of = path, key_of
         self._index = sqlite3.connect("", check_same_thread=False)
-        self._index.execute("CREATE TABLE records (key TEXT PRIMARY KEY, record TEXT)")
+        self._ask("CREATE TABLE records (key TEXT PRIMARY KEY, record TEXT)")
         if path:
             with reading(path):
                 path.parent.mkdir(parents=True, exist_ok=True)
@@ -30,6 +30,8 @@ class Store:
                 if not line.endswith(b"\n"):  # the half line that a kill can leave
                     lines.truncate(lines.seek(-len(line), os.SEEK_END))
                     break
+                if b"\0" in line:  # the hole that a power cut can leave; its work is done again
+                    continue
                 place = f"{path}, line {number}"
                 try:
                     self.remember(check_version(parse_object(line.decode(), place), place))
@@ -44,16 +46,25 @@ class Store:
 
     def remember(self, record: Row) -> None:
         """For a record that is already safe elsewhere."""
-        values = json.dumps(self._key_of(record)), json.dumps(record)
-        self._index.execute("INSERT OR REPLACE INTO records VALUES (?, ?)", values)
+        self._ask("INSERT OR REPLACE INTO records VALUES (?, ?)", self._key_of(record), record)
 
     def get(self, key: object) -> Row | None:
-        found = self._index.execute("SELECT record FROM records WHERE key = ?", [json.dumps(key)]).fetchone()
+        found = self._ask("SELECT record FROM records WHERE key = ?", key).fetchone()
         return json.loads(found[0]) if found else None
 
+    def forget(self, key: object) -> None:
+        """Undoes `remember`."""
+        self._ask("DELETE FROM records WHERE key = ?", key)
+
     def __iter__(self) -> Iterator[Row]:
-        for (record,) in self._index.execute("SELECT record FROM records"):
+        for (record,) in self._ask("SELECT record FROM records"):
             yield json.loads(record)
+
+    def _ask(self, statement: str, *values: object) -> sqlite3.Cursor:
+        try:
+            return self._index.execute(statement, [json.dumps(value) for value in values])
+        except sqlite3.Error as error:
+            raise SopoError(f"cannot keep an index in the temporary folder: {error}; set TMPDIR") from None
 
     def __del__(self) -> None:
         self._index.close()

@@ -3,7 +3,6 @@
 import asyncio
 import hashlib
 import json
-import sqlite3
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
@@ -39,10 +38,7 @@ OnRow = Callable[[Item, Detection], None]
 
 
 def check_file(file: UserFile, checker: Checker, out: Path | None, on_row: OnRow) -> None:
-    try:
-        _Batch(file, checker, on_row).run(out)
-    except sqlite3.Error as error:
-        raise SopoError(f"cannot keep the results beside {out or 'the temporary files'}: {error}") from None
+    _Batch(file, checker, on_row).run(out)
 
 
 class _Batch:

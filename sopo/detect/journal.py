@@ -6,6 +6,7 @@ import sqlite3
 from collections.abc import Iterable, Sequence
 from contextlib import closing
 from pathlib import Path
+from typing import BinaryIO
 
 from sopo.core.detection import Detection, from_dict
 from sopo.core.errors import InputError
@@ -24,13 +25,11 @@ class Journal:
         self._path = out.with_name(out.name + ".journal") if out else None
         self._was_killed = bool(self._path and self._path.exists())
         if self._path:
-            _migrate(self._path)
-            self._lock = self._path.open("ab")
-            try:
-                fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                self._lock.close()
-                raise InputError(f"{out} is in use by another process") from None
+            self._lock = _locked(self._path)
+            if self._lock.read(6) == b"SQLite":
+                with self._lock:
+                    _migrate(self._path)
+                    self._lock = _locked(self._path)  # another file by now
         self._answers = Store(self._path, self._fingerprint)
 
     def take_over(self) -> int:
@@ -89,13 +88,25 @@ class Journal:
         return f"{self._settings[0] if settings in self._settings else settings}-{text}"
 
 
+def _locked(path: Path) -> BinaryIO:
+    file = path.open("a+b")
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        file.close()
+        raise InputError(f"{path.with_suffix('')} is in use by another process") from None
+    file.seek(0)
+    return file
+
+
 def _migrate(path: Path) -> None:
-    """Release 85b9f50 kept its journal in SQLite."""
-    with path.open("a+b") as file:
-        file.seek(0)
-        if file.read(6) != b"SQLite":
-            return
-    with closing(sqlite3.connect(path, timeout=0)) as database:
-        head = check_version({"format_version": database.execute("PRAGMA user_version").fetchone()[0]}, path)
-        answers = database.execute("SELECT fingerprint, detection FROM answers").fetchall()
+    """Release 85b9f50 kept its journal in SQLite. One without a version was killed before any answer."""
+    try:
+        with closing(sqlite3.connect(path, timeout=0)) as database:
+            (version,) = database.execute("PRAGMA user_version").fetchone()
+            query = "SELECT fingerprint, detection FROM answers"
+            answers = database.execute(query).fetchall() if version else []
+    except sqlite3.Error as error:
+        raise InputError(f"{path}: {error}") from None
+    head = check_version({"format_version": version or 1}, path)
     write_jsonl(path, (head | {"fingerprint": key, **json.loads(detection)} for key, detection in answers))

@@ -24,6 +24,7 @@ class OrderedOutput:
         while due:
             self._file.write(encode(json_line(due)))
             self._written += 1
+            self._waiting.forget(self._written)
             due = self._waiting.get(self._written + 1)
             if self._written == self._earlier_lines:
                 self.publish()

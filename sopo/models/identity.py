@@ -6,6 +6,9 @@ from typing import NamedTuple
 
 from sopo.core.files import content_hash
 
+# The same weights answer differently with another template, tokenizer or config.
+_SETUP = ("*config.json", "chat_template.*", "tokenizer.*", "*tokens*.json", "vocab.*", "merges.txt")
+
 
 class Identity(NamedTuple):
     name: str
@@ -17,7 +20,8 @@ def identities(model: str) -> list[Identity]:
     files = sorted(Path(model).glob("*.safetensors"))
     if not files:
         return [Identity(model, [])]
-    by_content = [_hash(file.resolve(), file.stat().st_ctime_ns) for file in files]
+    setup = sorted({file for pattern in _SETUP for file in Path(model).glob(pattern)})
+    by_content = [_hash(file.resolve(), file.stat().st_ctime_ns) for file in files + setup]
     by_time = [f"{file.name} {file.stat().st_mtime_ns}" for file in files]
     return [Identity("", by_content), Identity(model, by_time)]
 

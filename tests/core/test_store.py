@@ -26,3 +26,11 @@ def test_a_foreign_line_is_named_and_left_alone(tmp_path, line, cause):
     with pytest.raises(InputError, match=f"line 1: .*{cause}"):
         Store(path)
     assert path.read_text() == f"{line}\n"
+
+
+def test_the_records_around_a_hole_of_zeros_are_kept(tmp_path):
+    path = tmp_path / "log.jsonl"
+    Store(path).add({"key": "a"})
+    path.write_bytes(path.read_bytes() + b'\0\0\0\0"key": "b"}\n')
+    Store(path).add({"key": "c"})
+    assert [record["key"] for record in Store(path)] == ["a", "c"]

@@ -21,8 +21,11 @@ def model(tiny, tmp_path):
     return folder
 
 
-@pytest.mark.parametrize("by_an_earlier_release", [False, True])
-def test_a_copy_is_the_same_model_and_other_weights_are_not(job, model, monkeypatch, by_an_earlier_release):
+@pytest.mark.parametrize(
+    ("by_an_earlier_release", "changed"),
+    [(True, "model.safetensors"), (False, "config.json"), (False, "chat_template.jinja")],
+)
+def test_a_copy_is_the_same_model_until_it_changes(job, model, monkeypatch, by_an_earlier_release, changed):
     with monkeypatch.context() as patch:
         for module in ("sopo.detect.checker", "sopo.eval.evaluate") * by_an_earlier_release:
             patch.setattr(f"{module}.identities", lambda name: identity.identities(name)[1:])
@@ -31,7 +34,7 @@ def test_a_copy_is_the_same_model_and_other_weights_are_not(job, model, monkeypa
     assert job(model)[0] == 0
     copy = shutil.copytree(model, model.with_name("copy"), copy_function=shutil.copyfile)
     assert job(copy)[0] == 0
-    with (copy / "model.safetensors").open("ab") as weights:
-        weights.write(b" ")
+    with (copy / changed).open("ab") as file:
+        file.write(b" ")
     code, _, errors = job(copy)
     assert (code, "choose a new --out" in errors) == (2, True)

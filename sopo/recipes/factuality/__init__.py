@@ -1,1 +1,1 @@
-"""Whether a generator's gain in factuality is real. Formulas: docs/evaluation.md."""
+"""Whether a generator's gain in factuality is real. Formulas: docs/recipes.md."""
