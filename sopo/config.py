@@ -1,5 +1,6 @@
 """The typed configuration."""
 
+import re
 import shlex
 from collections.abc import Iterator
 from typing import Any, Literal, Self, get_args
@@ -125,7 +126,27 @@ class SamplerConfig(Section):
         return self
 
 
-class TeacherConfig(Section):
+class EndpointConfig(Section):
+    headers: dict[str, str] = {}
+    """For every request; `$NAME` is an environment variable. A JSON object as a flag."""
+    extra_body: dict[str, Any] = {}
+    """Further fields of every request; a JSON object as a flag."""
+    retries: int = Field(default=4, ge=0)
+    """Further attempts, with back-off."""
+
+    @model_validator(mode="after")
+    def _storable(self) -> Self:
+        secret = (
+            v for name, v in self.headers.items() if re.search("(?i)key|auth|token|secret|cookie", name)
+        )
+        if not all("$" in value for value in secret):
+            raise ValueError("headers are stored, so give a key as $NAME, an environment variable")
+        if _holds_null(self.extra_body):
+            raise ValueError("extra_body is stored as TOML, which has no null")
+        return self
+
+
+class TeacherConfig(EndpointConfig):
     backend: Literal["rule", "openai", "local"] = "rule"
     """`openai` is any OpenAI-compatible endpoint; `local` is a transformers model."""
     model: str = ""
@@ -148,8 +169,6 @@ class TeacherConfig(Section):
     """Calls at once on each rank."""
     timeout: float = Field(default=600.0, gt=0)
     """Seconds an attempt."""
-    retries: int = Field(default=4, ge=0)
-    """Further attempts, with back-off."""
     patience: float = Field(default=600.0, ge=0)
     """Seconds that the endpoint may be down or busy before its calls count as failed."""
     max_failures: int = Field(default=8, ge=1)

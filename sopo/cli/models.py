@@ -3,6 +3,7 @@
 import argparse
 from collections.abc import Callable
 from dataclasses import fields
+from functools import partial
 from typing import Any, get_args
 
 from sopo.cli.options import non_negative, positive, positive_integer, share
@@ -29,6 +30,13 @@ def add_capacity(add: Callable[..., object]) -> None:
         add(flag, type=kind, default=default, metavar=metavar, help=f"{meaning}; default: {default:g}")
 
 
+def add_endpoint(add: Callable[..., object]) -> None:
+    add("--retries", type=int, default=ModelSpec.retries, metavar="N", help="further attempts; default: 4")
+    for flag, meaning in [("--headers", "$NAME is a variable"), ("--extra-body", "null leaves a field out")]:
+        kind = partial(json_table, flag=flag)
+        add(flag, type=kind, default={}, metavar="JSON", help=f"for every request; {meaning}")
+
+
 def add_model(parser: argparse.ArgumentParser, temperature: str = "0, which is greedy") -> None:
     add = parser.add_argument_group("the model").add_argument
     add("--model", required=True, help="folder, Hugging Face id, or the name that --base-url serves")
@@ -43,6 +51,7 @@ def add_model(parser: argparse.ArgumentParser, temperature: str = "0, which is g
     add("--temperature", type=non_negative, help=f"default: {temperature}")
     add("--seed", type=int, default=1, help="default: 1")
     add_capacity(add)
+    add_endpoint(add)
     add("--api-key-env", default="OPENAI_API_KEY", metavar="NAME", help="default: OPENAI_API_KEY")
     add("--precision", choices=get_args(Precision), default="auto", help="default: bf16 on a GPU, else fp32")
     add("--sampler", choices=SAMPLERS, default="transformers", help="default: transformers")

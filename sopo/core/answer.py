@@ -5,6 +5,8 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from sopo.core.reasoning import CLOSES, OPENS
+
 KEY = "hallucination list"
 LIST_OPENING = re.compile(rf'(?:```\w*\s*)?\{{\s*"{KEY}"')
 
@@ -12,10 +14,11 @@ LIST_OPENING = re.compile(rf'(?:```\w*\s*)?\{{\s*"{KEY}"')
 # that the student quotes from the response is not taken for a tag.
 _STRING = r'"(?:[^"\\]++|\\.)*+"'
 _LANDMARK = re.compile(
-    rf'(?P<tag></?think>)|"{KEY}"\s*+:\s*+'
-    rf"(?:(?P<list>\[\s*+(?:{_STRING}\s*+(?:,\s*+{_STRING}\s*+)*+)?+\])\s*+[,}}])?",
+    rf'(?P<close>{CLOSES.pattern})|"{KEY}"\s*+:\s*+'
+    rf"(?:(?P<list>\[\s*+(?:{_STRING}\s*+(?:,\s*+{_STRING}\s*+)*+(?:,\s*+)?+)?+\])\s*+[,}}])?",
     re.DOTALL,
 )
+_ESCAPE = re.compile(r'(\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})|\\')
 
 
 @dataclass(frozen=True)
@@ -26,25 +29,37 @@ class Answer:
     error: str | None = None
 
 
-def parse_answer(text: str) -> Answer:
-    """Reads the last list after the last `</think>`. An earlier draft never stands in for a broken list."""
-    last = None
-    thinking = text.lstrip().startswith("<think>")
+def parse_answer(text: str, *, shown: str = "") -> Answer:
+    """Reads the last list after the reasoning. An earlier draft never stands in for a broken list.
+
+    A list that also stands in `shown`, the text that the model was given, may be quoted from there.
+    """
+    planted = {
+        _quotes(each["list"]) for each in _LANDMARK.finditer(shown.replace('\\"', '"')) if each["list"]
+    }
+    last, is_echoed, is_thinking = None, False, bool(OPENS.match(text.lstrip()))
     for match in _LANDMARK.finditer(text):
-        if match["tag"] == "</think>":
-            last, thinking = None, False
-        elif not match["tag"]:
-            last = match
-    if thinking:
+        if match["close"]:
+            last, is_echoed, is_thinking = None, False, False
+        elif planted and match["list"] and _quotes(match["list"]) in planted:
+            is_echoed = True
+        else:
+            last, is_echoed = match, False
+    if is_thinking:
         return Answer(None, "the think block is never closed")
+    if is_echoed and not (last and last["list"] and _quotes(last["list"])):
+        return Answer(None, "the list also stands in the text that was checked, so it may be a quotation")
     if last is None:
         return Answer(None, f'no "{KEY}" in the answer' if text.strip() else "the answer is empty")
     if not last["list"]:
         return Answer(None, f'"{KEY}" is cut off or is not a list of strings')
-    try:
-        return Answer(tuple(json.loads(last["list"], strict=False)))
-    except json.JSONDecodeError as error:
-        return Answer(None, f'"{KEY}" is not valid JSON: {error.msg}')
+    return Answer(_quotes(last["list"]))
+
+
+def _quotes(listed: str) -> tuple[str, ...]:
+    """Models escape characters that need no escape."""
+    strings = re.findall(_STRING, listed, re.DOTALL)
+    return tuple(json.loads(_ESCAPE.sub(r"\1", string), strict=False) for string in strings)
 
 
 def format_answer(quotes: Iterable[str]) -> str:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Protocol, TypedDict
 
 from sopo.core.errors import SopoError
+from sopo.core.reasoning import conclusion
 
 PROBE = "\0probe"  # the group of a call that tests whether the model is up, which no cache may answer
 
@@ -17,12 +18,6 @@ def user(content: str) -> Message:
     return {"role": "user", "content": content}
 
 
-def conclusion(text: str) -> str:
-    """What follows the reasoning; nothing if that never ends."""
-    text = text.rpartition("</think>")[2].strip()
-    return "" if text.startswith("<think>") else text
-
-
 @dataclass(frozen=True)
 class Reply:
     text: str
@@ -30,7 +25,7 @@ class Reply:
     prompt_tokens: int = 0
     tokens: int = 0
     reasoning: str = ""  # where the server returns it apart from the text
-    may_be_reasoning: bool = False  # cut off before any sign that the reasoning had ended
+    may_be_reasoning: bool = False  # an endpoint cut it off, so any part of it may be a draft
 
     @property
     def conclusion(self) -> str:

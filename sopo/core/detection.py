@@ -1,6 +1,6 @@
 """A detector's verdict on one response."""
 
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, field, fields
 from typing import Any, Literal
 
 from sopo.core.chat import Reply
@@ -31,10 +31,12 @@ class Detection:
     windows: int = 1  # parts in which the context was read
     failure: str | None = None  # input, no_context, too_long, request or unparsable
     error: str | None = None
+    id: str | None = field(default=None, compare=False)  # the row's, if the caller gave one
 
     def to_dict(self) -> dict[str, Any]:
         """Plain values, ready for JSON."""
-        return {key: list(item) if isinstance(item, tuple) else item for key, item in asdict(self).items()}
+        values = {key: item for key, item in asdict(self).items() if key != "id" or item is not None}
+        return {key: list(item) if isinstance(item, tuple) else item for key, item in values.items()}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,7 +48,7 @@ class Traced(Detection):
 
 
 def untraced(detection: Detection) -> Detection:
-    return Detection(**{field.name: getattr(detection, field.name) for field in fields(Detection)})
+    return Detection(**{each.name: getattr(detection, each.name) for each in fields(Detection)})
 
 
 def failed(failure: str, error: object) -> Detection:
@@ -63,7 +65,7 @@ def of_quotes(response: str, located: Located) -> Detection:
 
 
 def from_dict(row: dict[str, Any]) -> Detection:
-    values = {name: row[name] for name in Detection.__dataclass_fields__}
+    values = {name: row[name] for name in Detection.__dataclass_fields__ if name != "id"}
     values |= {name: tuple(row[name]) for name in ("unlocated", "ambiguous")}
     values["spans"] = tuple(DetectedSpan(**span) for span in row["spans"])
     return Detection(**values)

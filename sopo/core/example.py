@@ -27,6 +27,11 @@ class Example:
         return bool(self.spans) if self.label is None else self.label
 
     @property
+    def shown(self) -> str:
+        """All that a detector reads of it."""
+        return f"{self.context}\n{self.question or ''}\n{self.response}"
+
+    @property
     def quotes(self) -> list[str]:
         """The gold spans as text, in reading order."""
         return [self.response[start:end] for start, end in sorted(self.spans)]

@@ -4,6 +4,7 @@ import gzip
 import hashlib
 import json
 import os
+import re
 import shutil
 import zlib
 from collections.abc import Iterable, Iterator
@@ -13,11 +14,12 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from sopo.core.errors import InputError
+from sopo.core.errors import InputError, SopoError
 
 Row = dict[str, Any]
 
 FORMAT_VERSION = 1  # of everything that SOPO stores; see docs/data.md
+_FULL_DISK = re.compile("No space left|quota exceeded|File too large|unexpected pos|file write failed")
 
 
 def shipped(name: str) -> Path:
@@ -38,6 +40,19 @@ def reading(path: Path | str) -> Iterator[None]:
         raise InputError(f"{path}: not UTF-8 text; save it as UTF-8") from None
     except (OSError, EOFError, zlib.error) as error:
         raise InputError(f"{path}: {getattr(error, 'strerror', None) or error}") from None
+
+
+@contextmanager
+def writing() -> Iterator[None]:
+    """Torch, safetensors and tokenizers each report a full disk by an error of their own."""
+    try:
+        yield
+    except Exception as error:
+        if isinstance(error, SopoError) or not _FULL_DISK.search(str(error)):
+            raise
+        failure = SopoError(f"cannot write, so the disk may be full; make room, and run again ({error})")
+        failure.can_save = False
+        raise failure from None
 
 
 def read_text(path: Path) -> str:
@@ -108,6 +123,17 @@ def encode(text: str) -> bytes:
 
 def partial_path(path: Path) -> Path:
     return path.with_name(path.name + ".partial")
+
+
+def check_writable(path: Path) -> None:
+    """By trying, since permissions tell nothing of a read-only disk or a name that is too long."""
+    with reading(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if path.exists():
+            path.open("ab").close()
+        if not partial_path(path).exists():  # it may be another process's
+            partial_path(path).touch()
+            partial_path(path).unlink()
 
 
 def write_text(path: Path, text: str) -> None:

@@ -1,8 +1,12 @@
 """API keys come from the environment, and reach no message."""
 
 import os
+import re
+from collections.abc import Iterable, Mapping
 
 from sopo.core.errors import InputError
+
+_MOST_CHARACTERS = 400  # of a server's words
 
 
 def read_key(variable: str) -> str:
@@ -12,6 +16,28 @@ def read_key(variable: str) -> str:
     return key
 
 
+def read_headers(headers: Mapping[str, str]) -> dict[str, str]:
+    """`$NAME` in a value is that environment variable."""
+
+    def variable(match: re.Match[str]) -> str:
+        if not (value := read_key(match[1])):
+            raise InputError(f"a header names the variable {match[1]}, which is not set")
+        return value
+
+    for name, value in headers.items():
+        if not (isinstance(value, str) and re.fullmatch(r"[\w-]+: [ -~]*", f"{name}: {value}", re.ASCII)):
+            raise InputError(f"the header {name!r:.40} must have a plain name, and one line of ASCII text")
+    return {name: re.sub(r"\$([A-Z_][A-Z0-9_]*)", variable, value) for name, value in headers.items()}
+
+
+def redact(text: str, keys: Iterable[str]) -> str:
+    """Servers also quote a key's ends, around stars or dots."""
+    words = [word for key in keys for word in key.split()[-1:]]
+    for word in words:
+        text = text.replace(word, "[key]")
+    ends = [re.escape(end) for word in words if len(word) >= 8 for end in (word[:5], word[-4:])]
+    return re.sub(rf"\S*({'|'.join(ends) or '(?!)'})\S*", "[key]", text[:_MOST_CHARACTERS])
+
+
 def describe(url: str, error: object, key: str) -> str:
-    text = str(error).replace(key, "[key]") if key else str(error)
-    return f"{url}: {text[:400]}"
+    return f"{url}: {redact(str(error), [key])}"

@@ -1,5 +1,6 @@
-"""Finds quotes in a response: exactly, then ignoring case, spacing and typography, then by near match."""
+"""Finds quotes in a response: exactly, then ignoring case, spacing, typography and markup, then nearly."""
 
+import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -7,6 +8,7 @@ from dataclasses import dataclass
 from enum import IntEnum
 from functools import cached_property, lru_cache
 
+import regex
 from rapidfuzz import fuzz
 
 from sopo.core.example import Span
@@ -21,6 +23,17 @@ _TYPOGRAPHY = str.maketrans(
     | dict.fromkeys("\u2010\u2011\u2012\u2013\u2014\u2015\u2212", "-")
     | dict.fromkeys("\u00ad\u200b\u200c\u200d\u2060\ufeff", "")
 )
+_MARKUP = re.compile(r"\]\([^()\s]*+\)|</?[a-z]++ ?/?>|[*_`~#>|\\\[\]]")
+_IN_A_NUMBER = regex.compile(r"(?<=\d)(?=[.,:\u066b\uff0e]?\d)|(?<=\d[.,:\u066b\uff0e])(?=\d)")
+_UNSPACED = regex.compile(r"[\p{Han}\p{Hangul}\p{Hiragana}\p{Katakana}\p{Line_Break=SA}\u30fc]")
+
+
+class _Fit(IntEnum):
+    """Of an occurrence's ends, best first."""
+
+    WHOLE = 0
+    IN_A_WORD = 1
+    IN_A_NUMBER = 2
 
 
 class Matching(IntEnum):
@@ -70,6 +83,10 @@ def _fold(text: str) -> str:
     return "".join(map(_fold_character, text))
 
 
+def _blank_markup(text: str) -> str:
+    return _MARKUP.sub(lambda mark: " " * len(mark[0]), text)
+
+
 class _Text:
     def __init__(self, text: str) -> None:
         self.text = text
@@ -83,13 +100,23 @@ class _Text:
         """For each folded character, its offset in the original."""
         return [index for index, character in enumerate(self.text) for _ in _fold_character(character)]
 
+    @cached_property
+    def unmarked(self) -> "_Text":
+        return _Text(_blank_markup(self.text))
+
     def occurrences(self, quote: str, most: int, matching: Matching) -> list[Span]:
         if not quote.strip():
             return []
-        exact = self._search(self.text, range(len(self.text)), quote, most)
-        if exact or matching == Matching.EXACT:
-            return exact
-        return self._search(self.folded, self.origins, _fold(quote), most)
+        fit, found = self._search(self.text, range(len(self.text)), quote, most)
+        if fit < _Fit.IN_A_NUMBER or matching == Matching.EXACT:
+            return found
+        has_words = any(map(str.isalnum, quote))
+        for text, needle in ((self, quote), (self.unmarked, _blank_markup(quote) * has_words)):
+            fit, looser = self._search(text.folded, text.origins, _fold(needle), most)
+            if fit < _Fit.IN_A_NUMBER:
+                return looser
+            found = found or looser
+        return found
 
     def near(self, quote: str) -> list[Span]:
         needle = _fold(quote)
@@ -107,25 +134,30 @@ class _Text:
     def _word_edge(self, offset: int) -> int:
         """A near match is as long as its quote, so a lost or added letter shifts its ends."""
         nearby = (offset + shift for shift in (0, -1, 1, -2, 2))
-        return next((edge for edge in nearby if not self._splits_word(edge)), offset)
+        return next((edge for edge in nearby if self._fit(edge) == _Fit.WHOLE), offset)
 
-    def _search(self, haystack: str, origins: Sequence[int], needle: str, most: int) -> list[Span]:
-        whole: list[Span] = []
-        partial: list[Span] = []
+    def _search(
+        self, haystack: str, origins: Sequence[int], needle: str, most: int
+    ) -> tuple[_Fit, list[Span]]:
+        """The occurrences that fit best."""
+        found: dict[_Fit, list[Span]] = {fit: [] for fit in _Fit}
         position = 0
         for _ in range(most + _SPARE_OCCURRENCES):
             position = haystack.find(needle, position)
-            if position < 0 or not needle or len(whole) == most:
+            if position < 0 or not needle or len(found[_Fit.WHOLE]) == most:
                 break
             span = Span(origins[position], origins[position + len(needle) - 1] + 1)
-            if self._splits_word(span.start) or self._splits_word(span.end):
-                if not partial or span.start >= partial[-1].end:
-                    partial.append(span)
-                position += 1
-            else:
-                whole.append(span)
-                position += len(needle)
-        return whole or partial[:most]
+            fit = max(map(self._fit, span))
+            if fit == _Fit.WHOLE or not found[fit] or span.start >= found[fit][-1].end:
+                found[fit].append(span)
+            position += len(needle) if fit == _Fit.WHOLE else 1
+        best = min((fit for fit in _Fit if found[fit]), default=_Fit.IN_A_NUMBER)
+        return best, found[best][:most]
 
-    def _splits_word(self, offset: int) -> bool:
-        return 0 < offset < len(self.text) and self.text[offset - 1 : offset + 1].isalnum()
+    def _fit(self, offset: int) -> _Fit:
+        if not 0 < offset < len(self.text):
+            return _Fit.WHOLE
+        pair = self.text[offset - 1 : offset + 1]
+        if pair.isnumeric() or _IN_A_NUMBER.match(self.text, offset):
+            return _Fit.IN_A_NUMBER
+        return _Fit.IN_A_WORD if pair.isalnum() and not _UNSPACED.search(pair) else _Fit.WHOLE

@@ -2,10 +2,11 @@
 
 import math
 
+FEWEST_UNITS = 6  # five that all agree would do so by chance more than one time in twenty
 _Z = 1.959963984540054
 
 
-def wilson(hits: float, total: int) -> tuple[float, float]:
+def wilson(hits: float, total: float) -> tuple[float, float]:
     """The 95% interval, which does not collapse at a count of 0."""
     centre = (hits + _Z**2 / 2) / (total + _Z**2)
     half = _Z * math.sqrt(hits * (total - hits) / total + _Z**2 / 4) / (total + _Z**2)

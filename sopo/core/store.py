@@ -63,6 +63,8 @@ class Store:
     def _ask(self, statement: str, *values: object) -> sqlite3.Cursor:
         try:
             return self._index.execute(statement, [json.dumps(value) for value in values])
+        except RecursionError:
+            raise InputError("a row is nested too deep") from None
         except sqlite3.Error as error:
             raise SopoError(f"cannot keep an index in the temporary folder: {error}; set TMPDIR") from None
 

@@ -1,6 +1,7 @@
 """Checks on the fields of a row. Each takes the row's place, for the error message."""
 
 import json
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,6 +18,11 @@ class Limits:
 
 
 DEFAULT_LIMITS = Limits()
+# What spreadsheets and programs print where a value went missing.
+PLACEHOLDER = re.compile(
+    r"\s*(#(N/A|(REF|VALUE|DIV/0|NULL|NUM|SPILL|CALC|ERROR)!|NAME\?)|nan|NaN|<NA>|undefined"
+    r"|(\[object Object\],?\s*)++)\s*"
+)
 
 
 class NoContext(InputError):

@@ -13,6 +13,8 @@ from sopo.data.userfiles.labels import Seen, read_labels
 from sopo.data.userfiles.reader import UserFile
 from sopo.data.userfiles.record import FileOptions, Record
 
+_SPLIT_NAMES = {"training": "train", "testing": "test"} | dict.fromkeys(("dev", "val", "valid"), "validation")
+
 
 def read_labelled(path: Path, options: FileOptions | None = None) -> Dataset:
     options = options or FileOptions(given_by="source")
@@ -25,7 +27,8 @@ def read_labelled(path: Path, options: FileOptions | None = None) -> Dataset:
         place, example = record.place, _read_example(file, record, number, seen)
         if places.setdefault(example.id, place) != place:
             raise InputError(f"{place}: id {example.id} is also at {places[example.id]}")
-        split = _optional(file, record, "split")
+        split = _optional(file, record, "split").strip().casefold()
+        split = _SPLIT_NAMES.get(split, split)
         if split and split not in splits:
             raise InputError(f"{place}: `split` must be one of {', '.join(splits)}, not {split!r:.80}")
         marked = marked or bool(split)

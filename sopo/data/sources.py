@@ -1,5 +1,6 @@
 """Turns a SOURCE string into examples."""
 
+import re
 from pathlib import Path
 
 from sopo.config import DataConfig
@@ -33,7 +34,8 @@ def load_dataset(source: str) -> Dataset:
     file, _, query = source.partition("?")
     if not (path := Path(file).expanduser()).is_file():
         raise InputError(f"{source}: expected {SOURCES}")
-    values = read_pairs(query.split("&"), [*ALIASES, *LABEL_ALIASES, "table", "encoding"])
+    pairs = re.split(r"(?<!&)&(?=\w+=(?!=))", query)  # JMESPath has ampersands of its own
+    values = read_pairs(pairs, [*ALIASES, *LABEL_ALIASES, "table", "encoding"])
     table, encoding = values.pop("table", ""), values.pop("encoding", "")
     return read_labelled(path, FileOptions(values, table, encoding, given_by="source"))
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from sopo.core.concurrency import gather, run_async
 from sopo.core.console import progress, say
 from sopo.core.detection import UNREAD, Detection
-from sopo.core.errors import InputError, SopoError
+from sopo.core.errors import InputError
 from sopo.core.example import Example
 from sopo.core.files import FORMAT_VERSION
 from sopo.core.outage import Breaker
@@ -65,20 +65,14 @@ class _Batch:
             is_finished = True
 
     def _items(self) -> Iterator[Item]:
-        number = 0
-        for number, record in enumerate(self._file, 1):
-            yield _read_item(self._file, record, number)
-        if number < self._file.count:
-            raise SopoError(f"{self._file.name} became shorter while it was read")
+        return (_read_item(self._file, record, number) for number, record in enumerate(self._file, 1))
 
     def _fingerprints(self) -> Iterator[str]:
         groups = set()
         for item in self._items():
             groups.add(item.group)
             if len(groups) > MOST_GROUPS:
-                raise InputError(
-                    f"{self._file.name}: the column of --by has more than {MOST_GROUPS:,} values"
-                )
+                raise InputError(f"{self._file.name}: --by gives more than {MOST_GROUPS:,} values")
             if isinstance(item.example, Example):
                 yield self._fingerprint(item.example)
 
@@ -112,20 +106,26 @@ class _Batch:
         return fingerprint, detection
 
     async def _probe(self) -> str | None:
-        faults = {"request": "the endpoint is down", "too_long": "--max-tokens leaves no room"}
+        faults = {"request": "on a trivial row too", "too_long": "--max-tokens leaves no room"}
         return faults.get((await self._checker.probe()).failure or "")
 
 
 def _read_item(file: UserFile, record: Record, number: int) -> Item:
     name = f"row-{number}" if file.columns.has("id") else str(number)
-    group = "(none)" if file.columns.has("by") else None
+    by = [field for field in file.options.mapping if field.startswith("by")]
+    group = "(none)" if by else None
     try:
         name = file.id_of(record) or name
-        if (value := file.get(record, "by")[1]) not in (None, ""):
-            group = (value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))[:200]
-        return Item(number, name, group, to_example(*file.texts(record), record.place, file.limits))
+        group = " / ".join(_group_name(file.get(record, field)[1]) for field in by) or None
+        return Item(number, name, group, to_example(file, record))
     except InputError as error:
         return Item(number, name, group, error)
+
+
+def _group_name(value: object) -> str:
+    if value in (None, ""):
+        return "(none)"
+    return (value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))[:200]
 
 
 def _digest(value: object) -> str:

@@ -64,6 +64,7 @@ class Checker:
         names = ("temperature", "seed", "precision", "samples", "threshold", "window_characters")
         known = {name: getattr(self.options, name) for name in names} | {"threshold": self._threshold}
         own = {name: value for name, value in self._detector.settings.items() if name != "max_tokens"}
+        own |= {"extra_body": self.options.extra_body} if self.options.extra_body else {}
         return [known | {"model": weights or name} | own for name, weights in identities(self.options.model)]
 
     def load(self) -> Predictor:
@@ -79,9 +80,9 @@ class Checker:
         least = max(SMALLEST, len(example.response), len(example.context) // _MOST_PARTS)
         try:
             return intersect(example.response, await self._read(example, least))
-        except Forbidden:
+        except Forbidden as error:
             await self.probe()
-            return failed("request", "the endpoint answered 403 to this row")
+            return failed("request", error)
 
     async def probe(self) -> Detection:
         """A row that nothing should refuse."""

@@ -1,5 +1,6 @@
 """One verdict from several samples, and from several windows."""
 
+from bisect import bisect_left, bisect_right
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -53,10 +54,11 @@ def intersect(response: str, windows: Sequence[Detection]) -> Detection:
         return replace(failed, windows=len(windows))
 
     def overlap(ours: Sequence[DetectedSpan], theirs: Sequence[DetectedSpan]) -> Sequence[DetectedSpan]:
+        starts, ends = [b.start for b in theirs], [b.end for b in theirs]  # in order, and apart
         return [
             DetectedSpan(start, end, response[start:end], min(a.agreement, b.agreement))
             for a in ours
-            for b in theirs
+            for b in theirs[bisect_right(ends, a.start) : bisect_left(starts, a.end)]
             if (start := max(a.start, b.start)) < (end := min(a.end, b.end))
         ]
 

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import Future
+from dataclasses import replace
 from typing import Any
 
 from sopo.config import Precision
@@ -11,7 +12,7 @@ from sopo.core.detection import Detection
 from sopo.core.errors import InputError
 from sopo.data.fields import DEFAULT_LIMITS, Limits
 from sopo.detect.checker import Checker, CheckOptions, default_temperature
-from sopo.detect.inputs import refusal, to_example
+from sopo.detect.inputs import open_row, refusal, refuse_options, to_example
 
 Context = str | Sequence[Any] | Mapping[str, Any]
 
@@ -39,6 +40,9 @@ class Detector:
         concurrency: int = 32,
         api_key_env: str = "OPENAI_API_KEY",
         timeout: float = 600.0,
+        retries: int = 4,
+        headers: Mapping[str, str] | None = None,
+        extra_body: Mapping[str, Any] | None = None,
         sampler: str = "transformers",
         vllm_args: Mapping[str, Any] | None = None,
         precision: Precision = "auto",
@@ -61,6 +65,9 @@ class Detector:
             concurrency=concurrency,
             api_key_env=api_key_env,
             timeout=timeout,
+            retries=retries,
+            headers=dict(headers or {}),
+            extra_body=dict(extra_body or {}),
             sampler=sampler,
             vllm_args=dict(vllm_args or {}),
             precision=precision,
@@ -75,7 +82,7 @@ class Detector:
         return self.detect_batch([{"context": context, "response": response, "question": question}])[0]
 
     def detect_batch(self, rows: Iterable[Mapping[str, Any]]) -> list[Detection]:
-        """Each row has `context`, `response` and optionally `question`. The results are in order."""
+        """Rows are read as a file's are. The results are in order, each with its row's `id`."""
         future = start_checking(self._checker, rows)
         try:
             return future.result()
@@ -97,16 +104,23 @@ def start_checking(checker: Checker, rows: Iterable[Mapping[str, Any]]) -> Futur
     given = list(rows)
     if not all(isinstance(row, Mapping) for row in given):
         raise InputError("each row must be a dict with `context`, `response` and optionally `question`")
+    for number, row in enumerate(given, 1):
+        refuse_options(row, f"row {number}")
     return start_on("network" if checker.options.base_url else "model", _check_all(checker, given))
 
 
 async def _check_all(checker: Checker, rows: Sequence[Mapping[str, Any]]) -> list[Detection]:
     async def check(index: int) -> Detection:
-        values = rows[index].get("context"), rows[index].get("response"), rows[index].get("question")
+        name = rows[index].get("id")
         try:
-            example = to_example(*values, f"row {index + 1}", checker.options.limits)
+            file = open_row(rows[index], f"row {index + 1}", checker.options.limits)
+            (record,) = file
+            name = file.get(record, "id")[1]
+            example = to_example(file, record)
         except InputError as error:
-            return refusal(error)
-        return await checker.check(example)
+            found = refusal(error)
+        else:
+            found = await checker.check(example)
+        return replace(found, id=None if name is None else str(name))
 
     return await map_at_once(check, range(len(rows)), checker.options.concurrency)

@@ -1,25 +1,34 @@
-"""The hallucination rate of a batch, and the rows worth showing. Its size does not grow with the batch."""
+"""The hallucination rate of a batch, and the rows worth showing. Its memory does not grow with the batch."""
 
 from collections import Counter, defaultdict
 
 from sopo.core.detection import Detection
+from sopo.core.example import Example
 from sopo.core.files import Row
-from sopo.core.proportions import wilson
+from sopo.core.seeds import derive_seed
+from sopo.core.store import Store
 from sopo.core.table import Table, percent
 from sopo.detect.batch import Item
+from sopo.detect.rate import Rate
 
 SHOWN = {"hallucinated": 500, "error": 100, "clean": 20}
 
 
 class Tally:
     def __init__(self) -> None:
-        self._groups: dict[str | None, Counter[str]] = defaultdict(Counter)
+        self._rates: dict[str | None, Rate] = defaultdict(Rate)  # None is all rows
+        self._contexts = Store()
         self._windowed = 0
         self._failures: Counter[str] = Counter()
         self._first: dict[str, dict[int, tuple[Item, Detection]]] = defaultdict(dict)
 
     def add(self, item: Item, detection: Detection) -> None:
-        self._groups[item.group][detection.status] += 1
+        context = derive_seed(item.example.context) if isinstance(item.example, Example) else None
+        for group in {None, item.group}:
+            rows, flags = (self._contexts.get([group, context]) or {}).get("counts", (0, 0))
+            self._rates[group].add(detection.status, rows, flags)
+            counts = rows + (detection.status != "error"), flags + (detection.status == "hallucinated")
+            self._contexts.remember({"key": [group, context], "counts": counts})
         if detection.failure:
             self._failures[detection.failure] += 1
         elif detection.windows > 1:
@@ -33,24 +42,12 @@ class Tally:
         return [row for _, row in sorted(self._first[status].items())]
 
     def summary(self) -> Row:
-        groups = sorted((name, counts) for name, counts in self._groups.items() if name is not None)
-        return _rate(sum(self._groups.values(), Counter())) | {
+        groups = sorted(name for name in self._rates if name is not None)
+        return self._rates[None].summary() | {
             "windowed": self._windowed,
             "failures": dict(self._failures.most_common()),
-            "groups": {name: _rate(counts) for name, counts in groups},
+            "groups": {name: self._rates[name].summary() for name in groups},
         }
-
-
-def _rate(counts: Counter[str]) -> Row:
-    flagged, checked = counts["hallucinated"], counts["hallucinated"] + counts["clean"]
-    return {
-        "rows": counts.total(),
-        "checked": checked,
-        "failed": counts["error"],
-        "hallucinated": flagged,
-        "rate": flagged / checked if checked else None,
-        "interval": wilson(flagged, checked) if checked else None,
-    }
 
 
 def rate_table(summary: Row, by: str | None) -> Table:

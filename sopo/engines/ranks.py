@@ -12,6 +12,7 @@ import torch
 import torch.distributed as dist
 
 from sopo.core.errors import SopoError
+from sopo.core.files import writing
 from sopo.core.signals import check_signals
 from sopo.engines.devices import has_gpu
 
@@ -60,7 +61,8 @@ class Ranks:
         """Runs `work` on every rank. If it fails on one, all raise its error, so none is left waiting."""
         outcome: T | SopoError
         try:
-            outcome = work()
+            with writing():
+                outcome = work()
         except SopoError as error:
             outcome = error
         except Exception as error:

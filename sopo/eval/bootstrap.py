@@ -1,5 +1,6 @@
 """Paired bootstrap intervals. Every metric here is a function of sums over rows, so a draw is one product."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -64,10 +65,10 @@ def _run_error(runs: Array, draws: int, random: np.random.Generator) -> Array:
     return errors
 
 
-def p_value(differences: Array) -> float:
-    """Two-sided, and never 0, since no number of draws could show that."""
+def p_value(differences: Array, units: float = math.inf) -> float:
+    """Two-sided, and never below the chance that all of so many units fall on one side."""
     tail = min(int((differences <= 0).sum()), int((differences >= 0).sum()))
-    return min(2 * (tail + 1) / (len(differences) + 1), 1.0)
+    return min(max(2 * (tail + 1) / (len(differences) + 1), math.pow(2, 1 - units)), 1.0)
 
 
 def holm(p_values: Sequence[float]) -> list[float]:

@@ -41,6 +41,7 @@ def evaluate(job: Evaluation) -> dict[str, list[Row]]:
     }
     detector, places = recognise(job), _places(job)
     settings = detector.settings | {"temperature": job.temperature, "precision": job.precision}
+    settings["extra_body"] = job.extra_body or None
     known_as: list[Row] = [
         {"weights": weights} if weights else {"weights": weights, "model": name}
         for name, weights in identities(job.model)

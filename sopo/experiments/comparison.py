@@ -7,9 +7,10 @@ from statistics import fmean, stdev
 from sopo.core.errors import InputError
 from sopo.core.example import Example
 from sopo.core.files import Row
+from sopo.core.proportions import FEWEST_UNITS
 from sopo.core.spans import span_f1
 from sopo.core.table import Table, percent
-from sopo.eval.bootstrap import DRAWS, Estimate, holm, p_value, resample
+from sopo.eval.bootstrap import DRAWS, Array, Estimate, holm, p_value, resample
 from sopo.eval.predictions import Prediction
 from sopo.eval.primary import METRICS, mean_ratio
 from sopo.eval.slices import slices
@@ -25,18 +26,22 @@ def compare(
     tables = [[METRICS[metric].table(examples, answers) for answers in runs] for runs in scored.predictions]
     units = [example.source_id if unit == "source" else example.id for example in examples]
     samples = resample(tables, mean_ratio, units, draws)
-    systems = []
+    systems, count = [], len(set(units))
+
+    def estimate_of(value: float, drawn: Array, least: float) -> Row:
+        return asdict(Estimate.of(value, drawn) if count >= FEWEST_UNITS else Estimate(value, least, 1.0))
+
     for name, runs, counts, sample in zip(names, scored.predictions, tables, samples, strict=True):
         values = [float(mean_ratio(table.sum(0))) for table in counts]
         spread = {"values": values, "std": stdev(values) if len(values) > 1 else None}
-        estimate = asdict(Estimate.of(fmean(values), sample.clip(0, 1)))
+        estimate = estimate_of(fmean(values), sample.clip(0, 1), 0.0)
         systems.append({"name": name, **estimate, **spread, **_habits(examples, runs), "difference": None})
     gaps = [sample - samples[0] for sample in samples[1:]]
-    raw = list(map(p_value, gaps))
+    raw = [p_value(gap, count) for gap in gaps]
     for system, gap, p, corrected in zip(systems[1:], gaps, raw, holm(raw), strict=True):
-        difference = Estimate.of(system["value"] - systems[0]["value"], gap)
-        system["difference"] = {**asdict(difference), "p": p, "p_holm": corrected}
-    method = {"metric": metric, "n": len(examples), "unit": unit, "units": len(set(units)), "draws": draws}
+        difference = estimate_of(system["value"] - systems[0]["value"], gap, -1.0)
+        system["difference"] = {**difference, "p": p, "p_holm": corrected}
+    method = {"metric": metric, "n": len(examples), "unit": unit, "units": count, "draws": draws}
     return method | {"split": scored.split, "systems": systems}
 
 
@@ -104,13 +109,10 @@ def score_table(result: Row, name: str = "scores", title: str = "Scores") -> Tab
         f"Intervals come from {result['draws']:,} paired draws of the {result['units']:,} {result['unit']}s"
     )
     several = any(len(system["values"]) > 1 for system in result["systems"])
-    return Table(
-        name,
-        title,
-        header,
-        rows,
-        note + (", and allow for the spread between runs by Student's t." if several else "."),
-    )
+    note += ", and allow for the spread between runs by Student's t." if several else "."
+    if result["units"] < FEWEST_UNITS:
+        note += f" Fewer than {FEWEST_UNITS} can show nothing, so each interval is the whole range."
+    return Table(name, title, header, rows, note)
 
 
 def slice_table(names: Sequence[str], scored: Scored) -> Table:

@@ -125,7 +125,10 @@ class Screen:
         samples = resample(counts, mean_ratio, sources, DRAWS)
         corrected = [
             "-",
-            *(f"{p:.4f}" for p in holm([p_value(sample - samples[0]) for sample in samples[1:]])),
+            *(
+                f"{p:.4f}"
+                for p in holm([p_value(sample - samples[0], len(set(sources))) for sample in samples[1:]])
+            ),
         ]
         body, units = [], len(set(sources))  # attempts at one source are not independent
         for (name, rows), (table,), p in zip(results.items(), counts, corrected, strict=True):

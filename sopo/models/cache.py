@@ -7,13 +7,15 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from sopo.core.chat import PROBE, Chat, Message, Reply
+from sopo.core.files import Row
 from sopo.core.store import Store
 
 
 class ReplyCache:
-    def __init__(self, path: Path, settings: Iterable[object]) -> None:
+    def __init__(self, path: Path, settings: Iterable[object], extra_body: Row | None = None) -> None:
         """`settings` is whatever else decides a reply, once for each of the model's identities."""
-        self._store, self._settings = Store(path), list(settings)
+        self._store = Store(path)
+        self._settings = [[each, extra_body] if extra_body else each for each in settings]
         self.new_calls = 0
 
     def find(self, messages: list[Message], seed: int, max_tokens: int) -> Reply | None:

@@ -1,6 +1,5 @@
 """A chat model that quotes the unsupported spans."""
 
-import re
 from dataclasses import dataclass, replace
 
 from sopo.core.answer import LIST_OPENING, Answer, parse_answer
@@ -9,6 +8,7 @@ from sopo.core.detection import Detection, Traced, failed, of_quotes
 from sopo.core.example import Example
 from sopo.core.locate import locate
 from sopo.core.prompts import Prompt
+from sopo.core.reasoning import ANY_MARK
 
 
 @dataclass(frozen=True)
@@ -21,8 +21,8 @@ class QuotePredictor:
             reply = await self.chat.reply([user(self.prompt.fill(example))], seed, group)
         except ChatFailure as error:
             return failed("too_long" if isinstance(error, TooLong) else "request", error)
-        answer = parse_answer(reply.text)
-        if answer.quotes is not None and reply.may_be_reasoning:
+        answer = parse_answer(reply.text, shown=example.shown)
+        if answer.quotes is not None and reply.cut:
             answer = Answer(None, "the list may be a draft")
         if answer.quotes is None:
             cause = f"{answer.error} (stopped by the token limit)" if reply.cut else answer.error
@@ -36,4 +36,4 @@ class QuotePredictor:
 
 def _before_the_list(text: str) -> str:
     start = max((match.start() for match in LIST_OPENING.finditer(text)), default=len(text))
-    return re.sub("</?think>", "", text[:start])
+    return ANY_MARK.sub("", text[:start])

@@ -3,44 +3,53 @@
 import asyncio
 import re
 from functools import partial
-from typing import Any
 
 import openai
 
 from sopo.core.chat import ChatFailure, Forbidden, Message, Reply, TooLong
 from sopo.core.concurrency import on_network_thread
+from sopo.core.console import say
 from sopo.core.errors import SopoError
-from sopo.core.keys import describe, read_key
+from sopo.core.files import Row
+from sopo.core.keys import read_headers, read_key, redact
 from sopo.core.outage import Patience, ServerDown
+from sopo.core.reasoning import ANY_MARK
+from sopo.models.bounded_http import BoundedClient
+from sopo.models.dialects import is_overflow, own_words, parse_body, read_reply, without_refused
 from sopo.models.spec import ModelSpec
 
 # The server applies the chat template, so spelled-out control tokens are broken with a
 # zero-width space. The quote locator ignores that character.
 _MARKER = re.compile(
-    r"<(?=[|\uff5c]|/?(?:think|tool_call|tool_response|s|start_of_turn|end_of_turn)>)|\[(?=/?INST])"
-)
-_OVERFLOW = re.compile(
-    r"context (length|window|size)|maximum model length|too many tokens|(prompt|input) is too long"
-    r"|token count.{0,40}exceeds",
-    re.IGNORECASE,
+    r"<(?=[|\uff5c]|/?(?:tool_call|tool_response|s|start_of_turn|end_of_turn)>)|\[(?=/?INST])"
+    rf"|(?={ANY_MARK.pattern})."
 )
 _OUTAGES = (429, 502, 503, 504)  # a 500 or a time-out may be the fault of one request
 
 
+class _Refused(ChatFailure):
+    def __init__(self, message: str, words: str) -> None:
+        super().__init__(message)
+        self.words = words
+
+
 class RemoteChat:
     def __init__(self, spec: ModelSpec, max_tokens: int) -> None:
-        self._spec, self._max_tokens, self._has_answered = spec, max_tokens, spec.has_answered
-        self._key = read_key(spec.api_key_env)
-        # OpenAI's own API refuses these, so they are sent only when needed.
-        self._extra: dict[str, Any] = {"top_k": spec.top_k} if spec.top_k else {}
-        if not spec.thinking:
-            self._extra["chat_template_kwargs"] = {"enable_thinking": False}
+        self._spec, self._has_answered, self._answers_as = spec, spec.has_answered, ""
+        key, headers = read_key(spec.api_key_env), read_headers(spec.headers)
+        self._secrets = [key, *(headers[name] for name in headers if headers[name] != spec.headers[name])]
+        options: Row = {"temperature": spec.temperature, "max_tokens": max_tokens, "seed": 0}
+        options |= {"top_k": spec.top_k} if spec.top_k else {}
+        options |= {} if spec.thinking else {"chat_template_kwargs": {"enable_thinking": False}}
+        self._options = {name: value for name, value in options.items() if name not in spec.extra_body}
         # The client retries time-outs, 408, 409, 429 and 5xx with back-off, and honours Retry-After.
         self._client = openai.AsyncOpenAI(
             base_url=spec.base_url,
-            api_key=self._key or "none",
+            api_key=key or "none",
+            default_headers=headers,
             timeout=spec.timeout,
             max_retries=spec.retries,
+            http_client=BoundedClient(spec.timeout),
         )
         self._slots = asyncio.Semaphore(spec.concurrency)
         self._patience = Patience(spec.model, spec.patience)
@@ -55,48 +64,70 @@ class RemoteChat:
             raise ChatFailure(str(error)) from None
 
     async def _call(self, messages: list[Message], seed: int) -> Reply:
-        spec = self._spec
-        escaped: Any = [{**m, "content": _MARKER.sub("\\g<0>\u200b", m["content"])} for m in messages]
+        escaped = [{**m, "content": _MARKER.sub("\\g<0>\u200b", m["content"])} for m in messages]
+        own = {name: value for name, value in self._spec.extra_body.items() if value is not None}
+        async with self._slots:
+            options, cause = self._options, ""
+            while True:
+                seeded = options | {"seed": seed % 2**31} if "seed" in options else options
+                try:
+                    text = await self._post({"model": self._spec.model, "messages": escaped} | seeded | own)
+                    break
+                except _Refused as refusal:
+                    if (fewer := without_refused(options, refusal.words)) == options:
+                        raise
+                    options, cause = fewer, str(refusal)
+        if cause:
+            self._remember(options, cause)
+        return self._read(text)
+
+    def _remember(self, options: Row, cause: str) -> None:
+        """Only once they have worked, since an error may name an option by chance."""
+        if gone := [name for name in self._options if name not in options]:
+            new = "".join(f", and with {name}" for name in options if name not in self._options)
+            say(f"{cause}\nGoing on without {', '.join(gone)}{new}")
+            self._options = options
+
+    async def _post(self, body: Row) -> str:
         try:
-            async with self._slots:
-                completion = await self._client.chat.completions.create(
-                    model=spec.model,
-                    messages=escaped,
-                    temperature=spec.temperature,
-                    max_tokens=self._max_tokens,
-                    seed=seed % 2**31,
-                    extra_body=self._extra,
-                )
-        except (openai.AuthenticationError, openai.PermissionDeniedError) as error:
-            # The body is left out: servers quote part of the key in it.
-            raise (Forbidden if error.status_code == 403 else SopoError)(
-                f"{spec.base_url} answered {error.status_code}; check {spec.api_key_env}"
+            return await self._client.post("/chat/completions", body=body, cast_to=str)
+        except openai.APIStatusError as error:
+            raise self._failure(error.status_code, own_words(error.response.text)) from None
+        except (openai.OpenAIError, ValueError, RecursionError) as error:
+            waits = type(error) is openai.APIConnectionError and self._spec.patience and self._has_answered
+            raise (ServerDown if waits else ChatFailure)(
+                f"{self._spec.base_url}: {self._shown(error)}"
             ) from None
-        except openai.NotFoundError as error:
-            raise SopoError(f"{self._describe(error)}; check the address and the model's name") from None
-        except (openai.OpenAIError, ValueError) as error:
-            status = getattr(error, "status_code", None)
-            if status == 413 or (status in (400, 422) and _OVERFLOW.search(str(error))):
-                raise TooLong(f"too long: {self._describe(error)}") from None
-            is_down = status in _OUTAGES or type(error) is openai.APIConnectionError
-            waits = is_down and spec.patience and (self._has_answered or status == 429)
-            raise (ServerDown if waits else ChatFailure)(self._describe(error)) from None
+
+    def _failure(self, status: int, words: str) -> SopoError:
+        spec = self._spec
+        message = f"{spec.base_url} answered {status}: {self._shown(words)}"
+        if status in (401, 403):
+            return (Forbidden if status == 403 else SopoError)(f"{message}; check {spec.api_key_env}")
+        if status == 404:
+            return SopoError(f"{message}; check the address and the model's name")
+        if status == 413 or (status not in _OUTAGES and is_overflow(words)):
+            return TooLong(f"too long: {message}")
+        if status in _OUTAGES and spec.patience and (self._has_answered or status == 429):
+            return ServerDown(message)
+        return _Refused(message, words) if status in (400, 422) else ChatFailure(message)
+
+    def _read(self, text: str) -> Reply:
+        body = parse_body(text)
+        if not (isinstance(body, dict) and body.get("choices")):  # gateways send errors with a 200
+            raise self._failure(200, f"not a chat completion: {own_words(text)}")
         self._has_answered = True
-        return self._read(completion)
-
-    def _read(self, completion: Any) -> Reply:
-        try:
-            choice, usage = completion.choices[0], completion.usage
-            text = choice.message.content or ""
-            reasoning = getattr(choice.message, "reasoning", "") or getattr(
-                choice.message, "reasoning_content", ""
+        name = str(body.get("model") or self._answers_as)
+        self._answers_as = self._answers_as or name
+        if name != self._answers_as:
+            raise SopoError(
+                f"{self._spec.base_url} answered as {self._shown(self._answers_as)}, and now as "
+                f"{self._shown(name)}. To keep their results apart, name one exact model"
             )
-            counts = [int(getattr(usage, name, 0) or 0) for name in ("prompt_tokens", "completion_tokens")]
-            cut = choice.finish_reason == "length"
-            unsure = cut and not reasoning and "</think>" not in text
-            return Reply(text.strip(), cut, counts[0], counts[1], str(reasoning or ""), unsure)
-        except (AttributeError, LookupError, TypeError, ValueError):
-            raise ChatFailure(f"{self._spec.base_url}: the reply is not a chat completion") from None
+        try:
+            return read_reply(body)
+        except ChatFailure as error:
+            raise ChatFailure(f"{self._spec.base_url}: {self._shown(error)}") from None
 
-    def _describe(self, error: Exception) -> str:
-        return describe(str(self._spec.base_url), error, self._key)
+    def _shown(self, words: object) -> str:
+        return redact(str(words), self._secrets)

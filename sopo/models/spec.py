@@ -33,6 +33,8 @@ class ModelSpec:
     thinking: bool = True
     answer_share: float = 0.0  # of a local model's window, which a prompt must leave free
     retries: int = 4
+    headers: dict[str, str] = field(default_factory=dict)
+    extra_body: Row = field(default_factory=dict)  # None leaves a field out
     patience: float = 0.0  # seconds that an endpoint may be down
     has_answered: bool = False  # until it has, it may be a wrong address, and is not waited for
     cache: ReplyCache | None = None
@@ -54,6 +56,8 @@ class ModelSpec:
             "--vllm-args needs --sampler vllm": self.sampler != "vllm" and self.vllm_args,
             f"sampler must be one of {', '.join(SAMPLERS)}": self.sampler not in SAMPLERS,
             "precision must be auto, fp32 or bf16": self.precision not in get_args(Precision),
+            "headers and extra_body need a base_url": (self.headers or self.extra_body) and not self.base_url,
+            "retries cannot be negative": self.retries < 0,
             "threshold must be from 0 to 1": not 0 <= (self.threshold or 0) <= 1,
             "temperature cannot be negative": not self.temperature >= 0,
         }

@@ -4,10 +4,10 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from sopo.config import VARIABLE_NAME, Config, Precision, Section, check_url, server_root
+from sopo.config import VARIABLE_NAME, Config, EndpointConfig, Precision, Section, check_url, server_root
 
 
-class JudgeConfig(Section):
+class JudgeConfig(EndpointConfig):
     backend: Literal["classifier", "openai", "local"] = "classifier"
     """`classifier` is an entailment model; the others are chat models, behind an endpoint or loaded here."""
     model: str = Field(default="facebook/bart-large-mnli", min_length=1)

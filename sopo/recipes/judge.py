@@ -22,7 +22,7 @@ from sopo.recipes.config import JudgeConfig
 
 class ChatEntailment:
     def __init__(self, config: JudgeConfig) -> None:
-        shared = config.model_dump(include={"model", "precision", "api_key_env", "concurrency", "max_tokens"})
+        shared = config.model_dump(exclude={"backend", "base_url", "max_failures"})
         self._chat = open_chat(ModelSpec(base_url=config.base_url or None, **shared).as_judge())
         self._prompt = Prompt.find("entailment", "configs/judge")
 

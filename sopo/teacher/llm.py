@@ -53,7 +53,6 @@ def _hint(reply: Reply) -> str:
     """The teacher reasons with the labels in view, so none of its reasoning may reach the student."""
     if reply.cut:  # without an opening tag, cut-off reasoning looks like a hint
         raise ChatFailure("the reply was cut off at teacher.max_tokens")
-    hint = reply.text.rpartition("</think>")[2].partition("<think>")[0].strip()
-    if not hint:
+    if not reply.conclusion:
         raise ChatFailure("the reply has no text outside its reasoning")
-    return hint
+    return reply.conclusion

@@ -69,5 +69,5 @@ def teacher_spec(config: Config, calls: Path | None = None) -> ModelSpec:
         base_url=teacher.base_url if teacher.backend == "openai" else None,
         precision=config.student.precision,
         cache_gb=config.sampler.cache_gb,
-        cache=ReplyCache(calls, keys) if calls else None,
+        cache=ReplyCache(calls, keys, teacher.extra_body) if calls else None,
     )

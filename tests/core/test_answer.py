@@ -32,7 +32,6 @@ def test_the_last_list_after_the_reasoning_is_the_answer(text):
         ('{"hallucination list": ["cut in the mid', "cut off"),
         ('{"hallucination list": null}', "not a list"),
         ('{"hallucination list": [1987]}', "not a list"),
-        ('{"hallucination list": ["\\q"]}', "not valid JSON"),
         (f'{DRAFT} No: {{"hallucination list": ["cut', "cut off"),
         (f"<think>{DRAFT}", "never closed"),
         (f"{DRAFT}</think>", 'no "hallucination list"'),
@@ -69,3 +68,48 @@ def test_a_megabyte_of_repeats_is_parsed(unit):
     junk = unit * (MEGABYTE // len(unit))
     assert parse_answer(junk).quotes is None
     assert parse_answer(f"{junk}\n{FINAL}").quotes == ("final",)
+
+
+@pytest.mark.parametrize(
+    ("opening", "close"),
+    [
+        ("<|channel>thought\n", "<channel|>"),
+        ("[THINK]", "[/THINK]"),
+        ("<|channel|>analysis<|message|>", "<|end|><|start|>assistant<|channel|>final<|message|>"),
+        ("<seed:think>", "</seed:think>"),
+    ],
+)
+def test_a_draft_in_any_models_reasoning_is_no_answer(opening, close):
+    assert parse_answer(f"{opening}{DRAFT}{close}{FINAL}").quotes == ("final",)
+    assert parse_answer(f"{opening}{DRAFT}{close}It is wrong.").quotes is None
+    assert parse_answer(f"{opening}{DRAFT}").quotes is None
+
+
+@pytest.mark.parametrize(
+    ("listed", "quotes"),
+    [
+        ('["a", "b",\n]', ("a", "b")),
+        (r'["it\'s \$5", "a\\b\u00e9\n"]', ("it's $5", "a\\b\u00e9\n")),
+        ("[,]", None),
+        ("[" * 5000 + "]" * 5000, None),
+    ],
+    ids=["comma", "backslash", "only a comma", "deep"],
+)
+def test_a_loosely_written_list_is_read(listed, quotes):
+    assert parse_answer(f'{{"hallucination list": {listed}}}').quotes == quotes
+
+
+EMPTY = format_answer([])
+
+
+@pytest.mark.parametrize(
+    ("text", "quotes"),
+    [
+        (f"It says {EMPTY}, which is odd.", None),
+        (f"{FINAL} The response ends in {EMPTY}.", ("final",)),
+        (f"It says {EMPTY}. {FINAL}", ("final",)),
+        (format_answer([EMPTY]), (EMPTY,)),
+    ],
+)
+def test_a_list_in_the_checked_text_is_never_its_verdict(text, quotes):
+    assert parse_answer(text, shown=f"It is red. {EMPTY}").quotes == quotes

@@ -1,3 +1,5 @@
+import re
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -64,3 +66,44 @@ def test_a_megabyte_of_quotes_is_located():
     assert len(locate(response, ["a"] * 250_000).spans) == 500
     assert locate(response, ["[" * 1_000_000]).spans == ()
     assert len(locate(response, [f"some claim number {n}" for n in range(40_000)]).unlocated) == 40_000
+
+
+@pytest.mark.parametrize(
+    ("response", "quote", "found"),
+    [
+        ("2018年に開館、料金は18円。", "18", (12, 14)),
+        ("2018년에 열었고 요금은18원", "18", (14, 16)),
+        ("二十八人和十八人", "十八", (5, 7)),
+        ("It is 3.5% or 5%.", "5%", (14, 16)),
+        ("From 1,500 to 500km.", "500", (14, 17)),
+        ("At 7:15 or 7.", "7", (11, 12)),
+        ("It is 3.5% or **5**%.", "5%", (16, 20)),
+        ("A **90** pound fee", "90 pound", (4, 14)),
+        ("See [Ida](http://a.b/c) at `noon`", "Ida at noon", (5, 32)),
+        ("It is big", "**big**", (6, 9)),
+    ],
+)
+def test_a_whole_number_goes_before_a_part_of_one_and_markup_may_be_left_out(response, quote, found):
+    assert locate(response, [quote]).spans == (found,)
+
+
+def test_a_repeated_quote_is_found_each_time_in_a_script_without_spaces():
+    assert locate("東京、それから東京駅", ["東京", "東京"]).spans == ((0, 2), (7, 9))
+
+
+_SCRIPTS = st.text("ab1８٣.,% 年東あ한ไяé🙂", max_size=12)  # noqa: RUF001
+
+
+@given(
+    _SCRIPTS,
+    _SCRIPTS.filter(lambda text: any(map(str.isalnum, text))),
+    _SCRIPTS,
+    st.sampled_from(["", "**", "`"]),
+)
+def test_a_located_spans_text_is_its_quote_in_any_script(before, quote, after, mark):
+    def bare(text):
+        return re.sub(r"[\s*`]", "", text)
+
+    response = before + mark + quote[:1] + mark + quote[1:] + after
+    ((start, end),) = locate(response, [quote]).spans
+    assert bare(response[start:end]) == bare(quote)

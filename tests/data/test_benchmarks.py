@@ -77,7 +77,7 @@ def test_eval_gives_each_set_its_own_metric(sopo, endpoint, tmp_path):
     def answer(request):
         text = request["messages"][0]["content"].partition("Response: ")[2]
         quotes = [quote for quote in ("wrong", "Step 2: 2 - 1 = 2 + 0") if quote in text]
-        return completion("" if "mute" in text else json.dumps({"hallucination list": quotes}))
+        return completion("No." if "mute" in text else json.dumps({"hallucination list": quotes}))
 
     endpoint.answer = answer
     options = ["--model=m", "--base-url", endpoint.url, "--prompt=brief", "--out", tmp_path / "out", "--json"]

@@ -61,7 +61,7 @@ def test_an_empty_context_is_refused(read, context):
         ({"spans": [[5, 500]]}, "outside"),
         ({"spans": [[5, 5]]}, "empty"),
         ({"spans": ["1987"]}, "a span is"),
-        ({"split": "dev"}, "`split` must be"),
+        ({"split": "spare"}, "`split` must be"),
     ],
 )
 def test_a_bad_row_is_named_with_its_cause(read, fields, cause):
@@ -82,7 +82,7 @@ def test_byte_order_marks_blank_lines_crlf_and_gzip_are_read(tmp_path):
         (b"", "no rows"),
         (b'{"id": ', "line 1: not valid JSON"),
         (b"[1]", "one JSON object"),
-        (b"{\0}\0", "UTF-8"),
+        (b"{\0}\0", "not valid JSON"),
     ],
 )
 def test_an_unreadable_file_is_named_with_its_cause(tmp_path, content, cause):

@@ -7,13 +7,13 @@ import pyarrow
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from openpyxl import Workbook
+from openpyxl import Workbook, load_workbook
 from pyarrow import parquet
 
 from sopo import InputError, load_examples
 from sopo.data.fields import read_context
-from sopo.data.userfiles import json_rows
 from sopo.data.userfiles.cells import decode_cell
+from sopo.data.userfiles.json_rows import json_records
 from sopo.data.userfiles.reader import UserFile
 from sopo.data.userfiles.record import FileOptions
 from tests.support.examples import save
@@ -101,12 +101,10 @@ _VALUES = st.recursive(
 )
 
 
-@given(st.lists(st.dictionaries(st.text(max_size=3), _VALUES), max_size=3), _VALUES, st.integers(1, 9))
-def test_json_is_the_same_wherever_the_buffer_ends(rows, other, size):
-    scanner = json_rows._Scanner(io.StringIO(json.dumps({"x": other, "rows": rows or [{}]})), "a", 10**6)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(json_rows, "_CHUNK", size)
-        assert list(json_rows._documents(scanner, FileOptions(), False)) == (rows or [{}])
+@given(st.lists(st.dictionaries(st.text(max_size=3), _VALUES), min_size=1, max_size=3), _VALUES)
+def test_streamed_json_is_what_python_loads(rows, other):
+    text = io.StringIO(json.dumps({"x": other, "rows": rows}))
+    assert [record.row for record in json_records(text, "a", FileOptions(), 10**6, False)] == rows
 
 
 @pytest.mark.parametrize(
@@ -190,8 +188,7 @@ def test_a_broken_csv_row_fails_alone(written):
             "prompt,response\np,r",
             "no column for the context; use --map context=COLUMN. Its rows have `prompt`",
         ),
-        ("context,response\nМост открылся в прошлом году,Нет".encode("cp1251"), "--encoding"),  # noqa: RUF001
-        ('[\n{"context": "c", "response": "r"},\n{"con', "line 3: not valid JSON"),
+        ('[\n{"context": "c", "response": "r"},\n{"con', "row 2: not valid JSON"),
         ('{"data": [{"a": 1}], "rows": [{"a": 1}]}', "both hold rows; use --table"),
         ('{"context": ["c", "d"], "response": ["r"]}', "differ in length"),
         (b"PK\x03\x04 cut off", "xlsx"),
@@ -329,3 +326,41 @@ def test_our_own_form_takes_no_meaning_from_other_tools(tmp_path):
         load_examples(
             str(save(tmp_path / "a.jsonl", [task({"result": [{"value": {"choices": ["Hallucinated"]}}]})]))
         )
+
+
+@pytest.mark.parametrize(
+    ("response", "encoding"),
+    [
+        ("Most otevřeli v roce 1987.", "cp1250"),
+        ("La bibliothèque coûte £5.", "cp1252"),
+        ("Мост открылся в прошлом году", "cp1251"),
+        ("橋は1978年に開通した。", "shift_jis"),
+        ("It opened.", "utf-16-le"),
+    ],
+)
+def test_another_encoding_is_found_and_named(written, capfd, response, encoding):
+    assert read(written(f"context,response\nc,{response}\n".encode(encoding))) == [("c", response, None)]
+    assert "if that is wrong, use --encoding" in capfd.readouterr().err
+
+
+@pytest.mark.timeout(60)  # a guard against a hang
+def test_blank_columns_change_nothing(written, tmp_path):
+    assert read(written(as_csv([row + [""] * 5000 for row in CELLS + CELLS[1:] * 24]))) == READ * 25
+    book = load_workbook(path := workbook(tmp_path / "a.xlsx", logs=CELLS))
+    book["logs"]["XFD1"].number_format = book["logs"]["A9"].number_format = "0%"
+    book.save(path)
+    assert read(path) == READ
+
+
+def test_spreadsheet_errors_and_formulas_without_values_are_failed_rows(tmp_path):
+    rows = [["context", "response"], ["#N/A", "#N/A"], ["=A2", "=B2"], ["c", "#REF!"], ["c", "r"]]
+    *errors, last = read(workbook(tmp_path / "a.xlsx", logs=rows))
+    causes = [
+        "row 2: `response` is missing",
+        "row 3: its formulas have no values",
+        "row 4: `response` is missing",
+    ]
+    assert ([cause in error for cause, error in zip(causes, errors, strict=True)], last) == (
+        [True] * 3,
+        ("c", "r", None),
+    )

@@ -161,7 +161,7 @@ def test_a_dead_endpoint_stops_the_batch_and_bad_rows_do_not(detect, endpoint, t
     source, out = save(tmp_path / "logs.jsonl", logs(70)), tmp_path / "out.jsonl"
     endpoint.answer = lambda request: 400
     code, _, errors = detect(source, "--out", out, "--concurrency", "1")
-    assert (code, "the endpoint is down" in errors, len(endpoint.requests)) == (1, True, 33)
+    assert (code, "on a trivial row too" in errors, len(endpoint.requests)) == (1, True, 33)
     endpoint.answer = lambda request: 413
     assert "--max-tokens leaves no room" in detect(source, "--out", out)[2]
     endpoint.answer = lambda request: 400 if "It is" in str(request) else judge(request)
@@ -209,3 +209,36 @@ def test_results_of_format_version_1_resume(detect, endpoint, tmp_path):
     out = save(tmp_path / "out.jsonl", [json.loads(VERSION_1)])
     assert (detect(source, "--out", out)[0], endpoint.requests) == (0, [])
     assert load(out) == [json.loads(VERSION_1)]
+
+
+def test_each_by_counts(detect, tmp_path):
+    rows = [row | {"day": n // 4} for n, row in enumerate(logs(8))]
+    groups = json.loads(
+        detect(
+            save(tmp_path / "a.jsonl", rows), "--by", "app", "--by", "day", "--json", "--out", tmp_path / "o"
+        )[1]
+    )["groups"]
+    assert {name: group["rate"] for name, group in groups.items()} == {
+        "a / 0": 0.5,
+        "a / 1": 0.5,
+        "b / 0": 0,
+        "b / 1": 0,
+    }
+
+
+def test_rows_that_share_a_context_and_a_verdict_count_as_one(detect, tmp_path):
+    def interval(rows):
+        return json.loads(
+            detect(
+                save(tmp_path / f"{len(rows)}.jsonl", rows), "--json", "--out", tmp_path / f"o{len(rows)}"
+            )[1]
+        )["interval"]
+
+    assert interval(logs(8)) == pytest.approx([0.0715, 0.5907], abs=1e-4)  # Wilson's, for 2 of 8
+    assert interval(logs(8) * 5) == pytest.approx([0.0715, 0.5907], abs=1e-4)
+
+
+@pytest.mark.parametrize(("flag", "suffix"), [("--out", ".jsonl"), ("--report", ".html")])
+def test_a_place_that_cannot_be_written_is_refused_before_any_request(detect, endpoint, paths, flag, suffix):
+    code, _, errors = detect(paths[0], flag, f"/proc/checked{suffix}")
+    assert (code, "/proc/checked" in errors, endpoint.requests) == (2, True, [])

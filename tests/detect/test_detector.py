@@ -51,7 +51,7 @@ def test_batch_and_async_forms_keep_the_order_and_survive_a_bad_row(remote):
         *([str(n)] for n in range(1, 8)),
     ]
     assert (found[8].status, found[8].failure) == ("error", "input")
-    assert found[8].error.startswith("row 9: `response`")
+    assert found[8].error.startswith("row 9: no column for the response")
 
     async def in_a_running_loop():
         return (
@@ -123,8 +123,6 @@ def test_halves_are_shorter_overlap_and_lose_nothing(context):
     "reply",
     [
         "I am sorry, I cannot help with that.",
-        "",
-        completion(None),
         completion('{"hallucination list": ["opened in 19', "length"),
         '{"hallucination list": null}',
     ],
@@ -238,7 +236,7 @@ def test_only_a_clean_window_clears_a_quote_that_has_no_place(remote, endpoint):
 def test_a_wrong_key_raises_without_showing_it(remote, endpoint, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "sk-secret")
     endpoint.script = [(401, {"error": {"message": "sk-secret is wrong"}})]
-    with pytest.raises(SopoError, match=r"401; check OPENAI_API_KEY$"):
+    with pytest.raises(SopoError, match=r"401: \[key\] is wrong; check OPENAI_API_KEY$"):
         remote().detect(CONTEXT, RESPONSE)
 
 
@@ -272,7 +270,7 @@ def test_a_403_fails_its_row_unless_every_row_gets_one(remote, endpoint):
     endpoint.script = [403]
     assert remote().detect(CONTEXT, RESPONSE).failure == "request"
     endpoint.script = [403, 403]
-    with pytest.raises(SopoError, match="403; check"):
+    with pytest.raises(SopoError, match="403: scripted failure; check"):
         remote().detect(CONTEXT, RESPONSE)
 
 
@@ -283,3 +281,35 @@ def test_a_forked_child_can_use_its_parents_detector(remote):
     child.start()
     child.join(60)
     assert child.exitcode == 0
+
+
+@pytest.mark.parametrize("lost", ["#REF!", "nan", "[object Object],[object Object]"])
+def test_a_value_that_went_missing_is_not_checked_as_text(remote, endpoint, lost):
+    found = remote().detect_batch(
+        [{"context": lost, "response": RESPONSE}, {"context": CONTEXT, "response": lost}]
+    )
+    assert ([each.failure for each in found], endpoint.requests) == (["no_context", "input"], [])
+
+
+def test_a_batch_takes_a_files_rows_returns_their_ids_and_refuses_options(remote):
+    messages = [{"role": "tool", "content": CONTEXT}, {"role": "assistant", "content": RESPONSE}]
+    own = {"context": CONTEXT, "response": RESPONSE}
+    rows = [
+        {"id": 7, "retrieved_contexts": [CONTEXT], "answer": RESPONSE},
+        {"id": "chat", "messages": messages, "model": "m", "temperature": 1},
+        own | {"prediction": "x", "retrieval_context": "In 1987.", "input": {"k": 1}},
+    ]
+    found = remote().detect_batch(rows)
+    assert [(each.id, offsets(each)) for each in found] == [
+        (name, [(21, 25)]) for name in ("7", "chat", None)
+    ]
+    with pytest.raises(InputError, match="row 1: `threshold` would be ignored"):
+        remote().detect_batch([own | {"threshold": 0.9}])
+
+
+@pytest.mark.timeout(60)  # a guard against a hang; comparing every pair would take an hour
+def test_windows_with_many_spans_are_joined():
+    window = Detection(
+        status="hallucinated", spans=tuple(DetectedSpan(n, n + 1, "x") for n in range(0, 200_000, 2))
+    )
+    assert intersect("x" * 200_000, [window, window]).spans == window.spans

@@ -1,5 +1,6 @@
 import asyncio
 import json
+import socket
 import threading
 import time
 from contextlib import contextmanager
@@ -84,7 +85,7 @@ def test_a_key_is_required_if_set_and_else_a_local_host(serve, endpoint):
 def test_bad_bodies_are_refused_with_a_cause(serve, endpoint):
     bodies = {
         b"{": 422,
-        b'{"context": "x", "response": NaN}': 422,
+        b'{"context": "x", "response": "y", "threshold": 1}': 422,
         b'[{"context": "x"}]': 422,
         b"\xff": 400,
         b"[" * 4000: 400,
@@ -95,7 +96,7 @@ def test_bad_bodies_are_refused_with_a_cause(serve, endpoint):
         client.headers["Content-Type"] = "application/json"
         replies = [client.post("/detect", content=body) for body in bodies]
         assert [reply.status_code for reply in replies] == list(bodies.values())
-        assert "0.response: Field required" in replies[2].json()["detail"]
+        assert "row 1: no column for the response" in replies[2].json()["detail"]
         assert client.post("/detect", content=iter([b" " * 3000] * 2)).status_code == 413
         as_a_form = client.post("/detect", content=json.dumps(ROW), headers={"Content-Type": "text/plain"})
         assert (as_a_form.status_code, endpoint.requests) == (422, [])
@@ -157,3 +158,22 @@ def test_concurrent_requests_share_a_local_models_batches(tiny, monkeypatch):
 def test_a_port_in_use_is_named_before_the_model_loads(sopo, endpoint):
     code, _, errors = sopo("serve", "--model", "missing", "--port", endpoint.server_port)
     assert (code, f"cannot listen on 127.0.0.1, port {endpoint.server_port}" in errors) == (2, True)
+
+
+def test_a_files_rows_are_taken_and_counted_first_and_options_are_refused(serve):
+    with serve() as client:
+        found = client.post("/detect", json={"id": "a", "contexts": [CONTEXT], "answer": RESPONSE}).json()
+        assert (found["id"], found["status"]) == ("a", "hallucinated")
+        assert client.post("/detect", json=[{}] * 300_000).status_code == 413
+        assert client.post("/detect?threshold=0.9", json=ROW).status_code == 422
+
+
+def test_stalled_uploads_take_no_place_and_time_out(serve, monkeypatch):
+    monkeypatch.setattr("sopo.detect.server.gate._SILENT_SECONDS", 2)
+    with (
+        serve(max_queue=1) as client,
+        socket.create_connection(("127.0.0.1", client.base_url.port), 60) as stalled,
+    ):
+        stalled.sendall(b"POST /detect HTTP/1.1\r\nHost: localhost\r\nContent-Length: 99\r\n\r\n{")
+        assert client.post("/detect", json=ROW).status_code == 200
+        assert b" 408 " in stalled.recv(99)

@@ -2,6 +2,8 @@
 
 import json
 import threading
+from collections.abc import Iterator
+from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 HANG = object()
@@ -49,6 +51,7 @@ class _Handler(BaseHTTPRequestHandler):
         server = self.server
         server.requests.append(request)
         server.keys.append(self.headers["Authorization"])
+        server.headers = self.headers
         reply = server.script.pop(0) if server.script else server.answer(request)
         if reply is HANG:
             server.closing.wait()
@@ -61,7 +64,11 @@ class _Handler(BaseHTTPRequestHandler):
         self.send_header("Content-Type", "application/json")
         self.send_header("Retry-After-Ms", "1")
         self.end_headers()
-        self.wfile.write(body if isinstance(body, bytes) else json.dumps(body).encode())
+        if isinstance(body, Iterator):
+            with suppress(ConnectionError):
+                self.wfile.writelines(body)
+        else:
+            self.wfile.write(body if isinstance(body, bytes) else json.dumps(body).encode())
 
     def log_message(self, *_):
         pass

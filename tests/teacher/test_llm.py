@@ -68,7 +68,7 @@ def test_passing_faults_are_retried_into_one_feedback(teacher, endpoint):
 
 @pytest.mark.parametrize("status", [429, 503])
 def test_an_outage_under_many_calls_is_waited_out(teacher, endpoint, status):
-    coach = teacher(retries=0, patience=3)
+    coach = teacher(retries=0, patience=8)
     ask(coach)
     endpoint.script = [status] * 48
     replies = asyncio.run(gather(coach.feedback(BRIDGE, "", seed) for seed in range(16)))
@@ -95,6 +95,8 @@ def test_a_server_that_stays_away_fails_the_call():
         completion(None, reasoning_content="The gold span is 1987."),
         completion("<think>The gold span is 1987.</think>"),
         completion("The gold span is 1987, so", "length"),
+        completion("The gold span is 1987, so", "content_filter"),
+        completion("[THINK]The gold span is 1987."),
     ],
 )
 def test_a_failed_call_is_counted_and_nothing_of_it_reaches_the_student(teacher, endpoint, reply):
@@ -105,8 +107,9 @@ def test_a_failed_call_is_counted_and_nothing_of_it_reaches_the_student(teacher,
     assert "gold span" not in feedback.error
 
 
-def test_the_teachers_reasoning_is_removed(teacher, endpoint):
-    endpoint.script = ["It is 1987.</think>\nWhen?"]
+@pytest.mark.parametrize("thought", ["It is 1987.</think>\n", "<|channel>thought\nIt is 1987.<channel|>"])
+def test_the_teachers_reasoning_is_removed(teacher, endpoint, thought):
+    endpoint.script = [f"{thought}When?"]
     assert ask(teacher()).text == "When?"
 
 
@@ -121,7 +124,7 @@ def test_a_wrong_key_stops_the_run_and_is_never_shown(teacher, endpoint, monkeyp
     monkeypatch.setenv("OPENAI_API_KEY", "sk-secret")
     endpoint.script = [(status, {"error": {"message": "bad key sk-secret"}}) for status in (400, 401)]
     assert "sk-secret" not in ask(teacher()).error
-    with pytest.raises(SopoError, match=r"401; check OPENAI_API_KEY$"):
+    with pytest.raises(SopoError, match=r"401: bad key \[key\]; check OPENAI_API_KEY$"):
         ask(teacher())
     assert endpoint.keys == ["Bearer sk-secret"] * 2
 

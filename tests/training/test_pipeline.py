@@ -1,8 +1,10 @@
 import json
 import math
+import signal
 from contextlib import closing
 
 import pytest
+import torch
 
 from sopo import Example
 from sopo.config import RewardConfig
@@ -319,3 +321,20 @@ def test_the_cold_start_thins_clean_rows_and_computes_a_sources_context_once(tra
     _, _, run = train(**settings, sft__clean_share=0, train__steps=0)
     first, second = load(run / "sft/metrics.jsonl")
     assert 200 < first["packed_tokens"] == second["packed_tokens"] < 400
+
+
+def test_a_full_disk_ends_in_one_message_and_the_run_resumes(train, monkeypatch):
+    save = torch.save
+    with monkeypatch.context() as patch:
+        patch.setattr(torch, "save", lambda state, *_, **__: save(state, "/dev/full"))
+        code, errors, _ = train()
+    assert (code, "the disk may be full" in errors, "Traceback" in errors) == (1, True, False)
+    assert train()[0] == 0
+
+
+def test_sigterm_with_wandb_on_ends_in_one_message(train, monkeypatch, tmp_path):
+    monkeypatch.setenv("WANDB_MODE", "offline")
+    monkeypatch.setenv("WANDB_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setattr(RunFolder, "record_step", lambda *_: signal.raise_signal(signal.SIGTERM))
+    code, errors, _ = train(log__wandb_project="sopo")
+    assert (code, errors.count("sopo: "), "Traceback" in errors) == (130, 1, False)

@@ -19,7 +19,7 @@ from sopo.core.console import printable
 from sopo.core.detection import Detection, pieces
 from sopo.core.errors import InputError, SopoError
 from sopo.core.example import Example
-from sopo.core.files import Row, reading, write_jsonl
+from sopo.core.files import Row, check_writable, reading, write_jsonl
 from sopo.core.pages import check_page_name
 from sopo.data.userfiles.columns import ALIASES
 from sopo.data.userfiles.reader import UserFile
@@ -48,13 +48,19 @@ def define(parser: argparse.ArgumentParser) -> None:
     add("file", nargs="?", metavar="FILE", help="JSONL, JSON, CSV, TSV, Parquet or xlsx; - is standard input")
     add("--out", type=Path, metavar="OUT.jsonl", help="run again to resume; default: standard output")
     add("--report", type=Path, metavar="FILE.html", help="also write a page with the spans highlighted")
-    add("--by", metavar="COLUMN", help="also give the rate for each of its values")
+    add(
+        "--by",
+        action="append",
+        default=[],
+        metavar="COLUMN",
+        help="also give the rate by it; may be repeated",
+    )
     add("--fail-above", type=share, metavar="RATE", help="exit with 3 if the rate, from 0 to 1, is higher")
     add("--json", action="store_true", help="print the summary as one JSON object")
     add = parser.add_argument_group("reading FILE").add_argument
     add("--map", action="append", default=[], metavar="FIELD=COLUMN", help=f"for {', '.join(ALIASES)}")
     add("--table", default="", metavar="NAME", help="the sheet or JSON key that holds the rows")
-    add("--encoding", default="", metavar="NAME", help="if it is not UTF-8, UTF-16 or cp1252")
+    add("--encoding", default="", metavar="NAME", help="default: UTF-8, or else a guess")
     add = parser.add_argument_group("one example, in place of FILE").add_argument
     add("--context", action="append", metavar="TEXT", help="once for each passage")
     add("--response", metavar="TEXT")
@@ -65,7 +71,8 @@ def define(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     arguments.out = None if arguments.out == Path("-") else arguments.out
     options, out, tally = check_options(arguments), arguments.out, Tally()
-    mapping = read_pairs(arguments.map, list(ALIASES)) | ({"by": arguments.by} if arguments.by else {})
+    mapping, by = read_pairs(arguments.map, list(ALIASES)), " / ".join(arguments.by)
+    mapping |= {"by" + "+" * number: column for number, column in enumerate(filter(None, arguments.by))}
     with _input(arguments) as (path, name, scratch):
         _check_outputs(arguments, path)
         file = UserFile(
@@ -82,9 +89,9 @@ def run(arguments: argparse.Namespace) -> None:
         elif arguments.json:
             print(json.dumps(summary))
         else:
-            show_tables([rate_table(summary, arguments.by)])
+            show_tables([rate_table(summary, by)])
     if arguments.report:
-        write_report(tally, arguments.report, name, options.model, arguments.by)
+        write_report(tally, arguments.report, name, options.model, by)
     _judge(summary, tally, arguments.fail_above)
 
 
@@ -122,8 +129,7 @@ def _check_outputs(arguments: argparse.Namespace, source: Path) -> None:
     for path in filter(None, (arguments.out, arguments.report)):
         if path.exists() and (not path.is_file() or path.samefile(source)):
             raise InputError(f"{path} is {'the input' if path.is_file() else 'not a plain file'}")
-        with reading(path.parent):
-            path.parent.mkdir(parents=True, exist_ok=True)
+        check_writable(path)
 
 
 def _show(item: Item, detection: Detection) -> None:

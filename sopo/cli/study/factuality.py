@@ -5,7 +5,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from sopo.cli.models import add_capacity
+from sopo.cli.models import add_capacity, add_endpoint
 from sopo.cli.options import names, positive_integer
 from sopo.cli.printing import show_tables
 from sopo.core.console import printable
@@ -57,6 +57,7 @@ def define(parser: argparse.ArgumentParser) -> None:
     add("--max-tokens", type=positive_integer, metavar="N", help="a chat judge's reply; default: 4096")
     add("--prompt", help="a detector's; default: the one saved with it")
     add_capacity(add)
+    add_endpoint(add)
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -94,9 +95,10 @@ def run(arguments: argparse.Namespace) -> None:
 def _model(words: list[str], arguments: argparse.Namespace) -> dict[str, Any]:
     if len(words) > 3:
         raise InputError("a judge is MODEL [URL [KEY_VARIABLE]]; put the files before it")
+    remote = ("retries", "headers", "extra_body") if words[1:] else ()
     shared = {
         name: getattr(arguments, name)
-        for name in ("max_tokens", "prompt", "concurrency", "timeout", "cache_gb")
+        for name in ("max_tokens", "prompt", "concurrency", "timeout", "cache_gb", *remote)
     }
     return shared | dict(zip(("model", "base_url", "api_key_env"), words, strict=False))
 

@@ -9,8 +9,11 @@ from jmespath.exceptions import JMESPathError
 
 from sopo.core.errors import InputError
 from sopo.core.files import Row
+from sopo.data.fields import NoContext
 from sopo.data.userfiles.cells import decode_cell
 from sopo.data.userfiles.record import FileOptions
+
+Aliases = Mapping[str, Sequence[str]]
 
 # Best first. DeepEval's `context` is the ideal one, and its `retrieval_context` the one that was used.
 ALIASES: dict[str, tuple[str, ...]] = {
@@ -41,7 +44,7 @@ def _root(expression: str) -> str:
     return re.split(r"[.\[]", expression)[0]
 
 
-def known_names(aliases: Mapping[str, Sequence[str]], mapping: Mapping[str, str]) -> dict[str, set[str]]:
+def known_names(aliases: Aliases, mapping: Mapping[str, str]) -> dict[str, set[str]]:
     """The plain names under which each field may stand in a header."""
     names = {**aliases, **{field: (given, _root(given)) for field, given in mapping.items()}}
     return {field: set(map(plain, each)) - {""} for field, each in names.items()}
@@ -55,17 +58,19 @@ class Columns:
         name: str,
         shapes: Collection[Sequence[str]],
         filled: Collection[str],
-        aliases: Mapping[str, Sequence[str]],
+        aliases: Aliases,
         options: FileOptions,
+        paths: Mapping[str, str],
     ) -> None:
         self._name, self._shapes, self._options = name, shapes, options
         self.keys = list(dict.fromkeys(key for shape in shapes for key in shape))
         self.notices: list[str] = []
         self._columns: dict[str, list[str]] = {}
-        self._paths: dict[str, Any] = {}
+        paths = {field: path for field, path in paths.items() if field not in options.mapping}
+        self._paths: dict[str, Any] = {field: jmespath.compile(path) for field, path in paths.items() if path}
         for field, expression in options.mapping.items():
             self._map(field, expression)
-        for field in aliases.keys() - options.mapping.keys():
+        for field in aliases.keys() - options.mapping.keys() - paths.keys():
             self._columns[field] = self._choose(field, aliases[field], filled)
         self.notices.sort()
 
@@ -73,11 +78,12 @@ class Columns:
         return field in self._paths or bool(self._columns.get(field))
 
     def expressions(self) -> dict[str, str]:
-        return {field: path.expression for field, path in self._paths.items()}
+        return {field: path for field, path in self._options.mapping.items() if field in self._paths}
 
     def require(self, field: str) -> None:
         if not self.has(field):
-            raise self.fault(f"no column for the {field}{self._options.advise(field, 'COLUMN')}")
+            fault = self.fault(f"no column for the {field}{self._options.advise(field, 'COLUMN')}")
+            raise NoContext(str(fault)) if field == "context" else fault
 
     def fault(self, cause: str) -> InputError:
         shown = ", ".join(f"`{key:.40}`" for key in self.keys[:30]) or "no fields"
@@ -108,8 +114,8 @@ class Columns:
             self._paths[field] = jmespath.compile(expression)
         except JMESPathError:
             raise self.fault(f"`{expression}` is neither a column nor a JMESPath expression") from None
-        if _root(expression).isidentifier() and _root(expression) not in self.keys:
-            raise self.fault(f"no column `{_root(expression)}` for the {field}")
+        if expression.isidentifier():
+            raise self.fault(f"no column `{expression}` for the {field}")
 
     def _choose(self, field: str, aliases: Sequence[str], filled: Collection[str]) -> list[str]:
         """Rows may differ in their names. A column that ever stands beside a better one is never used."""
@@ -138,7 +144,7 @@ class Columns:
         return chosen
 
     def _unmapped(self) -> list[str]:
-        mapped = {name.casefold() for field, name in self._options.mapping.items() if field != "by"}
+        mapped = {name.casefold() for field, name in self._options.mapping.items() if field[:2] != "by"}
         return [key for key in self.keys if key.strip().casefold() not in mapped]
 
     def _together(self, key: str, other: str) -> bool:

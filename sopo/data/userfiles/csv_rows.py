@@ -1,11 +1,11 @@
 """CSV and TSV."""
 
 import csv
-from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import islice
-from typing import IO, Self
+from copy import copy
+from itertools import islice, tee
+from typing import IO
 
 from sopo.data.userfiles.header import HEADER_ROWS, Known, column_names, rate_header
 from sopo.data.userfiles.record import Record
@@ -51,43 +51,20 @@ def _find_header(lines: list[str], known: Known) -> tuple[str, int]:
     return max(candidates)[1:] if candidates else (",", 0)
 
 
-class _Lines:
-    """Remembers the lines of the row being read, so that a stray quotation mark costs only its own."""
-
-    def __init__(self, lines: Iterator[str]) -> None:
-        self._lines, self._again = lines, deque[str]()
-        self.taken: list[str] = []
-
-    def __iter__(self) -> Self:
-        return self
-
-    def __next__(self) -> str:
-        self.taken.append(self._again.popleft() if self._again else next(self._lines))
-        return self.taken[-1]
-
-    def keep_first(self) -> str:
-        self._again.extendleft(reversed(self.taken[1:]))
-        del self.taken[1:]
-        return self.taken[0]
-
-
 def _split(source: Iterator[str], delimiter: str, is_spaced: bool) -> Iterator[tuple[int, list[str] | None]]:
-    """Each row's first line and its cells; None if its quoting is broken."""
-    lines, number, width = _Lines(source), 1, 0
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=is_spaced, strict=True)
+    """Each row's first line and its cells; None for a line with a stray quotation mark."""
+    (lines,), number, width = tee(source, 1), 1, 0
     while True:
-        cells: list[str] | None
+        reader = csv.reader(copy(lines), delimiter=delimiter, skipinitialspace=is_spaced, strict=True)
         try:
-            cells = next(reader)
+            cells, size = next(reader), reader.line_num
         except StopIteration:
             return
         except csv.Error:
-            cells = None
-            lines.keep_first()
+            cells, size = None, 1
         # Many TSV files quote nothing. Their marks then break a row, or join lines that are each whole.
-        is_unquoted = delimiter == "\t" and (cells is None or len(lines.taken) > 1)
-        if is_unquoted and all(line.count("\t") + 1 == width for line in lines.taken):
-            cells = lines.keep_first().rstrip("\r\n").split("\t")
+        is_unquoted = delimiter == "\t" and (cells is None or size > 1)
+        if is_unquoted and all(line.count("\t") + 1 == width for line in islice(copy(lines), size)):
+            cells, size = next(copy(lines)).rstrip("\r\n").split("\t"), 1
         yield number, cells
-        number, width = number + len(lines.taken), width or len(cells or ())
-        lines.taken.clear()
+        number, width = number + len(list(islice(lines, size))), width or len(cells or ())

@@ -1,31 +1,41 @@
 """Responses with their contexts: one reader for checking, training and evaluation."""
 
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from sopo.core.errors import InputError
+from sopo.core.files import Row
 from sopo.data.fields import DEFAULT_LIMITS, Limits, as_id, read_string
 from sopo.data.ragtruth import read_sources, split_source
-from sopo.data.userfiles.columns import ALIASES, LABEL_ALIASES, OWN_FIELDS, plain
+from sopo.data.userfiles.columns import ALIASES, LABEL_ALIASES, OWN_FIELDS, Aliases, plain
+from sopo.data.userfiles.logs import TRACERS, find_form
+from sopo.data.userfiles.messages import decoded, is_envelope, turns
 from sopo.data.userfiles.record import FileOptions, Record
 from sopo.data.userfiles.table import UserTable
+
+_DEEPEVAL_JOINT = re.compile(r"(?<![\s:-])\|(?![\s:-])")  # unlike a Markdown table's bars
 
 
 class UserFile(UserTable):
     def __init__(
         self,
-        path: Path,
+        source: Path | Row,
         options: FileOptions,
         limits: Limits = DEFAULT_LIMITS,
         labelled: bool = False,
         name: str = "",
     ) -> None:
         self.is_own_form = False  # labelled JSON under our own names, where other fields have no meaning
-        super().__init__(path, options, ALIASES | LABEL_ALIASES if labelled else ALIASES, limits, name)
+        self.form = ""  # the tool that wrote it, if plain columns do not do
+        super().__init__(source, options, ALIASES | LABEL_ALIASES if labelled else ALIASES, limits, name)
         self.columns.require("response")
-        self._sources = self._ragtruth_sources()
-        if not self._sources:
+        # RAGTruth keeps its contexts in a second file.
+        beside = sorted(source.parent.glob("source_info.jsonl*")) if isinstance(source, Path) else []
+        is_ragtruth = beside and "source_id" in self.columns.keys and not self.columns.has("context")
+        self._sources = read_sources(beside[0]) if is_ragtruth else {}
+        if not (self._sources or self.form):
             self.columns.require("context")
 
     def texts(self, record: Record) -> tuple[Any, str, str | None]:
@@ -35,20 +45,45 @@ class UserFile(UserTable):
         place, (key, response) = record.place, self.get(record, "response")
         if response is None:
             has = ", ".join(record.row) or "no fields"
-            raise InputError(f"{place}: `{key}` is missing or null; the row has {has:.300}")
-        if type(response) in (int, float) and not self.is_own_form:
-            response = str(response)
+            raise InputError(f"{place}: `{key:.40}` is missing or null; the row has {has:.300}")
+        asked, question = self.get(record, "question")
+        held, context = self.get(record, "context", nested=True)
+        if not self.is_own_form:
+            try:
+                context, response, question = self._unwrap(context, response, question, place)
+            except RecursionError:
+                raise InputError(f"{place}: the row is nested too deep") from None
         response = read_string(response, key, place, self.limits)
-        key, question = self.get(record, "question")
-        question = read_string(question or "", key, place, self.limits)
-        key, context = self.get(record, "context", nested=True)
+        question = read_string(question or "", asked, place, self.limits)
         if self._sources:
             source = self.ragtruth_source(record)
             context, question = source["context"], question or source["question"]
-        elif plain(key) == "sourceinfo" and isinstance(context, dict) and "passages" in context:
+        elif plain(held) == "sourceinfo" and isinstance(context, dict) and "passages" in context:
             context, asked = split_source(context, place)
             question = question or asked
+        elif held == "retrieval_context" and "source_file" in record.row and isinstance(context, str):
+            context = _DEEPEVAL_JOINT.split(context)
         return context, response, question or None
+
+    def _unwrap(self, context: Any, response: Any, question: Any, place: str) -> tuple[Any, Any, Any]:
+        is_traced = self.form.startswith(TRACERS)
+
+        def opened(value: Any) -> Any:
+            parts = [decoded(part) for part in (value if isinstance(value, list) else [value])]
+            return parts if is_traced or is_envelope(parts) else value
+
+        if isinstance(response, list) and set(map(type, response)) == {str} and not is_traced:
+            return context, response, question  # no one of several answers is the response
+        said = [*turns(opened(question), "user"), *turns(answer := opened(response), "assistant")]
+        if isinstance(answer, list | dict):
+            if not said or said[-1].role != "assistant":
+                raise InputError(f"{place}: the response is JSON that does not end with an assistant's text")
+            response = said[-1].text
+        if is_traced or context is None:
+            found = [*turns(opened(context), "tool"), *said]
+            context = list(dict.fromkeys(text for role, text in found if role == "tool")) or context
+        question = next((text for role, text in reversed(said) if role == "user"), None)
+        return context, str(response) if type(response) in (int, float) else response, question
 
     def ragtruth_source(self, record: Record) -> Mapping[str, Any]:
         """The row's source, if this is RAGTruth's file of responses."""
@@ -59,20 +94,19 @@ class UserFile(UserTable):
             raise InputError(f"{record.place}: source {name} is not in source_info.jsonl")
         return self._sources[name]
 
-    def _adapt(
-        self, aliases: Mapping[str, Sequence[str]], keys: Sequence[str]
-    ) -> Mapping[str, Sequence[str]]:
-        if "spans" in aliases and not self._is_cells and OWN_FIELDS.issubset(keys):
+    def _adapt(self, aliases: Aliases, first: Row, keys: Sequence[str]) -> tuple[Aliases, dict[str, str]]:
+        if "spans" in aliases and not self._is_cells and OWN_FIELDS.issubset(first):
             self.is_own_form = True
-            return dict.fromkeys(aliases, ())
-        if "spans" in aliases and "text" in keys:  # what Label Studio and doccano call the labelled text
+            return dict.fromkeys(aliases, ()), {}
+        if "spans" in aliases and "text" in first:  # what Label Studio and doccano call the labelled text
             names = aliases["response"]
-            return {**aliases, "response": (*names, "text") if "spans" in keys else ("text", *names)}
-        return aliases
-
-    def _ragtruth_sources(self) -> Mapping[str, Mapping[str, Any]]:
-        """RAGTruth keeps its contexts in a second file."""
-        beside = sorted(self.path.parent.glob("source_info.jsonl*"))
-        if self.columns.has("context") or "source_id" not in self.columns.keys or not beside:
-            return {}
-        return read_sources(beside[0])
+            return {**aliases, "response": (*names, "text") if "spans" in first else ("text", *names)}, {}
+        lacks = [f for f in ("context", "response") if self._known[f].isdisjoint(map(plain, keys))]
+        name, paths = find_form(keys) if lacks else ("", {})
+        if name == "chat messages" and not any(is_envelope(decoded(value)) for value in first.values()):
+            return aliases, {}
+        if name and "context" not in lacks and name == "chat messages":
+            del paths["context"]
+        self.form = name
+        self.notices += [f"read as {name}"] if name else []
+        return aliases, paths

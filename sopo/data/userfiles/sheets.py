@@ -2,8 +2,8 @@
 
 import warnings
 from collections.abc import Iterator
-from contextlib import closing
 from datetime import datetime
+from functools import cache, partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -21,17 +21,15 @@ def xlsx_records(path: Path, name: str, options: FileOptions, known: Known) -> I
 
     try:
         with path.open("rb") as file, warnings.catch_warnings(action="ignore"):
-            book = load_workbook(file, read_only=True, data_only=True)
-            with closing(book):
-                yield from _sheet_records(book, name, options, known)
+            yield from _sheet_records(partial(load_workbook, file, read_only=True), name, options, known)
     except InputError:
         raise
     except Exception as error:  # the zip reader, the XML parser and openpyxl each have their own
         raise InputError(f"{name}: cannot be read as an xlsx workbook ({error})") from None
 
 
-def _sheet_records(book: Any, name: str, options: FileOptions, known: Known) -> Iterator[Record]:
-    sheets = {sheet.title: sheet for sheet in book.worksheets}
+def _sheet_records(load: Any, name: str, options: FileOptions, known: Known) -> Iterator[Record]:
+    sheets = {sheet.title: sheet for sheet in load(data_only=True).worksheets}
     if options.table and options.table not in sheets:
         raise InputError(f"{name}: no sheet named {options.table}; it has {', '.join(sheets)}")
     titles = [options.table] if options.table else list(sheets)
@@ -46,18 +44,21 @@ def _sheet_records(book: Any, name: str, options: FileOptions, known: Known) -> 
     rows = islice(enumerate(_cells(sheets[title]), 1), -headers[title][2], None)
     header = next(rows, (0, []))[1]
     names = column_names(header)
+    with_formulas = cache(lambda: {n for n, row in enumerate(_cells(load()[title]), 1) if any(row)})
     for number, cells in rows:
+        place = f"{name}, sheet {title}, row {number}"
         if cells != header and "".join(cells).strip():
-            row = dict.fromkeys(names, "") | dict(zip(names, cells, strict=False))
-            yield Record(f"{name}, sheet {title}, row {number}", row)
+            yield Record(place, dict.fromkeys(names, "") | dict(zip(names, cells, strict=False)))
+        elif cells and not any(cells) and number in with_formulas():
+            yield Record(place, {}, f"{place}: its formulas have no values; save it from a spreadsheet")
 
 
 def _cells(sheet: Any) -> Iterator[list[str]]:
     from openpyxl.utils.escape import unescape
 
     def text(cell: Any) -> str:
-        if cell.value is None or cell.data_type == "e":  # such as #N/A
-            return ""
+        if cell.value is None:
+            return " " if cell.data_type == "str" else ""  # a formula that gave empty text
         if isinstance(cell.value, int | float) and "%" in (cell.number_format or ""):
             return f"{100 * cell.value:.10g}%"
         if isinstance(cell.value, datetime):

@@ -1,59 +1,40 @@
 """Bytes to text."""
 
-import codecs
 import gzip
-import re
+from encodings import search_function
 from io import TextIOWrapper
+from itertools import islice
 from pathlib import Path
 from typing import IO, Any
 
+from sopo.core.console import say
 from sopo.core.errors import InputError
 from sopo.data.userfiles.record import FileOptions
 
-_CHUNK = 1 << 20
-_STRAY_BYTE = re.compile("[\udc80-\udcff]")
-_ENOUGH = 1000  # characters beyond ASCII, to tell the encoding by
+_LATIN = [f"Windows-{page}" for page in (1250, 1252, 1254, 1257)]
+_OTHERS = ["utf-16", "utf-16-le", "utf-16-be", "gb18030", "big5"]
+_OTHERS += [f"cp{page}" for page in (874, 932, 949, 1251, 1253, 1255, 1256)]
+_SURE = 0.1  # a few accents fit any script about equally
 
 
-def open_bytes(path: Path) -> IO[bytes]:
+def open_text(path: Path, name: str, options: FileOptions) -> IO[str]:
+    """A stray byte spoils only the field that holds it, which is refused when it is read."""
     with path.open("rb") as file:
         opener: Any = gzip.open if file.read(2) == b"\x1f\x8b" else open
-    stream: IO[bytes] = opener(path, "rb")
-    return stream
+    with opener(path, "rb") as file:
+        lines = iter(lambda: file.readline(1 << 16), b"")
+        sample = next(lines, b"") + b"".join(islice((line for line in lines if not line.isascii()), 200))
+    # Detectors take a UTF-8 log with one torn character for a code page, so they never see one.
+    beyond_ascii = sample.decode(errors="replace").translate(dict.fromkeys(range(128)))
+    is_utf8 = 2 * beyond_ascii.count("\ufffd") <= len(beyond_ascii) and 0 not in sample[:2]
+    if not (encoding := options.encoding or ("utf-8" if is_utf8 else "")):
+        import chardet
 
-
-def open_text(path: Path, encoding: str) -> IO[str]:
-    """A stray byte spoils only the field that holds it, which is refused when it is read."""
-    return TextIOWrapper(open_bytes(path), encoding, "surrogateescape", newline="")
-
-
-def find_encoding(path: Path, name: str, options: FileOptions) -> str:
-    """UTF-8, unless there is a byte-order mark, or the file is plainly in Excel's Western code page."""
-    if options.encoding:
-        try:
-            "".encode(options.encoding)
-        except LookupError:
-            raise InputError(f"there is no encoding named {options.encoding}") from None
-        return "utf-8-sig" if codecs.lookup(options.encoding).name == "utf-8" else options.encoding
-    with open_bytes(path) as file:
-        if file.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
-            return "utf-16"
-        file.seek(0)
-        is_wide = 0 in file.read(2)
-        file.seek(0)
-        lines, beyond_ascii = [], ""
-        while len(beyond_ascii) < _ENOUGH and (line := file.readline(_CHUNK)):
-            if not line.isascii():
-                lines.append(line)
-                beyond_ascii += re.sub(r"[\0-\x7f]+", "", line.decode(errors="surrogateescape"))
-    # A UTF-8 log may hold a broken line, and cp1252 a pair of bytes that happens to be UTF-8.
-    foreign = b"".join(lines) if 2 * len(_STRAY_BYTE.findall(beyond_ascii)) > len(beyond_ascii) else b""
-    if is_wide or (foreign and not _is_western(foreign)):
-        raise InputError(f"{name}: not UTF-8; save it as UTF-8{options.advise('encoding', 'NAME', 'or use')}")
-    return "cp1252" if foreign else "utf-8-sig"
-
-
-def _is_western(content: bytes) -> bool:
-    from charset_normalizer import from_bytes
-
-    return from_bytes(content, cp_isolation=["cp1252"]).best() is not None
+        guesses = chardet.detect_all(sample, ignore_threshold=True, include_encodings=_LATIN + _OTHERS)
+        likely = (g["encoding"] for g in guesses if g["confidence"] > _SURE or g["encoding"] in _LATIN)
+        encoding = next(likely, None) or "utf-8"
+        say(f"{name} is read as {encoding}{options.advise('encoding', 'NAME', 'if that is wrong, use')}")
+    if not (codec := search_function(encoding.lower())):
+        raise InputError(f"there is no encoding named {encoding}")
+    encoding = "utf-8-sig" if codec.name == "utf-8" else encoding
+    return TextIOWrapper(opener(path, "rb"), encoding, "surrogateescape", newline="")

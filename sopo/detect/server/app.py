@@ -10,14 +10,16 @@ from fastapi import Body, Depends, FastAPI, HTTPException, Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import HTMLResponse, JSONResponse
 from fastapi.security import HTTPBearer
-from pydantic import BaseModel, Discriminator, Tag
+from pydantic import BaseModel, WithJsonSchema
 
 from sopo.core.detection import Detection
-from sopo.core.errors import SopoError
+from sopo.core.errors import InputError, SopoError
 from sopo.core.files import encode
 from sopo.core.pages import render_page
+from sopo.data.fields import Limits
 from sopo.detect.checker import Checker
 from sopo.detect.detector import start_checking
+from sopo.detect.inputs import open_row
 from sopo.detect.server.gate import Gate, ServerOptions, busy
 
 _REFUSALS = {
@@ -26,13 +28,16 @@ _REFUSALS = {
     403: "The Host header is not local, and the server has no key",
     408: "The body took too long to arrive",
     413: "Too many bytes, or more rows than the queue holds",
-    422: "The body is neither a row nor a list of rows",
+    422: "The body is neither a row nor a list of rows, or the request has an option",
     429: "The queue is full",
     502: "The model failed in a way that every row would meet",
 }
 
 
 class Row(BaseModel):
+    """Or any row that `sopo detect` reads from a file."""
+
+    id: str | int | None = None
     context: str | list[Any] | dict[str, Any] | None
     response: str | None
     question: str | None = None
@@ -47,11 +52,10 @@ class Health(BaseModel):
     queued: int
 
 
-Rows = Annotated[
-    Annotated[Row, Tag("row")] | Annotated[list[Row], Tag("rows")],
-    Discriminator(lambda body: "rows" if isinstance(body, list) else "row"),
-    Body(),
-]
+_ROW = Row.model_json_schema()
+# Only described, since rows are counted before any is looked at.
+Rows = Annotated[Any, WithJsonSchema({"anyOf": [_ROW, {"type": "array", "items": _ROW}]}), Body()]
+_ADVICE = "send a row or a list of rows as application/json"
 
 
 class _Json(JSONResponse):
@@ -80,8 +84,12 @@ def make_app(checker: Checker, options: ServerOptions) -> FastAPI:
             raise HTTPException(413, f"{len(rows):,} rows are more than the queue's {options.max_queue:,}")
         if queued + len(rows) > options.max_queue:
             raise busy()
+        try:
+            _check_request(rows, request, checker.options.limits)
+            work = asyncio.wrap_future(start_checking(checker, rows))
+        except InputError as error:
+            return _Json({"detail": str(error)}, 422)
         queued += len(rows)
-        work = asyncio.wrap_future(start_checking(checker, map(vars, rows)))
         hang_up: asyncio.Future[Any] = asyncio.ensure_future(request.receive())
         try:
             await asyncio.wait((work, hang_up), return_when=asyncio.FIRST_COMPLETED)
@@ -109,8 +117,16 @@ def make_app(checker: Checker, options: ServerOptions) -> FastAPI:
     async def explain(_: Request, error: RequestValidationError) -> JSONResponse:
         """FastAPI's own answer repeats the input, which may be large, or not JSON at all."""
         faults = (f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors()[:3])
-        advice = "send a row or a list of rows as application/json"
-        return _Json({"detail": "; ".join([*faults, advice])}, 422)
+        return _Json({"detail": "; ".join([*faults, _ADVICE])}, 422)
 
     app.add_middleware(Gate, options=options, is_full=lambda: queued >= options.max_queue)
     return app
+
+
+def _check_request(rows: list[Any], request: Request, limits: Limits) -> None:
+    if request.query_params:
+        raise InputError("this route takes no query; options are flags of `sopo serve`")
+    for number, row in enumerate(rows, 1):
+        if not isinstance(row, dict):
+            raise InputError(_ADVICE)
+        open_row(row, f"row {number}", limits)

@@ -12,6 +12,8 @@ from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 _BODY_SECONDS = 60
+_SILENT_SECONDS = 10
+_BODIES_HELD = 32  # uploads are limited by their bytes, so that stalled ones take no one's place
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,7 +38,7 @@ def busy() -> HTTPException:
 class Gate:
     def __init__(self, app: ASGIApp, options: ServerOptions, is_full: Callable[[], bool]) -> None:
         self._app, self._options, self._is_full = app, options, is_full
-        self._uploads = 0
+        self._held_bytes = 0
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "http":
@@ -74,24 +76,28 @@ class Gate:
         too_large = HTTPException(413, f"the request is over the limit of {most:,} bytes")
         if int(headers.get("content-length", 0)) > most:
             raise too_large
-        if self._is_full() or self._uploads >= self._options.max_queue:
+        if self._is_full():
             raise busy()
         body, more = bytearray(), True
-        self._uploads += 1
         try:
             async with asyncio.timeout(_BODY_SECONDS):
                 while more:
-                    message = await receive()
+                    message = await asyncio.wait_for(receive(), _SILENT_SECONDS)
                     if message["type"] == "http.disconnect":
                         raise HTTPException(400, "the request was cut off")
                     body += message.get("body", b"")
+                    self._held_bytes += len(message.get("body", b""))
                     more = message.get("more_body", False)
                     if len(body) > most:
                         raise too_large
+                    if self._held_bytes > _BODIES_HELD * most:
+                        raise busy()
         except TimeoutError:
-            raise HTTPException(408, f"the request took over {_BODY_SECONDS} s to arrive") from None
+            raise HTTPException(
+                408, f"the request stalled, or took over {_BODY_SECONDS} s to arrive"
+            ) from None
         finally:
-            self._uploads -= 1
+            self._held_bytes -= len(body)
         first: list[Message] = [{"type": "http.request", "body": bytes(body)}]
 
         async def replay() -> Message:

@@ -15,7 +15,7 @@ from transformers import GradientCheckpointingLayer
 from sopo.config import LearnerConfig, LoraConfig, Precision
 from sopo.core.console import say
 from sopo.core.errors import SopoError
-from sopo.core.files import share_weights
+from sopo.core.files import share_weights, writing
 from sopo.engines.devices import dtype_of
 from sopo.engines.learning import lora, zero
 from sopo.engines.learning.policy import Policy, by_row
@@ -136,9 +136,10 @@ class Learner:
         return {name: weight.cpu() for name, weight in weights if self.ranks.rank == 0}
 
     def save(self, folder: Path) -> None:
-        self.engine.save_checkpoint(
-            str(folder), _TAG, save_latest=False, exclude_frozen_parameters=self._frozen
-        )
+        with writing():
+            self.engine.save_checkpoint(
+                str(folder), _TAG, save_latest=False, exclude_frozen_parameters=self._frozen
+            )
 
     def load(self, folder: Path) -> None:
         path, _ = self.engine.load_checkpoint(

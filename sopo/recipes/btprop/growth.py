@@ -5,10 +5,11 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from sopo.core.chat import Chat, TooLong, conclusion, user
+from sopo.core.chat import Chat, TooLong, user
 from sopo.core.concurrency import gather
 from sopo.core.example import Example
 from sopo.core.prompts import Prompt
+from sopo.core.reasoning import conclusion
 from sopo.core.sentences import LIST_MARK
 from sopo.recipes.btprop.tree import Node
 from sopo.recipes.config import BtpropSection

@@ -65,7 +65,7 @@ class Judge(ABC):
 class ChatJudge(Judge):
     def __init__(self, spec: ModelSpec, calls: Path) -> None:
         super().__init__(spec.model, spec.concurrency)
-        cache = ReplyCache(calls, identities(spec.model))
+        cache = ReplyCache(calls, identities(spec.model), spec.extra_body)
         self._chat = open_chat(
             replace(spec, max_tokens=spec.max_tokens or _MAX_TOKENS, cache=cache).as_judge()
         )

@@ -4,11 +4,11 @@ import re
 from dataclasses import dataclass, replace
 from statistics import fmean
 
-from sopo.core.chat import conclusion
 from sopo.core.concurrency import gather
 from sopo.core.detection import Detection
 from sopo.core.example import Example
 from sopo.core.prompts import Prompt
+from sopo.core.reasoning import conclusion
 from sopo.core.seeds import derive_seed
 from sopo.core.sentences import REFUSAL
 from sopo.models.predictor import Predictor

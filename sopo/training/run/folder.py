@@ -31,6 +31,7 @@ ADJUSTABLE = (
     *("teacher.base_url", "teacher.api_key_env", "teacher.concurrency", "teacher.timeout"),
     *(
         "teacher.retries",
+        "teacher.headers",
         "teacher.patience",
         "teacher.max_failures",
         "teacher.max_tokens",

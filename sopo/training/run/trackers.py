@@ -41,7 +41,9 @@ def trackers(
                 )
             except wandb.Error as error:
                 raise InputError(f"Weights & Biases: {error}") from None
-            stack.enter_context(run).define_metric(f"{prefix}*", step_metric=f"{prefix}step")
+            # As a context manager, the run prints a traceback for whatever ends it.
+            stack.push(lambda failure, *_: run.finish(exit_code=int(failure is not None)))
+            run.define_metric(f"{prefix}*", step_metric=f"{prefix}step")
 
         def track(metrics: Row) -> None:
             shares = {f"endings/{name}": share for name, share in ending_shares(metrics).items()}

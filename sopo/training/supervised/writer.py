@@ -14,6 +14,7 @@ from sopo.core.example import Example
 from sopo.core.files import FORMAT_VERSION, Row
 from sopo.core.outage import Breaker
 from sopo.core.prompts import Prompt
+from sopo.core.reasoning import CLOSES, OPENS
 from sopo.core.seeds import derive_random, derive_seed
 from sopo.rl.reward import turn_score
 from sopo.rl.task import Teacher
@@ -30,7 +31,10 @@ class _Candidate:
     @property
     def text(self) -> str:
         """With its reasoning in one think block, however the server sent it."""
-        text, reasoning = self.reply.text, self.reply.reasoning.strip()
+        text, reasoning = (
+            CLOSES.sub("</think>", OPENS.sub("<think>", self.reply.text)),
+            self.reply.reasoning.strip(),
+        )
         if reasoning:
             return f"<think>\n{reasoning}\n</think>\n\n{text}"
         return f"<think>\n{text}" if "</think>" in text and not text.startswith("<think>") else text
@@ -114,8 +118,8 @@ class Writer:
         request = _DISTILL.fill(example, task=task, gold=gold)
         reply = await self.chat.reply([user(request)], derive_seed(self.seed, example.id), example.id)
         # The writer's own thinking speaks of the given list, so only its answer is used.
-        steps = LIST_OPENING.split(reply.text.rpartition("</think>")[2])[0].strip()
-        if reply.cut or not steps or steps.startswith("<think>"):
+        steps = LIST_OPENING.split(reply.conclusion)[0].strip()
+        if reply.cut or not steps:
             return []
         answer = _assistant(f"{steps}\n\n{format_answer(example.quotes)}")
         return [self._row(example, "distilled", [user(task), answer], 1.0)]

@@ -1,0 +1,49 @@
+"""A rate of flagged rows, whose interval allows for rows that share a context."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+from sopo.core.files import Row
+from sopo.core.proportions import FEWEST_UNITS, wilson
+
+
+@dataclass
+class Rate:
+    statuses: Counter[str] = field(default_factory=Counter)
+    # Over the contexts: their number, and the sums of rows², rows times flags, and flags².
+    _contexts: int = 0
+    _rows_squared: int = 0
+    _products: int = 0
+    _flags_squared: int = 0
+
+    def add(self, status: str, rows: int, flags: int) -> None:
+        """`rows` and `flags` are those of this row's context so far."""
+        self.statuses[status] += 1
+        if status != "error":
+            flag = int(status == "hallucinated")
+            self._contexts += not rows
+            self._rows_squared += 2 * rows + 1
+            self._products += (rows + 1) * (flags + flag) - rows * flags
+            self._flags_squared += (flags + flag) ** 2 - flags**2
+
+    def summary(self) -> Row:
+        flagged = self.statuses["hallucinated"]
+        checked = flagged + self.statuses["clean"]
+        worth = self._design_effect(flagged / checked, checked) if checked else 1
+        return {
+            "rows": self.statuses.total(),
+            "checked": checked,
+            "failed": self.statuses["error"],
+            "hallucinated": flagged,
+            "rate": flagged / checked if checked else None,
+            "interval": wilson(flagged / worth, checked / worth) if checked else None,
+        }
+
+    def _design_effect(self, rate: float, checked: int) -> float:
+        """Rows that say as much as one independent row. Where that cannot be measured, a context's all do."""
+        most = self._rows_squared / checked
+        if self._contexts < FEWEST_UNITS or rate in (0, 1):
+            return most
+        spread = self._flags_squared - 2 * rate * self._products + rate**2 * self._rows_squared
+        measured = self._contexts / (self._contexts - 1) * spread / (checked * rate * (1 - rate))
+        return min(max(measured, 1), most)

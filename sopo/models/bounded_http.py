@@ -1,0 +1,39 @@
+"""An HTTP client that gives up on a reply which trickles or never ends."""
+
+import asyncio
+from typing import Any
+
+import httpx2
+import openai
+
+MOST_BYTES = 16_000_000
+
+
+class BoundedClient(openai.DefaultAsyncHttpxClient):
+    def __init__(self, seconds: float) -> None:
+        """The library's own time-out starts again with every byte."""
+        super().__init__()
+        self._seconds = seconds
+
+    async def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
+        options["stream"] = True
+        try:
+            async with asyncio.timeout(self._seconds):
+                response = await super().send(request, **options)
+                body = await _read(response)
+        except TimeoutError:
+            raise httpx2.ReadTimeout("the reply did not end in time", request=request) from None
+        response.headers.pop("content-encoding", None)  # it is unpacked by now
+        return httpx2.Response(response.status_code, headers=response.headers, content=body, request=request)
+
+
+async def _read(response: httpx2.Response) -> bytes:
+    body = bytearray()
+    try:
+        async for chunk in response.aiter_bytes():
+            body += chunk
+            if len(body) > MOST_BYTES:
+                raise openai.OpenAIError(f"the reply is over the limit of {MOST_BYTES:,} bytes")
+    finally:
+        await response.aclose()
+    return bytes(body)

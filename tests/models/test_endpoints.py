@@ -1,0 +1,134 @@
+import asyncio
+import itertools
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from sopo import Detector, InputError, SopoError
+from sopo.config_files import load_config
+from sopo.core.answer import format_answer
+from sopo.core.chat import ChatFailure
+from sopo.core.prompts import Prompt
+from sopo.models.dialects import is_overflow, own_words, read_reply
+from sopo.models.quotes import QuotePredictor
+from tests.support.endpoint import completion
+from tests.support.examples import BRIDGE, CONTEXT, RESPONSE, row, save
+
+EMPTY, FLAGGED = format_answer([]), format_answer(["1987"])
+PROMPT = "{{ context }} {{ response }}"
+
+
+@pytest.fixture
+def detector(endpoint):
+    endpoint.answer = lambda request: FLAGGED
+    return lambda **options: Detector("m", endpoint.url, prompt=PROMPT, **options)
+
+
+class Replying:
+    def __init__(self, body):
+        self.body = body
+
+    async def reply(self, *_):
+        return read_reply(self.body)
+
+
+@given(
+    st.lists(st.sampled_from([EMPTY, "<think>", "</think>", "[/THINK]", " but wait ", FLAGGED])).map("".join),
+    st.integers(0, 150),
+    st.sampled_from(["length", "LENGTH", "abort", "content_filter", "error", "model_length", "max_tokens"]),
+    st.sampled_from([{}, {"reasoning": "Hm."}, {"reasoning_content": "Hm."}]),
+)
+def test_a_reply_that_is_cut_anywhere_gives_no_verdict(text, cut, ending, reasoning):
+    predictor = QuotePredictor(Replying(completion(text[:cut], ending, **reasoning)), Prompt(PROMPT, ""))
+    assert asyncio.run(predictor.predict(BRIDGE, 1)).status == "error"
+
+
+def test_reasoning_in_content_parts_is_no_part_of_the_answer():
+    thought = {"type": "thinking", "thinking": [{"type": "text", "text": EMPTY}]}
+    reply = read_reply(
+        completion([thought, {"type": "text", "text": "It is"}, {"type": "text", "text": "."}])
+    )
+    assert (reply.text, reply.reasoning) == ("It is.", EMPTY)
+    with pytest.raises(ChatFailure, match="empty"):
+        read_reply(completion([thought]))
+
+
+def test_an_evaluation_asks_again_after_an_empty_reply(sopo, endpoint, tmp_path):
+    endpoint.script = ["", FLAGGED]
+    words = ["eval", "--data", save(tmp_path / "a.jsonl", [row()]), "--out", tmp_path / "out", "--json"]
+    words += ["--model", "m", "--base-url", endpoint.url]
+    assert sopo(*words)[0] == 1
+    assert json.loads(sopo(*words)[1])["span"]["f1"] == 1
+
+
+REFUSALS = {
+    "max_tokens": (400, {"error": {"message": "Use 'max_completion_tokens' instead", "param": "max_tokens"}}),
+    "temperature": (400, {"error": {"message": "Unsupported value: 'temperature' does not support 0"}}),
+    "seed": (400, [{"error": {"message": 'Invalid JSON payload received. Unknown name "seed"'}}]),
+}
+
+
+def test_refused_options_are_mended_once_said_and_remembered(detector, endpoint, capfd):
+    endpoint.answer = lambda request: next((REFUSALS[name] for name in REFUSALS if name in request), FLAGGED)
+    one = detector(max_tokens=50)
+    assert [one.detect(CONTEXT, RESPONSE).status for _ in range(2)] == ["hallucinated"] * 2
+    assert (len(endpoint.requests), capfd.readouterr().err.count("Going on without")) == (5, 1)
+    assert endpoint.requests[-1].keys() == {"model", "messages", "max_completion_tokens"}
+
+
+def test_an_error_that_names_an_option_by_chance_changes_nothing(detector, endpoint):
+    endpoint.script = [(400, {"error": {"message": "blocked: 'the seed is toxic'"}})] * 2
+    one = detector()
+    assert "400: blocked: 'the seed is toxic'" in one.detect(CONTEXT, RESPONSE).error
+    one.detect(CONTEXT, RESPONSE)
+    assert "seed" in endpoint.requests[-1]
+
+
+def test_headers_body_fields_and_retries_are_the_users(detector, endpoint, monkeypatch):
+    monkeypatch.setenv("TEAM_KEY", "abcdefgh12345678")
+    endpoint.script = [(500, {"error": "abcde***5678 is out of credit"})] * 2
+    options = {"headers": {"api-key": "$TEAM_KEY"}, "extra_body": {"top_p": 0.5, "seed": None}, "retries": 1}
+    assert detector(**options).detect(CONTEXT, RESPONSE).error.endswith("500: [key] is out of credit")
+    first, _ = endpoint.requests
+    assert (endpoint.headers["api-key"], first["top_p"], "seed" in first) == ("abcdefgh12345678", 0.5, False)
+    with pytest.raises(InputError, match="headers are stored"):
+        load_config("demo", {"teacher.headers": '{"api-key": "abc"}'})
+
+
+@pytest.mark.parametrize(
+    ("body", "expected"),
+    [
+        ({"error": "The prompt does not fit the context length of 512 tokens."}, True),
+        ({"error": {"message": "prompt is too long: 210000 tokens > 200000 maximum"}}, True),
+        ([{"error": {"message": "The input token count (9) exceeds the maximum number allowed (8)."}}], True),
+        ({"error": "`inputs` tokens + `max_new_tokens` must be <= 4096"}, True),
+        ({"error": {"message": "Too big.", "code": "context_length_exceeded"}}, True),
+        ({"detail": "the request exceeds the available context size"}, True),
+        ({"error": {"message": "max_tokens is too large: 8192"}}, False),
+        ({"detail": [{"loc": ["body", "x"], "msg": "unknown", "input": "a context window"}]}, False),
+    ],
+)
+def test_an_overflow_is_known_in_any_providers_words(body, expected):
+    assert is_overflow(own_words(json.dumps(body))) == expected
+
+
+@pytest.mark.parametrize("status", [200, 500])
+def test_an_endless_reply_fails_its_row(detector, endpoint, status):
+    endpoint.script = [(status, itertools.repeat(b" " * 100_000))]
+    assert "over the limit" in detector().detect(CONTEXT, RESPONSE).error
+
+
+def test_a_trickle_and_a_reply_nested_too_deep_fail_their_rows(detector, endpoint):
+    endpoint.script = [(200, (b" " for _ in iter(lambda: endpoint.closing.wait(0.02), True)))]
+    assert "timed out" in detector(timeout=0.5, retries=0).detect(CONTEXT, RESPONSE).error
+    endpoint.script = [b"[" * 100_000 + b"]" * 100_000]
+    assert detector().detect(CONTEXT, RESPONSE).failure == "request"
+
+
+def test_an_endpoint_that_turns_into_another_model_stops_the_job(detector, endpoint):
+    endpoint.script, one = [completion(EMPTY) | {"model": name} for name in ("a", "a", "b")], detector()
+    assert [one.detect(CONTEXT, RESPONSE).status for _ in range(2)] == ["clean"] * 2
+    with pytest.raises(SopoError, match="answered as a, and now as b"):
+        one.detect(CONTEXT, RESPONSE)
