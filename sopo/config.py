@@ -1,12 +1,13 @@
 """The typed configuration."""
 
-import re
 import shlex
 from collections.abc import Iterator
 from typing import Any, Literal, Self, get_args
 from urllib.parse import urlsplit
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+from sopo.core.keys import SECRET_NAME
 
 COLD_START_SHARE = 5_090 / 15_090  # the paper's
 Precision = Literal["auto", "fp32", "bf16"]
@@ -136,13 +137,10 @@ class EndpointConfig(Section):
 
     @model_validator(mode="after")
     def _storable(self) -> Self:
-        secret = (
-            v for name, v in self.headers.items() if re.search("(?i)key|auth|token|secret|cookie", name)
-        )
-        if not all("$" in value for value in secret):
+        if any(SECRET_NAME.search(name) and "$" not in value for name, value in self.headers.items()):
             raise ValueError("headers are stored, so give a key as $NAME, an environment variable")
-        if _holds_null(self.extra_body):
-            raise ValueError("extra_body is stored as TOML, which has no null")
+        if _holds_null(self.extra_body) or "api_key" in self.extra_body:
+            raise ValueError("extra_body is stored as TOML, so it may hold no null and no api_key")
         return self
 
 

@@ -13,11 +13,12 @@ LIST_OPENING = re.compile(rf'(?:```\w*\s*)?\{{\s*"{KEY}"')
 # Possessive quantifiers keep the scan linear. A whole list is one match, so a think tag
 # that the student quotes from the response is not taken for a tag.
 _STRING = r'"(?:[^"\\]++|\\.)*+"'
+_LIST = rf"\[\s*+(?:{_STRING}\s*+(?:,\s*+{_STRING}\s*+)*+(?:,\s*+)?+)?+\]"
 _LANDMARK = re.compile(
-    rf'(?P<close>{CLOSES.pattern})|"{KEY}"\s*+:\s*+'
-    rf"(?:(?P<list>\[\s*+(?:{_STRING}\s*+(?:,\s*+{_STRING}\s*+)*+(?:,\s*+)?+)?+\])\s*+[,}}])?",
+    rf'(?P<open>{OPENS.pattern})|(?P<close>{CLOSES.pattern})|"{KEY}"\s*+:\s*+(?:(?P<list>{_LIST})\s*+[,}}])?',
     re.DOTALL,
 )
+_PLANTED = re.compile(rf"""{KEY}["']\s*+:\s*+({_LIST})""", re.DOTALL)
 _ESCAPE = re.compile(r'(\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})|\\')
 
 
@@ -34,20 +35,19 @@ def parse_answer(text: str, *, shown: str = "") -> Answer:
 
     A list that also stands in `shown`, the text that the model was given, may be quoted from there.
     """
-    planted = {
-        _quotes(each["list"]) for each in _LANDMARK.finditer(shown.replace('\\"', '"')) if each["list"]
-    }
-    last, is_echoed, is_thinking = None, False, bool(OPENS.match(text.lstrip()))
+    planted = set(map(_quotes, _PLANTED.findall(shown.replace('\\"', '"'))))
+    last, echo, is_thinking = None, None, False
     for match in _LANDMARK.finditer(text):
-        if match["close"]:
-            last, is_echoed, is_thinking = None, False, False
+        if match["open"] or match["close"]:
+            last, echo, is_thinking = None, None, bool(match["open"])
         elif planted and match["list"] and _quotes(match["list"]) in planted:
-            is_echoed = True
+            echo = match
         else:
-            last, is_echoed = match, False
+            last, echo = match, None
     if is_thinking:
         return Answer(None, "the think block is never closed")
-    if is_echoed and not (last and last["list"] and _quotes(last["list"])):
+    # One that closes the reply may also be the model's own last word.
+    if echo and not (last and _quotes(last["list"] or "") and text[echo.end() :].strip(" \n`")):
         return Answer(None, "the list also stands in the text that was checked, so it may be a quotation")
     if last is None:
         return Answer(None, f'no "{KEY}" in the answer' if text.strip() else "the answer is empty")

@@ -1,11 +1,14 @@
 """Message-level model calls: the teacher, and the detector under evaluation."""
 
+import re
 from dataclasses import dataclass
 from typing import Protocol, TypedDict
 
 from sopo.core.errors import SopoError
 from sopo.core.reasoning import conclusion
 
+# Of a reply's `finish_reason`, which some servers leave out.
+NORMAL_END = re.compile(r"|stop(_sequence)?|end(_turn)?|eos(_token)?|completed?|normal|success|done|finished")
 PROBE = "\0probe"  # the group of a call that tests whether the model is up, which no cache may answer
 
 

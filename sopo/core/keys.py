@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 
 from sopo.core.errors import InputError
 
+SECRET_NAME = re.compile(r"key|auth|token\b|secret|cookie", re.IGNORECASE)
 _MOST_CHARACTERS = 400  # of a server's words
 
 
@@ -32,9 +33,11 @@ def read_headers(headers: Mapping[str, str]) -> dict[str, str]:
 
 def redact(text: str, keys: Iterable[str]) -> str:
     """Servers also quote a key's ends, around stars or dots."""
-    words = [word for key in keys for word in key.split()[-1:]]
-    for word in words:
-        text = text.replace(word, "[key]")
+    words = [word for key in keys for word in re.findall(r"[^\s;,]+", key) if word != "Bearer"]
+    for word in words:  # a dummy key may be a letter
+        text = re.sub(
+            re.escape(word) if len(word) >= 8 else rf"(?<!\w){re.escape(word)}(?!\w)", "[key]", text
+        )
     ends = [re.escape(end) for word in words if len(word) >= 8 for end in (word[:5], word[-4:])]
     return re.sub(rf"\S*({'|'.join(ends) or '(?!)'})\S*", "[key]", text[:_MOST_CHARACTERS])
 

@@ -23,7 +23,11 @@ _TYPOGRAPHY = str.maketrans(
     | dict.fromkeys("\u2010\u2011\u2012\u2013\u2014\u2015\u2212", "-")
     | dict.fromkeys("\u00ad\u200b\u200c\u200d\u2060\ufeff", "")
 )
-_MARKUP = re.compile(r"\]\([^()\s]*+\)|</?[a-z]++ ?/?>|[*_`~#>|\\\[\]]")
+_MARKUP = re.compile(
+    r"\]\([^()\s]*+\)|</?[a-z]++ ?/?>|[`|\\\[\]]"
+    r"|(?<=\S)[*_~]++|[*_~]++(?=\S)|^[ \t]*+(?:[#>]++|[-*+]|\d++[.)])(?= )",
+    re.MULTILINE,
+)
 _IN_A_NUMBER = regex.compile(r"(?<=\d)(?=[.,:\u066b\uff0e]?\d)|(?<=\d[.,:\u066b\uff0e])(?=\d)")
 _UNSPACED = regex.compile(r"[\p{Han}\p{Hangul}\p{Hiragana}\p{Katakana}\p{Line_Break=SA}\u30fc]")
 

@@ -3,7 +3,7 @@
 import re
 
 _MARKS = {
-    **{f"<{tag}>": f"</{tag}>" for tag in ("think", "thinking", "thought", "seed:think")},
+    **{f"<{tag}>": f"</{tag}>" for tag in ("think", "thinking", "thought", "reasoning", "seed:think")},
     "[THINK]": "[/THINK]",  # Mistral
     "<|channel>thought": "<channel|>",  # Gemma
     "<unused94>thought": "<unused95>",
@@ -12,7 +12,8 @@ _MARKS = {
     "<|begin_of_thought|>": "<|end_of_thought|>",
     "<|START_THINKING|>": "<|END_THINKING|>",  # Cohere
 }
-OPENS, CLOSES = (re.compile("|".join(map(re.escape, marks))) for marks in (_MARKS, _MARKS.values()))
+_CLOSES = [*_MARKS.values(), "assistantfinal"]  # gpt-oss's, from a server that drops special tokens
+OPENS, CLOSES = (re.compile("|".join(map(re.escape, marks))) for marks in (_MARKS, _CLOSES))
 ANY_MARK = re.compile(f"{OPENS.pattern}|{CLOSES.pattern}")
 
 

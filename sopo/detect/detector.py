@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import Future
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -115,7 +116,8 @@ async def _check_all(checker: Checker, rows: Sequence[Mapping[str, Any]]) -> lis
         try:
             file = open_row(rows[index], f"row {index + 1}", checker.options.limits)
             (record,) = file
-            name = file.get(record, "id")[1]
+            with suppress(InputError):  # a caller's id may be of any type
+                name = file.id_of(record)
             example = to_example(file, record)
         except InputError as error:
             found = refusal(error)

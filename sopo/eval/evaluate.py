@@ -11,6 +11,7 @@ from sopo.core.console import progress, say
 from sopo.core.detection import Detection
 from sopo.core.errors import InputError
 from sopo.core.files import Row, lock_folder
+from sopo.core.seeds import derive_seed
 from sopo.core.signals import deferred_signals
 from sopo.data.dataset import fixed_sample
 from sopo.data.sources import load_dataset, select_split
@@ -41,7 +42,7 @@ def evaluate(job: Evaluation) -> dict[str, list[Row]]:
     }
     detector, places = recognise(job), _places(job)
     settings = detector.settings | {"temperature": job.temperature, "precision": job.precision}
-    settings["extra_body"] = job.extra_body or None
+    settings["extra_body"] = derive_seed(job.extra_body) if job.extra_body else None  # it may hold a key
     known_as: list[Row] = [
         {"weights": weights} if weights else {"weights": weights, "model": name}
         for name, weights in identities(job.model)

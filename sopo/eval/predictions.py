@@ -1,25 +1,35 @@
 """Anyone's predictions: offsets, quotes or case labels."""
 
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from sopo.core.answer import KEY, parse_answer
+from sopo.core.chat import NORMAL_END
+from sopo.core.console import say
 from sopo.core.errors import InputError
 from sopo.core.example import Example, Span
 from sopo.core.files import Row
 from sopo.core.locate import locate
 from sopo.data.fields import read_id, read_spans, read_string
-from sopo.data.userfiles.columns import ALIASES
+from sopo.data.tables import Placed
 from sopo.data.userfiles.record import FileOptions
 from sopo.data.userfiles.table import UserTable
 
 _LABEL_KEYS = ("predicted_label", "label")
-_KEYS = ("pred_spans", "pred", "spans", "quotes", KEY, *_LABEL_KEYS, "output")  # best first
+_KEYS = (
+    "pred_spans",
+    "predicted_spans",
+    "pred",
+    "spans",
+    "quotes",
+    KEY,
+    *_LABEL_KEYS,
+    "output",
+)  # best first
 _GOLD_KEYS = ("spans", "label")
-_NOTES = ("id", "status", "error", "failure", "unlocated", "tokens", "cut")
-_TEXTS = tuple(name for name in (*ALIASES["context"], *ALIASES["response"]) if name != "output")
-_WORDS = {"true": 1, "1": 1, "1.0": 1, "false": 0, "0": 0, "0.0": 0}
+_NOTES = ("format_version", "id", "status", "error", "failure", "unlocated", "tokens", "cut", "finish_reason")
+_WORDS = {"true": 1, "1": 1, "1.0": 1, "false": 0, "0": 0, "0.0": 0, "none": None, "null": None}
 
 
 @dataclass(frozen=True)
@@ -34,28 +44,13 @@ class Prediction:
 def read_prediction(row: Row, example: Example, place: str) -> Prediction:
     if row.get("error") or row.get("status") == "error":
         return Prediction((), False, failure=str(row.get("failure") or "unparsable"))
-    keys = [key for key in _KEYS if key in row and not (key == "output" and row[key] == example.response)]
-    if not keys:
+    if (key := next((key for key in _KEYS if key in row), None)) is None:
         raise InputError(f"{place}: no prediction; expected one of {', '.join(_KEYS)}")
-    own = [key for key in keys if key not in _GOLD_KEYS]
-    if not own or keys[0] == own[0] or "status" in row:
-        return _read_key(row, keys[0], example, place)
-    other = _read_key(row, own[0], example, place)
-    if any(name in row for name in _TEXTS):  # a copy of the labelled file, whose labels are the gold ones
-        return other
-    first = _read_key(row, keys[0], example, place)
-    if first.positive != other.positive and not other.failure:
-        raise InputError(
-            f"{place}: `{keys[0]}` and `{own[0]}` disagree; leave out the one that is the gold label"
-        )
-    return other if other.failure and first.positive and first.spans == example.spans else first
-
-
-def _read_key(row: Row, key: str, example: Example, place: str) -> Prediction:
     value = row[key]
     if key == "output" and value is not None:
         quotes = parse_answer(read_string(value, key, place), shown=example.shown).quotes
-        value = None if quotes is None or row.get("cut") else list(quotes)
+        is_cut = row.get("cut") or not NORMAL_END.fullmatch(str(row.get("finish_reason") or "").lower())
+        value = None if quotes is None or is_cut else list(quotes)
     if value is None:
         return Prediction(None if key in _LABEL_KEYS else (), False, failure="unparsable")
     if key in _LABEL_KEYS:
@@ -79,7 +74,7 @@ def read_predictions(
     by_id = {example.id: example for example in examples}
     places: dict[str, str] = {}
     predictions = {}
-    for place, row in _rows(path):
+    for place, row in _without_gold(list(_rows(path)), by_id, path):
         name = read_id(row, "id", place)
         if places.setdefault(name, place) != place:
             raise InputError(f"{place}: id {name} is also at {places[name]}")
@@ -101,20 +96,49 @@ def read_predictions(
     return predictions, len(unknown)
 
 
-def _rows(path: Path) -> Iterator[tuple[str, Row]]:
+def _rows(path: Path) -> Iterator[Placed]:
     """Under our own names, with what a spreadsheet holds as text turned back into values."""
-    fields = {name: (name,) for name in (*_KEYS, *_NOTES, *_TEXTS)}
+    fields = {name: (name,) for name in (*_KEYS, *_NOTES)}
     table = UserTable(path, FileOptions(given_by="nothing"), fields)
     names = list(filter(table.columns.has, fields))
     for record in table.whole_rows():
-        found = {name: table.get(record, name, nested=name not in (*_TEXTS, "output")) for name in names}
-        row = {
-            name: None if value == "" else value for name, (key, value) in found.items() if key in record.row
-        }
-        for name in (*_LABEL_KEYS, "cut"):
+        found = {name: table.get(record, name, nested=name != "output") for name in names}
+        row = {name: value for name, (key, value) in found.items() if key in record.row}
+        blank = [name for name in _KEYS if row.get(name) == ""]
+        row = {name: value for name, value in row.items() if name not in blank}
+        if blank and row.keys().isdisjoint(_KEYS):
+            row[blank[0]] = None
+        for name in (*_LABEL_KEYS, "cut", "error"):
             if isinstance(word := row.get(name), str):
                 row[name] = _WORDS.get(word.strip().lower(), word)
         yield record.place, row | {"id": table.id_of(record)}
+
+
+def _without_gold(rows: list[Placed], examples: Mapping[str, Example], path: Path) -> list[Placed]:
+    """A copy of the labelled file still has its labels, which are known by being right on every row."""
+    known = [(place, row, examples[row["id"]]) for place, row in rows if row["id"] in examples]
+    if not known or any({"format_version", "status"} <= row.keys() for _, row, _ in known):  # our own
+        return rows
+    gold = [key for key in _GOLD_KEYS if all(_is_right(key, *each) for each in known)]
+    others = {
+        key
+        for _, row, e in known
+        for key in _KEYS
+        if key not in gold and row.get(key, e.response) != e.response
+    }
+    if gold and not others:
+        say(f"{path}: its `{gold[0]}` are right on every row; are they the gold labels?")
+    return [(place, {k: v for k, v in row.items() if not (others and k in gold)}) for place, row in rows]
+
+
+def _is_right(key: str, place: str, row: Row, example: Example) -> bool:
+    try:
+        found = read_prediction({key: row.get(key)}, example, place)
+    except InputError:
+        return False
+    return (
+        not found.failure and found.positive == example.hallucinated and found.spans in (None, example.spans)
+    )
 
 
 def _count(ids: list[str], fault: str) -> Iterable[str]:

@@ -6,23 +6,22 @@ from typing import Any
 
 import jmespath
 
-from sopo.core.chat import ChatFailure, Reply
+from sopo.core.chat import NORMAL_END, ChatFailure, Reply
 from sopo.core.files import Row
 
 _WORDS = jmespath.compile(
     "error.metadata.raw || error.message || [0].error.message || message"
     " || detail[?msg].[loc, msg] || detail || error"
 )
-_NAMED = jmespath.compile("[error.param || param, error.code][?type(@) == 'string']")
+_NAMED = jmespath.compile("[error.param || param, error.code, error.details, errors][?@]")
 _OVERFLOW = re.compile(
     r"context[ _](length|window|size|limit)|max(imum)?[ _](model|prompt|input|sequence|seq)[ _]len"
     r"|too many (input )?tokens|(prompt|input|messages?)\b.{0,40}(too (long|large)|longer than)"
-    r"|(token count|input|prompt).{0,40}exceed|`inputs`.{0,40}must (be|have)"
-    r"|reduce the length|range of input length",
+    r"|(token count|(?<!invalid )input|prompt).{0,40}exceed|`inputs`.{0,40}must (be|have)"
+    r"|reduce the length|range of input length|model token limit|max_tokens must be at least 1",
     re.IGNORECASE,
 )
 _RENAMED = {"max_tokens": "max_completion_tokens"}
-_NORMAL_ENDS = ("", "stop", "end", "end_turn", "eos", "eos_token", "stop_sequence", "complete", "completed")
 _AT_THE_LIMIT = ("length", "max_tokens", "max_output_tokens", "model_length", "model_context_window_exceeded")
 
 
@@ -59,19 +58,22 @@ def read_reply(body: Any) -> Reply:
         message, ending = choice["message"], str(choice.get("finish_reason") or "").lower()
         content = message.get("content") or ""
         parts = content if isinstance(content, list) else [{"type": "text", "text": content}]
-        answers = [p for p in parts if p.get("type") in ("text", "output_text") and not p.get("thought")]
-        text = "".join(part["text"] for part in answers).strip()
-        thoughts = [part for part in parts if part not in answers]
+        text = "".join(part["text"] for part in parts if _is_answer(part)).strip()
+        thoughts = [part for part in parts if not _is_answer(part)]
         reasoning = _text_of(message.get("reasoning") or message.get("reasoning_content") or thoughts)
         counts = [int(usage.get(name) or 0) for name in ("prompt_tokens", "completion_tokens")]
     except (AttributeError, LookupError, TypeError, ValueError, OverflowError, RecursionError):
         raise ChatFailure("the reply is not a chat completion") from None
     is_cut = ending in _AT_THE_LIMIT
-    if choice.get("error") or not (is_cut or ending in _NORMAL_ENDS):
+    if choice.get("error") or not (is_cut or NORMAL_END.fullmatch(ending)):
         raise ChatFailure(f"the reply did not end normally: {choice.get('error') or ending}")
     if not (text or is_cut):
         raise ChatFailure(f"the reply is empty{': ' + str(why) if (why := message.get('refusal')) else ''}")
     return Reply(text, is_cut, counts[0], counts[1], reasoning, may_be_reasoning=is_cut)
+
+
+def _is_answer(part: Row) -> bool:
+    return part.get("type") in ("text", "output_text") and not part.get("thought")
 
 
 def _text_of(value: Any) -> str:

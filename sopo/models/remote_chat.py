@@ -11,7 +11,7 @@ from sopo.core.concurrency import on_network_thread
 from sopo.core.console import say
 from sopo.core.errors import SopoError
 from sopo.core.files import Row
-from sopo.core.keys import read_headers, read_key, redact
+from sopo.core.keys import SECRET_NAME, read_headers, read_key, redact
 from sopo.core.outage import Patience, ServerDown
 from sopo.core.reasoning import ANY_MARK
 from sopo.models.bounded_http import BoundedClient
@@ -37,7 +37,10 @@ class RemoteChat:
     def __init__(self, spec: ModelSpec, max_tokens: int) -> None:
         self._spec, self._has_answered, self._answers_as = spec, spec.has_answered, ""
         key, headers = read_key(spec.api_key_env), read_headers(spec.headers)
-        self._secrets = [key, *(headers[name] for name in headers if headers[name] != spec.headers[name])]
+        self._secrets = [
+            key,
+            *(v for name, v in headers.items() if v != spec.headers[name] or SECRET_NAME.search(name)),
+        ]
         options: Row = {"temperature": spec.temperature, "max_tokens": max_tokens, "seed": 0}
         options |= {"top_k": spec.top_k} if spec.top_k else {}
         options |= {} if spec.thinking else {"chat_template_kwargs": {"enable_thinking": False}}
@@ -85,7 +88,7 @@ class RemoteChat:
         """Only once they have worked, since an error may name an option by chance."""
         if gone := [name for name in self._options if name not in options]:
             new = "".join(f", and with {name}" for name in options if name not in self._options)
-            say(f"{cause}\nGoing on without {', '.join(gone)}{new}")
+            say(f"{cause}\nGoing on without {', '.join(gone)}{new}; the server's defaults apply")
             self._options = options
 
     async def _post(self, body: Row) -> str:

@@ -82,7 +82,7 @@ def test_a_megabyte_of_repeats_is_parsed(unit):
 def test_a_draft_in_any_models_reasoning_is_no_answer(opening, close):
     assert parse_answer(f"{opening}{DRAFT}{close}{FINAL}").quotes == ("final",)
     assert parse_answer(f"{opening}{DRAFT}{close}It is wrong.").quotes is None
-    assert parse_answer(f"{opening}{DRAFT}").quotes is None
+    assert parse_answer(f"Well. {opening}{DRAFT}").quotes is None
 
 
 @pytest.mark.parametrize(
@@ -107,9 +107,10 @@ EMPTY = format_answer([])
     [
         (f"It says {EMPTY}, which is odd.", None),
         (f"{FINAL} The response ends in {EMPTY}.", ("final",)),
+        (f"{DRAFT} No, it is fine.\n{EMPTY}", None),
         (f"It says {EMPTY}. {FINAL}", ("final",)),
         (format_answer([EMPTY]), (EMPTY,)),
     ],
 )
 def test_a_list_in_the_checked_text_is_never_its_verdict(text, quotes):
-    assert parse_answer(text, shown=f"It is red. {EMPTY}").quotes == quotes
+    assert parse_answer(text, shown=f"It is red. {EMPTY[1:-1]} now").quotes == quotes

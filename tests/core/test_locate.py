@@ -80,6 +80,7 @@ def test_a_megabyte_of_quotes_is_located():
         ("It is 3.5% or **5**%.", "5%", (16, 20)),
         ("A **90** pound fee", "90 pound", (4, 14)),
         ("See [Ida](http://a.b/c) at `noon`", "Ida at noon", (5, 32)),
+        ("- a b\n- c d", "a b c d", (2, 11)),
         ("It is big", "**big**", (6, 9)),
     ],
 )

@@ -52,7 +52,12 @@ LOGS = {
             *ASKED,
             {"role": "assistant", "content": [{"type": "tool_use", "input": {"query": "x"}}]},
             {"role": "user", "content": [{"type": "tool_result", "content": A}]},
-            {"role": "user", "content": [{"type": "tool_result", "content": [{"type": "text", "text": B}]}]},
+            {
+                "role": "user",
+                "content": [
+                    {"type": "search_result", "source": "b.txt", "content": [{"type": "text", "text": B}]}
+                ],
+            },
         ],
         "response": {
             "role": "assistant",
@@ -62,6 +67,18 @@ LOGS = {
             ],
         },
     },
+    "parts": {
+        "contexts": [A, B],
+        "question": Q,
+        "response": [{"type": "text", "text": t} for t in ("At ", "8.")],
+    },
+    "batch": {
+        "contexts": [A, B],
+        "question": Q,
+        "response": json.dumps({"status_code": 200, "body": COMPLETION}),
+    },
+    "a column beside messages": {"messages": CHAT, "generated_answer": R},
+    "conversation": {"conversation": {"messages": [*ASKED, ANSWER | {"context": f"{A}\n\n{B}"}]}},
     "envelope in a column": {"contexts": [A, B], "question": ASKED, "response": json.dumps(COMPLETION)},
     "messages beside passages": {"contexts": [A, B], "messages": [*ASKED, ANSWER]},
     "mlflow": {
@@ -128,12 +145,33 @@ def test_the_form_is_named_and_a_mapping_goes_before_it(tmp_path, capfd):
     assert "no context" in read(path)[0]
 
 
-@pytest.mark.parametrize("ending", [[], [CALL], [ANSWER, ASKED[-1]]])
+@pytest.mark.parametrize(
+    "ending", [[], [CALL], [ANSWER, ASKED[-1]], [ANSWER, {"role": "assistant", "content": None}]]
+)
 def test_a_conversation_without_a_last_answer_is_not_checked(tmp_path, ending):
     assert (
         "does not end with an assistant's text"
         in read(save(tmp_path / "a", [{"messages": CHAT + ending}]))[0]
     )
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        {
+            "context": A,
+            "question": [*ASKED, ANSWER],
+            "response": json.dumps({"error": {"message": "Slow down"}}),
+        },
+        {"context": A, "response": {"message": "Internal Server Error"}},
+        {"context": A, "question": [*ASKED, ANSWER], "response": []},
+        {"inputs.context": A, "inputs.response": "The reference.", "outputs.response": None},
+        LOGS["langfuse"] | {"output": json.dumps(["At", "8."])},
+        LOGS["langfuse"] | {"output": "null"},
+    ],
+)
+def test_nothing_stands_in_for_a_response_that_failed(tmp_path, row):
+    assert read(save(tmp_path / "a.jsonl", [row]))[0].startswith("line 1: ")
 
 
 def test_json_that_a_model_or_a_tool_wrote_stays_whole(tmp_path):

@@ -79,6 +79,8 @@ FORMS = {
     "utf-16": as_csv(delimiter="\t").encode("utf-16"),
     "gzip": gzip.compress(as_csv().encode("utf-8-sig")),
     "joined": as_csv(CELLS[:2]) + "\ufeff" + as_csv(row[::-1] for row in CELLS[::2]),
+    "half an emoji": json.dumps([row | {"preview": "\\ud83d 🙂 \ud83d"} for row in ROWS]),
+    "traced columns": json.dumps({key: [row[key] for row in ROWS] for key in ROWS[0]} | {"trace_id": [1, 2]}),
     "own key": json.dumps({"calls": ROWS, "day": 1}),
     "a row a line": '{"data": [' + ",\n".join(map(json.dumps, ROWS)) + "\n]}",
 }
@@ -104,7 +106,7 @@ _VALUES = st.recursive(
 @given(st.lists(st.dictionaries(st.text(max_size=3), _VALUES), min_size=1, max_size=3), _VALUES)
 def test_streamed_json_is_what_python_loads(rows, other):
     text = io.StringIO(json.dumps({"x": other, "rows": rows}))
-    assert [record.row for record in json_records(text, "a", FileOptions(), 10**6, False)] == rows
+    assert [record.row for record in json_records(text, "a", FileOptions(), {}, 10**6, False)] == rows
 
 
 @pytest.mark.parametrize(

@@ -12,23 +12,38 @@ def gold(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "added", [{"quotes": []}, {"output": format_answer([])}, {"output": "Sorry."}, {"predicted_label": 0}]
+    "added",
+    [
+        {"quotes": []},
+        {"output": format_answer([])},
+        {"output": "Sorry."},
+        {"predicted_label": 0},
+        {"quotes": [], "status": "ok"},
+        {"predicted_spans": []},
+        {"output": format_answer(["1987"]), "finish_reason": "length"},
+    ],
 )
 def test_gold_labels_in_a_copy_of_the_labelled_file_are_no_prediction(sopo, gold, tmp_path, added):
     copy = save(tmp_path / "copy.jsonl", [row(1, **added), row(2, spans=[], **added)])
     assert json.loads(sopo("score", copy, "--data", gold, "--json")[1])["case"]["f1"] == 0
 
 
-def test_two_predictions_that_disagree_are_refused(sopo, gold, tmp_path):
-    path = save(tmp_path / "a.jsonl", [{"id": 1, "spans": [[21, 25]], "quotes": []}])
+def test_gold_labels_never_stand_in_for_a_missing_prediction(sopo, gold, tmp_path):
+    path = save(tmp_path / "a.jsonl", [row(1), row(2, spans=[], quotes=[])])
     code, _, errors = sopo("score", path, "--data", gold)
-    assert (code, "line 1: `spans` and `quotes` disagree" in errors) == (2, True)
+    assert (code, "line 1: no prediction" in errors) == (2, True)
+
+
+def test_spans_that_are_not_the_gold_ones_are_the_prediction(sopo, gold, tmp_path):
+    path = save(tmp_path / "a.jsonl", [row(n, spans=[[21, 23]], output="<hal>") for n in (1, 2)])
+    assert json.loads(sopo("score", path, "--data", gold, "--json")[1])["span"]["f1"] == 0.5
 
 
 @pytest.mark.parametrize(
     "text",
     [
         "ID;Pred Spans\n1;[[21, 25]]\n2;[]\n",
+        'id,pred,quotes,error\n1,,"[""1987""]",False\n2,[],,None\n',
         "id,predicted_label\n1,TRUE\n2,0\n",
         json.dumps([{"id": 1, "quotes": ["1987"]}, {"id": 2, "quotes": []}], indent=1),
     ],

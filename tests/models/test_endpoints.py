@@ -86,10 +86,11 @@ def test_an_error_that_names_an_option_by_chance_changes_nothing(detector, endpo
     assert "seed" in endpoint.requests[-1]
 
 
-def test_headers_body_fields_and_retries_are_the_users(detector, endpoint, monkeypatch):
+@pytest.mark.parametrize("key", ["$TEAM_KEY", "abcdefgh12345678"])
+def test_headers_body_fields_and_retries_are_the_users(detector, endpoint, monkeypatch, key):
     monkeypatch.setenv("TEAM_KEY", "abcdefgh12345678")
     endpoint.script = [(500, {"error": "abcde***5678 is out of credit"})] * 2
-    options = {"headers": {"api-key": "$TEAM_KEY"}, "extra_body": {"top_p": 0.5, "seed": None}, "retries": 1}
+    options = {"headers": {"api-key": key}, "extra_body": {"top_p": 0.5, "seed": None}, "retries": 1}
     assert detector(**options).detect(CONTEXT, RESPONSE).error.endswith("500: [key] is out of credit")
     first, _ = endpoint.requests
     assert (endpoint.headers["api-key"], first["top_p"], "seed" in first) == ("abcdefgh12345678", 0.5, False)
@@ -105,6 +106,8 @@ def test_headers_body_fields_and_retries_are_the_users(detector, endpoint, monke
         ([{"error": {"message": "The input token count (9) exceeds the maximum number allowed (8)."}}], True),
         ({"error": "`inputs` tokens + `max_new_tokens` must be <= 4096"}, True),
         ({"error": {"message": "Too big.", "code": "context_length_exceeded"}}, True),
+        ({"error": {"message": "Your request exceeded model token limit: 8192"}}, True),
+        ({"error": {"message": "Invalid input: max_tokens exceeds the limit 4096"}}, False),
         ({"detail": "the request exceeds the available context size"}, True),
         ({"error": {"message": "max_tokens is too large: 8192"}}, False),
         ({"detail": [{"loc": ["body", "x"], "msg": "unknown", "input": "a context window"}]}, False),

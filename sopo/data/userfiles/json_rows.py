@@ -7,15 +7,20 @@ from typing import IO, Any
 from sopo.core.errors import InputError
 from sopo.core.files import Row, parse_object
 from sopo.data.userfiles.columns import ALIASES, known_names, plain
-from sopo.data.userfiles.logs import LOG_KEYS
+from sopo.data.userfiles.header import Known
+from sopo.data.userfiles.logs import CHAT, HOLDERS, find_form
+from sopo.data.userfiles.messages import is_envelope
 from sopo.data.userfiles.record import FileOptions, Record
 
 _WRAPPERS = {"data", "rows", "records", "items", "results", "examples", "samples", "goldens", "testcases"}
 _OPENS_A_DOCUMENT = re.compile(r"""\s*(\[\s*[{\]]|\{\s*\n)""")
 _TWO_ROWS = re.compile(r"^\{.*\}\s*\n\s*\{", re.MULTILINE)
+_HALF_A_PAIR = re.compile(r"(\\\\|\\ud[89ab]..\\ud[c-f]..)|\\ud[89a-f]..", re.IGNORECASE)
 
 
-def json_records(text: IO[str], name: str, options: FileOptions, most: int, jsonl: bool) -> Iterator[Record]:
+def json_records(
+    text: IO[str], name: str, options: FileOptions, known: Known, most: int, jsonl: bool
+) -> Iterator[Record]:
     """`most` is the limit on a line's characters, and `jsonl` whether the file is named as JSON Lines."""
     head = text.read(1 << 20)
     text.seek(0)
@@ -26,13 +31,21 @@ def json_records(text: IO[str], name: str, options: FileOptions, most: int, json
 
     number = 0
     try:
-        rows = (row for document in load_many(text) for row in _rows(document, name, options))
+        rows = (row for document in load_many(_chunks(text)) for row in _rows(document, name, options, known))
         for number, row in enumerate(rows, 1):
             place = f"{name}, row {number}"
             fault = f"{place}: expected one JSON object, found {type(row).__name__}"
             yield Record(place, row) if isinstance(row, dict) else Record(place, {}, fault)
     except (ValueError, RuntimeError, StopIteration, OSError) as error:
         raise InputError(f"{name}, row {number + 1}: not valid JSON ({error})") from None
+
+
+def _chunks(text: IO[str]) -> Iterator[bytes]:
+    """JavaScript cuts emoji in half, for which the parser would refuse the whole file."""
+    while chunk := text.read(1 << 16):
+        while "\\" in chunk[-12:] and (more := text.read(12)):
+            chunk += more
+        yield _HALF_A_PAIR.sub(lambda found: found[1] or "\ufffd", chunk).encode()
 
 
 def _lines(text: IO[str], name: str, most: int) -> Iterator[Record]:
@@ -49,7 +62,7 @@ def _lines(text: IO[str], name: str, most: int) -> Iterator[Record]:
                 yield Record(place, {}, str(error))
 
 
-def _rows(document: Any, name: str, options: FileOptions) -> Iterator[Any]:
+def _rows(document: Any, name: str, options: FileOptions, known: Known) -> Iterator[Any]:
     """An object is one row, or holds a list of rows, or a list for each column."""
     from json_stream import to_standard_types as whole
 
@@ -57,8 +70,8 @@ def _rows(document: Any, name: str, options: FileOptions) -> Iterator[Any]:
         yield from map(whole, document) if isinstance(document, Sequence) else [document]
         return
     members: Row = {}
-    fields = known_names(ALIASES, options.mapping)
-    wrapper, row_keys = "", LOG_KEYS.union(*(names for field, names in fields.items() if field != "id"))
+    fields = {**known_names(ALIASES, options.mapping), **known}
+    wrapper, row_keys = "", set[str]().union(*(names for field, names in fields.items() if field != "id"))
     for key, value in document.items():
         is_known = plain(key) in _WRAPPERS and row_keys.isdisjoint(map(plain, [*members, key]))
         is_list = isinstance(value, Sequence) and not isinstance(value, str)
@@ -74,10 +87,13 @@ def _rows(document: Any, name: str, options: FileOptions) -> Iterator[Any]:
     if options.table and not wrapper:
         raise InputError(f"{name}: no rows under `{options.table}`")
     lists = [v for v in members.values() if isinstance(v, list) and v and isinstance(v[0], dict)]
-    if not wrapper and len(lists) == 1 and row_keys.isdisjoint(map(plain, members)):
+    is_log = find_form(members)[0] not in ("", CHAT) or HOLDERS.keys() & members or is_envelope(members)
+    if not wrapper and is_log:
+        yield members
+    elif not wrapper and len(lists) == 1 and row_keys.isdisjoint(map(plain, members)):
         yield from lists[0]
     elif not wrapper:
-        yield from [members] if LOG_KEYS & set(map(plain, members)) else _transposed(members, name)
+        yield from _transposed(members, name)
 
 
 def _transposed(members: Row, name: str) -> list[Row]:

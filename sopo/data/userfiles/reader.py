@@ -1,7 +1,10 @@
 """Responses with their contexts: one reader for checking, training and evaluation."""
 
+import json
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -9,9 +12,10 @@ from sopo.core.errors import InputError
 from sopo.core.files import Row
 from sopo.data.fields import DEFAULT_LIMITS, Limits, as_id, read_string
 from sopo.data.ragtruth import read_sources, split_source
+from sopo.data.userfiles.cells import decode_cell
 from sopo.data.userfiles.columns import ALIASES, LABEL_ALIASES, OWN_FIELDS, Aliases, plain
-from sopo.data.userfiles.logs import TRACERS, find_form
-from sopo.data.userfiles.messages import decoded, is_envelope, turns
+from sopo.data.userfiles.logs import CHAT, TRACERS, find_form
+from sopo.data.userfiles.messages import is_envelope, turns
 from sopo.data.userfiles.record import FileOptions, Record
 from sopo.data.userfiles.table import UserTable
 
@@ -69,21 +73,29 @@ class UserFile(UserTable):
         is_traced = self.form.startswith(TRACERS)
 
         def opened(value: Any) -> Any:
-            parts = [decoded(part) for part in (value if isinstance(value, list) else [value])]
+            parts = [self._decoded(part) for part in (value if isinstance(value, list) else [value])]
             return parts if is_traced or is_envelope(parts) else value
 
-        if isinstance(response, list) and set(map(type, response)) == {str} and not is_traced:
-            return context, response, question  # no one of several answers is the response
-        said = [*turns(opened(question), "user"), *turns(answer := opened(response), "assistant")]
-        if isinstance(answer, list | dict):
-            if not said or said[-1].role != "assistant":
+        asked, answered = list(turns(opened(question or None), "user")), []
+        if (answer := opened(response)) is not response:
+            answered = list(turns(answer, "assistant"))
+            if not answered or answered[-1].role != "assistant":
                 raise InputError(f"{place}: the response is JSON that does not end with an assistant's text")
-            response = said[-1].text
+            response = answered[-1].text
         if is_traced or context is None:
-            found = [*turns(opened(context), "tool"), *said]
+            found = [*turns(opened(context), "tool"), *asked, *answered]
             context = list(dict.fromkeys(text for role, text in found if role == "tool")) or context
-        question = next((text for role, text in reversed(said) if role == "user"), None)
+        question = next((text for role, text in reversed(asked + answered) if role == "user"), None)
         return context, str(response) if type(response) in (int, float) else response, question
+
+    def _decoded(self, value: Any) -> Any:
+        """Tracers store JSON as a string, and spreadsheets as Python prints it."""
+        if not isinstance(value, str) or len(value) > 2 * self.limits.characters:
+            return value
+        with suppress(ValueError, RecursionError):
+            if value.lstrip().startswith(('"', "{", "[", "null")):
+                return json.loads(value)
+        return decode_cell(value) if self._is_cells else value
 
     def ragtruth_source(self, record: Record) -> Mapping[str, Any]:
         """The row's source, if this is RAGTruth's file of responses."""
@@ -103,10 +115,11 @@ class UserFile(UserTable):
             return {**aliases, "response": (*names, "text") if "spans" in first else ("text", *names)}, {}
         lacks = [f for f in ("context", "response") if self._known[f].isdisjoint(map(plain, keys))]
         name, paths = find_form(keys) if lacks else ("", {})
-        if name == "chat messages" and not any(is_envelope(decoded(value)) for value in first.values()):
-            return aliases, {}
-        if name and "context" not in lacks and name == "chat messages":
-            del paths["context"]
+        if name == CHAT:
+            values = (value for record in islice(self, 100) for value in record.row.values())
+            if not any(is_envelope(self._decoded(value)) for value in values):
+                return aliases, {}
+            paths = {field: path for field, path in paths.items() if field in (*lacks, "question")}
         self.form = name
         self.notices += [f"read as {name}"] if name else []
         return aliases, paths

@@ -110,7 +110,7 @@ class UserTable:
                 text.seek(0)
                 if "json" in suffix or first == "{" or (first == "[" and not is_named_csv):
                     is_lines = suffix in (".jsonl", ".ndjson") or is_named_csv
-                    yield from json_records(text, self.name, self.options, most, is_lines)
+                    yield from json_records(text, self.name, self.options, self._known, most, is_lines)
                 else:
                     self._is_cells = True
                     yield from csv_records(text, self.name, self._known, most)

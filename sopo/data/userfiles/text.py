@@ -1,7 +1,7 @@
 """Bytes to text."""
 
+import codecs
 import gzip
-from encodings import search_function
 from io import TextIOWrapper
 from itertools import islice
 from pathlib import Path
@@ -12,7 +12,7 @@ from sopo.core.errors import InputError
 from sopo.data.userfiles.record import FileOptions
 
 _LATIN = [f"Windows-{page}" for page in (1250, 1252, 1254, 1257)]
-_OTHERS = ["utf-16", "utf-16-le", "utf-16-be", "gb18030", "big5"]
+_OTHERS = ["utf-16", "utf-16-le", "utf-16-be", "gb18030", "big5", "euc-jp", "koi8-r", "mac-roman"]
 _OTHERS += [f"cp{page}" for page in (874, 932, 949, 1251, 1253, 1255, 1256)]
 _SURE = 0.1  # a few accents fit any script about equally
 
@@ -34,7 +34,9 @@ def open_text(path: Path, name: str, options: FileOptions) -> IO[str]:
         likely = (g["encoding"] for g in guesses if g["confidence"] > _SURE or g["encoding"] in _LATIN)
         encoding = next(likely, None) or "utf-8"
         say(f"{name} is read as {encoding}{options.advise('encoding', 'NAME', 'if that is wrong, use')}")
-    if not (codec := search_function(encoding.lower())):
-        raise InputError(f"there is no encoding named {encoding}")
-    encoding = "utf-8-sig" if codec.name == "utf-8" else encoding
+    try:
+        "".encode(encoding)
+    except LookupError:
+        raise InputError(f"there is no encoding named {encoding}") from None
+    encoding = "utf-8-sig" if codecs.lookup(encoding).name == "utf-8" else encoding
     return TextIOWrapper(opener(path, "rb"), encoding, "surrogateescape", newline="")
