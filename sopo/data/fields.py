@@ -108,9 +108,13 @@ def read_spans(value: Any, response: str, place: str) -> tuple[Span, ...]:
     return tuple(sorted(_read_span(item, response, place) for item in value))
 
 
+def _is_offset(value: Any) -> bool:
+    return type(_whole(value)) is int or (isinstance(value, str) and value.isdecimal() and len(value) < 10)
+
+
 def _read_span(item: Any, response: str, place: str) -> Span:
     offsets = [item.get("start"), item.get("end")] if isinstance(item, dict) else item
-    if not (isinstance(offsets, list) and len(offsets) == 2 and all(type(_whole(n)) is int for n in offsets)):
+    if not (isinstance(offsets, list) and len(offsets) == 2 and all(map(_is_offset, offsets))):
         raise InputError(
             f'{place}: a span is [start, end] or {{"start", "end", "text"}} with whole numbers, '
             f"not {item!r:.80}"

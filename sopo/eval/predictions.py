@@ -74,7 +74,7 @@ def read_predictions(
     by_id = {example.id: example for example in examples}
     places: dict[str, str] = {}
     predictions = {}
-    for place, row in _without_gold(list(_rows(path)), by_id, path):
+    for place, row in _without_gold(list(_rows(path, by_id)), by_id, path):
         name = read_id(row, "id", place)
         if places.setdefault(name, place) != place:
             raise InputError(f"{place}: id {name} is also at {places[name]}")
@@ -96,7 +96,7 @@ def read_predictions(
     return predictions, len(unknown)
 
 
-def _rows(path: Path) -> Iterator[Placed]:
+def _rows(path: Path, ids: Container[str]) -> Iterator[Placed]:
     """Under our own names, with what a spreadsheet holds as text turned back into values."""
     fields = {name: (name,) for name in (*_KEYS, *_NOTES)}
     table = UserTable(path, FileOptions(given_by="nothing"), fields)
@@ -111,7 +111,9 @@ def _rows(path: Path) -> Iterator[Placed]:
         for name in (*_LABEL_KEYS, "cut", "error"):
             if isinstance(word := row.get(name), str):
                 row[name] = _WORDS.get(word.strip().lower(), word)
-        yield record.place, row | {"id": table.id_of(record)}
+        name = table.id_of(record) or ""
+        whole = name.removesuffix(".0")  # as data frames write 7
+        yield record.place, row | {"id": whole if name not in ids and whole in ids else name or None}
 
 
 def _without_gold(rows: list[Placed], examples: Mapping[str, Example], path: Path) -> list[Placed]:

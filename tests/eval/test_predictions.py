@@ -42,7 +42,7 @@ def test_spans_that_are_not_the_gold_ones_are_the_prediction(sopo, gold, tmp_pat
 @pytest.mark.parametrize(
     "text",
     [
-        "ID;Pred Spans\n1;[[21, 25]]\n2;[]\n",
+        "ID;Pred Spans\n1.0;[['21', '25']]\n2;[]\n",
         'id,pred,quotes,error\n1,,"[""1987""]",False\n2,[],,None\n',
         "id,predicted_label\n1,TRUE\n2,0\n",
         json.dumps([{"id": 1, "quotes": ["1987"]}, {"id": 2, "quotes": []}], indent=1),
