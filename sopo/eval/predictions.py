@@ -128,7 +128,7 @@ def _without_gold(rows: list[Placed], examples: Mapping[str, Example], path: Pat
         for key in _KEYS
         if key not in gold and row.get(key, e.response) != e.response
     }
-    if gold and not others:
+    if gold and not others and len(known) == len(examples):
         say(f"{path}: its `{gold[0]}` are right on every row; are they the gold labels?")
     return [(place, {k: v for k, v in row.items() if not (others and k in gold)}) for place, row in rows]
 
