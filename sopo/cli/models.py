@@ -39,7 +39,11 @@ def add_endpoint(add: Callable[..., object]) -> None:
 
 def add_model(parser: argparse.ArgumentParser, temperature: str = "0, which is greedy") -> None:
     add = parser.add_argument_group("the model").add_argument
-    add("--model", required=True, help="folder, Hugging Face id, or the name that --base-url serves")
+    add(
+        "--model",
+        required=True,
+        help="folder, Hugging Face id, word-overlap, or the name that --base-url serves",
+    )
     add("--base-url", metavar="URL", help="an OpenAI-compatible endpoint, such as `vllm serve`")
     add("--prompt", help="reasoning, brief or a file; default: the one saved with the model")
     add(
@@ -76,7 +80,7 @@ def add_checking(parser: argparse.ArgumentParser) -> None:
         "--threshold",
         type=share,
         metavar="SHARE",
-        help="of votes, or a verdict's probability, that flags text; default: the model's own, or 0.5",
+        help="of votes, or the probability, that flags text; default: the model's own, or 0.5",
     )
     add("--window-characters", type=positive_integer, metavar="N", help="of context; default: all that fits")
     for name, unit in _LIMITS.items():

@@ -59,6 +59,21 @@ def print_scores(scores: Row) -> None:
     if (primary := scores["primary"])["metric"] not in ("span_f1", "case_f1"):
         title = METRICS[primary["metric"]].title
         print(f"Primary metric, {title}, with no answer counted as wrong: {percent(primary['value'])}")
+    if scores.get("ranking"):
+        _print_ranking(scores["ranking"])
+
+
+def _print_ranking(ranking: Row) -> None:
+    print(
+        "Scores of responses: AUROC {auroc:.3f}, average precision {average_precision:.3f}, "
+        "Brier score {brier:.3f}, calibration error {calibration_error:.3f}".format(**ranking)
+    )
+    rows = [
+        [percent(row["wanted"]), repr(row["threshold"]), percent(row["precision"]), percent(row["recall"])]
+        for row in ranking["thresholds"]
+    ]
+    if rows:
+        print_table(["wanted case P", "threshold", "case P", "case R"], rows)
 
 
 def print_hard_cases(scores: Row) -> None:

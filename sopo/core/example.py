@@ -1,6 +1,8 @@
 """One response to check, with its labels."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import NamedTuple
 
 
@@ -9,6 +11,25 @@ class Span(NamedTuple):
 
     start: int
     end: int
+
+
+class Passages(str):
+    """A context that remembers its passages, for a model that numbers them. A slice of it is plain text."""
+
+    _lengths: Sequence[int] = ()
+
+    @classmethod
+    def of(cls, passages: Sequence[str]) -> str:
+        if len(passages) < 2:
+            return "".join(passages)
+        joined = cls("\n\n".join(passages))
+        joined._lengths = [len(passage) for passage in passages]
+        return joined
+
+    @property
+    def each(self) -> list[str]:
+        ends = accumulate(length + 2 for length in self._lengths)
+        return [self[end - 2 - length : end - 2] for length, end in zip(self._lengths, ends, strict=True)]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from sopo.core.errors import InputError
-from sopo.core.example import Span
+from sopo.core.example import Passages, Span
 from sopo.core.files import Row
 
 
@@ -81,7 +81,7 @@ def read_context(value: Any, place: str, limits: Limits = DEFAULT_LIMITS) -> str
         for passage in passages
         if passage not in (None, {}, [])
     ]
-    context = read_string("\n\n".join(texts), "context", place, limits)
+    context = read_string(Passages.of(texts), "context", place, limits)
     if not context.strip():
         raise NoContext(f"{place}: no context to check the response against")
     return context

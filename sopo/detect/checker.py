@@ -14,11 +14,12 @@ from sopo.core.seeds import derive_seed
 from sopo.core.verdicts import UNTUNED_THRESHOLD
 from sopo.data.fields import DEFAULT_LIMITS, Limits
 from sopo.detect.combine import intersect, vote
+from sopo.detect.evidence import with_evidence
 from sopo.detect.windows import SMALLEST, halves
 from sopo.models.cache import ReplyCache
 from sopo.models.identity import identities
 from sopo.models.kinds import recognise
-from sopo.models.predictor import Predictor
+from sopo.models.predictor import Predictor, Unopened
 from sopo.models.spec import ModelSpec
 
 _ANSWER_SHARE = 0.25  # of a local model's window, kept free for an answer that may be as long
@@ -48,9 +49,11 @@ class CheckOptions(ModelSpec):
 
 
 class Checker:
-    def __init__(self, options: CheckOptions, calls: Path | None = None) -> None:
-        """With `calls`, the model's replies are kept in that file."""
-        self.options, self._calls, self._detector = options, calls, recognise(options)
+    def __init__(
+        self, options: CheckOptions, calls: Path | None = None, detector: Unopened | None = None
+    ) -> None:
+        """With `calls`, the model's replies are kept in that file. `detector` is one that has no name."""
+        self.options, self._calls, self._detector = options, calls, detector or recognise(options)
         if self._detector.fault:
             raise InputError(self._detector.fault)
         own = self._detector.settings.get("threshold", UNTUNED_THRESHOLD)
@@ -79,10 +82,11 @@ class Checker:
         # Any window's miss clears a span, so very many or very small ones would clear everything.
         least = max(SMALLEST, len(example.response), len(example.context) // _MOST_PARTS)
         try:
-            return intersect(example.response, await self._read(example, least))
+            found = intersect(example.response, await self._read(example, least))
         except Forbidden as error:
             await self.probe()
             return failed("request", error)
+        return with_evidence(example, untraced(found))
 
     async def probe(self) -> Detection:
         """A row that nothing should refuse."""
@@ -110,4 +114,4 @@ class Checker:
     async def _ask(self, example: Example, number: int, group: str = "") -> Detection:
         # The text names the seed, so a row gets the same verdict wherever it stands.
         seed = derive_seed(self.options.seed, f"{number} {derive_seed(example.response)}")
-        return untraced(await self.load().predict(example, seed, group or str(derive_seed(example.context))))
+        return await self.load().predict(example, seed, group or str(derive_seed(example.context)))

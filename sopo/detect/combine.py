@@ -7,7 +7,8 @@ from dataclasses import replace
 from functools import reduce
 from itertools import accumulate
 
-from sopo.core.detection import DetectedSpan, Detection
+from sopo.core.detection import DetectedSpan, Detection, Judged, scored
+from sopo.core.example import Span
 from sopo.core.spans import merge
 
 
@@ -20,28 +21,30 @@ def vote(response: str, samples: Sequence[Detection], threshold: float) -> Detec
     if len(failed) >= len(answers):
         count = f"{len(failed)} of {len(samples)} samples gave no answer: " if len(samples) > 1 else ""
         return replace(failed[0], error=f"{count}{failed[0].error}")
-    if len(samples) == 1 and any(span.agreement < 1 for span in samples[0].spans):
-        return samples[0]  # verdicts, whose probabilities say more than one vote
-
-    def is_enough(votes: int) -> bool:
-        return votes > 0 and votes / len(answers) >= threshold
+    if len(samples) == 1 and samples[0].score is not None:
+        return samples[0]  # its probabilities say more than one vote
 
     changes: Counter[int] = Counter()
     for answer in answers:
         for start, end in merge((span.start, span.end) for span in answer.spans):
             changes.update({start: 1, end: -1})
     cuts = sorted(changes)
+    totals = zip(cuts, cuts[1:], accumulate(map(changes.__getitem__, cuts)), strict=False)
+    parts = [scored(response, Span(a, b), votes / len(answers)) for a, b, votes in totals if votes]
     spans: list[DetectedSpan] = []
-    for start, end, votes in zip(cuts, cuts[1:], accumulate(map(changes.__getitem__, cuts)), strict=False):
-        if is_enough(votes):
-            share = votes / len(answers)
-            if spans and spans[-1].end == start:
-                start, share = spans[-1].start, min(share, spans.pop().agreement)
-            spans.append(DetectedSpan(start, end, response[start:end], share))
+    for part in (part for part in parts if part.agreement >= threshold):
+        start, least, most = part.start, part.agreement, part.agreement
+        if spans and spans[-1].end == start:
+            before = spans.pop()
+            start, least, most = before.start, min(least, before.agreement), max(most, before.score or 0)
+        spans.append(DetectedSpan(start, part.end, "", least, most if len(samples) > 1 else None))
+    spans = [replace(span, text=response[span.start : span.end]) for span in spans]
     if len(answers) > 1:
         spans = _without_crumbs(spans, answers)
-    is_lost = is_enough(sum(bool(answer.unlocated) for answer in answers))
-    verdict = _verdict(spans, answers, keep_unlocated=is_lost)
+    lost = sum(bool(answer.unlocated) for answer in answers) / len(answers)
+    verdict = _verdict(spans, answers, keep_unlocated=lost >= threshold)
+    if len(samples) > 1:
+        verdict = _with_score(verdict, parts, lost)
     example = next((answer for answer in answers if answer.status == verdict.status), answers[0])
     return replace(verdict, reasoning=example.reasoning)
 
@@ -56,7 +59,13 @@ def intersect(response: str, windows: Sequence[Detection]) -> Detection:
     def overlap(ours: Sequence[DetectedSpan], theirs: Sequence[DetectedSpan]) -> Sequence[DetectedSpan]:
         starts, ends = [b.start for b in theirs], [b.end for b in theirs]  # in order, and apart
         return [
-            DetectedSpan(start, end, response[start:end], min(a.agreement, b.agreement))
+            DetectedSpan(
+                start,
+                end,
+                response[start:end],
+                min(a.agreement, b.agreement),
+                a.score and min(a.score, b.score or 0),
+            )
             for a in ours
             for b in theirs[bisect_right(ends, a.start) : bisect_left(starts, a.end)]
             if (start := max(a.start, b.start)) < (end := min(a.end, b.end))
@@ -66,8 +75,19 @@ def intersect(response: str, windows: Sequence[Detection]) -> Detection:
     spans = _without_crumbs(reduce(overlap, each), windows)
     # Only a clean window can clear a quote that has no place in the response.
     verdict = _verdict(spans, windows, keep_unlocated=all(w.status == "hallucinated" for w in windows))
+    judged: list[Sequence[DetectedSpan]] = [
+        w.parts for w in windows if isinstance(w, Judged) and w.parts is not None
+    ]
+    if judged:
+        verdict = _with_score(verdict, reduce(overlap, judged), 0.0)
     reasons = (f"Window {n}: {window.reasoning}" for n, window in enumerate(windows, 1) if window.reasoning)
     return replace(verdict, reasoning="\n\n".join(reasons), windows=len(windows))
+
+
+def _with_score(verdict: Detection, parts: Sequence[DetectedSpan], lost: float) -> Detection:
+    """`lost` is the share of answers with a quote that has no place in the response."""
+    score = max([lost, *(part.agreement for part in parts)])
+    return Judged(**vars(replace(verdict, score=score)), parts=tuple(parts))
 
 
 def _without_crumbs(spans: Iterable[DetectedSpan], parts: Sequence[Detection]) -> list[DetectedSpan]:

@@ -14,6 +14,8 @@ from sopo.core.errors import InputError
 from sopo.data.fields import DEFAULT_LIMITS, Limits
 from sopo.detect.checker import Checker, CheckOptions, default_temperature
 from sopo.detect.inputs import open_row, refusal, refuse_options, to_example
+from sopo.models.checkers.function import Function
+from sopo.models.kinds import recognise_function
 
 Context = str | Sequence[Any] | Mapping[str, Any]
 
@@ -21,14 +23,14 @@ Context = str | Sequence[Any] | Mapping[str, Any]
 class Detector:
     """Finds the parts of a response that its context does not support. See docs/detection.md.
 
-    `model` is a folder or a Hugging Face id, or with `base_url` the name that an endpoint serves.
+    `model` is a folder, a Hugging Face id, `word-overlap`, a function, or the name that `base_url` serves.
     A row that cannot be checked gets the status `error`. A fault that every row would meet, such as
     a wrong key, raises `SopoError`.
     """
 
     def __init__(
         self,
-        model: str | os.PathLike[str],
+        model: str | os.PathLike[str] | Function,
         base_url: str | None = None,
         *,
         prompt: str | os.PathLike[str] | None = None,
@@ -54,7 +56,7 @@ class Detector:
     ) -> None:
         os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
         options = CheckOptions(
-            model=os.path.expanduser(model),  # noqa: PTH111 (a hub id is no path)
+            model="a function" if callable(model) else os.path.expanduser(model),  # noqa: PTH111 (or a hub id)
             base_url=base_url,
             prompt=None if prompt is None else os.fspath(prompt),
             samples=samples,
@@ -75,7 +77,9 @@ class Detector:
             cache_gb=cache_gb,
             limits=Limits(max_characters, max_passages, max_depth),
         )
-        self._checker = Checker(options)
+        self._checker = Checker(
+            options, detector=recognise_function(model, options) if callable(model) else None
+        )
         self._checker.load()
 
     def detect(self, context: Context, response: str, question: str | None = None) -> Detection:

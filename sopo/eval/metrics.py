@@ -8,6 +8,7 @@ from sopo.core.files import Row
 from sopo.core.spans import Counts, count_characters
 from sopo.eval.predictions import Prediction
 from sopo.eval.primary import METRICS
+from sopo.eval.ranking import rank
 from sopo.eval.slices import hard_cases
 
 
@@ -21,6 +22,11 @@ def score(examples: Sequence[Example], predictions: Mapping[str, Prediction], me
     answered = [example for example, _ in pairs]
     primary = {"metric": metric, "value": METRICS[metric].value(answered, predictions)}
     details = hard_cases(answered, predictions) if has_spans else {}
+    if (answers := [each for _, each in pairs if not each.failure]) and all(
+        e.score is not None for e in answers
+    ):
+        scores = [0.0 if each.failure else each.score or 0.0 for _, each in pairs]
+        details["ranking"] = rank(scores, [example.hallucinated for example in answered])
     return {**_score(pairs, has_spans), "tasks": by_task, "primary": primary, **details}
 
 

@@ -1,6 +1,7 @@
 """Anyone's predictions: offsets, quotes or case labels."""
 
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from sopo.core.errors import InputError
 from sopo.core.example import Example, Span
 from sopo.core.files import Row
 from sopo.core.locate import locate
+from sopo.core.verdicts import UNTUNED_THRESHOLD
 from sopo.data.fields import read_id, read_spans, read_string
 from sopo.data.tables import Placed
 from sopo.data.userfiles.record import FileOptions
@@ -27,6 +29,7 @@ _KEYS = (
     *_LABEL_KEYS,
     "output",
 )  # best first
+_SCORE_KEYS = ("predicted_score", "score")
 _GOLD_KEYS = ("spans", "label")
 _NOTES = ("format_version", "id", "status", "error", "failure", "unlocated", "tokens", "cut", "finish_reason")
 _WORDS = {"true": 1, "1": 1, "1.0": 1, "false": 0, "0": 0, "0.0": 0, "none": None, "null": None}
@@ -39,13 +42,33 @@ class Prediction:
     unlocated: int = 0
     failure: str | None = None  # the kind, if the detector gave no answer
     tokens: int | None = None  # the answer's length, if the file says
+    score: float | None = None  # from 0 to 1; higher is more likely hallucinated
 
 
 def read_prediction(row: Row, example: Example, place: str) -> Prediction:
-    if row.get("error") or row.get("status") == "error":
+    """A `score` that is no probability may mean anything, so it is left out."""
+    value = next((row[key] for key in _SCORE_KEYS if key in row), None)
+    score = (
+        float(value)
+        if isinstance(value, int | float) and not isinstance(value, bool) and 0 <= value <= 1
+        else None
+    )
+    if score is not None and row.keys().isdisjoint(_KEYS) and not _is_error(row):
+        return Prediction(None, score >= UNTUNED_THRESHOLD, score=score)
+    return replace(_read_answer(row, example, place), score=score)
+
+
+def _is_error(row: Row) -> bool:
+    return bool(row.get("error") or row.get("status") == "error")
+
+
+def _read_answer(row: Row, example: Example, place: str) -> Prediction:
+    if _is_error(row):
         return Prediction((), False, failure=str(row.get("failure") or "unparsable"))
     if (key := next((key for key in _KEYS if key in row), None)) is None:
-        raise InputError(f"{place}: no prediction; expected one of {', '.join(_KEYS)}")
+        raise InputError(
+            f"{place}: no prediction; expected one of {', '.join(_KEYS)}, or a score from 0 to 1"
+        )
     value = row[key]
     if key == "output" and value is not None:
         quotes = parse_answer(read_string(value, key, place), shown=example.shown).quotes
@@ -93,12 +116,15 @@ def read_predictions(
         raise InputError(f"{path}: {' and '.join(faults)}; pass --partial to score the rest")
     if len({prediction.spans is None for prediction in predictions.values() if not prediction.failure}) > 1:
         raise InputError(f"{path}: some rows have spans and others only a case label")
+    unscored = [name for name, each in predictions.items() if each.score is None and not each.failure]
+    if unscored and any(each.score is not None for each in predictions.values()):
+        say(f"{places[unscored[0]]} has no score from 0 to 1, so the file's scores are left out")
     return predictions, len(unknown)
 
 
 def _rows(path: Path, ids: Container[str]) -> Iterator[Placed]:
     """Under our own names, with what a spreadsheet holds as text turned back into values."""
-    fields = {name: (name,) for name in (*_KEYS, *_NOTES)}
+    fields = {name: (name,) for name in (*_KEYS, *_SCORE_KEYS, *_NOTES)}
     table = UserTable(path, FileOptions(given_by="nothing"), fields)
     names = list(filter(table.columns.has, fields))
     for record in table.whole_rows():
@@ -111,6 +137,10 @@ def _rows(path: Path, ids: Container[str]) -> Iterator[Placed]:
         for name in (*_LABEL_KEYS, "cut", "error"):
             if isinstance(word := row.get(name), str):
                 row[name] = _WORDS.get(word.strip().lower(), word)
+        for name in _SCORE_KEYS:
+            if isinstance(word := row.get(name), str):
+                with suppress(ValueError):
+                    row[name] = float(word.replace(",", "."))
         name = table.id_of(record) or ""
         whole = name.removesuffix(".0")  # as data frames write 7
         yield record.place, row | {"id": whole if name not in ids and whole in ids else name or None}

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from statistics import fmean, median
 
-from sopo.core.detection import Detection, Traced
+from sopo.core.detection import UNREAD, Detection, Traced
 from sopo.core.example import Example
 from sopo.core.files import FORMAT_VERSION, Row
 from sopo.eval.metrics import score
@@ -17,26 +17,27 @@ def prediction_row(name: str, found: Detection) -> Row:
         row |= {"failure": found.failure, "error": found.error}
     else:
         row |= {"unlocated": list(found.unlocated), "ambiguous": list(found.ambiguous)}
+    if found.score is not None:
+        row["score"] = found.score
     return row | _trace(found) if isinstance(found, Traced) else row
 
 
 def _trace(found: Traced) -> Row:
     reply = found.reply
     row: Row = {"output": reply.text, "prompt_tokens": reply.prompt_tokens, "tokens": reply.tokens}
-    if found.sentences is not None:
-        row["sentences"] = [
-            {"start": s.start, "end": s.end, "probability": s.agreement} for s in found.sentences
-        ]
+    if found.parts is not None:
+        row["sentences"] = [{"start": s.start, "end": s.end, "probability": s.agreement} for s in found.parts]
     return row | {name: value for name in ("reasoning", "cut") if (value := getattr(reply, name))}
 
 
 def cost(rows: Iterable[Row]) -> Row:
     """Latency counts only the rows that ran at the last concurrency used."""
+    rows = list(rows)
     answered = [row for row in rows if "tokens" in row]
     result: Row = {
         key: fmean(row[key] for row in answered) if answered else None for key in ("prompt_tokens", "tokens")
     }
-    if timed := [row for row in answered if "seconds" in row]:
+    if timed := [row for row in rows if "seconds" in row and row.get("failure") not in UNREAD]:
         concurrency = timed[-1]["concurrency"]
         seconds = sorted(row["seconds"] for row in timed if row["concurrency"] == concurrency)
         spread = {"mean": fmean(seconds), "median": median(seconds), "p95": seconds[int(0.95 * len(seconds))]}

@@ -18,7 +18,7 @@ def best_threshold(examples: Sequence[Example], detections: Mapping[str, Detecti
     hit, predicted = np.zeros((2, len(_GRID)))
     for example in examples:
         found = detections[example.id]
-        for each in found.sentences or () if isinstance(found, Traced) else ():
+        for each in found.parts or () if isinstance(found, Traced) else ():
             counts = count_characters([(each.start, each.end)], example.spans)
             flagged = thresholds <= each.agreement
             hit, predicted = hit + flagged * counts.hit, predicted + flagged * counts.predicted

@@ -28,16 +28,20 @@ class ModelCard(BaseModel):
         write_record(folder / FILE, self.model_dump())
 
 
-def read_card(model: str, from_hub: bool) -> ModelCard | None:
-    path = Path(model) / FILE
+def find_file(model: str, name: str, from_hub: bool) -> Path | None:
+    path = Path(model) / name
     if from_hub and not Path(model).is_dir():
         from transformers.utils import cached_file
 
         try:
-            path = Path(cached_file(model, FILE) or path)
+            path = Path(cached_file(model, name) or path)
         except (OSError, ValueError):
             return None  # a missing model is reported when it is loaded
-    if not path.is_file():
+    return path if path.is_file() else None
+
+
+def read_card(model: str, from_hub: bool) -> ModelCard | None:
+    if not (path := find_file(model, FILE, from_hub)):
         return None
     try:
         return ModelCard.model_validate(read_record(path))

@@ -1,14 +1,97 @@
 """The kinds of detector that `--model` takes."""
 
 from collections.abc import Callable
+from functools import partial
+from pathlib import Path
 
+from sopo.core.errors import InputError
+from sopo.core.files import Row, parse_object, read_text
+from sopo.core.overlap import new_sentences
+from sopo.core.prompts import Prompt
+from sopo.core.verdicts import UNTUNED_THRESHOLD
+from sopo.models.card import find_file
+from sopo.models.checkers.function import Function, FunctionPredictor
 from sopo.models.language_model import recognise_language_model
-from sopo.models.predictor import Unopened
+from sopo.models.predictor import Predictor, Unopened
 from sopo.models.spec import ModelSpec
 
-# Each gives None for a model of another kind. What none of them takes is a language model.
-KINDS: list[Callable[[ModelSpec], Unopened | None]] = []
+_TAKEN = (
+    "a language model with a chat template, a token classifier with two labels, "
+    "an entailment model, word-overlap, or from Python a function"
+)
+_WRITERS = ("ForCausalLM", "LMHeadModel")
 
 
 def recognise(spec: ModelSpec) -> Unopened:
     return next(filter(None, (kind(spec) for kind in KINDS)), None) or recognise_language_model(spec)
+
+
+def recognise_function(function: Function, spec: ModelSpec) -> Unopened:
+    _refuse_options(spec, "a function", "prompt", "threshold")
+    return Unopened({}, lambda _: FunctionPredictor(function))
+
+
+def _word_overlap(spec: ModelSpec) -> Unopened | None:
+    if spec.model != "word-overlap" or spec.base_url or Path(spec.model).is_dir():
+        return None
+    _refuse_options(spec, spec.model, "prompt", "threshold")
+    return Unopened({}, lambda _: FunctionPredictor(new_sentences))
+
+
+def _encoder(spec: ModelSpec) -> Unopened | None:
+    path = None if spec.base_url else find_file(spec.model, "config.json", from_hub=True)
+    config = parse_object(read_text(path), str(path)) if path else {}
+    kind = str(next(iter(config.get("architectures") or ()), _WRITERS[0]))
+    if kind.endswith(_WRITERS):
+        return None
+    labels = [str(label).lower() for label in (config.get("id2label") or {0: "0", 1: "1"}).values()]
+    threshold = UNTUNED_THRESHOLD if spec.threshold is None else spec.threshold
+    if kind.endswith("ForTokenClassification") and len(labels) == 2:
+        _refuse_options(spec, "a tagger")
+        prompt = _tagger_prompt(spec.prompt or "lettucedetect")
+        return Unopened({"prompt": prompt.text, "threshold": threshold}, partial(_tagger, prompt, threshold))
+    if kind.endswith("ForSequenceClassification") and "entailment" in labels:
+        _refuse_options(spec, "an entailment model", "prompt")
+        return Unopened({"threshold": threshold}, partial(_claim_checker, threshold))
+    if kind.endswith("Classification"):
+        raise InputError(f"{spec.model} is a {kind} with the labels {', '.join(labels):.80}; give {_TAKEN}")
+    if not _can_write(config):
+        raise InputError(f"{spec.model} is a {kind}; give {_TAKEN}")
+    return None
+
+
+# Each gives None for a model of another kind. What none of them takes is a language model.
+KINDS: list[Callable[[ModelSpec], Unopened | None]] = [_word_overlap, _encoder]
+
+
+def _can_write(config: Row) -> bool:
+    from transformers.models.auto import modeling_auto as auto  # torch
+
+    kind = config.get("model_type")
+    is_causal = kind in auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES and not config.get("is_encoder_decoder")
+    return is_causal and kind not in auto.MODEL_FOR_MASKED_LM_MAPPING_NAMES
+
+
+def _refuse_options(spec: ModelSpec, what: str, *others: str) -> None:
+    for name in ("base_url", "temperature", "max_tokens", "sampler", *others):
+        if getattr(spec, name) != getattr(ModelSpec, name):
+            option = "samples or temperature" if name == "temperature" else name
+            raise InputError(f"{what} takes no {option}")
+
+
+def _tagger_prompt(name: str) -> Prompt:
+    if "{{" in name:
+        return Prompt(name, "the prompt", ["passages"], shows="passages")
+    return Prompt.find(name, "configs/taggers", ["passages"], shows="passages")
+
+
+def _tagger(prompt: Prompt, threshold: float, spec: ModelSpec) -> Predictor:
+    from sopo.models.checkers.tagger import Tagger  # torch
+
+    return Tagger(prompt, threshold, spec)
+
+
+def _claim_checker(threshold: float, spec: ModelSpec) -> Predictor:
+    from sopo.models.checkers.claims import ClaimChecker  # torch
+
+    return ClaimChecker(threshold, spec)

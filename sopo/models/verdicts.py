@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from sopo.core.answer import format_answer
 from sopo.core.chat import Reply, TooLong, user
-from sopo.core.detection import DetectedSpan, Detection, Traced, failed
+from sopo.core.detection import Detection, Traced, failed, scored
 from sopo.core.example import Example
 from sopo.core.prompts import Prompt
 from sopo.core.verdicts import draw_verdicts, judged_spans, probability
@@ -37,11 +37,9 @@ class VerdictPredictor:
             return failed("too_long", error)
         finally:
             self.sampler.release(group)
-        judged = tuple(
-            DetectedSpan(start, end, example.response[start:end], probability(odds))
-            for (start, end), odds in zip(sentences, log_odds, strict=True)
-        )
-        read = Traced(status="clean", reply=Reply("", False, size, len(judged)), sentences=judged)
+        pairs = zip(sentences, log_odds, strict=True)
+        judged = [scored(example.response, span, probability(odds)) for span, odds in pairs]
+        read = Traced.of((), judged, reply=Reply("", False, size, len(judged)))
         if self.temperature:
             return _flagging(read, draw_verdicts(log_odds, self.temperature, seed))
         return at_threshold(read, self.threshold)
@@ -50,10 +48,10 @@ class VerdictPredictor:
 def at_threshold(found: Detection, threshold: float) -> Detection:
     if not isinstance(found, Traced):  # the model never read it
         return found
-    return _flagging(found, (each.agreement >= threshold for each in found.sentences or ()))
+    return _flagging(found, (each.agreement >= threshold for each in found.parts or ()))
 
 
 def _flagging(read: Traced, verdicts: Iterable[bool]) -> Traced:
-    spans = tuple(each for each, flagged in zip(read.sentences or (), verdicts, strict=True) if flagged)
+    spans = tuple(each for each, flagged in zip(read.parts or (), verdicts, strict=True) if flagged)
     reply = replace(read.reply, text=format_answer(span.text for span in spans))
     return replace(read, status="hallucinated" if spans else "clean", spans=spans, reply=reply)

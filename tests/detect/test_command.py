@@ -3,6 +3,7 @@ import json
 import subprocess
 import sys
 import time
+from unittest.mock import ANY
 
 import pytest
 
@@ -34,7 +35,7 @@ def test_a_file_gives_a_line_for_each_row_and_a_rate_by_column(detect, paths):
     code, output, _ = detect(source, "--out", out, "--by", "app", "--json")
     rows, summary = load(out), json.loads(output)
     assert (code, [row["id"] for row in rows]) == (0, [f"r{n}" for n in range(8)])
-    assert rows[4]["spans"] == [{"start": 6, "end": 7, "text": "5", "agreement": 1.0}]
+    assert rows[4]["spans"] == [{"start": 6, "end": 7, "text": "5", "agreement": 1.0, "evidence": ANY}]
     assert (summary["rate"], [group["rate"] for group in summary["groups"].values()]) == (0.25, [0.5, 0])
     assert sorted(path.name for path in out.parent.glob("out*")) == ["out.jsonl"]
 

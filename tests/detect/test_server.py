@@ -62,7 +62,9 @@ def wait_for(condition):
 def test_one_row_a_batch_health_the_schema_and_the_page(serve):
     with serve() as client:
         one = client.post("/detect", json=ROW).json()
-        assert one["spans"] == [{"start": 21, "end": 25, "text": "1987", "agreement": 1.0}]
+        assert one["spans"] == [
+            {"start": 21, "end": 25, "text": "1987", "agreement": 1.0, "evidence": CONTEXT}
+        ]
         first, second = client.post("/detect", json=[ROW, ROW | {"context": []}]).json()
         assert (first, second["status"], second["failure"]) == (one, "error", "no_context")
         assert client.get("/health").json() == {"status": "ok", "queued": 0}

@@ -5,7 +5,7 @@ import torch
 from tokenizers import Tokenizer, models, pre_tokenizers, processors
 from transformers import BartConfig, BartForSequenceClassification, PreTrainedTokenizerFast
 
-from sopo import InputError
+from sopo import Detector, InputError
 from sopo.core.chat import TooLong
 from sopo.models.entailment import Classifier
 
@@ -71,3 +71,14 @@ def test_a_statement_is_never_cut(bart):
 def test_a_model_without_the_labels_is_refused(tiny):
     with pytest.raises(InputError, match="not entailment and contradiction"):
         Classifier(tiny(), "fp32", 1)
+
+
+def test_as_a_detector_it_flags_the_sentences_that_are_not_entailed(bart):
+    sentences = ["a b", "f e d", "c c"]
+    scores = [1 - bart[1]("a b c", sentence)[0] for sentence in sentences]
+    threshold = sum(sorted(scores)[:2]) / 2
+    found = Detector(bart[0], threshold=threshold).detect("a b c", "\n".join(sentences))
+    flagged = {text: score for text, score in zip(sentences, scores, strict=True) if score > threshold}
+    assert {span.text: span.score for span in found.spans} == pytest.approx(flagged, abs=1e-5)
+    assert len(flagged) == 2 and found.score == pytest.approx(max(scores), abs=1e-5)
+    assert Detector(bart[0]).detect("a", "b " * 20).failure == "too_long"

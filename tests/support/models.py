@@ -3,7 +3,13 @@
 from importlib.metadata import distribution
 
 import torch
-from transformers import AutoConfig, AutoModelForCausalLM
+from tokenizers import Tokenizer, models, pre_tokenizers, processors
+from transformers import (
+    AutoConfig,
+    AutoModelForCausalLM,
+    AutoModelForTokenClassification,
+    PreTrainedTokenizerFast,
+)
 
 from sopo.selftest.models import make_tokenizer as plain_tokenizer
 
@@ -50,3 +56,29 @@ def stock_model(folder):
 def stock_logprobs(model, ids, positions, temperature=1.0):
     logprobs = (model(torch.tensor([ids])).logits[0] / temperature).log_softmax(-1)
     return logprobs[[position - 1 for position in positions], [ids[position] for position in positions]]
+
+
+def write_tagger(folder, kind="modernbert", labels=2, window=4096):
+    """A random token classifier on bytes, so that a character may be several tokens."""
+    words = ["[PAD]", "[CLS]", "[SEP]", *sorted(pre_tokenizers.ByteLevel.alphabet())]
+    core = Tokenizer(models.BPE({word: n for n, word in enumerate(words)}, []))
+    core.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    core.post_processor = processors.TemplateProcessing(
+        "[CLS] $A [SEP]", "[CLS] $A [SEP] $B [SEP]", [("[CLS]", 1), ("[SEP]", 2)]
+    )
+    specials = {"pad_token": "[PAD]", "cls_token": "[CLS]", "sep_token": "[SEP]"}
+    PreTrainedTokenizerFast(tokenizer_object=core, **specials).save_pretrained(folder)
+    ids = {"pad_token_id": 0, "cls_token_id": 1, "bos_token_id": 1, "sep_token_id": 2, "eos_token_id": 2}
+    shape = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 3, "num_attention_heads": 2}
+    config = AutoConfig.for_model(
+        kind,
+        vocab_size=len(words),
+        num_labels=labels,
+        max_position_embeddings=window,
+        initializer_range=0.5,
+        local_attention=16,
+        **shape | ids,
+    )
+    torch.manual_seed(0)
+    AutoModelForTokenClassification.from_config(config).save_pretrained(folder)
+    return str(folder)

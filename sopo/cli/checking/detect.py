@@ -139,8 +139,10 @@ def _show(item: Item, detection: Detection) -> None:
         parts = pieces(item.example.response, detection)
         console.print(Text.assemble(*((printable(t), "bold red underline" if s else "") for t, s in parts)))
     for span in detection.spans:
-        agreement = f" (agreement {span.agreement:.0%})" if span.agreement < 1 else ""
-        console.print(printable(f"  {span.start}-{span.end}: {span.text}{agreement}"))
+        score = "" if span.score is None else f" (score {span.score:.2f})"
+        console.print(printable(f"  {span.start}-{span.end}: {span.text}{score}"))
+        if span.evidence:
+            console.print(printable(f"    closest in the context: {span.evidence}"), style="dim")
     for quote in detection.unlocated:
         console.print(printable(f"  not in the response: {quote}"))
     if detection.reasoning:

@@ -36,6 +36,8 @@ async function check() {
   const found = await reply.json();
   if (!reply.ok) throw new Error(found.detail);
   const lines = found.error ? [["error", [found.error]]] : [["response", marked(row.response, found.spans)]];
+  if (found.score !== undefined) lines.push(["score", [found.score.toFixed(2)]]);
+  for (const text of new Set(found.spans.map((span) => span.evidence))) if (text) lines.push(["closest in context", [text]]);
   for (const quote of found.unlocated) lines.push(["quote not found", [quote]]);
   if (found.reasoning) lines.push([found.error ? "model's output" : "reasoning", [found.reasoning]]);
   show(VERDICTS[found.status], lines);

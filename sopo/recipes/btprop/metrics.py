@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from sopo.core.files import Row
 from sopo.core.table import Table, percent
 from sopo.eval.bootstrap import Array, Estimate
+from sopo.eval.ranking import auroc_and_precision
 
 _DRAWS = 1000
 _RANKINGS = ("auroc", "prauc")
@@ -50,12 +51,8 @@ def measure(
 def _rankings(ranks: NDArray[np.intp], false: NDArray[np.bool_], weights: Array) -> list[float]:
     """AUROC, average precision and best accuracy. scikit-learn's would sort again for every draw."""
     hits, misses = np.bincount(ranks, weights * false), np.bincount(ranks, weights * ~false)
-    caught, alarms = hits.cumsum(), misses.cumsum()
-    return [
-        misses @ (caught - hits / 2) / (caught[-1] * alarms[-1]),
-        hits @ (caught / np.maximum(caught + alarms, 1)) / caught[-1],
-        (alarms[-1] + max(0, (caught - alarms).max())) / weights.sum(),
-    ]
+    best = (misses.sum() + max(0, (hits - misses).cumsum().max())) / weights.sum()
+    return [*auroc_and_precision(hits, misses), best]
 
 
 def metrics_table(summary: Row) -> Table:

@@ -1,0 +1,31 @@
+"""The word-overlap rule, for English."""
+
+import re
+
+from sopo.core.example import Example, Span
+
+# The whole rule is fixed, its sentences included, so that its scores stay comparable.
+# The two limits were chosen on RAGTruth's QA training rows.
+_LEAST_SHARE, _LEAST_WORDS, _STEM = 0.5, 5, 5
+_SENTENCE = re.compile(r"\S.*?(?:(?<=[a-zA-Z)\"][.!?])(?=\s)|(?=\n)|$)")
+_COMMON = (
+    "a according also an and answer are as at based be been but by can do does following for from given has "
+    "have here however i if in information is it its may no not of on or passage passages provided question "
+    "so step steps such sure that the their there therefore these they this those to unable was were which "
+    "who will with you your"
+)
+_STOP_WORDS = frozenset(_COMMON.split())
+
+
+def new_sentences(example: Example) -> list[Span]:
+    """Those with most of their content words in neither context nor question."""
+    known, spans = set(_stems(f"{example.context} {example.question or ''}")), []
+    for sentence in _SENTENCE.finditer(example.response):
+        stems = _stems(sentence[0])
+        if sum(stem not in known for stem in stems) >= max(_LEAST_WORDS, _LEAST_SHARE * len(stems)):
+            spans.append(Span(*sentence.span()))
+    return spans
+
+
+def _stems(text: str) -> list[str]:
+    return [word[:_STEM] for word in re.findall(r"[a-z]+|\d+", text.lower()) if word not in _STOP_WORDS]

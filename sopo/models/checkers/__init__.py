@@ -1,0 +1,1 @@
+"""Detectors that write no text: taggers, entailment models, rules and functions."""

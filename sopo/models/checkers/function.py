@@ -1,0 +1,44 @@
+"""A Python function as a detector."""
+
+import asyncio
+import inspect
+from collections.abc import Awaitable, Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+from sopo.core.detection import DetectedSpan, Detection, failed, of_quotes
+from sopo.core.errors import InputError
+from sopo.core.example import Example
+from sopo.core.locate import locate
+from sopo.core.spans import merge
+from sopo.data.fields import read_spans
+
+Flags = Sequence[str] | Sequence[tuple[int, int]]
+Function = Callable[[Example], Flags | Awaitable[Flags]]
+
+
+class FunctionPredictor:
+    def __init__(self, function: Function) -> None:
+        self._function = function
+        # One thread, since it need not be thread-safe; not the loop's, since it may call a Detector.
+        self._thread = ThreadPoolExecutor(1)
+
+    async def predict(self, example: Example, seed: int, group: str = "") -> Detection:
+        try:
+            flags = await asyncio.wrap_future(self._thread.submit(self._function, example))
+            flags = await flags if inspect.isawaitable(flags) else flags
+        except Exception as error:
+            return failed("request", f"{type(error).__name__}: {error}")
+        try:
+            return _read(flags, example.response)
+        except InputError as error:
+            return failed("unparsable", error)
+
+
+def _read(flags: object, response: str) -> Detection:
+    if not isinstance(flags, list | tuple):
+        raise InputError(f"the function must return a list of quotes or of (start, end), not {flags!r:.40}")
+    if all(isinstance(flag, str) for flag in flags):
+        return of_quotes(response, locate(response, flags))
+    pairs = [list(flag) if isinstance(flag, tuple) else flag for flag in flags]
+    spans = merge(read_spans(pairs, response, "the function's result"))
+    return Detection(status="hallucinated", spans=tuple(DetectedSpan(a, b, response[a:b]) for a, b in spans))

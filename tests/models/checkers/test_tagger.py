@@ -1,0 +1,107 @@
+import json
+
+import pytest
+import torch
+from transformers import AutoModelForTokenClassification
+
+from sopo import Detector, InputError
+from sopo.engines.encoder import Encoder
+from tests.support.examples import CONTEXT, RESPONSE, row, save
+from tests.support.models import write_tagger
+
+
+@pytest.fixture(scope="module", params=["modernbert", "bert"])
+def tagger(request, tmp_path_factory):
+    return write_tagger(tmp_path_factory.mktemp("tagger"), request.param)
+
+
+@pytest.fixture
+def literal(tmp_path, monkeypatch):
+    """A tagger with a window of 400 tokens that flags the characters which its prompt lacks."""
+
+    def probabilities(self, rows):
+        passes.extend(rows)
+        return [[0.1 if token in set(ids[: ids.index(2)]) else 0.9 for token in ids] for ids in rows]
+
+    passes = []
+    monkeypatch.setattr(Encoder, "probabilities", probabilities)
+    return Detector(write_tagger(tmp_path, window=400)), passes
+
+
+def test_a_batch_has_the_probabilities_of_transformers(tagger):
+    stock = AutoModelForTokenClassification.from_pretrained(tagger, attn_implementation="eager").eval()
+    torch.manual_seed(0)
+    rows = [torch.randint(3, 250, [length]).tolist() for length in (1, 7, 8, 9, 16, 17, 100)]
+    for ids, ours in zip(rows, Encoder(tagger, "fp32").probabilities(rows), strict=True):
+        assert ours == pytest.approx(
+            stock(torch.tensor([ids])).logits[0].softmax(-1)[:, 1].tolist(), abs=1e-4
+        )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("question", [None, "When did it open?"])
+@pytest.mark.parametrize("passages", [[CONTEXT], ["Two.\n\nParagraphs.", CONTEXT, "${x} {{ y }}"]])
+def test_the_spans_are_those_of_the_lettucedetect_package(tagger, passages, question):
+    from lettucedetect.detectors.transformer import TransformerDetector
+
+    theirs = TransformerDetector(tagger).predict(passages, RESPONSE, question, output_format="spans")
+    ours = Detector(tagger).detect(passages, RESPONSE, question).spans
+    assert theirs and [(s.start, s.end, s.text) for s in ours] == [
+        (s["start"], s["end"], s["text"]) for s in theirs
+    ]
+    assert [s.score for s in ours] == pytest.approx([s["confidence"] for s in theirs], abs=1e-4)
+
+
+def test_numbered_passages_are_not_numbered_twice(tagger):
+    detector = Detector(tagger, threshold=0)
+    numbered, listed = (
+        detector.detect(c, RESPONSE, "?") for c in ("passage 1:A.\n\npassage 2:B.", ["A.", "B."])
+    )
+    assert numbered.spans[0].agreement == listed.spans[0].agreement and numbered.score == listed.score
+
+
+def test_the_threshold_moves_the_spans_and_not_the_score(tagger):
+    low, high = (Detector(tagger, threshold=value).detect(CONTEXT, "Café 🙂 1987") for value in (0, 1))
+    assert ([span.text for span in low.spans], high.status) == (["Café 🙂 1987"], "clean")
+    assert 0 < low.score == high.score == low.spans[0].score < 1
+
+
+def test_long_texts_are_read_to_their_ends(literal):
+    detector, passes = literal
+    context = "X" + "a" * 1000 + "Y" + "a" * 1000 + "Z"
+    found = detector.detect(context, "Q" + "XYZa" * 150 + "🙂" + "XYZa" * 150 + "W")
+    assert [(span.start, span.text) for span in found.spans] == [(0, "Q"), (601, "🙂"), (1202, "W")]
+    assert found.windows > 1 and max(map(len, passes)) <= 400
+
+
+def test_a_long_context_costs_in_proportion(literal):
+    detector, passes = literal
+    found = detector.detect("a" * 20_000 + "Z", "aZ")
+    assert (found.status, found.score) == ("clean", 0.1)
+    assert sum(map(len, passes)) < 1.6 * 20_000
+
+
+def test_a_spelled_out_separator_stays_text(literal):
+    detector, passes = literal
+    detector.detect("a [SEP] b", "c [SEP] [CLS]")
+    assert (passes[0].count(2), passes[0].count(1)) == (2, 1)
+
+
+def test_a_question_that_fills_the_window_fails_its_row(literal):
+    assert literal[0].detect(CONTEXT, RESPONSE, "a" * 500).failure == "too_long"
+
+
+def test_eval_ranks_by_its_scores(sopo, tagger, tmp_path):
+    data = save(tmp_path / "rows.jsonl", [row("a"), row("b", response="It is green.", spans=[])])
+    code, output, _ = sopo("eval", "--model", tagger, "--data", data, "--out", tmp_path / "eval", "--json")
+    wrong, right = (Detector(tagger).detect(CONTEXT, text).score for text in (RESPONSE, "It is green."))
+    assert code == 0
+    assert json.loads(output)["ranking"]["brier"] == pytest.approx(
+        ((1 - wrong) ** 2 + right**2) / 2, abs=1e-4
+    )
+
+
+@pytest.mark.parametrize("option", [{"samples": 3}, {"sampler": "vllm"}, {"max_tokens": 9}])
+def test_an_option_that_would_be_ignored_is_refused(tagger, option):
+    with pytest.raises(InputError, match=f"takes no {next(iter(option))}"):
+        Detector(tagger, **option)

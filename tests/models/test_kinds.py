@@ -1,0 +1,60 @@
+import json
+
+import pytest
+
+from sopo import Detector, InputError
+from tests.support.examples import CONTEXT, RESPONSE
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        {"architectures": ["BertForTokenClassification"], "id2label": {0: "O", 1: "B-PER", 2: "I-PER"}},
+        {"architectures": ["BertForSequenceClassification"], "id2label": {0: "NEGATIVE", 1: "POSITIVE"}},
+        {"architectures": ["ModernBertForMaskedLM"], "model_type": "modernbert"},
+        {"architectures": ["BertModel"], "model_type": "bert"},
+        {"architectures": ["T5ForConditionalGeneration"], "model_type": "t5"},
+    ],
+)
+def test_other_models_are_refused_with_the_kinds_that_are_taken(config, tmp_path):
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    with pytest.raises(
+        InputError, match=f"is a {config['architectures'][0]}.*an entailment model, word-overlap"
+    ):
+        Detector(tmp_path)
+
+
+def test_word_overlap_needs_no_model(sopo):
+    added = "Seven famous Danish architects designed its towers."
+    code, output, _ = sopo(
+        "detect", "--model", "word-overlap", "--context", CONTEXT, "--response", f"{CONTEXT} {added}"
+    )
+    assert code == 0 and f"48-99: {added}" in output
+
+
+async def later(example):
+    return ["1987"]
+
+
+def nested(example):
+    return [span.text for span in Detector(later).detect(example.context, example.response).spans]
+
+
+@pytest.mark.parametrize("function", [lambda _: ["1987"], lambda _: [(21, 23), (22, 25)], later, nested])
+def test_a_function_gives_quotes_or_offsets(function):
+    (span,) = Detector(function).detect(CONTEXT, RESPONSE).spans
+    assert (span.start, span.end, span.score, span.evidence) == (21, 25, None, CONTEXT)
+
+
+@pytest.mark.parametrize(
+    ("function", "cause"),
+    [
+        (lambda _: None, "must return a list"),
+        (lambda _: "1987", "must return a list"),
+        (lambda _: [(0, 999)], "outside the response"),
+        (lambda _: 1 / 0, "ZeroDivisionError"),
+    ],
+)
+def test_a_faulty_function_is_never_clean(function, cause):
+    found = Detector(function).detect(CONTEXT, RESPONSE)
+    assert found.status == "error" and cause in found.error
