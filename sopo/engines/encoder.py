@@ -67,7 +67,7 @@ def _attend(
     is_local = config.layer_types[layer] == "sliding_attention"
     attention = partial(_within, config.sliding_window) if is_local else scaled_dot_product_attention
     rows = zip(*(states.split(lengths, dim=2) for states in (query, key, value)), strict=True)
-    return torch.cat([attention(*row, scale=scale).transpose(1, 2) for row in rows], dim=1)
+    return torch.cat([attention(q, k, v, scale=scale).transpose(1, 2) for q, k, v in rows], dim=1)
 
 
 def _within(reach: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
