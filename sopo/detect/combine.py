@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import reduce
 from itertools import accumulate
+from operator import attrgetter
 
 from sopo.core.detection import DetectedSpan, Detection, Judged, scored
 from sopo.core.example import Span
@@ -31,20 +32,16 @@ def vote(response: str, samples: Sequence[Detection], threshold: float) -> Detec
     cuts = sorted(changes)
     totals = zip(cuts, cuts[1:], accumulate(map(changes.__getitem__, cuts)), strict=False)
     parts = [scored(response, Span(a, b), votes / len(answers)) for a, b, votes in totals if votes]
-    spans: list[DetectedSpan] = []
-    for part in (part for part in parts if part.agreement >= threshold):
-        start, least, most = part.start, part.agreement, part.agreement
-        if spans and spans[-1].end == start:
-            before = spans.pop()
-            start, least, most = before.start, min(least, before.agreement), max(most, before.score or 0)
-        spans.append(DetectedSpan(start, part.end, "", least, most if len(samples) > 1 else None))
-    spans = [replace(span, text=response[span.start : span.end]) for span in spans]
+    spans = []
+    for start, end in merge((part.start, part.end) for part in parts if part.agreement >= threshold):
+        least = min(part.agreement for part in _within(parts, start, end))
+        spans.append(DetectedSpan(start, end, response[start:end], least))
     if len(answers) > 1:
         spans = _without_crumbs(spans, answers)
     lost = sum(bool(answer.unlocated) for answer in answers) / len(answers)
     verdict = _verdict(spans, answers, keep_unlocated=lost >= threshold)
     if len(samples) > 1:
-        verdict = _with_score(verdict, parts, lost)
+        verdict = _with_scores(verdict, _without_crumbs(parts, answers), lost)
     example = next((answer for answer in answers if answer.status == verdict.status), answers[0])
     return replace(verdict, reasoning=example.reasoning)
 
@@ -57,17 +54,10 @@ def intersect(response: str, windows: Sequence[Detection]) -> Detection:
         return replace(failed, windows=len(windows))
 
     def overlap(ours: Sequence[DetectedSpan], theirs: Sequence[DetectedSpan]) -> Sequence[DetectedSpan]:
-        starts, ends = [b.start for b in theirs], [b.end for b in theirs]  # in order, and apart
         return [
-            DetectedSpan(
-                start,
-                end,
-                response[start:end],
-                min(a.agreement, b.agreement),
-                a.score and min(a.score, b.score or 0),
-            )
+            DetectedSpan(start, end, response[start:end], min(a.agreement, b.agreement))
             for a in ours
-            for b in theirs[bisect_right(ends, a.start) : bisect_left(starts, a.end)]
+            for b in _within(theirs, a.start, a.end)
             if (start := max(a.start, b.start)) < (end := min(a.end, b.end))
         ]
 
@@ -79,15 +69,28 @@ def intersect(response: str, windows: Sequence[Detection]) -> Detection:
         w.parts for w in windows if isinstance(w, Judged) and w.parts is not None
     ]
     if judged:
-        verdict = _with_score(verdict, reduce(overlap, judged), 0.0)
+        lost = min(window.score or 0.0 for window in windows) if verdict.unlocated else 0.0
+        verdict = _with_scores(verdict, _without_crumbs(reduce(overlap, judged), windows), lost)
     reasons = (f"Window {n}: {window.reasoning}" for n, window in enumerate(windows, 1) if window.reasoning)
     return replace(verdict, reasoning="\n\n".join(reasons), windows=len(windows))
 
 
-def _with_score(verdict: Detection, parts: Sequence[DetectedSpan], lost: float) -> Detection:
-    """`lost` is the share of answers with a quote that has no place in the response."""
-    score = max([lost, *(part.agreement for part in parts)])
-    return Judged(**vars(replace(verdict, score=score)), parts=tuple(parts))
+def _within(spans: Sequence[DetectedSpan], start: int, end: int) -> Sequence[DetectedSpan]:
+    """Of spans that are in order and apart, those that reach into a stretch."""
+    first = bisect_right(spans, start, key=attrgetter("end"))
+    return spans[first : bisect_left(spans, end, key=attrgetter("start"))]
+
+
+def _with_scores(verdict: Detection, parts: Sequence[DetectedSpan], lost: float) -> Detection:
+    """`lost` is the score of quotes that have no place in the response."""
+    spans = tuple(
+        replace(
+            span, score=max([span.agreement, *(p.agreement for p in _within(parts, span.start, span.end))])
+        )
+        for span in verdict.spans
+    )
+    score = max([lost, *(each.agreement for each in (*parts, *spans))])
+    return Judged(**vars(replace(verdict, spans=spans, score=score)), parts=tuple(parts))
 
 
 def _without_crumbs(spans: Iterable[DetectedSpan], parts: Sequence[Detection]) -> list[DetectedSpan]:

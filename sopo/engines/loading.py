@@ -64,6 +64,12 @@ def load_renderer(name: str | Path, thinking: bool = True) -> Renderer:
     return Renderer(tokenizer, window, thinking, _stop_ids(name, config))
 
 
+def encoder_window(config: Any, tokenizer: Any) -> int:
+    """Where the tokenizer states no limit, two positions are left, which RoBERTa and its like reserve."""
+    positions: int = getattr(config, "max_position_embeddings", 512)
+    return int(tokenizer.model_max_length) if tokenizer.model_max_length <= positions else positions - 2
+
+
 def _stop_ids(name: str | Path, config: Any) -> list[int]:
     """Those at which transformers' own `generate` would stop."""
     with suppress(OSError):  # the file is optional

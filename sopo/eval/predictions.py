@@ -46,25 +46,28 @@ class Prediction:
 
 
 def read_prediction(row: Row, example: Example, place: str) -> Prediction:
-    """A `score` that is no probability may mean anything, so it is left out."""
+    if row.get("error") or row.get("status") == "error":
+        return Prediction((), False, failure=str(row.get("failure") or "unparsable"))
+    score, given = _score(row), [row[key] for key in _SCORE_KEYS if key in row]
+    if given and row.keys().isdisjoint(_KEYS):
+        if score is not None:
+            return Prediction(None, score >= UNTUNED_THRESHOLD, score=score)
+        if given[0] in (None, ""):
+            return Prediction(None, False, failure="unparsable")
+    return replace(_read_answer(row, example, place), score=score)
+
+
+def _score(row: Row) -> float | None:
+    """One that is no probability may mean anything, so it is left out."""
     value = next((row[key] for key in _SCORE_KEYS if key in row), None)
-    score = (
+    return (
         float(value)
         if isinstance(value, int | float) and not isinstance(value, bool) and 0 <= value <= 1
         else None
     )
-    if score is not None and row.keys().isdisjoint(_KEYS) and not _is_error(row):
-        return Prediction(None, score >= UNTUNED_THRESHOLD, score=score)
-    return replace(_read_answer(row, example, place), score=score)
-
-
-def _is_error(row: Row) -> bool:
-    return bool(row.get("error") or row.get("status") == "error")
 
 
 def _read_answer(row: Row, example: Example, place: str) -> Prediction:
-    if _is_error(row):
-        return Prediction((), False, failure=str(row.get("failure") or "unparsable"))
     if (key := next((key for key in _KEYS if key in row), None)) is None:
         raise InputError(
             f"{place}: no prediction; expected one of {', '.join(_KEYS)}, or a score from 0 to 1"
@@ -158,6 +161,8 @@ def _without_gold(rows: list[Placed], examples: Mapping[str, Example], path: Pat
         for key in _KEYS
         if key not in gold and row.get(key, e.response) != e.response
     }
+    if any(_score(row) is not None for _, row, _ in known):
+        others.add("score")
     if gold and not others and len(known) == len(examples):
         say(f"{path}: its `{gold[0]}` are right on every row; are they the gold labels?")
     return [(place, {k: v for k, v in row.items() if not (others and k in gold)}) for place, row in rows]

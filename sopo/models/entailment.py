@@ -10,7 +10,7 @@ from sopo.config import Precision
 from sopo.core.chat import TooLong
 from sopo.core.errors import InputError, SopoError
 from sopo.engines.devices import device, dtype_of
-from sopo.engines.loading import load_model_config, loading
+from sopo.engines.loading import encoder_window, load_model_config, loading
 from sopo.models.batcher import Batcher
 
 
@@ -40,13 +40,15 @@ class Classifier:
             self._tokenizer = AutoTokenizer.from_pretrained(name, split_special_tokens=True)
             model = AutoModelForSequenceClassification.from_pretrained(name, dtype=dtype_of(precision))
         self._model = model.to(device()).eval()
-        self._window = min(self._tokenizer.model_max_length, getattr(config, "max_position_embeddings", 512))
+        self._window = encoder_window(config, self._tokenizer)
         self._read = Batcher(self._run_batch, lambda row: len(row["input_ids"]), lambda _: batch_size)
 
     async def judge(self, premise: str, hypothesis: str) -> Verdict:
         """A long premise is read in overlapping windows, and each probability is their highest."""
-        windows = await self._read(self._windows(premise, hypothesis))
-        return Verdict(*map(max, zip(*windows, strict=True)))
+        return Verdict(*map(max, zip(*await self.judge_windows(premise, hypothesis), strict=True)))
+
+    async def judge_windows(self, premise: str, hypothesis: str) -> list[Verdict]:
+        return [Verdict(*row) for row in await self._read(self._windows(premise, hypothesis))]
 
     def _windows(self, premise: str, hypothesis: str) -> list[dict[str, list[int]]]:
         size = len(self._tokenizer(hypothesis, verbose=False)["input_ids"])

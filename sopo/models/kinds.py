@@ -6,11 +6,11 @@ from pathlib import Path
 
 from sopo.core.errors import InputError
 from sopo.core.files import Row, parse_object, read_text
-from sopo.core.overlap import new_sentences
 from sopo.core.prompts import Prompt
 from sopo.core.verdicts import UNTUNED_THRESHOLD
 from sopo.models.card import find_file
 from sopo.models.checkers.function import Function, FunctionPredictor
+from sopo.models.checkers.overlap import WordOverlap
 from sopo.models.language_model import recognise_language_model
 from sopo.models.predictor import Predictor, Unopened
 from sopo.models.spec import ModelSpec
@@ -35,7 +35,7 @@ def _word_overlap(spec: ModelSpec) -> Unopened | None:
     if spec.model != "word-overlap" or spec.base_url or Path(spec.model).is_dir():
         return None
     _refuse_options(spec, spec.model, "prompt", "threshold")
-    return Unopened({}, lambda _: FunctionPredictor(new_sentences))
+    return Unopened({}, lambda _: WordOverlap())
 
 
 def _encoder(spec: ModelSpec) -> Unopened | None:
@@ -55,7 +55,7 @@ def _encoder(spec: ModelSpec) -> Unopened | None:
         return Unopened({"threshold": threshold}, partial(_claim_checker, threshold))
     if kind.endswith("Classification"):
         raise InputError(f"{spec.model} is a {kind} with the labels {', '.join(labels):.80}; give {_TAKEN}")
-    if not _can_write(config):
+    if spec.sampler != "vllm" and not _can_write(config):  # vLLM knows more kinds
         raise InputError(f"{spec.model} is a {kind}; give {_TAKEN}")
     return None
 

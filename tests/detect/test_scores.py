@@ -1,4 +1,4 @@
-from sopo.core.detection import Judged, of_quotes, scored
+from sopo.core.detection import DetectedSpan, Detection, Judged, of_quotes, scored
 from sopo.core.example import Span
 from sopo.core.locate import locate
 from sopo.detect.combine import intersect, vote
@@ -35,3 +35,15 @@ def test_windows_that_flag_different_text_leave_a_low_score():
     assert (found.status, found.score) == ("clean", 0.2)
     found = intersect(RESPONSE, [judged(0.9, 0.2), judged(0.6, 0.8)])
     assert (found.score, [(span.text, span.score) for span in found.spans]) == (0.6, [("red", 0.6)])
+
+
+def test_combined_scores_agree_with_the_verdict():
+    lost = vote(RESPONSE, [answer("nowhere")] * 3, 0.5)
+    assert intersect(RESPONSE, [lost, lost]).score == 1
+    found = intersect(RESPONSE, [vote(RESPONSE, [answer(RESPONSE), answer(w)], 0.5) for w in ("red", "blue")])
+    assert (found.score, found.spans[0].score) == (0.5, 0.5)
+    touching = [
+        Detection(status="hallucinated", spans=(DetectedSpan(*span, ""),)) for span in [(0, 4), (3, 8)]
+    ]
+    found = vote(RESPONSE, touching, 0.9)
+    assert (found.status, found.score) == ("clean", 0.5)

@@ -36,6 +36,7 @@ def test_calibration_is_the_mean_gap_within_tenths():
     [
         ("id,score\na,0.9\nb,0.4\nc,0.1\n", 1),
         ("ID;Predicted_Score;predicted_label\na;0,3;0\nb;0,4;0\nc;0,1;0\n", 0.5),
+        ("id,score\na,0.9\nb,\nc,0.1\n", 1),
         ("id,score,error\na,,timeout\nb,0.4,\nc,0.1,\n", 0),
         ("id,score,predicted_label\na,5,1\nb,1,0\nc,0,0\n", None),
     ],
@@ -47,3 +48,9 @@ def test_score_takes_other_tools_scores(sopo, tmp_path, text, auroc):
     assert (code, json.loads(output).get("ranking", {}).get("auroc")) == (0, auroc)
     assert ("no score from 0 to 1" in errors) == (auroc is None)
     assert ("AUROC" in sopo("score", tmp_path / "theirs.csv", "--data", data)[1]) == (auroc is not None)
+
+
+def test_gold_labels_beside_a_score_are_not_the_prediction(sopo, tmp_path):
+    data = save(tmp_path / "rows.jsonl", [row("a"), row("b", spans=[])])
+    (tmp_path / "theirs.csv").write_text("id,label,score\na,1,0.1\nb,0,0.9\n")
+    assert json.loads(sopo("score", tmp_path / "theirs.csv", "--data", data, "--json")[1])["case"]["f1"] == 0

@@ -81,4 +81,5 @@ def test_as_a_detector_it_flags_the_sentences_that_are_not_entailed(bart):
     flagged = {text: score for text, score in zip(sentences, scores, strict=True) if score > threshold}
     assert {span.text: span.score for span in found.spans} == pytest.approx(flagged, abs=1e-5)
     assert len(flagged) == 2 and found.score == pytest.approx(max(scores), abs=1e-5)
-    assert Detector(bart[0]).detect("a", "b " * 20).failure == "too_long"
+    assert Detector(bart[0]).detect("a", "b " * 20).failure == "input"
+    assert Detector(bart[0]).detect("a " * 37, "b").windows == 2

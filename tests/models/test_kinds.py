@@ -1,4 +1,5 @@
 import json
+import sys
 
 import pytest
 
@@ -32,11 +33,15 @@ def test_word_overlap_needs_no_model(sopo):
     assert code == 0 and f"48-99: {added}" in output
 
 
+def test_word_overlap_does_not_pass_what_it_cannot_read():
+    assert Detector("word-overlap").detect(CONTEXT, "大桥是七位著名的丹麦建筑师设计的。").failure == "input"
+
+
 async def later(example):
     return ["1987"]
 
 
-def nested(example):
+async def nested(example):
     return [span.text for span in Detector(later).detect(example.context, example.response).spans]
 
 
@@ -52,6 +57,7 @@ def test_a_function_gives_quotes_or_offsets(function):
         (lambda _: None, "must return a list"),
         (lambda _: "1987", "must return a list"),
         (lambda _: [(0, 999)], "outside the response"),
+        (lambda _: sys.exit(1), "SystemExit"),
         (lambda _: 1 / 0, "ZeroDivisionError"),
     ],
 )

@@ -1,9 +1,11 @@
 """An entailment model as a detector: it flags the sentences that the context does not entail."""
 
+from functools import partial
+
 from sopo.core.chat import TooLong
 from sopo.core.concurrency import map_at_once
-from sopo.core.detection import DetectedSpan, Detection, Judged, failed, scored
-from sopo.core.example import Example, Span
+from sopo.core.detection import Detection, Judged, failed, scored
+from sopo.core.example import Example
 from sopo.core.verdicts import judged_spans
 from sopo.models.entailment import Classifier
 from sopo.models.spec import ModelSpec
@@ -17,14 +19,15 @@ class ClaimChecker:
         self._classifier = Classifier(spec.model, spec.precision, spec.concurrency, needs_contradiction=False)
 
     async def predict(self, example: Example, seed: int, group: str = "") -> Detection:
-        response = example.response
-
-        async def judge(span: Span) -> DetectedSpan:
-            verdict = await self._classifier.judge(example.context, response[span.start : span.end])
-            return scored(response, span, 1 - verdict.entailment)
-
+        response, sentences = example.response, judged_spans(example.response)
+        judge = partial(self._classifier.judge_windows, example.context)
         try:
-            judged = await map_at_once(judge, judged_spans(response), _AT_ONCE)
+            read = await map_at_once(judge, [response[start:end] for start, end in sentences], _AT_ONCE)
         except TooLong as error:
-            return failed("too_long", error)
-        return Judged.of([each for each in judged if each.agreement >= self._threshold], judged)
+            return failed("input", error)  # a shorter context would not help
+        judged = [
+            scored(response, span, 1 - max(verdict.entailment for verdict in windows))
+            for span, windows in zip(sentences, read, strict=True)
+        ]
+        spans = [each for each in judged if each.agreement >= self._threshold]
+        return Judged.of(spans, judged, windows=max(map(len, read), default=1))

@@ -1,10 +1,9 @@
 """A Python function as a detector."""
 
-import asyncio
 import inspect
 from collections.abc import Awaitable, Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 
+from sopo.core.concurrency import result_of, start_on
 from sopo.core.detection import DetectedSpan, Detection, failed, of_quotes
 from sopo.core.errors import InputError
 from sopo.core.example import Example
@@ -19,14 +18,16 @@ Function = Callable[[Example], Flags | Awaitable[Flags]]
 class FunctionPredictor:
     def __init__(self, function: Function) -> None:
         self._function = function
-        # One thread, since it need not be thread-safe; not the loop's, since it may call a Detector.
-        self._thread = ThreadPoolExecutor(1)
 
     async def predict(self, example: Example, seed: int, group: str = "") -> Detection:
+        # On a thread of its own: it need not be thread-safe, and may wait for another Detector.
+        return await result_of(start_on(f"function-{id(self._function)}", self._call(example)))
+
+    async def _call(self, example: Example) -> Detection:
         try:
-            flags = await asyncio.wrap_future(self._thread.submit(self._function, example))
+            flags = self._function(example)
             flags = await flags if inspect.isawaitable(flags) else flags
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             return failed("request", f"{type(error).__name__}: {error}")
         try:
             return _read(flags, example.response)

@@ -13,13 +13,13 @@ from sopo.core.example import Example, Passages, Span
 from sopo.core.prompts import Prompt
 from sopo.engines.devices import has_gpu
 from sopo.engines.encoder import Encoder
-from sopo.engines.loading import loading
+from sopo.engines.loading import encoder_window, loading
 from sopo.models.batcher import Batcher
 from sopo.models.spec import ModelSpec
 
 _TRAINED_WINDOW = 4096  # LettuceDetect's
 _SLACK = 16  # text that is cut out may take a few more tokens than it did in place
-_NUMBER = re.compile(r"(?:^|\n)passage \d+: ?")  # RAGTruth's passages come numbered
+_NUMBER = re.compile(r"(?:^|\n)passage (\d+): ?")  # RAGTruth's passages come numbered
 
 
 @dataclass(frozen=True)
@@ -35,8 +35,7 @@ class Tagger:
             # A spelled-out separator must stay text.
             self._tokenizer = AutoTokenizer.from_pretrained(spec.model, split_special_tokens=True)
         encoder = Encoder(spec.model, spec.precision)
-        positions = getattr(encoder.config, "max_position_embeddings", _TRAINED_WINDOW)
-        self._window: int = min(_TRAINED_WINDOW, self._tokenizer.model_max_length, positions)
+        self._window = min(_TRAINED_WINDOW, encoder_window(encoder.config, self._tokenizer))
         batch_tokens = 32_768 if has_gpu() else 1024  # a CPU gains nothing from more
         self._read = Batcher[list[int], list[float]](encoder.probabilities, len, lambda n: batch_tokens // n)
 
@@ -54,7 +53,7 @@ class Tagger:
                         token = scored(response, whole, max(before.agreement, token.agreement))
                     tokens.append(token)
         except TooLong as error:
-            return failed("too_long", error)
+            return failed("input", error)  # a shorter context would not help
         if not tokens:
             return failed("input", "the tagger's vocabulary has none of the response's characters")
         spans = list(_flagged(response, tokens, self._threshold))
@@ -99,7 +98,9 @@ class Tagger:
 def _passages(context: str) -> Sequence[str]:
     if isinstance(context, Passages):
         return context.each
-    return [part.strip() for part in _NUMBER.split(context)[1:]] if _NUMBER.match(context) else [context]
+    before, *rest = _NUMBER.split(context)
+    is_numbered = not before and rest[::2] == [str(n) for n in range(1, len(rest) // 2 + 1)]
+    return [part.strip() for part in rest[1::2]] if rest and is_numbered else [context]
 
 
 def _cut(starts: list[int], length: int, size: int, overlap: int) -> list[Span]:

@@ -88,7 +88,12 @@ def test_a_spelled_out_separator_stays_text(literal):
 
 
 def test_a_question_that_fills_the_window_fails_its_row(literal):
-    assert literal[0].detect(CONTEXT, RESPONSE, "a" * 500).failure == "too_long"
+    assert literal[0].detect(CONTEXT, RESPONSE, "a" * 500).failure == "input"
+
+
+def test_no_length_runs_past_robertas_positions(tmp_path):
+    detector = Detector(write_tagger(tmp_path, "roberta", window=258))
+    assert [size for size in range(200, 210) if detector.detect("a" * size, "b").error] == []
 
 
 def test_eval_ranks_by_its_scores(sopo, tagger, tmp_path):
