@@ -12,8 +12,9 @@ settings.load_profile("seeded")
 
 def pytest_configure(config):
     # The other tests expect a CPU's precision and any number of ranks, so only `-m gpu` sees the GPUs.
+    # An empty list would hide them too, but vLLM takes it for Ray's, and then expects Triton to work.
     if not config.option.markexpr.startswith("gpu"):
-        os.environ |= {"CUDA_VISIBLE_DEVICES": "", "DS_ACCELERATOR": "cpu"}
+        os.environ |= {"CUDA_VISIBLE_DEVICES": "-1", "DS_ACCELERATOR": "cpu"}
 
 
 @pytest.hookimpl(tryfirst=True)

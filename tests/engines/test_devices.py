@@ -42,6 +42,6 @@ def test_cudnn_attention_is_off():
 def test_no_rank_of_a_cpu_test_sees_a_gpu(tmp_path, launcher):
     from tests.support.runs import launch
 
-    (tmp_path / "show.py").write_text("import os; assert os.environ['CUDA_VISIBLE_DEVICES'] == ''")
-    assert os.environ["CUDA_VISIBLE_DEVICES"] == ""
+    (tmp_path / "show.py").write_text("import os; assert os.environ['CUDA_VISIBLE_DEVICES'] == '-1'")
+    assert os.environ["CUDA_VISIBLE_DEVICES"] == "-1"
     assert launch(tmp_path / "show.py", ranks=2, launcher=launcher).returncode == 0

@@ -36,6 +36,7 @@ def train_on_ray(config, folder, settings):
         "PYTHONPATH": f"{ROOT / 'tests/support/openrlhf_on_cpu'}:{ROOT}",
         "SOPO_TEST_RECEIVED": str(folder / "received.jsonl"),
         "HF_DATASETS_CACHE": str(folder / "datasets"),
+        "CUDA_VISIBLE_DEVICES": "64,65",  # Ray wants a name for each pretended GPU; no real one has these
         "DS_ACCELERATOR": "cpu",
         "OMP_NUM_THREADS": "1",
         "VLLM_ENABLE_V1_MULTIPROCESSING": "0",

@@ -98,7 +98,7 @@ def launch(*words, ranks=None, launcher="torchrun"):
             f"--master_port={free_port()}",
             Path(__file__).with_name("without_gpus.py"),
         ]
-    environment = {**os.environ, "PYTHONPATH": str(ROOT), "CUDA_VISIBLE_DEVICES": ""}
+    environment = {**os.environ, "PYTHONPATH": str(ROOT), "CUDA_VISIBLE_DEVICES": "-1"}
     if launcher == "deepspeed":
         del environment["CUDA_VISIBLE_DEVICES"]  # the launcher would read it as the list of devices
     return run_process([*command, *words], environment)
