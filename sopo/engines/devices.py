@@ -29,7 +29,7 @@ def has_gpu() -> bool:
         raise SopoError(
             f"torch cannot use this machine's GPU ({cause}). torch {torch.__version__} needs a driver for "
             f"CUDA {torch.version.cuda}; `nvidia-smi` shows the newest that yours serves. Update the driver, "
-            "or install a build of torch for it. To use the CPU, set CUDA_VISIBLE_DEVICES to nothing"
+            "or install a build of torch for it. To use the CPU, set CUDA_VISIBLE_DEVICES=-1"
         )
     return False
 
