@@ -11,8 +11,13 @@ from sopo.core.keys import SECRET_NAME
 
 COLD_START_SHARE = 5_090 / 15_090  # the paper's
 Precision = Literal["auto", "fp32", "bf16"]
+Answer = Literal["quotes", "verdicts", "tags"]
 RuleStyle = Literal["try-again", "question", "pointer", "leak"]
 _FUNCTION = r"[\w.]+:[\w.]+"
+_NOT_FOR_TAGS = (
+    *("sft.dialogues", "sft.revise_share", "sft.clean_share", "sft.reuse"),
+    *("sampler.backend", "eval.temperature"),
+)
 VARIABLE_NAME = r"^[A-Z_][A-Z0-9_]*$"
 
 
@@ -24,11 +29,11 @@ class StudentConfig(Section):
     model: str = Field(default="Qwen/Qwen3-4B-Thinking-2507", min_length=1)
     """Hugging Face id or folder."""
     prompt: str = "reasoning"
-    """`reasoning`, `brief` or the path of a prompt file. With verdicts, both names mean `verdicts`."""
-    answer: Literal["quotes", "verdicts"] = "quotes"
-    """`quotes` are written after any reasoning; `verdicts` are a yes or no at each sentence's end."""
+    """`reasoning`, `brief` or the path of a prompt file. Other answer forms read both names as their own."""
+    answer: Answer = "quotes"
+    """`quotes` after any reasoning, `verdicts` at each sentence's end, or an encoder's `tags` on tokens."""
     layers: int = Field(default=0, ge=0)
-    """For verdicts: keep at most this many of the model's lowest layers, which is faster; 0 keeps all."""
+    """For verdicts and tags: keep at most this many of the lowest layers, which is faster; 0 keeps all."""
     thinking: bool = True
     """The chat template's `enable_thinking`, where it has one."""
     precision: Precision = "auto"
@@ -63,6 +68,8 @@ class SftConfig(Section):
     """The rule teacher's styles in those dialogues; comma-separated as a flag."""
     clean_share: float = Field(default=1.0, ge=0, le=1)
     """Share of the faithful examples that gold-list dialogues are written for."""
+    share_contexts: bool = False
+    """For tags: a step reads a context once, beside the first of its responses. Faster, and approximate."""
     eval_every: int = Field(default=0, ge=0)
     """Steps between validations, which keep the best model; 0 keeps the last."""
     reuse: str = ""
@@ -385,12 +392,25 @@ class Config(Section):
             raise ValueError("sft.revise_share and sft.clean_share apply to gold lists, not to sft.dialogues")
         if self.sft and self.sft.dialogues and self.student.answer == "verdicts":
             raise ValueError("sft.dialogues hold written answers; verdicts are learnt from the gold labels")
-        if self.student.layers and (self.student.answer != "verdicts" or self.sampler.urls):
+        if self.student.layers and (self.student.answer == "quotes" or self.sampler.urls):
             raise ValueError("a model cut to student.layers can only give verdicts, and no server holds it")
         if self.sampler.max_lag and self.train.refill_rounds:
             raise ValueError("train.refill_rounds needs sampler.max_lag 0")
         if server_root(self.teacher.base_url) in map(server_root, self.sampler.urls):
             raise ValueError("teacher.base_url is one of sampler.urls, whose weights training replaces")
+        return self
+
+    @model_validator(mode="after")
+    def _suits_tagger(self) -> Self:
+        if self.student.answer != "tags":
+            if self.sft and self.sft.share_contexts:
+                raise ValueError("sft.share_contexts is for tags; a language model always shares them")
+            return self
+        if self.train.steps:
+            raise ValueError("a tagger learns from labels alone, so train.steps must be 0")
+        ours, plain = flatten(self), {key: default for key, default, _ in settings()}
+        if changed := [key for key in _NOT_FOR_TAGS if ours[key] != plain[key]]:
+            raise ValueError(f"{changed[0]} does not apply to a tagger")
         return self
 
 

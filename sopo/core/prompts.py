@@ -55,7 +55,16 @@ class Prompt:
             raise InputError(f"{self.origin}: {error}") from None
 
 
+def tagger_prompt(name: str) -> Prompt:
+    """By name, by path, or as the template itself."""
+    if "{{" in name:
+        return Prompt(name, "the prompt", ["passages"], shows="passages")
+    return Prompt.find(name, "configs/taggers", ["passages"], shows="passages")
+
+
 def student_prompt(name: str, answer: str = "quotes") -> Prompt:
+    if answer == "tags":
+        return tagger_prompt("lettucedetect" if name in ("reasoning", "brief") else name)
     if answer == "verdicts" and name in ("reasoning", "brief"):  # these ask for quotes
         name = "verdicts"
     return Prompt.find(name, "configs/prompts", shows=MUST_SHOW[answer])

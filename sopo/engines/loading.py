@@ -30,10 +30,21 @@ def loading(name: str | Path) -> Iterator[None]:
         raise InputError(f"cannot load {name} as a model folder or Hugging Face id: {cause}") from None
 
 
-def load_model_config(name: str | Path, layers: int = 0) -> Any:
+@contextmanager
+def quietly() -> Iterator[None]:
+    """Transformers would list every weight that is left out or new."""
+    verbosity = transformers.utils.logging.get_verbosity()
+    transformers.utils.logging.set_verbosity_error()
+    try:
+        yield
+    finally:
+        transformers.utils.logging.set_verbosity(verbosity)
+
+
+def load_model_config(name: str | Path, layers: int = 0, revision: str | None = None) -> Any:
     """With `layers`, that of the model cut to so many."""
     with loading(name):
-        config = AutoConfig.from_pretrained(name)
+        config = AutoConfig.from_pretrained(name, revision=revision)
     if layers and layers < (text := config.get_text_config()).num_hidden_layers:
         if getattr(text, "layer_types", None):
             text.layer_types = text.layer_types[:layers]
@@ -43,13 +54,8 @@ def load_model_config(name: str | Path, layers: int = 0) -> Any:
 
 def save_cut_model(name: str | Path, layers: int, folder: Path) -> None:
     """An ordinary model of the lowest `layers` layers, so that every engine can load it."""
-    verbosity = transformers.utils.logging.get_verbosity()
-    transformers.utils.logging.set_verbosity_error()  # it would list every weight that is left out
-    try:
-        with loading(name):
-            model = AutoModelForCausalLM.from_pretrained(name, config=load_model_config(name, layers))
-    finally:
-        transformers.utils.logging.set_verbosity(verbosity)
+    with loading(name), quietly():
+        model = AutoModelForCausalLM.from_pretrained(name, config=load_model_config(name, layers))
     # The head never read this layer, and at full scale its first verdicts would be wrong with certainty.
     if shares_prefixes(model.config) and layers < load_model_config(name).num_hidden_layers:
         model.model.norm.weight.data *= _CUT_SCALE

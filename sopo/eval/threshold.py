@@ -1,10 +1,10 @@
-"""Chooses the probability above which a sentence is flagged."""
+"""Chooses the probability above which a sentence or a token is flagged."""
 
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from sopo.core.detection import Detection, Traced
+from sopo.core.detection import Detection, Judged
 from sopo.core.example import Example
 from sopo.core.spans import count_characters
 
@@ -18,7 +18,7 @@ def best_threshold(examples: Sequence[Example], detections: Mapping[str, Detecti
     hit, predicted = np.zeros((2, len(_GRID)))
     for example in examples:
         found = detections[example.id]
-        for each in found.parts or () if isinstance(found, Traced) else ():
+        for each in found.parts or () if isinstance(found, Judged) else ():
             counts = count_characters([(each.start, each.end)], example.spans)
             flagged = thresholds <= each.agreement
             hit, predicted = hit + flagged * counts.hit, predicted + flagged * counts.predicted

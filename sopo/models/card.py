@@ -1,23 +1,25 @@
 """The note that a trained model's folder carries: the prompt and limits that it was trained with."""
 
 from pathlib import Path
-from typing import Literal
 
 from pydantic import BaseModel, Field, ValidationError
 
+from sopo.config import Answer
 from sopo.core.errors import InputError
-from sopo.core.files import Row, read_record, write_record
+from sopo.core.files import Row, read_record, shipped, write_record
 from sopo.core.verdicts import UNTUNED_THRESHOLD
 
 FILE = "sopo.json"
+DEFAULT = "default"
 
 
 class ModelCard(BaseModel):
     prompt: str
     thinking: bool
     max_tokens: int
-    answer: Literal["quotes", "verdicts"] = "quotes"
-    threshold: float = Field(default=UNTUNED_THRESHOLD, ge=0, le=1)  # the probability that flags a sentence
+    answer: Answer = "quotes"
+    threshold: float = Field(default=UNTUNED_THRESHOLD, ge=0, le=1)  # the probability that flags text
+    layers: int = Field(default=0, ge=0)  # that an adapter keeps of its base model; 0 is all
 
     @property
     def settings(self) -> Row:
@@ -28,9 +30,13 @@ class ModelCard(BaseModel):
         write_record(folder / FILE, self.model_dump())
 
 
+def folder_of(model: str) -> Path:
+    return shipped("detector") if model == DEFAULT and not Path(model).is_dir() else Path(model)
+
+
 def find_file(model: str, name: str, from_hub: bool) -> Path | None:
-    path = Path(model) / name
-    if from_hub and not Path(model).is_dir():
+    path = folder_of(model) / name
+    if from_hub and not folder_of(model).is_dir():
         from transformers.utils import cached_file
 
         try:
@@ -49,3 +55,8 @@ def read_card(model: str, from_hub: bool) -> ModelCard | None:
         raise InputError(
             f"{path}: `{error.errors()[0]['loc'][0]}` is missing or has the wrong type"
         ) from None
+
+
+def saved_threshold(model: str | Path) -> float:
+    card = read_card(str(model), from_hub=False)
+    return card.threshold if card else UNTUNED_THRESHOLD

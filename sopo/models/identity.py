@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from sopo.core.files import content_hash
+from sopo.models.card import folder_of
 
 # The same weights answer differently with another template, tokenizer or config.
 _SETUP = ("*config.json", "chat_template.*", "tokenizer.*", "*tokens*.json", "vocab.*", "merges.txt")
@@ -17,10 +18,10 @@ class Identity(NamedTuple):
 
 def identities(model: str) -> list[Identity]:
     """Work is stored under the first. Release 85b9f50 knew a folder by its files' times."""
-    files = sorted(Path(model).glob("*.safetensors"))
+    files = sorted(folder_of(model).glob("*.safetensors"))
     if not files:
         return [Identity(model, [])]
-    setup = sorted({file for pattern in _SETUP for file in Path(model).glob(pattern)})
+    setup = sorted({file for pattern in _SETUP for file in folder_of(model).glob(pattern)})
     by_content = [_hash(file.resolve(), file.stat().st_ctime_ns) for file in files + setup]
     by_time = [f"{file.name} {file.stat().st_mtime_ns}" for file in files]
     return [Identity("", by_content), Identity(model, by_time)]

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from sopo.core.errors import InputError
 from sopo.core.files import Row, parse_object, read_text
-from sopo.core.prompts import Prompt
+from sopo.core.prompts import Prompt, tagger_prompt
 from sopo.core.verdicts import UNTUNED_THRESHOLD
-from sopo.models.card import find_file
+from sopo.models.card import find_file, read_card
 from sopo.models.checkers.function import Function, FunctionPredictor
 from sopo.models.checkers.overlap import WordOverlap
 from sopo.models.language_model import recognise_language_model
@@ -38,6 +38,11 @@ def _word_overlap(spec: ModelSpec) -> Unopened | None:
     return Unopened({}, lambda _: WordOverlap())
 
 
+def _own_tagger(spec: ModelSpec) -> Unopened | None:
+    card = None if spec.base_url else read_card(spec.model, from_hub=True)
+    return _as_tagger(spec, card.prompt, card.threshold) if card and card.answer == "tags" else None
+
+
 def _encoder(spec: ModelSpec) -> Unopened | None:
     path = None if spec.base_url else find_file(spec.model, "config.json", from_hub=True)
     config = parse_object(read_text(path), str(path)) if path else {}
@@ -45,13 +50,11 @@ def _encoder(spec: ModelSpec) -> Unopened | None:
     if kind.endswith(_WRITERS):
         return None
     labels = [str(label).lower() for label in (config.get("id2label") or {0: "0", 1: "1"}).values()]
-    threshold = UNTUNED_THRESHOLD if spec.threshold is None else spec.threshold
     if kind.endswith("ForTokenClassification") and len(labels) == 2:
-        _refuse_options(spec, "a tagger")
-        prompt = _tagger_prompt(spec.prompt or "lettucedetect")
-        return Unopened({"prompt": prompt.text, "threshold": threshold}, partial(_tagger, prompt, threshold))
+        return _as_tagger(spec, "lettucedetect", UNTUNED_THRESHOLD)
     if kind.endswith("ForSequenceClassification") and "entailment" in labels:
         _refuse_options(spec, "an entailment model", "prompt")
+        threshold = UNTUNED_THRESHOLD if spec.threshold is None else spec.threshold
         return Unopened({"threshold": threshold}, partial(_claim_checker, threshold))
     if kind.endswith("Classification"):
         raise InputError(f"{spec.model} is a {kind} with the labels {', '.join(labels):.80}; give {_TAKEN}")
@@ -61,7 +64,7 @@ def _encoder(spec: ModelSpec) -> Unopened | None:
 
 
 # Each gives None for a model of another kind. What none of them takes is a language model.
-KINDS: list[Callable[[ModelSpec], Unopened | None]] = [_word_overlap, _encoder]
+KINDS: list[Callable[[ModelSpec], Unopened | None]] = [_word_overlap, _own_tagger, _encoder]
 
 
 def _can_write(config: Row) -> bool:
@@ -79,16 +82,17 @@ def _refuse_options(spec: ModelSpec, what: str, *others: str) -> None:
             raise InputError(f"{what} takes no {option}")
 
 
-def _tagger_prompt(name: str) -> Prompt:
-    if "{{" in name:
-        return Prompt(name, "the prompt", ["passages"], shows="passages")
-    return Prompt.find(name, "configs/taggers", ["passages"], shows="passages")
+def _as_tagger(spec: ModelSpec, own_prompt: str, own_threshold: float) -> Unopened:
+    _refuse_options(spec, "a tagger")
+    prompt = tagger_prompt(spec.prompt or own_prompt)
+    threshold = own_threshold if spec.threshold is None else spec.threshold
+    return Unopened({"prompt": prompt.text, "threshold": threshold}, partial(_tagger, prompt, threshold))
 
 
 def _tagger(prompt: Prompt, threshold: float, spec: ModelSpec) -> Predictor:
-    from sopo.models.checkers.tagger import Tagger  # torch
+    from sopo.models.checkers.tagger import open_tagger  # torch
 
-    return Tagger(prompt, threshold, spec)
+    return open_tagger(prompt, threshold, spec)
 
 
 def _claim_checker(threshold: float, spec: ModelSpec) -> Predictor:

@@ -38,6 +38,8 @@ def _find_card(spec: ModelSpec) -> ModelCard:
     """The spec first, then what the model was trained with, then the defaults."""
     card, prompt = read_card(spec.model, from_hub=spec.base_url is None), spec.prompt
     answer = card.answer if card else "quotes"
+    if answer == "tags":
+        raise InputError(f"{spec.model} is a tagger, which no chat endpoint serves; leave out --base-url")
     if answer == "verdicts" and spec.base_url:
         raise InputError(
             f"{spec.model} gives a verdict at each sentence's end, which a chat endpoint cannot; "

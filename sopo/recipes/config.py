@@ -113,7 +113,7 @@ class SelfPlayConfig(RecipeConfig):
             ),
             "a vLLM engine lasts as long as its process, and each stage needs a new one; "
             "set sampler.backend to transformers or vllm-server": self.sampler.backend == "vllm",
-            "self-play's detector writes quotes, so student.answer cannot be verdicts": self.student.answer
+            "self-play's detector writes quotes, so student.answer must be quotes": self.student.answer
             != "quotes",
             "sft.reuse does not apply; to start from a trained detector, make it student.model, "
             "leave out [sft] and set generator.model": self.sft and self.sft.reuse,

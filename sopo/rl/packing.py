@@ -1,6 +1,6 @@
 """Lays sequences out as prefix trees, so that a token which several share is computed once."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from sopo.rl.trajectory import Group, Turn
@@ -16,10 +16,22 @@ class TrainingRow:
     choices: tuple[int, ...] = ()
     verdicts: list[int] = field(default_factory=list)
     rescue: float = 0.0  # if not 0, the row is no sample but a rescued answer, with this weight
+    # An encoder's tokens see what follows them, so it shares this opening whole, or nothing.
+    opening: int | None = None
 
     @property
     def labels(self) -> list[int]:
         return self.verdicts or [self.ids[position] for position in self.trained]
+
+
+def tagged_row(ids: Sequence[int], labels: Mapping[int, bool], shares_opening: bool = False) -> TrainingRow:
+    """A tagger's label of a token is laid out as a verdict that follows the token."""
+    return TrainingRow(
+        [*ids, 0],
+        [index + 1 for index in labels],
+        verdicts=list(map(int, labels.values())),
+        opening=min(labels) if shares_opening else 0,
+    )
 
 
 def lay_out(prompt_ids: list[int], turns: Iterable[Turn], choices: tuple[int, ...] = ()) -> TrainingRow:
@@ -68,7 +80,8 @@ class Pack:
 
     def shared(self, row: TrainingRow) -> int:
         # A row's last token is only ever a target, so it is no input.
-        return common_prefix(self.rows[-1].ids[:-1], row.ids[:-1]) if self.rows else 0
+        common = common_prefix(self.rows[-1].ids[:-1], row.ids[:-1]) if self.rows else 0
+        return common if row.opening is None else row.opening * (common >= row.opening)
 
     def cost(self, row: TrainingRow) -> int:
         return len(row.ids) - 1 - self.shared(row)

@@ -1,26 +1,27 @@
 """Training a detector: the job of `sopo train`."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 from sopo.config import Config
 from sopo.core.errors import InputError
-from sopo.core.files import Row, copy_folder, read_log
-from sopo.engines.ranks import join_ranks
-from sopo.eval.baselines import flag_everything, word_overlap
-from sopo.eval.metrics import score
+from sopo.core.files import Row, read_log
+from sopo.engines.learning.learner import Learner
+from sopo.engines.ranks import Ranks, join_ranks
 from sopo.rl.task import DetectionTask
 from sopo.training.checks.preflight import Inputs, check_packages, read_inputs, validates_cold_start
+from sopo.training.held_out_job import HeldOutJob, details_of
 from sopo.training.openrlhf import stage as openrlhf
 from sopo.training.openrlhf.flags import check_openrlhf
-from sopo.training.pipeline import Job, run_job
+from sopo.training.pipeline import run_job
 from sopo.training.reinforce.loop import Loop
 from sopo.training.reinforce.step import Stepper
+from sopo.training.reinforce.sync import WeightSync
 from sopo.training.run.folder import RunFolder
-from sopo.training.run.model_card import write_model_card
-from sopo.training.scoring import evaluate, saved_threshold
 from sopo.training.student import Student
+from sopo.training.supervised.sft import ValidateStep
+from sopo.training.tagger_job import tagger_job
 from sopo.training.teachers import check_teacher, make_teacher
 from sopo.training.validation import Validate, Validation, validate_detector
 
@@ -33,23 +34,31 @@ def train(config: Config, out: Path, engine: str = "sopo") -> Row | None:
     if on_ray:
         check_openrlhf(config, out)
     check_packages(config)
+    if config.student.answer == "tags":
+        summary = run_job(tagger_job(config, out))
+    else:
+        summary = run_job(_detector_job(config, out, engine, on_ray))
+    return summary if ranks.rank == 0 else None
+
+
+def _detector_job(config: Config, out: Path, engine: str, on_ray: bool) -> "DetectorJob":
     inputs = read_inputs(config)
     identity = inputs.identity | {
         "engine": engine if config.train.steps else None,
         "OpenRLHF step count": config.train.steps if on_ray else None,  # it fixes the data order
     }
-    sizes = {name: len(rows) for name, rows in vars(inputs.parts).items()}
-    details = {"data": inputs.provenance, "rows": sizes, "skipped": inputs.skipped}
-    material = inputs.renderer, inputs.prompt, inputs.sft_rows, identity, details
-    summary = run_job(DetectorJob(config, RunFolder(out), *material, inputs, on_ray))
-    return summary if ranks.rank == 0 else None
+    details = details_of(inputs.parts, inputs.provenance, inputs.skipped)
+    material = inputs.sft_rows, identity, details, inputs.parts, inputs.provenance
+    return DetectorJob(config, RunFolder(out), *material, inputs, on_ray)
 
 
 @dataclass
-class DetectorJob(Job):
+class DetectorJob(HeldOutJob[Student]):
     inputs: Inputs
     on_ray: bool
-    _scores: dict[str, Row] = field(default_factory=dict)
+
+    def student(self, ranks: Ranks) -> Student:
+        return Student(self.config, self.inputs.prompt, self.inputs.renderer, ranks, self.run.sync)
 
     def check(self) -> None:
         check_teacher(self.config)
@@ -57,8 +66,19 @@ class DetectorJob(Job):
         if self.on_ray:
             openrlhf.check_cluster(self.config)
 
-    def cold_start_validation(self, student: Student) -> Validate | None:
-        return self._validation(student) if validates_cold_start(self.config) else None
+    def cold_start_validation(self, student: Student) -> ValidateStep | None:
+        if not validates_cold_start(self.config):
+            return None
+        sampler, first = student.sampler(student.untrained(self.run.cut_model)), self.sft_rows[0][0]
+
+        def validate(learner: Learner, step: int) -> Validation:
+            probe = first.ids[: first.trained[0]]
+            WeightSync(self.config, sampler, learner, probe, student.renderer.stop_ids).publish(step)
+            result = self._validation(student)(sampler)
+            sampler.sleep()
+            return result
+
+        return validate
 
     def reinforce(self, student: Student, start: str | Path) -> Row:
         if self.on_ray:
@@ -68,27 +88,6 @@ class DetectorJob(Job):
         stepper = Stepper(student, start, task, self.inputs.parts.rl, teacher_parameters)
         at_start = student.ranks.first(self._known_validation)
         return Loop(student, stepper, self.run, self._validation(student), at_start).train()
-
-    def score(self, student: Student, stage: str, model: str | Path, step: int = 0) -> None:
-        folder, inputs = self.run.path / "eval" / stage, self.inputs
-        kept_cold_start = stage == "final" and self.config.sft and not step
-        if kept_cold_start and saved_threshold(model) == saved_threshold(self.run.sft_model):
-            student.ranks.first(lambda: copy_folder(folder.with_name("sft"), folder))
-        self._scores[stage] = evaluate(student, model, inputs.parts.test, inputs.provenance, folder, step)
-
-    def summarise(self, summary: Row) -> Row:
-        test, scores = self.inputs.parts.test, dict(self._scores)
-        scores["final"] = scores.get("final") or scores["sft"]
-        scores["flag_all"] = score(test, flag_everything(test))
-        scores["word_overlap"] = score(test, word_overlap(test))
-        summary = summary | {"n": len(test)}
-        for kind in ("span", "case"):
-            summary[f"{kind}_f1"] = {"base": None, "sft": None} | {
-                name: result[kind]["f1"] for name, result in scores.items()
-            }
-        summary["failures"] = {name: result["failures"] for name, result in scores.items()}
-        write_model_card(self.run, self.config, summary)
-        return summary
 
     def _validation(self, student: Student) -> Validate:
         return partial(validate_detector, student, self.inputs.parts.validation)

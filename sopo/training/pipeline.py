@@ -5,54 +5,55 @@ from abc import ABC, abstractmethod
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Generic, TypeVar
 
 from sopo.config import Config
 from sopo.core.console import say
 from sopo.core.files import Row, read_record, write_record
-from sopo.core.prompts import Prompt
 from sopo.core.signals import deferred_signals
-from sopo.engines.ranks import join_ranks
+from sopo.engines.ranks import Ranks, join_ranks
 from sopo.rl.packing import TrainingRow
-from sopo.rl.render import Renderer
 from sopo.training.checks.servers import check_servers
 from sopo.training.run.folder import RunFolder
 from sopo.training.run.opening import opened
-from sopo.training.student import Student
+from sopo.training.student import Trainee
 from sopo.training.supervised.reuse import reuse_cold_start
-from sopo.training.supervised.sft import train_sft
-from sopo.training.validation import Validate
+from sopo.training.supervised.sft import ValidateStep, train_sft
+
+AnyStudent = TypeVar("AnyStudent", bound=Trainee)
 
 
 @dataclass
-class Job(ABC):
+class Job(ABC, Generic[AnyStudent]):
     """What a run trains on. One that has held-out rows also validates and scores."""
 
     config: Config
     run: RunFolder
-    renderer: Renderer
-    prompt: Prompt | None  # a detector's
     sft_rows: list[list[TrainingRow]]  # by source
     identity: Row  # what must not change while the run is resumed
     details: Row  # for run.json
 
     @abstractmethod
-    def reinforce(self, student: Student, start: str | Path) -> Row:
+    def student(self, ranks: Ranks) -> AnyStudent: ...
+
+    def reinforce(self, student: AnyStudent, start: str | Path) -> Row:
         """Leaves the model in the run folder, and returns `updates` and `model_step`."""
+        raise NotImplementedError  # its config allows no RL steps
 
     def check(self) -> None:
         check_servers(self.config)
 
-    def cold_start_validation(self, student: Student) -> Validate | None:
+    def cold_start_validation(self, student: AnyStudent) -> ValidateStep | None:
         return None
 
-    def score(self, student: Student, stage: str, model: str | Path, step: int = 0) -> None:
+    def score(self, student: AnyStudent, stage: str, model: str | Path, step: int = 0) -> None:
         return None
 
     def summarise(self, summary: Row) -> Row:
         return summary
 
 
-def run_job(job: Job) -> Row:
+def run_job(job: Job[AnyStudent]) -> Row:
     """Returns the summary."""
     ranks, config, run = join_ranks(), job.config, job.run
     with opened(run, config, job.identity, job.details), deferred_signals():
@@ -60,19 +61,19 @@ def run_job(job: Job) -> Row:
             say(f"{run.path} is finished; raise train.steps to go on")
         else:
             ranks.first(lambda: _prepare(job))
-            with closing(Student(config, job.prompt, job.renderer, ranks, run.sync)) as student:
+            with closing(job.student(ranks)) as student:
                 summary = _run_stages(job, student)
             ranks.first(lambda: write_record(run.summary, job.summarise(summary)))
         return ranks.first(lambda: read_record(run.summary))
 
 
-def _prepare(job: Job) -> None:
+def _prepare(job: Job[AnyStudent]) -> None:
     if job.config.sft and job.config.sft.reuse and not job.run.sft_model.exists():
         reuse_cold_start(job.run, RunFolder(Path(job.config.sft.reuse)))
     job.check()
 
 
-def _run_stages(job: Job, student: Student) -> Row:
+def _run_stages(job: Job[AnyStudent], student: AnyStudent) -> Row:
     config, run, ranks = job.config, job.run, student.ranks
     summary: Row = {"steps": config.train.steps, "updates": 0}
     start = student.untrained(run.cut_model)

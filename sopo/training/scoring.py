@@ -8,14 +8,12 @@ from sopo.core.console import progress, say
 from sopo.core.detection import Detection
 from sopo.core.example import Example
 from sopo.core.files import Row, read_record, remove_folder
-from sopo.core.verdicts import UNTUNED_THRESHOLD
 from sopo.engines.ranks import join_ranks
 from sopo.eval.folder import EvalFolder
 from sopo.eval.inference import predict_all
 from sopo.eval.rows import describe_cuts, prediction_row
-from sopo.models.card import read_card
 from sopo.models.predictor import Predictor
-from sopo.training.student import Student
+from sopo.training.student import Trainee
 
 _SEED = 1  # `sopo eval`'s default, so that it gives the same answers
 _AT_ONCE = 256
@@ -41,13 +39,8 @@ def predict_on_ranks(
     return {name: found for share in shares for name, found in share.items()}
 
 
-def saved_threshold(model: str | Path) -> float:
-    card = read_card(str(model), from_hub=False)
-    return card.threshold if card else UNTUNED_THRESHOLD
-
-
 def evaluate(
-    student: Student, model: str | Path, examples: Sequence[Example], provenance: Row, path: Path, step: int
+    student: Trainee, model: str | Path, examples: Sequence[Example], provenance: Row, path: Path, step: int
 ) -> Row:
     """The first rank keeps the folder."""
     folders: list[EvalFolder] = []
@@ -69,7 +62,7 @@ def evaluate(
 
     done = student.ranks.first(begin)
     if missing := [example for example in examples if example.id not in done]:
-        predictor = student.predictor(student.sampler(model), saved_threshold(model))
+        predictor = student.saved_predictor(model)
         for name, found in predict_on_ranks(predictor, missing, f"scoring {path.name}", keep).items():
             keep(name, found)
     scores = student.ranks.first(lambda: folders[0].finish(provenance))

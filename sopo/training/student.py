@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Protocol
 
 import torch
 
@@ -15,7 +16,7 @@ from sopo.engines.ranks import Ranks
 from sopo.engines.sampling.sampler import TransformersSampler
 from sopo.engines.sampling.vllm_engine import VllmSampler
 from sopo.engines.sampling.vllm_servers import ServerSampler
-from sopo.models.card import ModelCard
+from sopo.models.card import ModelCard, saved_threshold
 from sopo.models.local_chat import LocalChat
 from sopo.models.predictor import Predictor
 from sopo.models.quotes import QuotePredictor
@@ -24,8 +25,23 @@ from sopo.rl.render import Renderer
 from sopo.rl.sampling import PolicySampler, Sampler
 
 
+class Trainee(Protocol):
+    """What a supervised stage and scoring need of a student."""
+
+    config: Config
+    ranks: Ranks
+
+    def untrained(self, folder: Path) -> str | Path: ...
+    def learner(self, model: str | Path) -> Learner: ...
+    def saved_predictor(self, model: str | Path) -> Predictor: ...
+    def export(self, learner: Learner, folder: Path, threshold: float = UNTUNED_THRESHOLD) -> None: ...
+    def close(self) -> None: ...
+
+
 @dataclass
 class Student:
+    """A language model."""
+
     config: Config
     prompt: Prompt | None  # None for a model that is no detector
     renderer: Renderer
@@ -81,6 +97,9 @@ class Student:
             return VerdictPredictor(self.renderer, sampler, self.prompt, threshold)
         limit, temperature = self.config.rollout.max_turn_tokens, self.config.eval.temperature
         return QuotePredictor(LocalChat(self.renderer, sampler, limit, temperature), self.prompt)
+
+    def saved_predictor(self, model: str | Path) -> Predictor:
+        return self.predictor(self.sampler(model), saved_threshold(model))
 
     def export(self, learner: Learner, folder: Path, threshold: float = UNTUNED_THRESHOLD) -> None:
         """A plain Hugging Face folder, with the prompt that the model was trained on."""

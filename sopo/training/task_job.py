@@ -10,6 +10,8 @@ from sopo.core.example import Example
 from sopo.core.files import Row, content_hash
 from sopo.core.seeds import digest
 from sopo.engines.loading import load_renderer
+from sopo.engines.ranks import Ranks
+from sopo.rl.render import Renderer
 from sopo.rl.scored_task import ScoredEpisodes, ScoredTask
 from sopo.training.checks.preflight import LengthFilter, check_packages, check_room
 from sopo.training.pipeline import Job, run_job
@@ -45,14 +47,18 @@ def run_task(config: Config, task: ScoredTask, examples: Sequence[Example], out:
         **own_code(config),
     }
     run, details = RunFolder(out), {"skipped": limit.skipped}
-    run_job(TaskJob(config, run, renderer, None, sft_rows, identity, details, task, examples))
+    run_job(TaskJob(config, run, sft_rows, identity, details, renderer, task, examples))
     return run.model
 
 
 @dataclass
-class TaskJob(Job):
+class TaskJob(Job[Student]):
+    renderer: Renderer
     task: ScoredTask
     examples: Sequence[Example]
+
+    def student(self, ranks: Ranks) -> Student:
+        return Student(self.config, None, self.renderer, ranks, self.run.sync)
 
     def reinforce(self, student: Student, start: str | Path) -> Row:
         stepper = Stepper(student, start, ScoredEpisodes(self.task, self.config), self.examples)

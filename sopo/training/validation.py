@@ -7,17 +7,19 @@ from itertools import starmap
 from pathlib import Path
 
 from sopo.core.console import say
+from sopo.core.detection import Detection
 from sopo.core.example import Example
 from sopo.core.files import Row
 from sopo.core.verdicts import UNTUNED_THRESHOLD
 from sopo.eval.rows import describe_cuts, prediction_row, score_rows
 from sopo.eval.threshold import best_threshold
+from sopo.models.predictor import Predictor
 from sopo.models.verdicts import at_threshold
 from sopo.rl.sampling import Sampler
 from sopo.training.run.checkpoints import Checkpoints, Progress
 from sopo.training.run.folder import log_step
 from sopo.training.scoring import predict_on_ranks
-from sopo.training.student import Student
+from sopo.training.student import Student, Trainee
 
 
 @dataclass(frozen=True)
@@ -37,28 +39,39 @@ class Validation:
 
 
 Validate = Callable[[Sampler], Validation]
+AtThreshold = Callable[[Detection, float, str], Detection]  # with the response
 
 
 def validate_detector(student: Student, examples: Sequence[Example], sampler: Sampler) -> Validation:
-    """Verdicts are scored at their best threshold, so that no method gains by merely moving it."""
-    found = predict_on_ranks(student.predictor(sampler), examples, "validation")
     settings = {"temperature": student.config.eval.temperature}
-    if student.config.student.answer == "verdicts":
-        settings["threshold"] = threshold = best_threshold(examples, found)
-        found = {name: at_threshold(each, threshold) for name, each in found.items()}
+    judges = student.config.student.answer == "verdicts"
+    flag: AtThreshold | None = (
+        (lambda found, threshold, _: at_threshold(found, threshold)) if judges else None
+    )
+    return validate_predictor(student.predictor(sampler), examples, settings, flag)
+
+
+def validate_predictor(
+    predictor: Predictor, examples: Sequence[Example], settings: Row, flag: AtThreshold | None
+) -> Validation:
+    """With `flag` it is scored at its best threshold, so that no method gains by merely moving that."""
+    found = predict_on_ranks(predictor, examples, "validation")
+    if flag:
+        settings = settings | {"threshold": best_threshold(examples, found)}
+        found = {e.id: flag(found[e.id], settings["threshold"], e.response) for e in examples}
     return Validation.of_detector(score_rows(examples, starmap(prediction_row, found.items())) | settings)
 
 
-def is_due(student: Student, state: Progress, every: int, steps: int) -> bool:
+def is_due(student: Trainee, state: Progress, every: int, steps: int) -> bool:
     if state.step == state.validated_step:
         return False
     if state.step == steps:
-        return bool(every) or student.config.student.answer == "verdicts"  # they need a threshold
+        return bool(every) or student.config.student.answer != "quotes"  # the others need a threshold
     return bool(every) and state.step % every == 0
 
 
 def keep_if_best(
-    student: Student, checkpoints: Checkpoints, state: Progress, result: Validation, log: Path, label: str
+    student: Trainee, checkpoints: Checkpoints, state: Progress, result: Validation, log: Path, label: str
 ) -> None:
     ranks, step = student.ranks, state.step
     if result.score >= state.best_f1:

@@ -37,8 +37,10 @@ def run(arguments: argparse.Namespace) -> None:
     settings = config.teacher
     if settings.backend == "rule":
         raise InputError("the writer is a chat model; pass --teacher.backend and --teacher.model")
-    if config.student.answer == "verdicts":
-        raise InputError("verdicts are learnt from the gold labels, and need no written cold start")
+    if config.student.answer != "quotes":
+        raise InputError(
+            f"{config.student.answer} are learnt from the gold labels, and need no written cold start"
+        )
     if arguments.distill and arguments.revise_share:
         raise InputError("--distill writes one turn, so it takes no --revise-share")
     parts = load_parts(config.data)

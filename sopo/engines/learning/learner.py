@@ -18,7 +18,7 @@ from sopo.core.errors import SopoError
 from sopo.core.files import share_weights, writing
 from sopo.engines.devices import dtype_of
 from sopo.engines.learning import lora, zero
-from sopo.engines.learning.policy import Policy, by_row
+from sopo.engines.learning.policy import by_row, policy_of
 from sopo.engines.loading import count_parameters, load_model
 from sopo.engines.ranks import Ranks
 from sopo.rl.loss import RowLoss
@@ -37,7 +37,7 @@ class Learner:
         self.parameter_count = count_parameters(model)
         if config.gradient_checkpointing:
             _checkpoint_layers(model, config.checkpointed_share)
-        self.policy = Policy(model).train()
+        self.policy = policy_of(model).train()
         self.stage = zero.stage(config, model.dtype)
         self.optimizer = _adamw(model, config.weight_decay)
         self._frozen = not all(weight.requires_grad for weight in model.parameters())
@@ -123,8 +123,7 @@ class Learner:
         self.ranks.first(lambda: share_weights(folder))
 
     def export_adapter(self, folder: Path) -> None:
-        trained = ((name, w) for name, w in self.model.named_parameters() if w.requires_grad)
-        weights = self._on_first_rank((name, self._whole(weight)) for name, weight in trained)
+        weights = self._on_first_rank((name, self._whole(w)) for name, w in lora.adapter_weights(self.model))
         self.ranks.first(lambda: lora.save_adapter(self.model, weights, folder))
         self.ranks.first(lambda: share_weights(folder))
 

@@ -1,25 +1,44 @@
 """LoRA through peft. The adapter goes into the model's own layers, so the model keeps its class."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors.torch import save_file
+from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 from sopo.config import LoraConfig
+from sopo.core.files import parse_object, read_text
 from sopo.core.seeds import derive_seed
 
 _NAME = "default"
+_WEIGHTS = "adapter_model.safetensors"
 
 
-def add_adapter(model: Any, config: LoraConfig, seed: int) -> None:
+def add_adapter(model: Any, config: LoraConfig, seed: int, head: str | None = None) -> None:
+    """A `head` is a small layer that is trained whole, and saved with the adapter."""
     import peft
 
     torch.manual_seed(derive_seed(seed, "lora"))  # the same on every rank, and after a restart
-    settings = peft.LoraConfig(r=config.rank, lora_alpha=config.alpha, target_modules="all-linear")
+    settings = peft.LoraConfig(
+        r=config.rank, lora_alpha=config.alpha, target_modules="all-linear", exclude_modules=head and [head]
+    )
     peft.inject_adapter_in_model(settings, model, _NAME)
+    if head:
+        model.get_submodule(head).requires_grad_(True)
+        model.peft_config[_NAME] = replace(
+            model.peft_config[_NAME],
+            modules_to_save=[head],
+            base_model_name_or_path=model.name_or_path,
+            revision=model.config._commit_hash,
+        )
+
+
+def adapter_weights(model: Any) -> Iterator[tuple[str, Tensor]]:
+    """Those of frozen layers too, which an earlier run may have trained."""
+    return ((name, w) for name, w in model.named_parameters() if w.requires_grad or ".lora_" in name)
 
 
 def merged_weights(model: Any, whole: Callable[[Tensor], Tensor]) -> Iterator[tuple[str, Tensor]]:
@@ -47,5 +66,20 @@ def _round(merged: Tensor, dtype: torch.dtype, name: str) -> Tensor:
 
 def save_adapter(model: Any, weights: dict[str, Tensor], folder: Path) -> None:
     model.peft_config[_NAME].save_pretrained(folder)
-    named = {f"base_model.model.{name}".replace(f".{_NAME}.", "."): w for name, w in weights.items()}
-    save_file(named, folder / "adapter_model.safetensors")
+    save_file({_saved_name(name): weight for name, weight in weights.items()}, folder / _WEIGHTS)
+
+
+def load_adapter(model: Any, folder: Path) -> None:
+    saved = load_file(folder / _WEIGHTS)
+    for name, weight in adapter_weights(model):
+        weight.data.copy_(saved[_saved_name(name)])
+
+
+def has_shape(folder: Path, config: LoraConfig) -> bool:
+    path = folder / "adapter_config.json"
+    saved = parse_object(read_text(path), str(path))
+    return (saved["r"], saved["lora_alpha"]) == (config.rank, config.alpha)
+
+
+def _saved_name(name: str) -> str:
+    return f"base_model.model.{name}".replace(f".{_NAME}.", ".")

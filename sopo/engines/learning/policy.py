@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from sopo.engines.attention import TreeAttention, shares_prefixes
 from sopo.engines.matmul import product
+from sopo.engines.tagging import token_logits
 from sopo.rl.packing import Pack
 
 CHUNK_LOGITS = 1 << 25  # 128 MB in fp32
@@ -48,6 +49,28 @@ class Policy(nn.Module):
         return logprobs[order], entropy.detach()[order]
 
 
+class TaggerPolicy(nn.Module):
+    shares_prefixes = True  # as far as its rows allow
+
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, pack: Pack, _temperature: float) -> tuple[Tensor, Tensor]:
+        logits = token_logits(self.model, pack)[_places(pack)]
+        labels = torch.tensor([label for row in pack.rows for label in row.labels], device=logits.device)
+        return _pick(logits.log_softmax(-1), labels)
+
+
+def policy_of(model: Any) -> Policy | TaggerPolicy:
+    return Policy(model) if model.can_generate() else TaggerPolicy(model)
+
+
+def _places(pack: Pack) -> list[int]:
+    """Of the inputs that precede the trained tokens."""
+    return [path[at - 1] for row, path in zip(pack.rows, pack.paths, strict=True) for at in row.trained]
+
+
 def by_row(pack: Pack, values: Tensor) -> list[Tensor]:
     return list(values.split([len(row.trained) for row in pack.rows]))
 
@@ -55,8 +78,7 @@ def by_row(pack: Pack, values: Tensor) -> list[Tensor]:
 def choice_logits(model: Any, pack: Pack) -> Tensor:
     """[trained token, choice], from a model that is not in training."""
     choices = list(pack.rows[0].choices)
-    places = [path[at - 1] for row, path in zip(pack.rows, pack.paths, strict=True) for at in row.trained]
-    kept = torch.tensor(places, device=model.device)
+    kept = torch.tensor(_places(pack), device=model.device)
     if not shares_prefixes(model.config):
         return _own_logits(model, pack, kept)[:, choices]
     return _few_logits(model.lm_head, _final_states(model, pack, kept), choices)

@@ -24,6 +24,7 @@ from sopo.training.checks.servers import check_servers
 from sopo.training.checks.speeds import Speeds
 from sopo.training.openrlhf.flags import check_openrlhf
 from sopo.training.openrlhf.stage import check_cluster
+from sopo.training.tagger_job import tagger_job
 from sopo.training.teachers import check_teacher
 
 
@@ -55,6 +56,8 @@ class Doctor:
             "FLOPs": self._flops,
             "hours": self._hours,
         }
+        if self.config.student.answer == "tags":
+            checks = {"packages": self._packages, "devices": self._devices, "data": self._tagged_data}
         for topic, check in checks.items():
             try:
                 yield Finding(topic, check())
@@ -117,6 +120,14 @@ class Doctor:
                 f"; RL prompts have a median of {median(lengths):,.0f} tokens and at most {max(lengths):,}"
             )
         return text + (f"; {len(inputs.skipped):,} are too long and skipped" if inputs.skipped else "")
+
+    def _tagged_data(self) -> str:
+        job = tagger_job(self.config, self.out)
+        sizes = [len(row.ids) for rows in job.sft_rows for row in rows]
+        return (
+            f"{len(sizes):,} training, {len(job.parts.validation):,} validation and {len(job.parts.test):,} "
+            f"test rows; a median of {median(sizes):,.0f} tokens and at most {max(sizes):,}"
+        )
 
     def _teacher(self) -> str:
         check_teacher(self.config)

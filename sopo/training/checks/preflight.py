@@ -1,7 +1,7 @@
 """Everything that can be read and checked before a model loads."""
 
 import importlib.util
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -66,7 +66,7 @@ def read_inputs(config: Config) -> Inputs:
     limit.report()
     validation = fixed_sample(parts.validation, config.eval.validation_rows)
     parts = replace(parts, rl=rl, validation=validation, test=held_out(config, parts))
-    needs = {
+    needs: dict[str, tuple[Sequence[object], object]] = {
         "test": (parts.test, True),
         "RL": (rl, config.train.steps),
         "validation": (
@@ -75,14 +75,17 @@ def read_inputs(config: Config) -> Inputs:
         ),
         "cold start": (sft_rows, config.sft and not config.sft.reuse),
     }
-    for name, (rows, needed) in needs.items():
-        if needed and not rows:
-            raise InputError(
-                f"{config.data.source}: no rows are left for {name}; the data is divided by source"
-            )
+    require_rows(config, {name: rows for name, (rows, needed) in needs.items() if needed})
     return Inputs(
         parts, sft_rows, prompt, coaching, renderer, dataset.provenance, identity, limit.skipped, lengths
     )
+
+
+def require_rows(config: Config, parts: Mapping[str, Sequence[object]]) -> None:
+    if empty := [name for name, rows in parts.items() if not rows]:
+        raise InputError(
+            f"{config.data.source}: no rows are left for {empty[0]}; the data is divided by source"
+        )
 
 
 def validates_cold_start(config: Config) -> bool:
@@ -108,16 +111,22 @@ def check_room(config: Config, window: int) -> None:
 class LengthFilter:
     """Refuses or skips the training rows that are too long."""
 
-    def __init__(self, config: Config, origin: str = "") -> None:
-        self.config, self.origin = config, origin or config.data.source
+    def __init__(self, config: Config, origin: str = "", window: int = 0) -> None:
+        """A tagger's `window` is its limit."""
+        self.config, self.origin, self.window = config, origin or config.data.source, window
         self.skipped: list[str] = []
 
     def admits(self, name: str, tokens: int) -> bool:
-        limit = self.config.rollout.max_episode_tokens
+        limit = self.window or self.config.rollout.max_episode_tokens
         if tokens > limit and self.config.data.overlong == "refuse":
+            remedy = (
+                f"the tagger reads {limit:,} at once. Pass"
+                if self.window
+                else f"rollout.max_episode_tokens is {limit:,}. Raise it, or pass"
+            )
             raise InputError(
                 f"{self.origin}, {name}: needs {tokens:,} tokens with its answer, and "
-                f"rollout.max_episode_tokens is {limit:,}. Raise it, or pass --data.overlong skip"
+                f"{remedy} --data.overlong skip"
             )
         if tokens > limit:
             self.skipped.append(name)

@@ -1,7 +1,7 @@
 """The supervised cold start."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from functools import partial
 from itertools import count, groupby, islice
@@ -18,34 +18,32 @@ from sopo.engines.learning.learner import Learner
 from sopo.rl.loss import RowLoss, supervised_loss
 from sopo.rl.packing import Pack, TrainingRow
 from sopo.rl.stats import flops
-from sopo.training.reinforce.sync import WeightSync
 from sopo.training.run.checkpoints import Checkpoints, Progress
 from sopo.training.run.folder import RunFolder, log_step, rewind_log
 from sopo.training.run.trackers import trackers
 from sopo.training.schedule import learning_rate, row_at
-from sopo.training.student import Student
-from sopo.training.validation import Validate, is_due, keep_if_best
+from sopo.training.student import Trainee
+from sopo.training.validation import Validation, is_due, keep_if_best
+
+ValidateStep = Callable[[Learner, int], Validation]
 
 
 def train_sft(
-    student: Student,
+    student: Trainee,
     settings: SftConfig,
     sources: Sequence[list[TrainingRow]],
     run: RunFolder,
-    validate: Validate | None = None,
+    validate: ValidateStep | None = None,
 ) -> None:
     """Leaves the best model, or without `validate` the last, in the run folder's `sft/model/`."""
     config, ranks = student.config, student.ranks
-    start = student.untrained(run.cut_model)
-    sampler = student.sampler(start) if validate else None
-    with closing(student.learner(start)) as learner:
+    with closing(student.learner(student.untrained(run.cut_model))) as learner:
         checkpoints = Checkpoints(run.checkpoints, "sft", config.checkpoint, learner)
         state = checkpoints.resume()
         ranks.first(lambda: rewind_log(run.sft_metrics, state.step))
         ranks.first(lambda: rewind_log(run.sft_validation, state.validated_step))
         rows = islice(_stream(sources, derive_seed(config.seed, "sft")), state.position, None)
-        probe = sources[0][0].ids[: sources[0][0].trained[0]]
-        say(f"Cold start: {settings.steps} steps of {settings.batch_size} dialogues")
+        say(f"Cold start: {settings.steps} steps of {settings.batch_size} rows")
         with (
             trackers(config, run.path, state.step, ranks.rank == 0, "cold_start") as track,
             progress("cold start", settings.steps, state.step) as advance,
@@ -54,15 +52,10 @@ def train_sft(
                 while True:
                     if (
                         validate
-                        and sampler
                         and state.step
                         and is_due(student, state, settings.eval_every, settings.steps)
                     ):
-                        WeightSync(config, sampler, learner, probe, student.renderer.stop_ids).publish(
-                            state.step
-                        )
-                        result = validate(sampler)
-                        sampler.sleep()
+                        result = validate(learner, state.step)
                         keep_if_best(
                             student, checkpoints, state, result, run.sft_validation, "cold start step"
                         )

@@ -5,7 +5,7 @@ import torch
 from transformers import AutoModelForTokenClassification
 
 from sopo import Detector, InputError
-from sopo.engines.encoder import Encoder
+from sopo.engines.encoder import Encoder, Weights
 from tests.support.examples import CONTEXT, RESPONSE, row, save
 from tests.support.models import write_tagger
 
@@ -32,7 +32,7 @@ def test_a_batch_has_the_probabilities_of_transformers(tagger):
     stock = AutoModelForTokenClassification.from_pretrained(tagger, attn_implementation="eager").eval()
     torch.manual_seed(0)
     rows = [torch.randint(3, 250, [length]).tolist() for length in (1, 7, 8, 9, 16, 17, 100)]
-    for ids, ours in zip(rows, Encoder(tagger, "fp32").probabilities(rows), strict=True):
+    for ids, ours in zip(rows, Encoder(Weights(str(tagger)).load("fp32")).probabilities(rows), strict=True):
         assert ours == pytest.approx(
             stock(torch.tensor([ids])).logits[0].softmax(-1)[:, 1].tolist(), abs=1e-4
         )

@@ -1,0 +1,46 @@
+"""A job that trains a detector, and scores its models on held-out rows."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from sopo.core.files import Row, copy_folder
+from sopo.data.dataset import Parts
+from sopo.eval.baselines import flag_everything, word_overlap
+from sopo.eval.metrics import score
+from sopo.models.card import saved_threshold
+from sopo.training.pipeline import AnyStudent, Job
+from sopo.training.run.model_card import write_model_card
+from sopo.training.scoring import evaluate
+
+
+def details_of(parts: Parts, provenance: Row, skipped: list[str]) -> Row:
+    sizes = {name: len(rows) for name, rows in vars(parts).items()}
+    return {"data": provenance, "rows": sizes, "skipped": skipped}
+
+
+@dataclass
+class HeldOutJob(Job[AnyStudent]):
+    parts: Parts
+    provenance: Row
+    _scores: dict[str, Row] = field(default_factory=dict, init=False)
+
+    def score(self, student: AnyStudent, stage: str, model: str | Path, step: int = 0) -> None:
+        folder = self.run.path / "eval" / stage
+        kept_cold_start = stage == "final" and self.config.sft and not step
+        if kept_cold_start and saved_threshold(model) == saved_threshold(self.run.sft_model):
+            student.ranks.first(lambda: copy_folder(folder.with_name("sft"), folder))
+        self._scores[stage] = evaluate(student, model, self.parts.test, self.provenance, folder, step)
+
+    def summarise(self, summary: Row) -> Row:
+        test, scores = self.parts.test, dict(self._scores)
+        scores["final"] = scores.get("final") or scores["sft"]
+        scores["flag_all"] = score(test, flag_everything(test))
+        scores["word_overlap"] = score(test, word_overlap(test))
+        summary = summary | {"n": len(test)}
+        for kind in ("span", "case"):
+            summary[f"{kind}_f1"] = {"base": None, "sft": None} | {
+                name: result[kind]["f1"] for name, result in scores.items()
+            }
+        summary["failures"] = {name: result["failures"] for name, result in scores.items()}
+        write_model_card(self.run, self.config, summary)
+        return summary

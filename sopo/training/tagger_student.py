@@ -1,0 +1,86 @@
+"""A token tagger as the student."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from sopo.config import Config
+from sopo.core.files import commit, partial_path, remove_folder
+from sopo.core.verdicts import UNTUNED_THRESHOLD
+from sopo.engines.devices import has_gpu
+from sopo.engines.encoder import Encoder, Weights
+from sopo.engines.learning import lora
+from sopo.engines.learning.learner import Learner, freeze_layers
+from sopo.engines.matmul import use_fastest_products
+from sopo.engines.ranks import Ranks
+from sopo.models.card import ModelCard, saved_threshold
+from sopo.models.checkers.tag_input import TagInput
+from sopo.models.checkers.tagger import Tagger, find_weights
+
+
+def starting_weights(config: Config) -> Weights:
+    found = find_weights(config.student.model)
+    return found if found.adapter else replace(found, layers=config.student.layers)
+
+
+@dataclass
+class TaggerStudent:
+    config: Config
+    input: TagInput
+    ranks: Ranks
+
+    @property
+    def _start(self) -> Weights:
+        return starting_weights(self.config)
+
+    @property
+    def _goes_on_with_adapter(self) -> bool:
+        """One of another shape is merged into the weights."""
+        return self._start.adapter is not None and lora.has_shape(self._start.adapter, self.config.lora)
+
+    def untrained(self, folder: Path) -> str:
+        return self.config.student.model
+
+    def learner(self, model: str | Path) -> Learner:
+        """A tagger has one stage, so `model` is the untrained one."""
+        config, goes_on = self.config, self._goes_on_with_adapter
+        load = self._start.load_base if goes_on else self._start.load
+        tagger = load(config.student.precision, needs_head=False).requires_grad_(True)
+        if not has_gpu():
+            use_fastest_products(tagger)
+        if config.lora.rank:
+            lora.add_adapter(tagger, config.lora, config.seed, head="classifier")
+        if goes_on and self._start.adapter:
+            lora.load_adapter(tagger, self._start.adapter)
+        freeze_layers(tagger, config.learner.frozen_layers)
+        self.ranks.gather(None)  # a slow disk is awaited here, where no time-out runs
+        return Learner(tagger, config.learner, self.ranks)
+
+    def encoder(self, model: str | Path) -> Encoder:
+        weights = self._start if model == self.config.student.model else find_weights(str(model))
+        return Encoder(weights.load(self.config.student.precision, needs_head=False))
+
+    def saved_predictor(self, model: str | Path) -> Tagger:
+        return Tagger(self.input, self.encoder(model), saved_threshold(model))
+
+    def export(self, learner: Learner, folder: Path, threshold: float = UNTUNED_THRESHOLD) -> None:
+        """A plain Hugging Face folder. Under LoRA, its `adapter/` is the same detector in a few megabytes."""
+        unfinished = partial_path(folder)
+        card = ModelCard(
+            prompt=self.input.prompt.text, thinking=False, max_tokens=0, answer="tags", threshold=threshold
+        )
+        self.ranks.first(lambda: remove_folder(unfinished))
+        learner.export(unfinished)
+        if self.config.lora.rank and (self._goes_on_with_adapter or not self._start.adapter):
+            learner.export_adapter(unfinished / "adapter")
+            cut = card.model_copy(update={"layers": self._start.layers})
+            self.ranks.first(lambda: cut.write(unfinished / "adapter"))
+
+        def finish() -> None:
+            self.input.tokenizer.save_pretrained(unfinished)
+            card.write(unfinished)
+            commit(folder)
+
+        self.ranks.first(finish)
+
+    def close(self) -> None:
+        return None
