@@ -10,6 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 from sopo.core.keys import SECRET_NAME
 
 COLD_START_SHARE = 5_090 / 15_090  # the paper's
+DEFAULT_DETECTOR = "default-detector"
 Precision = Literal["auto", "fp32", "bf16"]
 Answer = Literal["quotes", "verdicts", "tags"]
 RuleStyle = Literal["try-again", "question", "pointer", "leak"]
@@ -27,7 +28,7 @@ class Section(BaseModel):
 
 class StudentConfig(Section):
     model: str = Field(default="Qwen/Qwen3-4B-Thinking-2507", min_length=1)
-    """Hugging Face id or folder."""
+    """Hugging Face id or folder; for tags, also `default-detector`."""
     prompt: str = "reasoning"
     """`reasoning`, `brief` or the path of a prompt file. Other answer forms read both names as their own."""
     answer: Answer = "quotes"
@@ -56,8 +57,10 @@ class DataConfig(Section):
 class SftConfig(Section):
     steps: int = Field(default=160, ge=1)
     """Optimiser steps. There is no cold start unless some sft setting is given."""
+    epochs: float = Field(default=0.0, ge=0)
+    """Passes over the rows, in place of `steps`."""
     batch_size: int = Field(default=32, ge=1)
-    """Dialogues a step, over all ranks."""
+    """Rows or dialogues a step, over all ranks."""
     learning_rate: float = Field(default=1e-5, gt=0)
     """Peak rate; it falls linearly after the warm-up."""
     dialogues: str = ""
@@ -74,6 +77,12 @@ class SftConfig(Section):
     """Steps between validations, which keep the best model; 0 keeps the last."""
     reuse: str = ""
     """A run whose finished cold start is taken over, in place of training it again."""
+
+    @model_validator(mode="after")
+    def _usable(self) -> Self:
+        if self.epochs and self.steps != SftConfig.model_fields["steps"].default:
+            raise ValueError("sft.epochs replaces sft.steps; to give steps, set it to 0")
+        return self
 
 
 class RolloutConfig(Section):
@@ -338,6 +347,8 @@ class EvalConfig(Section):
     """The held-out split. `validation` keeps the test rows unseen while settings are chosen."""
     base: bool = True
     """Score the untrained model on it too."""
+    earlier: str = ""
+    """A source that the starting model was good at. Its test rows show what training loses."""
     temperature: float = Field(default=0.0, ge=0)
     """For written answers in validation and on the held-out split; 0 is greedy."""
 
@@ -393,7 +404,11 @@ class Config(Section):
         if self.sft and self.sft.dialogues and self.student.answer == "verdicts":
             raise ValueError("sft.dialogues hold written answers; verdicts are learnt from the gold labels")
         if self.student.layers and (self.student.answer == "quotes" or self.sampler.urls):
-            raise ValueError("a model cut to student.layers can only give verdicts, and no server holds it")
+            raise ValueError(
+                "a model cut to student.layers can only give verdicts or tags, and no server holds it"
+            )
+        if self.eval.earlier and not self.eval.base:
+            raise ValueError("eval.earlier compares with the starting model, so it needs eval.base")
         if self.sampler.max_lag and self.train.refill_rounds:
             raise ValueError("train.refill_rounds needs sampler.max_lag 0")
         if server_root(self.teacher.base_url) in map(server_root, self.sampler.urls):

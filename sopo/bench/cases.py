@@ -9,7 +9,7 @@ from pathlib import Path
 from statistics import fmean, median
 from typing import Any, TypeVar
 
-from sopo.bench import workload
+from sopo.bench import detection, workload
 from sopo.bench.gpus import first_gpu_only
 from sopo.bench.ours import time_long_episodes, time_ours
 from sopo.bench.slow_teacher import slow_teacher
@@ -19,6 +19,7 @@ from sopo.core.chat import user
 from sopo.core.console import say
 from sopo.core.errors import SopoError
 from sopo.core.files import Row
+from sopo.core.spans import Counts, count_characters
 from sopo.engines.devices import device
 from sopo.engines.loading import load_model_config, load_renderer
 
@@ -40,6 +41,9 @@ class Bench:
     trl_micro_batch: list[int]
     trl_settings: dict[str, Any]
     teacher_turns: int
+    tagger: str
+    detection_rows: int
+    detection_tokens: list[int]
     scratch: Path
 
     def short(self) -> Row:
@@ -71,6 +75,23 @@ class Bench:
     def memory(self) -> Row:
         model = workload.write_random_qwen3(self.scratch / "tiny", self.model, workload.TINY_QWEN3)
         return _alone(time_long_episodes, model, 32_768)
+
+    def detection(self) -> Row:
+        """Both get the same weights. `agreement` is the span F1 of our spans against the package's."""
+        rows = detection.choose_rows(self.data, self.tagger, self.detection_rows, self.detection_tokens)
+        ours = _alone(detection.time_sopo, self.tagger, self.precision, rows)
+        whole = _alone(detection.save_whole, self.tagger, self.scratch / "tagger")
+        theirs = _alone(detection.time_package, whole, rows)
+        return {
+            "speedup": ours.rows_per_second / theirs.rows_per_second,
+            **{
+                f"speedup_at_{length}": theirs.seconds_by_length[length] / seconds
+                for length, seconds in ours.seconds_by_length.items()
+            },
+            "agreement": sum(map(count_characters, ours.spans, theirs.spans), Counts()).f1,
+            "sopo": _rates(ours),
+            "lettucedetect": _rates(theirs),
+        }
 
     def _small_model(self) -> str:
         folder = self.scratch / "small"
@@ -123,6 +144,11 @@ def _alone(function: Callable[..., T], *arguments: Any) -> T:
     # Its output goes to standard error: DeepSpeed logs on import, and --json must print nothing else.
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), os.dup2, (2, 1)) as pool:
         return pool.submit(function, *arguments).result()
+
+
+def _rates(speed: detection.Speed) -> Row:
+    latencies = {f"seconds_at_{length}": seconds for length, seconds in speed.seconds_by_length.items()}
+    return {"rows_per_second": speed.rows_per_second, **latencies, "peak_gb": speed.peak_gb}
 
 
 def _summary(timing: Timing) -> Row:

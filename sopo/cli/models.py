@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any, get_args
 
 from sopo.cli.options import non_negative, positive, positive_integer, share
-from sopo.config import Precision
+from sopo.config import DEFAULT_DETECTOR, Precision
 from sopo.config_files import json_table
 from sopo.data.fields import DEFAULT_LIMITS, Limits
 from sopo.detect.checker import CheckOptions, default_temperature
@@ -41,8 +41,8 @@ def add_model(parser: argparse.ArgumentParser, temperature: str = "0, which is g
     add = parser.add_argument_group("the model").add_argument
     add(
         "--model",
-        required=True,
-        help="folder, Hugging Face id, word-overlap, or the name that --base-url serves",
+        default=DEFAULT_DETECTOR,
+        help="folder, Hugging Face id, word-overlap, or the name that --base-url serves; default: SOPO's own",
     )
     add("--base-url", metavar="URL", help="an OpenAI-compatible endpoint, such as `vllm serve`")
     add("--prompt", help="reasoning, brief or a file; default: the one saved with the model")

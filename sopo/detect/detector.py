@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from sopo.config import Precision
+from sopo.config import DEFAULT_DETECTOR, Precision
 from sopo.core.concurrency import map_at_once, result_of, start_on
 from sopo.core.detection import Detection
 from sopo.core.errors import InputError
@@ -24,13 +24,14 @@ class Detector:
     """Finds the parts of a response that its context does not support. See docs/detection.md.
 
     `model` is a folder, a Hugging Face id, `word-overlap`, a function, or the name that `base_url` serves.
+    Without one, it is the tagger that SOPO ships.
     A row that cannot be checked gets the status `error`. A fault that every row would meet, such as
     a wrong key, raises `SopoError`.
     """
 
     def __init__(
         self,
-        model: str | os.PathLike[str] | Function,
+        model: str | os.PathLike[str] | Function = DEFAULT_DETECTOR,
         base_url: str | None = None,
         *,
         prompt: str | os.PathLike[str] | None = None,

@@ -4,13 +4,12 @@ from pathlib import Path
 
 from pydantic import BaseModel, Field, ValidationError
 
-from sopo.config import Answer
+from sopo.config import DEFAULT_DETECTOR, Answer
 from sopo.core.errors import InputError
 from sopo.core.files import Row, read_record, shipped, write_record
 from sopo.core.verdicts import UNTUNED_THRESHOLD
 
 FILE = "sopo.json"
-DEFAULT = "default"
 
 
 class ModelCard(BaseModel):
@@ -31,7 +30,7 @@ class ModelCard(BaseModel):
 
 
 def folder_of(model: str) -> Path:
-    return shipped("detector") if model == DEFAULT and not Path(model).is_dir() else Path(model)
+    return shipped("detector") if model == DEFAULT_DETECTOR else Path(model)
 
 
 def find_file(model: str, name: str, from_hub: bool) -> Path | None:

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, field, replace
 from typing import Self, get_args
 
-from sopo.config import VARIABLE_NAME, Precision, check_url
+from sopo.config import DEFAULT_DETECTOR, VARIABLE_NAME, Precision, check_url
 from sopo.core.errors import InputError
 from sopo.core.files import Row
 from sopo.models.cache import ReplyCache
@@ -47,6 +47,8 @@ class ModelSpec:
                 raise InputError(str(error)) from None
         faults = {
             "the model needs a name": not self.model,
+            "with a base_url, name the model that it serves": self.base_url
+            and self.model == DEFAULT_DETECTOR,
             "give the name of an environment variable, not the key itself": not re.match(
                 VARIABLE_NAME, self.api_key_env
             ),

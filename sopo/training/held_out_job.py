@@ -9,6 +9,7 @@ from sopo.eval.baselines import flag_everything, word_overlap
 from sopo.eval.metrics import score
 from sopo.models.card import saved_threshold
 from sopo.training.pipeline import AnyStudent, Job
+from sopo.training.run.folder import earlier_rows
 from sopo.training.run.model_card import write_model_card
 from sopo.training.scoring import evaluate
 
@@ -24,12 +25,21 @@ class HeldOutJob(Job[AnyStudent]):
     provenance: Row
     _scores: dict[str, Row] = field(default_factory=dict, init=False)
 
+    def check(self) -> None:
+        super().check()
+        if self.config.eval.earlier:
+            earlier_rows(self.config)
+
     def score(self, student: AnyStudent, stage: str, model: str | Path, step: int = 0) -> None:
         folder = self.run.path / "eval" / stage
         kept_cold_start = stage == "final" and self.config.sft and not step
         if kept_cold_start and saved_threshold(model) == saved_threshold(self.run.sft_model):
             student.ranks.first(lambda: copy_folder(folder.with_name("sft"), folder))
         self._scores[stage] = evaluate(student, model, self.parts.test, self.provenance, folder, step)
+        if self.config.eval.earlier:
+            evaluate(
+                student, model, earlier_rows(self.config), {}, folder.with_name(f"earlier-{stage}"), step
+            )
 
     def summarise(self, summary: Row) -> Row:
         test, scores = self.parts.test, dict(self._scores)

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from sopo.config import Config
+from sopo.core.errors import InputError
 from sopo.core.files import commit, partial_path, remove_folder
 from sopo.core.verdicts import UNTUNED_THRESHOLD
 from sopo.engines.devices import has_gpu
@@ -19,6 +20,10 @@ from sopo.models.checkers.tagger import Tagger, find_weights
 
 def starting_weights(config: Config) -> Weights:
     found = find_weights(config.student.model)
+    if found.adapter and config.student.layers not in (0, found.layers):
+        raise InputError(
+            f"{config.student.model} is an adapter, which fixes the layers; set student.layers to 0"
+        )
     return found if found.adapter else replace(found, layers=config.student.layers)
 
 

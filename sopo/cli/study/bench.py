@@ -14,13 +14,13 @@ from typing import get_args
 
 from sopo.cli.options import positive_integer, share
 from sopo.cli.printing import print_table
-from sopo.config import Precision
+from sopo.config import DEFAULT_DETECTOR, Precision
 from sopo.core.console import say
 from sopo.core.errors import InputError
 from sopo.core.files import Row
 from sopo.data.ragtruth import download_ragtruth
 
-_CASES = ("short", "long", "teacher", "scaling", "memory")
+_CASES = ("short", "long", "teacher", "scaling", "memory", "detection")
 
 
 def define(parser: argparse.ArgumentParser) -> None:
@@ -48,12 +48,18 @@ def define(parser: argparse.ArgumentParser) -> None:
     add("--trl-micro-batch", type=int, nargs="+", choices=(1, 2, 4, 8), help=sizes)
     add("--trl-settings", type=json.loads, default={}, metavar="JSON", help="further GRPOConfig arguments")
     add("--teacher-turns", type=positive_integer, default=3, help="most turns an episode, for `teacher`")
+    add("--tagger", default=DEFAULT_DETECTOR, help="for `detection`")
+    add("--detection-rows", type=positive_integer, default=24, help="test rows that are timed")
+    lengths = "lengths at which one row is timed"
+    add("--detection-tokens", type=positive_integer, nargs="+", default=[250, 1000, 4000], help=lengths)
     add("--json", action="store_true", help="print one JSON object")
 
 
 def run(arguments: argparse.Namespace) -> None:
     if {"short", "long"} & set(arguments.cases) and find_spec("trl") is None:
         raise InputError("the comparison needs TRL; run `make bench`, or `pip install trl==1.20.0`")
+    if "detection" in arguments.cases and find_spec("lettucedetect") is None:
+        raise InputError("the comparison needs `pip install lettucedetect==0.2.3`, which `make bench` has")
     if arguments.device == "cpu":
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
     if arguments.threads:
@@ -98,10 +104,13 @@ def _default_data() -> str:
 
 
 def _print_case(case: str, result: Row) -> None:
-    columns = ("seconds", "min", "max", "sampling_seconds", "update_seconds", "peak_gb")
+    columns: tuple[str, ...] = ("seconds", "min", "max", "sampling_seconds", "update_seconds", "peak_gb")
     runs = {name: value for name, value in result.items() if isinstance(value, dict)}
+    header = [case, "median s", "min", "max", "sampling s", "update s", "peak GB"]
+    if case == "detection":
+        columns = tuple(runs["sopo"])
+        header = [case, *(column.replace("_", " ") for column in columns)]
     if runs:
-        header = [case, "median s", "min", "max", "sampling s", "update s", "peak GB"]
         print_table(header, ([name, *(f"{run[key]:.2f}" for key in columns)] for name, run in runs.items()))
     figures = (f"{name} {value:.4g}" for name, value in result.items() if isinstance(value, int | float))
     print(f"{case}: " + ", ".join(figures).replace("_", " "))

@@ -30,10 +30,14 @@ def _add_shared(parser: argparse.ArgumentParser) -> None:
 def run_config(arguments: argparse.Namespace) -> tuple[Config, Path, Row | None]:
     config = load_config(arguments.config, arguments.overrides)
     out = out_folder(arguments)
+    from sopo.experiments.change import describe_change
     from sopo.training.detector_job import train
+    from sopo.training.run.folder import RunFolder
 
     summary = train(config, out, arguments.engine)
     if summary:
         print_summary(summary)
+        if config.eval.earlier or (config.eval.base and config.student.answer == "tags"):
+            print(*describe_change(RunFolder(out)), sep="\n")
         print(f"Model: {out / 'model'}")
     return config, out, summary

@@ -28,7 +28,7 @@ class TagInput:
         self.window = min(_TRAINED_WINDOW, encoder_window(config, self.tokenizer))
 
     def whole(self, example: Example) -> Pass:
-        return self._encode(self._fill(example, _passages(example.context)), example.response, 0)
+        return self._encode(self._fill(example, passages_of(example.context)), example.response, 0)
 
     def parts(self, example: Example) -> Iterator[list[Pass]]:
         """For each part of the response, a pass with each window of the context."""
@@ -66,7 +66,7 @@ class TagInput:
         return [start for start, _ in encoded["offset_mapping"]]
 
 
-def _passages(context: str) -> Sequence[str]:
+def passages_of(context: str) -> Sequence[str]:
     if isinstance(context, Passages):
         return context.each
     before, *rest = _NUMBER.split(context)

@@ -22,6 +22,7 @@ from sopo.core.files import (
     write_record,
 )
 from sopo.data.dataset import Parts, fixed_sample
+from sopo.data.sources import load_examples
 from sopo.rl.trajectory import Group
 
 # These may change when a run resumes: they say where things are, or how long and how carefully to go on.
@@ -151,6 +152,10 @@ def best_model(checkpoints: Path, step: int, name: str = "best") -> Path:
 def held_out(config: Config, parts: Parts) -> list[Example]:
     """The rows that a run is scored on."""
     return fixed_sample(getattr(parts, config.eval.split), config.eval.test_rows)
+
+
+def earlier_rows(config: Config) -> list[Example]:
+    return fixed_sample(load_examples(config.eval.earlier), config.eval.test_rows)
 
 
 def log_step(path: Path, metrics: Row) -> None:

@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from sopo.config import Config, flatten
+from sopo.config import DEFAULT_DETECTOR, Config, flatten
 from sopo.core.files import Row, read_record, write_text
 from sopo.core.table import Table, percent
 from sopo.training.run.folder import RunFolder
@@ -15,6 +15,7 @@ _SYSTEMS = {
     "word_overlap": "Word overlap",
     "flag_all": "Flag everything",
 }
+_LOCAL = {DEFAULT_DETECTOR: "SOPO's default detector"}
 _ALWAYS = ("seed", "student.answer")
 _COLD_START = ("sft.steps", "sft.batch_size", "sft.learning_rate")
 _RL = ("train.method", "train.steps", "train.prompts_per_step", "train.learning_rate", "rollout.group_size")
@@ -24,6 +25,7 @@ _MAY_BE_PATHS = (
     "student.model",
     "student.prompt",
     "data.source",
+    "eval.earlier",
     "sft.dialogues",
     "teacher.model",
     "teacher.style",
@@ -45,7 +47,7 @@ Load it with `sopo.Detector(FOLDER)`, which reads the prompt and the answer form
 - The scores are from one run, on data like the training data. Other text may score far lower.
 - It judges support by the context, and not truth.
 - It misses some errors and flags some sound text, so it can only assist a person's review.
-- It was trained on episodes of up to {tokens:,} tokens.
+{length}\
 - The licences of the base model and the data apply.
 """
 
@@ -53,16 +55,17 @@ Load it with `sopo.Detector(FOLDER)`, which reads the prompt and the answer form
 def write_model_card(run: RunFolder, config: Config, summary: Row) -> None:
     base = config.student.model
     header = {"library_name": "transformers", "tags": ["sopo", "hallucination-detection"]}
-    on_hub = not Path(base).exists()
+    on_hub = not Path(base).exists() and base != DEFAULT_DETECTOR
     tables = [_scores(config, summary), _data(run, config), _settings(config)]
     text = _CARD.format(
         header="\n".join(
             f"{key}: {json.dumps(value)}"
             for key, value in (header | ({"base_model": base} if on_hub else {})).items()
         ),
-        base=f"[{base}](https://huggingface.co/{base})" if on_hub else "A local model",
+        base=f"[{base}](https://huggingface.co/{base})" if on_hub else _LOCAL.get(base, "A local model"),
         tables="\n".join(table.markdown() for table in tables),
-        tokens=config.rollout.max_episode_tokens,
+        length=f"- It was trained on episodes of up to {config.rollout.max_episode_tokens:,} tokens.\n"
+        * (config.student.answer != "tags"),
     )
     write_text(run.model / "README.md", text)
 
@@ -96,7 +99,7 @@ def _settings(config: Config) -> Table:
     ]
     rows = [
         [key, _public(values[key]) if key in _MAY_BE_PATHS else str(values[key])]
-        for key in sorted(set(shown) - {"sft.reuse"})
+        for key in sorted(set(shown) - {"sft.reuse", "sft.steps" * bool(values.get("sft.epochs"))})
         if values[key] != ""
     ]
     return Table("settings", "Settings", ["Key", "Value"], rows)

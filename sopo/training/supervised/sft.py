@@ -1,5 +1,6 @@
 """The supervised cold start."""
 
+import math
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
@@ -37,6 +38,9 @@ def train_sft(
 ) -> None:
     """Leaves the best model, or without `validate` the last, in the run folder's `sft/model/`."""
     config, ranks = student.config, student.ranks
+    if settings.epochs:
+        steps = math.ceil(settings.epochs * sum(map(len, sources)) / settings.batch_size)
+        settings = settings.model_copy(update={"steps": steps})
     with closing(student.learner(student.untrained(run.cut_model))) as learner:
         checkpoints = Checkpoints(run.checkpoints, "sft", config.checkpoint, learner)
         state = checkpoints.resume()

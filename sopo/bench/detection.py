@@ -1,0 +1,88 @@
+"""Detection by a tagger, in SOPO and in the lettucedetect package."""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from statistics import median
+
+from sopo.bench.workload import peak_gb
+from sopo.config import Precision
+from sopo.core.example import Example, Span
+from sopo.core.prompts import tagger_prompt
+from sopo.core.seeds import derive_random
+from sopo.data.sources import load_examples
+from sopo.detect.detector import Detector
+from sopo.models.checkers.tag_input import TagInput, passages_of
+from sopo.models.checkers.tagger import find_weights
+
+Detect = Callable[[Sequence[Example]], list[list[Span]]]
+
+_CALLS = 3  # at each length
+
+
+@dataclass(frozen=True)
+class Rows:
+    sample: list[Example]
+    by_length: dict[int, Example]
+
+
+@dataclass(frozen=True)
+class Speed:
+    rows_per_second: float
+    seconds_by_length: dict[int, float]
+    peak_gb: float
+    spans: list[list[Span]]
+
+
+def choose_rows(source: str, model: str, count: int, lengths: Sequence[int]) -> Rows:
+    """Test rows as they are, and one row whose context is cut or joined to each length in tokens."""
+    examples, reader = load_examples(source), TagInput(tagger_prompt("lettucedetect"), find_weights(model))
+    shuffled = derive_random("bench").sample(examples, len(examples))
+    short = replace(shuffled[0], context="", question=None, response=shuffled[0].response[:400])
+    text = " ".join(example.context for example in shuffled)[: 20 * max(lengths)]
+    ends = reader.tokenizer(text, return_offsets_mapping=True, verbose=False)["offset_mapping"]
+    fixed = len(reader.whole(short).ids)
+    return Rows(shuffled[:count], {n: replace(short, context=text[: ends[n - fixed][1]]) for n in lengths})
+
+
+def save_whole(model: str, folder: Path) -> str:
+    """The package reads no adapter."""
+    weights = find_weights(model)
+    weights.load("fp32").save_pretrained(folder)
+    weights.tokenizer().save_pretrained(folder)
+    return str(folder)
+
+
+def time_sopo(model: str, precision: Precision, rows: Rows) -> Speed:
+    detector = Detector(model, precision=precision, threshold=0.5)  # the package's
+
+    def detect(examples: Sequence[Example]) -> list[list[Span]]:
+        given = ({"context": e.context, "question": e.question, "response": e.response} for e in examples)
+        return [[Span(s.start, s.end) for s in found.spans] for found in detector.detect_batch(given)]
+
+    return _time(detect, rows)
+
+
+def time_package(model: str, rows: Rows) -> Speed:
+    from lettucedetect.detectors.transformer import TransformerDetector
+
+    detector = TransformerDetector(model)
+
+    def detect(examples: Sequence[Example]) -> list[list[Span]]:
+        calls = ((list(passages_of(e.context)), e.response, e.question, "spans") for e in examples)
+        return [[Span(s["start"], s["end"]) for s in detector.predict(*call)] for call in calls]
+
+    return _time(detect, rows)
+
+
+def _time(detect: Detect, rows: Rows) -> Speed:
+    def timed(examples: Sequence[Example]) -> tuple[float, list[list[Span]]]:
+        started = time.perf_counter()
+        spans = detect(examples)
+        return time.perf_counter() - started, spans
+
+    detect(rows.sample[:1])
+    seconds, spans = timed(rows.sample)
+    latencies = {n: median(timed([row])[0] for _ in range(_CALLS)) for n, row in rows.by_length.items()}
+    return Speed(len(rows.sample) / seconds, latencies, peak_gb(), spans)

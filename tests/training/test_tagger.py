@@ -1,0 +1,222 @@
+import json
+import shutil
+from itertools import count
+from pathlib import Path
+
+import pytest
+import torch
+from transformers import AutoConfig, AutoModelForMaskedLM, AutoModelForTokenClassification
+
+from sopo import Detector, InputError
+from sopo.config_files import load_config
+from sopo.core.seeds import derive_random
+from sopo.engines.encoder import Weights
+from sopo.engines.tagging import token_logits
+from sopo.rl.packing import pack_of, tagged_row
+from sopo.training.tagger_job import tagger_job
+from tests.support.examples import load, row, save
+from tests.support.models import write_tagger
+from tests.support.runs import flags, launch, same_weights
+
+pytestmark = pytest.mark.slow
+
+
+def shouted_rows(size, split):
+    """The word in capitals is the unsupported one."""
+    rows = []
+    for index in range(size):
+        draw = derive_random(split, index)
+        words = draw.sample(["red", "blue", "green", "pink"], 3)
+        if shouts := index % 3:
+            words[shouts] = words[shouts].upper()
+        response = " ".join(words)
+        spans = [[start := response.index(words[shouts]), start + len(words[shouts])]] if shouts else []
+        context = f"{split} {index // 2}"
+        rows.append(row(f"{split}-{index}", context=context, response=response, spans=spans, split=split))
+    return rows
+
+
+def write_encoder(folder, kind="modernbert"):
+    """One with no classifier, as it is pretrained."""
+    config = AutoConfig.from_pretrained(write_tagger(folder, kind), initializer_range=0.05)
+    AutoModelForMaskedLM.from_config(config).save_pretrained(folder)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def config(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("tagger")
+    rows = shouted_rows(40, "train") + shouted_rows(8, "validation") + shouted_rows(24, "test")
+    encoder, prompt = write_encoder(folder / "encoder"), folder / "prompt.txt"
+    prompt.write_text("{{ passages | join }}")
+    (folder / "config.toml").write_text(f"""
+        extends = "tagger-laptop"
+        student = {{ model = "{encoder}", layers = 2, prompt = "{prompt}" }}
+        data = {{ source = "{save(folder / "rows.jsonl", rows)}" }}
+        sft = {{ epochs = 8, learning_rate = 1e-2 }}
+        lora = {{ rank = 4 }}
+        learner = {{ frozen_layers = 0 }}
+    """)
+    return folder / "config.toml"
+
+
+@pytest.fixture(scope="module")
+def trained(config):
+    from sopo.cli import main
+
+    assert main(["train", str(config), "--out", str(config.parent / "run")]) == 0
+    return config.parent / "run"
+
+
+@pytest.fixture
+def tune(sopo, config, tmp_path):
+    def run(out="run", **settings):
+        return *sopo("train", config, "--out", tmp_path / out, *flags(settings)), tmp_path / out
+
+    return run
+
+
+def scores(model, response="red GREEN blue"):
+    found = Detector(model).detect("a context", response)
+    return [span.text for span in found.spans], round(found.score, 3)
+
+
+def test_it_learns_and_keeps_its_threshold(trained):
+    summary = json.loads((trained / "summary.json").read_text())
+    assert summary["span_f1"]["final"] == 1 and summary["span_f1"]["flag_all"] < 0.5
+    assert len(load(trained / "sft/metrics.jsonl")) == 8 * 40 / 8
+    card = json.loads((trained / "model/sopo.json").read_text())
+    assert card["threshold"] == load(trained / "sft/validation.jsonl")[-1]["threshold"] != 0.5
+    assert scores(trained / "model")[0] == ["GREEN"]
+
+
+def test_the_adapter_alone_is_the_same_detector(trained, tmp_path):
+    adapter = shutil.copytree(trained / "model/adapter", tmp_path / "adapter")
+    assert scores(adapter) == scores(trained / "model")
+
+
+def test_a_missing_base_model_is_named_with_the_command_that_fetches_it(trained, tmp_path):
+    path = shutil.copytree(trained / "model/adapter", tmp_path / "adapter") / "adapter_config.json"
+    moved = {"base_model_name_or_path": str(tmp_path / "gone"), "revision": "abc"}
+    path.write_text(json.dumps(json.loads(path.read_text()) | moved))
+    with pytest.raises(InputError, match=r"hf download \S+gone .* --revision abc"):
+        Detector(path.parent)
+
+
+def test_the_lettucedetect_package_gives_the_same_spans(tune):
+    from lettucedetect.detectors.transformer import TransformerDetector
+
+    *_, run = tune(student__prompt="lettucedetect", sft__epochs=3)
+    given = ["a context"], "red GREEN blue PINK"
+    theirs = TransformerDetector(str(run / "model")).predict(*given, None, output_format="spans")
+    ours = Detector(run / "model", threshold=0.5).detect(*given).spans
+    assert theirs and [(s.start, s.end) for s in ours] == [(s["start"], s["end"]) for s in theirs]
+
+
+@pytest.mark.parametrize(("rank", "has_adapter"), [(4, True), (2, False), (0, False)])
+def test_training_goes_on_from_an_adapter(tune, trained, rank, has_adapter):
+    earlier = save(trained.parent / "earlier.jsonl", shouted_rows(4, "test"))
+    settings = {"sft__epochs": 0.2, "sft__learning_rate": 1e-9, "learner__frozen_layers": 1}
+    code, output, _, run = tune(
+        student__model=trained / "model/adapter",
+        lora__rank=rank,
+        eval__base=True,
+        eval__earlier=earlier,
+        **settings,
+    )
+    assert code == 0 and scores(run / "model") == scores(trained / "model")
+    assert (run / "model/adapter").exists() == has_adapter
+    assert not has_adapter or scores(run / "model/adapter") == scores(trained / "model")
+    assert "24 held-out rows from 12 sources, span F1 went from 100.00 to 100.00" in output
+    assert "4 rows of the earlier data from 2 sources" in output and "too few to tell" in output
+
+
+def test_a_gain_is_called_one(tune):
+    _, output, *_ = tune(eval__base=True)
+    assert "went from 0.00 to 100.00 (+100.00; 95% interval +100.00 to +100.00): a gain." in output
+
+
+def test_a_stopped_run_ends_with_the_same_weights(tune, trained, monkeypatch):
+    def stop_once(self):
+        if next(calls) == 27:
+            raise KeyboardInterrupt
+
+    calls = count()
+    monkeypatch.setattr("sopo.engines.ranks.Ranks.check_signals", stop_once)
+    assert tune()[0] == 130
+    code, _, errors, run = tune()
+    assert code == 0 and "Resuming" in errors and same_weights(run / "model", trained / "model")
+
+
+def test_two_ranks_at_zero_3_give_the_model_of_one(tune, config, tmp_path):
+    settings = {"learner__zero_stage": 3, "learner__gradient_checkpointing": True, "out": tmp_path / "two"}
+    result = launch("sopo/train.py", config, *flags(settings), "--sft.epochs=0.6", ranks=2)
+    assert result.returncode == 0, result.stderr
+    one = scores(tune(sft__epochs=0.6)[-1] / "model")
+    assert scores(tmp_path / "two/model") == scores(tmp_path / "two/model/adapter") == one
+
+
+def test_another_kind_of_encoder_learns_without_lora(tune, tmp_path):
+    settings = {"student__model": write_encoder(tmp_path / "bert", "bert"), "lora__rank": 0}
+    assert "needs a ModernBERT" in tune(**settings)[2]
+    code, *_, run = tune(**settings, sft__share_contexts=False, sft__learning_rate=3e-3)
+    assert code == 0 and scores(run / "model")[0] == ["GREEN"]
+
+
+def test_the_report_and_the_doctor_take_it(sopo, config, trained, tmp_path):
+    assert sopo("report", trained, "--out", tmp_path / "report.html")[0] == 0
+    assert "100.00" in (tmp_path / "report.html").read_text()
+    code, output, _ = sopo("doctor", config)
+    assert code == 0 and "40 training, 8 validation and 24 test rows" in output
+
+
+def test_a_token_is_labelled_by_the_spans_that_it_touches(config, tmp_path):
+    rows = [row(str(n), context=f"c{n}", response="aé bc", spans=[[1, 2], [4, 5]]) for n in range(3)]
+    job = tagger_job(
+        load_config(str(config), {"data.source": str(save(tmp_path / "a.jsonl", rows))}), tmp_path
+    )
+    assert job.sft_rows[0][0].verdicts == [0, 1, 1, 0, 0, 1]  # é is two bytes
+
+
+def test_a_row_beyond_the_window_is_refused_or_skipped(tune, config, tmp_path):
+    long = row("long", context="x" * 5000, response="a", spans=[], split="train")
+    source = save(tmp_path / "long.jsonl", [*load(Path(load_config(str(config)).data.source)), long])
+    code, _, errors, _ = tune(data__source=source)
+    assert code == 2 and "id long: needs 5,004 tokens" in errors and "reads 4,094 at once" in errors
+    *_, run = tune(data__source=source, data__overlong="skip", sft__epochs=0.1)
+    assert json.loads((run / "run.json").read_text())["skipped"] == ["id long"]
+
+
+@pytest.mark.parametrize(
+    ("setting", "cause"),
+    [
+        ({"train.steps": 5}, "train.steps must be 0"),
+        ({"sampler.backend": "vllm"}, "sampler.backend does not apply"),
+        ({"sft.steps": 5}, "sft.epochs replaces sft.steps"),
+        ({"student.answer": "verdicts"}, "sft.share_contexts is for tags"),
+    ],
+)
+def test_a_setting_that_would_be_ignored_is_refused(setting, cause):
+    with pytest.raises(InputError, match=cause):
+        load_config("tagger-laptop", setting)
+
+
+def test_gradients_equal_those_of_transformers(tmp_path):
+    ours = Weights(write_tagger(tmp_path)).load("fp32")
+    stock = AutoModelForTokenClassification.from_pretrained(tmp_path, attn_implementation="eager")
+    torch.manual_seed(0)
+    rows = [[5, 6, *torch.randint(3, 250, [length]).tolist()] for length in (7, 40)]
+    token_logits(ours, pack_of(tagged_row(ids, {}) for ids in rows)).log_softmax(-1)[:, 1].sum().backward()
+    sum(stock(torch.tensor([ids])).logits.log_softmax(-1)[..., 1].sum() for ids in rows).backward()
+    for mine, theirs in zip(ours.parameters(), stock.parameters(), strict=True):
+        assert (mine.grad - theirs.grad).norm() < 1e-3 * theirs.grad.norm()
+
+
+@pytest.mark.parametrize("opening", [3, 8, 30])
+def test_a_shared_context_is_read_once_and_exactly_where_the_responses_agree(tmp_path, opening):
+    model = Weights(write_tagger(tmp_path)).load("fp32")
+    ids, other = list(range(3, opening + 23)), [9] * (opening + 20)
+    alone = token_logits(model, pack_of([tagged_row(ids, {})]))
+    pack = pack_of(tagged_row(each, {opening: True}, True) for each in (ids, ids, other))
+    assert pack.branch_sizes == [opening + 20, 20, opening + 20]
+    assert torch.allclose(token_logits(model, pack)[pack.paths[1]], alone, atol=1e-3)
