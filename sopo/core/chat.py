@@ -35,6 +35,26 @@ class Reply:
         return "" if self.may_be_reasoning else conclusion(self.text)
 
 
+@dataclass
+class Bill:
+    """What an endpoint says that its replies used, whether or not they were of use."""
+
+    replies: int = 0
+    prompt_tokens: int = 0
+    completion_tokens: int = 0
+    replies_without_usage: int = 0
+
+    def add(self, usage: object) -> None:
+        given = usage if isinstance(usage, dict) else {}
+        read, written = given.get("prompt_tokens"), given.get("completion_tokens")
+        self.replies += 1
+        if isinstance(read, int) and isinstance(written, int):
+            self.prompt_tokens += read
+            self.completion_tokens += written
+        else:
+            self.replies_without_usage += 1
+
+
 class ChatFailure(SopoError):
     """This call failed; the next may succeed."""
 

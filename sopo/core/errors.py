@@ -15,6 +15,12 @@ class InputError(SopoError):
     exit_code = 2
 
 
+class GateFailed(SopoError):
+    """The work was done, and its result is past a limit that the user set."""
+
+    exit_code = 3
+
+
 class Interrupted(SopoError):
     """Ctrl-C or SIGTERM."""
 

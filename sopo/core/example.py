@@ -48,6 +48,10 @@ class Example:
         return bool(self.spans) if self.label is None else self.label
 
     @property
+    def passages(self) -> list[str]:
+        return self.context.each if isinstance(self.context, Passages) else [self.context]
+
+    @property
     def shown(self) -> str:
         """All that a detector reads of it."""
         return f"{self.context}\n{self.question or ''}\n{self.response}"

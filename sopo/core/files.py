@@ -10,7 +10,7 @@ import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from filelock import FileLock, Timeout
 
@@ -137,8 +137,16 @@ def check_writable(path: Path) -> None:
 
 
 def write_text(path: Path, text: str) -> None:
+    with whole_file(path) as file:
+        file.write(encode(text))
+
+
+@contextmanager
+def whole_file(path: Path) -> Iterator[BinaryIO]:
+    """Takes the place of `path` only once it is complete."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial_path(path).write_bytes(encode(text))
+    with partial_path(path).open("wb") as file:
+        yield file
     commit(path)
 
 

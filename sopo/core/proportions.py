@@ -1,16 +1,43 @@
-"""An interval and a paired test for counts of yes and no."""
+"""Intervals and tests for counts of yes and no."""
 
 import math
+from bisect import bisect_left
+from collections.abc import Sequence
+
+Count = tuple[float, float]  # hits, and their total
 
 FEWEST_UNITS = 6  # five that all agree would do so by chance more than one time in twenty
 _Z = 1.959963984540054
 
 
-def wilson(hits: float, total: float) -> tuple[float, float]:
+def wilson(hits: float, total: float, z: float = _Z) -> tuple[float, float]:
     """The 95% interval, which does not collapse at a count of 0."""
-    centre = (hits + _Z**2 / 2) / (total + _Z**2)
-    half = _Z * math.sqrt(hits * (total - hits) / total + _Z**2 / 4) / (total + _Z**2)
+    centre = (hits + z**2 / 2) / (total + z**2)
+    half = z * math.sqrt(hits * (total - hits) / total + z**2 / 4) / (total + z**2)
     return max(centre - half, 0.0), min(centre + half, 1.0)
+
+
+def newcombe(first: Count, second: Count, correlation: float = 0.0, z: float = _Z) -> tuple[float, float]:
+    """The 95% interval of the second share less the first, from the Wilson interval of each."""
+    old, new = (hits / total for hits, total in (first, second))
+    (old_low, old_high), (new_low, new_high) = wilson(*first, z), wilson(*second, z)
+
+    def joined(one: float, other: float) -> float:
+        return math.sqrt(max(one**2 + other**2 - 2 * correlation * one * other, 0.0))
+
+    return new - old - joined(new - new_low, old_high - old), new - old + joined(
+        new_high - new, old - old_low
+    )
+
+
+def newcombe_p(first: Count, second: Count, correlation: float = 0.0) -> float:
+    """Two-sided: the level at which that interval first holds 0."""
+
+    def holds_zero(thousandths: int) -> bool:
+        low, high = newcombe(first, second, correlation, thousandths / 1000)
+        return low <= 0 <= high
+
+    return math.erfc(bisect_left(range(8000), True, key=holds_zero) / 1000 / math.sqrt(2))
 
 
 def mcnemar(wins: int, losses: int) -> float:
@@ -20,3 +47,10 @@ def mcnemar(wins: int, losses: int) -> float:
         tail += term
         term = term * (total - count) // (count + 1)
     return min(2 * tail / (1 << total), 1.0)
+
+
+def holm(p_values: Sequence[float]) -> list[float]:
+    adjusted, highest = [0.0] * len(p_values), 0.0
+    for rank, index in enumerate(sorted(range(len(p_values)), key=p_values.__getitem__)):
+        adjusted[index] = highest = min(max(highest, (len(p_values) - rank) * p_values[index]), 1.0)
+    return adjusted

@@ -28,7 +28,7 @@ class Table:
 
     def csv(self) -> str:
         text = io.StringIO()
-        csv.writer(text).writerows(map(_disarm, row) for row in [self.header, *self.rows])
+        csv.writer(text).writerows(map(disarm, row) for row in [self.header, *self.rows])
         return text.getvalue()
 
 
@@ -46,7 +46,7 @@ def _escape(cell: str) -> str:
     return re.sub(r"([\\`*_|<>&]|\](?=[(\[]))", r"\\\1", " ".join(cell.splitlines()))
 
 
-def _disarm(cell: str) -> str:
+def disarm(cell: str) -> str:
     """A spreadsheet would run a name such as `=cmd()` as a formula."""
     return (
         f"'{cell}"

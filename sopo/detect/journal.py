@@ -22,7 +22,7 @@ class Journal:
     def __init__(self, out: Path | None, settings: Sequence[str]) -> None:
         """A fingerprint opens with one of `settings`, which all mean the first."""
         self._out, self._settings = out, settings
-        self._path = out.with_name(out.name + ".journal") if out else None
+        self._path = journal_path(out) if out else None
         self._was_killed = bool(self._path and self._path.exists())
         if self._path:
             self._lock = _locked(self._path)
@@ -86,6 +86,10 @@ class Journal:
     def _fingerprint(self, row: Row) -> str:
         settings, _, text = str(row["fingerprint"]).partition("-")
         return f"{self._settings[0] if settings in self._settings else settings}-{text}"
+
+
+def journal_path(out: Path) -> Path:
+    return out.with_name(out.name + ".journal")
 
 
 def _locked(path: Path) -> BinaryIO:

@@ -2,7 +2,6 @@
 
 import os
 import sys
-from operator import itemgetter
 from pathlib import Path
 
 from sopo.core.files import Row, encode, json_line, partial_path
@@ -15,14 +14,15 @@ class OrderedOutput:
         self._out, self._earlier_lines = out, earlier_lines
         self._file = (partial_path(out) if earlier_lines else out).open("wb") if out else sys.stdout.buffer
         self._written = 0
-        self._waiting = Store(key_of=itemgetter("row"))  # behind one stalled row, any number may wait
+        self._waiting = Store()  # behind one stalled row, any number may wait
 
-    def put(self, row: Row) -> None:
-        due = row if row["row"] == self._written + 1 else None
+    def put(self, position: int, row: Row) -> None:
+        placed: Row = {"key": position, "row": row}
+        due = placed if position == self._written + 1 else None
         if not due:
-            self._waiting.remember(row)
+            self._waiting.remember(placed)
         while due:
-            self._file.write(encode(json_line(due)))
+            self._file.write(encode(json_line(due["row"])))
             self._written += 1
             self._waiting.forget(self._written)
             due = self._waiting.get(self._written + 1)

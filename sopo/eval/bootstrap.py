@@ -71,13 +71,6 @@ def p_value(differences: Array, units: float = math.inf) -> float:
     return min(max(2 * (tail + 1) / (len(differences) + 1), math.pow(2, 1 - units)), 1.0)
 
 
-def holm(p_values: Sequence[float]) -> list[float]:
-    adjusted, highest = [0.0] * len(p_values), 0.0
-    for rank, index in enumerate(sorted(range(len(p_values)), key=p_values.__getitem__)):
-        adjusted[index] = highest = min(max(highest, (len(p_values) - rank) * p_values[index]), 1.0)
-    return adjusted
-
-
 def ratio(sums: Array) -> Array:
     """The first column over the second."""
     with np.errstate(divide="ignore", invalid="ignore"):

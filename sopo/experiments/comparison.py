@@ -7,10 +7,10 @@ from statistics import fmean, stdev
 from sopo.core.errors import InputError
 from sopo.core.example import Example
 from sopo.core.files import Row
-from sopo.core.proportions import FEWEST_UNITS
+from sopo.core.proportions import FEWEST_UNITS, holm
 from sopo.core.spans import span_f1
 from sopo.core.table import Table, percent
-from sopo.eval.bootstrap import DRAWS, Array, Estimate, holm, p_value, resample
+from sopo.eval.bootstrap import DRAWS, Array, Estimate, p_value, resample
 from sopo.eval.predictions import Prediction
 from sopo.eval.primary import METRICS, mean_ratio
 from sopo.eval.slices import slices

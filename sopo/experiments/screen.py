@@ -15,7 +15,7 @@ from sopo.core.console import progress
 from sopo.core.errors import InputError
 from sopo.core.example import Example
 from sopo.core.files import FORMAT_VERSION, Row, write_jsonl
-from sopo.core.proportions import wilson
+from sopo.core.proportions import holm, wilson
 from sopo.core.seeds import derive_random, derive_seed
 from sopo.core.signals import deferred_signals
 from sopo.core.table import Table, percent
@@ -23,7 +23,7 @@ from sopo.engines.loading import load_renderer
 from sopo.engines.ranks import join_ranks
 from sopo.engines.sampling.sampler import TransformersSampler
 from sopo.engines.sampling.vllm_engine import VllmSampler
-from sopo.eval.bootstrap import DRAWS, holm, p_value, resample
+from sopo.eval.bootstrap import DRAWS, p_value, resample
 from sopo.eval.primary import mean_ratio
 from sopo.models.opening import open_chat
 from sopo.rl.forms import FORMS, Seat

@@ -120,6 +120,8 @@ class RemoteChat:
         if not (isinstance(body, dict) and body.get("choices")):  # gateways send errors with a 200
             raise self._failure(200, f"not a chat completion: {own_words(text)}")
         self._has_answered = True
+        if self._spec.bill:
+            self._spec.bill.add(body.get("usage"))
         name = str(body.get("model") or self._answers_as)
         self._answers_as = self._answers_as or name
         if name != self._answers_as:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Self, get_args
 
 from sopo.config import DEFAULT_DETECTOR, VARIABLE_NAME, Precision, check_url
+from sopo.core.chat import Bill
 from sopo.core.errors import InputError
 from sopo.core.files import Row
 from sopo.models.cache import ReplyCache
@@ -38,6 +39,7 @@ class ModelSpec:
     patience: float = 0.0  # seconds that an endpoint may be down
     has_answered: bool = False  # until it has, it may be a wrong address, and is not waited for
     cache: ReplyCache | None = None
+    bill: Bill | None = None  # where an endpoint's tokens are totalled
 
     def __post_init__(self) -> None:
         if self.base_url is not None:

@@ -1,7 +1,7 @@
 import pytest
 from scipy.stats import binomtest
 
-from sopo.core.proportions import mcnemar, wilson
+from sopo.core.proportions import mcnemar, newcombe, newcombe_p, wilson
 
 
 @pytest.mark.parametrize(("hits", "total"), [(0, 5), (5, 5), (3, 6), (30, 1000), (1450, 3000)])
@@ -12,3 +12,15 @@ def test_the_interval_and_the_test_agree_with_scipy(hits, total):
 
 def test_no_differing_pairs_are_no_evidence():
     assert mcnemar(0, 0) == 1
+
+
+def test_the_interval_of_a_difference_is_the_root_of_wilsons_margins():
+    assert newcombe((48, 80), (56, 70)) == pytest.approx((0.0524, 0.3339), abs=1e-4)
+    assert newcombe((0, 10), (0, 20)) == pytest.approx((-0.2775, 0.1611), abs=1e-4)
+
+
+@pytest.mark.parametrize("correlation", [0, 0.8])
+def test_the_p_value_agrees_with_that_interval(correlation):
+    for hits in range(31):
+        low, high = newcombe((12, 40), (hits, 30), correlation)
+        assert (newcombe_p((12, 40), (hits, 30), correlation) >= 0.05) == (low <= 0 <= high)

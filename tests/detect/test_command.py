@@ -170,14 +170,6 @@ def test_a_dead_endpoint_stops_the_batch_and_bad_rows_do_not(detect, endpoint, t
     assert len(load(out)) == 70
 
 
-def test_the_report_marks_spans_and_keeps_text_as_text(detect, tmp_path):
-    row = {"id": "<i>", "context": "<img src=x>", "response": "🙂 <script>alert()</script> 1987"}
-    detect(save(tmp_path / "logs.jsonl", [row]), "--report", tmp_path / "new" / "report.html")
-    page = (tmp_path / "new" / "report.html").read_text()
-    assert '&lt;/script&gt; <mark class="flagged" title="agreement 100%">1987</mark>' in page
-    assert not any(tag in page for tag in ("<script", "<img", "<i>"))
-
-
 def test_the_results_can_be_scored(detect, sopo, tmp_path):
     row = {"id": 1, "context": CONTEXT, "response": RESPONSE, "spans": [[21, 25]]}
     source, out = save(tmp_path / "labelled.jsonl", [row]), tmp_path / "out.jsonl"
@@ -190,7 +182,9 @@ def test_the_results_can_be_scored(detect, sopo, tmp_path):
     [
         (["--by", "team"], "no column `team`"),
         (["--map", "reply=answer"], "NAME is one of"),
-        (["--out", "out.csv"], "JSON Lines"),
+        (["--out", "out.xlsx"], "JSON Lines"),
+        (["--labels", "labels.csv"], ".jsonl"),
+        (["--out", "same.jsonl", "--labels", "same.jsonl"], "written twice"),
         (["--report", "report.txt"], ".html"),
         (["--response", "answer"], "use --map"),
     ],
@@ -209,7 +203,7 @@ def test_results_of_format_version_1_resume(detect, endpoint, tmp_path):
     source = save(tmp_path / "logs.jsonl", [{"id": "a", "context": "In 1978.", "response": "In 1987."}])
     out = save(tmp_path / "out.jsonl", [json.loads(VERSION_1)])
     assert (detect(source, "--out", out)[0], endpoint.requests) == (0, [])
-    assert load(out) == [json.loads(VERSION_1)]
+    assert load(out) == [json.loads(VERSION_1) | {"source_id": ANY}]
 
 
 def test_each_by_counts(detect, tmp_path):

@@ -3,7 +3,8 @@ import pytest
 from scipy import stats
 
 from sopo import Example, Span
-from sopo.eval.bootstrap import Estimate, holm, p_value, resample
+from sopo.core.proportions import holm
+from sopo.eval.bootstrap import Estimate, p_value, resample
 from sopo.eval.predictions import Prediction
 from sopo.eval.primary import mean_ratio
 from sopo.eval.slices import hard_cases

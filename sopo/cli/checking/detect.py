@@ -2,60 +2,66 @@
 
 import argparse
 import json
-import shutil
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
+from dataclasses import asdict, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from rich.console import Console
 from rich.text import Text
 
+from sopo.cli.checking.files import check_outputs, open_logs
+from sopo.cli.checking.gate import add_allow_failed, is_tolerated
 from sopo.cli.models import add_checking, check_options
-from sopo.cli.options import share
+from sopo.cli.options import positive_integer, share
 from sopo.cli.printing import show_tables
-from sopo.core.console import printable
+from sopo.core.chat import Bill
+from sopo.core.console import printable, say
 from sopo.core.detection import Detection, pieces
-from sopo.core.errors import InputError, SopoError
+from sopo.core.errors import GateFailed, SopoError
 from sopo.core.example import Example
-from sopo.core.files import Row, check_writable, reading, write_jsonl
-from sopo.core.pages import check_page_name
+from sopo.core.files import Row
 from sopo.data.userfiles.columns import ALIASES
-from sopo.data.userfiles.reader import UserFile
-from sopo.data.userfiles.record import FileOptions, read_pairs
-from sopo.detect.batch import Item, check_file
+from sopo.detect.batch import Batch
 from sopo.detect.checker import Checker
-from sopo.detect.report import write_report
-from sopo.detect.tally import Tally, rate_table
+from sopo.detect.logs import BY_FILE, Item, Logs
+from sopo.detect.plan import make_plan, plan_tables
+from sopo.detect.rates.tally import Tally, rate_tables
+from sopo.detect.results.checked import Checked
+from sopo.detect.results.labels import write_labels
+from sopo.detect.results.review import CLEAN_SHARE, write_review
+from sopo.detect.results.sheet import lines_file, write_sheet
 
 _EPILOG = """examples:
-  sopo detect logs.csv --model runs/demo/model --out checked.jsonl --report checked.html
-  sopo detect logs.jsonl --model NAME --base-url URL --map 'context=docs[*].text' --by app
+  sopo detect logs/ --model runs/demo/model --out checked.csv --report review.html
+  sopo detect a.jsonl b.jsonl --model NAME --base-url URL --map 'context=docs[*].text' --by app --dry-run
   sopo detect --model runs/demo/model --context 'It opened in 1978.' --response 'It opened in 1987.'
 
 exit codes: 0 every row was checked, 1 some failed, 2 unusable input, 3 over --fail-above"""
-
-
-class RateTooHigh(SopoError):
-    exit_code = 3
 
 
 def define(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(run=run)
     parser.epilog = _EPILOG
     add = parser.add_argument
-    add("file", nargs="?", metavar="FILE", help="JSONL, JSON, CSV, TSV, Parquet or xlsx; - is standard input")
-    add("--out", type=Path, metavar="OUT.jsonl", help="run again to resume; default: standard output")
-    add("--report", type=Path, metavar="FILE.html", help="also write a page with the spans highlighted")
-    add(
-        "--by",
-        action="append",
-        default=[],
-        metavar="COLUMN",
-        help="also give the rate by it; may be repeated",
-    )
+    formats = "JSONL, JSON, CSV, TSV, Parquet or xlsx, or a folder of them; - is standard input"
+    add("files", nargs="*", metavar="FILE", help=formats)
+    add("--dry-run", action="store_true", help="show how the rows are read and what the job takes, and stop")
+    part = parser.add_mutually_exclusive_group().add_argument
+    part("--limit", type=positive_integer, metavar="N", help="only the first N rows")
+    part("--sample", type=positive_integer, metavar="N", help="only N rows, drawn by --seed")
+    add = parser.add_argument_group("results").add_argument
+    add("--out", type=Path, help=".jsonl, .csv or .parquet; run again to resume; default: standard output")
+    add("--report", type=Path, metavar="FILE.html", help="also write a page on which to correct the spans")
+    clean = f"of that page's rows that were not flagged; default: {CLEAN_SHARE}"
+    add("--clean-share", type=share, default=CLEAN_SHARE, metavar="SHARE", help=clean)
+    add("--labels", type=Path, metavar="FILE", help="also write a labelled .jsonl, or .json for Label Studio")
+    by = f"also give and test the rates by it, or by {BY_FILE}; may be repeated"
+    add("--by", action="append", default=[], metavar="COLUMN", help=by)
     add("--fail-above", type=share, metavar="RATE", help="exit with 3 if the rate, from 0 to 1, is higher")
+    add_allow_failed(add)
     add("--json", action="store_true", help="print the summary as one JSON object")
     add = parser.add_argument_group("reading FILE").add_argument
     add("--map", action="append", default=[], metavar="FIELD=COLUMN", help=f"for {', '.join(ALIASES)}")
@@ -70,66 +76,67 @@ def define(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     arguments.out = None if arguments.out == Path("-") else arguments.out
-    options, out, tally = check_options(arguments), arguments.out, Tally()
-    mapping, by = read_pairs(arguments.map, list(ALIASES)), " / ".join(arguments.by)
-    mapping |= {"by" + "+" * number: column for number, column in enumerate(filter(None, arguments.by))}
-    with _input(arguments) as (path, name, scratch):
-        _check_outputs(arguments, path)
-        file = UserFile(
-            path, FileOptions(mapping, arguments.table, arguments.encoding), options.limits, name=name
-        )
-        is_for_people = bool(out) or arguments.response is not None or sys.stdout.isatty()
-        is_shown = file.count == 1 and is_for_people and not arguments.json
-        out = out or (scratch / "out.jsonl" if is_shown else None)
-        check_file(file, Checker(options), out, tally.add)
-    summary = tally.summary()
-    with redirect_stdout(sys.stdout if out else sys.stderr):
+    options = replace(check_options(arguments), bill=Bill() if arguments.base_url else None)
+    check_outputs(arguments)
+    with TemporaryDirectory(prefix="sopo-") as scratch:
+        logs, checker = open_logs(arguments, options.limits, Path(scratch)), Checker(options)
+        if not arguments.dry_run:
+            _check(arguments, logs, checker, Path(scratch))
+            return
+        plan = make_plan(logs, Batch(logs, checker, arguments.out and lines_file(arguments.out)), checker)
+    if arguments.json:
+        print(json.dumps(plan))
+    else:
+        show_tables(plan_tables(plan))
+
+
+def _check(arguments: argparse.Namespace, logs: Logs, checker: Checker, scratch: Path) -> None:
+    is_for_people = bool(arguments.out) or arguments.response is not None or sys.stdout.isatty()
+    is_shown = logs.total == 1 and is_for_people and not arguments.json
+    lines = lines_file(arguments.out) if arguments.out else scratch / "out.jsonl" if is_shown else None
+    sheet = arguments.out if arguments.out != lines else None
+    tally, checked = Tally(logs.by), Checked(logs)
+    model, bill = checker.options.model, checker.options.bill
+
+    def note(item: Item, detection: Detection) -> None:
+        tally.add(item, detection)
+        if is_shown or sheet or arguments.labels or arguments.report:
+            checked.add(item, detection)
+
+    with _telling(bill):
+        Batch(logs, checker, lines).run(note)
+    summary = tally.summary() | {"billed": asdict(bill) if bill else None}
+    if sheet:
+        write_sheet(checked, sheet)
+    if arguments.labels:
+        count = write_labels(checked, arguments.labels, model)
+        left = f"; {len(logs) - count:,} failed or have no span to show for their flag" * (count < len(logs))
+        say(f"{arguments.labels} has {count:,} rows, labelled by the model{left}")
+    if arguments.report:
+        name = logs.files[0].name + f" and {len(logs.files) - 1:,} more" * (len(logs.files) > 1)
+        write_review(checked, tally, arguments.report, f"{name}, by {model}", arguments.clean_share)
+    with redirect_stdout(sys.stdout if lines else sys.stderr):
         if is_shown:
-            _show(*(tally.first("hallucinated") + tally.first("clean") + tally.first("error"))[0])
+            _show(*next(iter(checked)))
         elif arguments.json:
             print(json.dumps(summary))
         else:
-            show_tables([rate_table(summary, by)])
-    if arguments.report:
-        write_report(tally, arguments.report, name, options.model, by)
-    _judge(summary, tally, arguments.fail_above)
+            show_tables(rate_tables(summary))
+    _judge(summary, tally, arguments.fail_above, arguments.allow_failed)
 
 
 @contextmanager
-def _input(arguments: argparse.Namespace) -> Iterator[tuple[Path, str, Path]]:
-    """A file that can be read more than once, its name in messages, and a temporary folder."""
-    example = {name: getattr(arguments, name) for name in ("context", "response", "question")}
-    is_example = any(value is not None for value in example.values())
-    if is_example and arguments.file:
-        raise InputError("--context, --response and --question take text; for FILE, use --map FIELD=COLUMN")
-    if is_example and None in (arguments.context, arguments.response):
-        raise InputError("one example needs both --context and --response")
-    if not is_example and arguments.file is None and sys.stdin.isatty():
-        raise InputError("give a FILE, or one example with --context and --response")
-    with TemporaryDirectory(prefix="sopo-") as folder:
-        scratch, path = Path(folder), Path(arguments.file or "-")
-        copy = scratch / "input"
-        if is_example:
-            write_jsonl(copy, [example])
-            yield copy, "the example", scratch
-        elif path.is_file():
-            yield path, str(path), scratch
-        else:
-            is_stdin = path == Path("-")
-            with reading(path), copy.open("wb") as target:
-                shutil.copyfileobj(sys.stdin.buffer if is_stdin else path.open("rb"), target)
-            yield copy, "standard input" if is_stdin else str(path), scratch
-
-
-def _check_outputs(arguments: argparse.Namespace, source: Path) -> None:
-    if arguments.report:
-        check_page_name(arguments.report)
-    if arguments.out and arguments.out.suffix.lower() not in (".jsonl", ".ndjson", ".json", ""):
-        raise InputError(f"{arguments.out}: the results are JSON Lines, so name the file .jsonl")
-    for path in filter(None, (arguments.out, arguments.report)):
-        if path.exists() and (not path.is_file() or path.samefile(source)):
-            raise InputError(f"{path} is {'the input' if path.is_file() else 'not a plain file'}")
-        check_writable(path)
+def _telling(bill: Bill | None) -> Iterator[None]:
+    """A run that is stopped has been billed too."""
+    try:
+        yield
+    finally:
+        if bill and bill.replies:
+            unknown = f"; {bill.replies_without_usage:,} gave no count" * bool(bill.replies_without_usage)
+            say(
+                f"The endpoint billed {bill.prompt_tokens:,} prompt and {bill.completion_tokens:,} "
+                f"completion tokens for {bill.replies:,} replies{unknown}"
+            )
 
 
 def _show(item: Item, detection: Detection) -> None:
@@ -149,15 +156,17 @@ def _show(item: Item, detection: Detection) -> None:
         console.print("\n" + printable(detection.reasoning), style="dim")
 
 
-def _judge(summary: Row, tally: Tally, most: float | None) -> None:
+def _judge(summary: Row, tally: Tally, most: float | None, allowed: float) -> None:
     faults = []
     if summary["failed"]:
         kinds = ", ".join(
             f"{count:,} {kind.replace('_', ' ')}" for kind, count in summary["failures"].items()
         )
         faults.append(f"{summary['checked']:,} rows checked, {summary['failed']:,} failed ({kinds})")
-        faults += [f"  id {item.id}: {found.error}" for item, found in tally.first("error")[:3]]
+        faults += [f"  id {name}: {found.error}" for name, found in tally.failed[:3]]
     if most is not None and (summary["rate"] or 0) > most:
-        raise RateTooHigh("\n".join([f"the rate is {summary['rate']:.4f}, above {most:g}", *faults]))
-    if faults:
+        raise GateFailed("\n".join([f"the rate is {summary['rate']:.4f}, above {most:g}", *faults]))
+    if not is_tolerated(summary, allowed):
         raise SopoError("\n".join(faults))
+    if faults:
+        say("Within --allow-failed: " + "\n".join(faults))

@@ -7,10 +7,10 @@ from pathlib import Path
 from statistics import fmean
 
 from sopo.cli.models import add_model, model_values
-from sopo.cli.options import add_data, positive_integer
+from sopo.cli.options import add_data, positive_integer, share
 from sopo.cli.printing import print_hard_cases, print_scores, show_tables
 from sopo.core.console import say
-from sopo.core.errors import SopoError
+from sopo.core.errors import GateFailed, SopoError
 from sopo.core.files import Row, write_record
 from sopo.core.table import Table, export, percent
 from sopo.eval.primary import METRICS
@@ -24,6 +24,8 @@ def define(parser: argparse.ArgumentParser) -> None:
     add("--limit", type=positive_integer, default=0, metavar="N", help="a fixed sample of N rows")
     add("--runs", type=positive_integer, default=1, metavar="N", help="with seeds from --seed on; default: 1")
     add("--slices", action="store_true", help="also print the hard-case slices")
+    floor = "exit with 3 if a set's primary metric, from 0 to 1, is lower"
+    add("--fail-below", type=share, default=0.0, metavar="SCORE", help=floor)
     add("--json", action="store_true", help="print one JSON object, with fractions")
     add_model(parser)
 
@@ -50,9 +52,21 @@ def run(arguments: argparse.Namespace) -> None:
     if len(everything) > 1:
         write_record(arguments.out / "sets.json", summary)
         export([_overview(summary)], arguments.out)
+    _judge(summary, everything, arguments.fail_below)
+
+
+def _judge(summary: Row, everything: list[Row], least: float) -> None:
+    """Rows that the model never read lower its score, so they are reported first."""
     if unread := sum(scores["failed"] - scores["failures"].get("unparsable", 0) for scores in everything):
         total = sum(scores["n"] for scores in everything)
         raise SopoError(f"the model never read {unread:,} of {total:,} rows; predictions.jsonl says why")
+    low = [
+        f"{source}: {METRICS[result['metric']].title} is {result['mean']:.4f}, below {least:g}"
+        for source, result in summary["sets"].items()
+        if result["mean"] < least
+    ]
+    if low:
+        raise GateFailed("\n".join(low))
 
 
 def _overview(summary: Row) -> Table:

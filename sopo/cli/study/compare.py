@@ -4,10 +4,11 @@ import argparse
 import json
 from pathlib import Path
 
+from sopo.cli.checking.gate import add_allow_failed, is_tolerated
 from sopo.cli.options import add_data, positive_integer
 from sopo.cli.printing import show_tables
-from sopo.core.errors import InputError
-from sopo.core.table import export
+from sopo.core.errors import GateFailed, InputError, SopoError
+from sopo.core.table import export, percent
 
 _SYSTEMS = (
     "a predictions file, the folder of a run, an evaluation, a variant or a sweep, "
@@ -34,6 +35,11 @@ def define(parser: argparse.ArgumentParser) -> None:
     add("--partial", action="store_true", help="use the rows that all systems have")
     add("--export", type=Path, metavar="DIR", help="also write the tables as Markdown and CSV")
     add("--json", action="store_true", help="print one JSON object, with fractions")
+    add = parser.add_argument_group(
+        "without labels: two results of `sopo detect`, the old one first"
+    ).add_argument
+    add("--fail-on-rise", action="store_true", help="exit with 3 if the rate rose by more than chance")
+    add_allow_failed(add)
 
 
 def define_report(parser: argparse.ArgumentParser) -> None:
@@ -51,6 +57,14 @@ def compare(arguments: argparse.Namespace) -> None:
     from sopo.experiments.systems import find_systems, read_systems
 
     systems, hard = find_systems(arguments.systems), find_systems([arguments.hard] if arguments.hard else [])
+    files = {
+        each.name: each.members[0].path for each in systems if each.members and each.members[0].path.is_file()
+    }
+    if len(files) == len(systems) == 2 and not arguments.data:
+        _compare_rates(files, arguments)
+        return
+    if arguments.fail_on_rise or arguments.allow_failed:
+        raise InputError("--fail-on-rise and --allow-failed take two files from `sopo detect`, and no --data")
     if len(hard) > 1:
         raise InputError("--hard takes one system, not a sweep")
     scored = read_systems(systems + hard, arguments.data, arguments.split, arguments.tasks, arguments.partial)
@@ -65,6 +79,36 @@ def compare(arguments: argparse.Namespace) -> None:
         print(json.dumps(result | {"costs": costs}))
     else:
         show_tables(tables)
+
+
+def _compare_rates(files: dict[str, Path], arguments: argparse.Namespace) -> None:
+    from sopo.detect.rates.change import change_table, compare_rates, read_verdicts
+    from sopo.detect.results.sheet import lines_file
+
+    for flag in ("metric", "split", "tasks", "hard"):
+        if getattr(arguments, flag):
+            raise InputError(f"--{flag} needs labels; pass --data")
+    old, new = (read_verdicts(lines_file(path)) for path in files.values())
+    result = compare_rates(old, new)
+    table = change_table(list(files), result)
+    if arguments.export:
+        export([table], arguments.export)
+    if arguments.json:
+        print(json.dumps(result))
+    else:
+        show_tables([table])
+    if not arguments.fail_on_rise:
+        return
+    if result["change"] == "rose":
+        rates = " to ".join(percent(result[side]["rate"]) for side in ("old", "new"))
+        raise GateFailed(f"the rate rose from {rates}% (p = {result['difference']['p']:.4f})")
+    if result["change"] == "unknown":
+        raise SopoError(f"{result['contexts']} contexts are too few to tell whether the rate rose")
+    for name, summary in zip(files, (result["old"], result["new"]), strict=True):
+        if not is_tolerated(summary, arguments.allow_failed):
+            raise SopoError(
+                f"{name}: {summary['failed']:,} of {summary['rows']:,} rows failed; see --allow-failed"
+            )
 
 
 def report(arguments: argparse.Namespace) -> None:

@@ -7,8 +7,9 @@ import numpy as np
 from sopo.core.answer import parse_answer
 from sopo.core.files import Row
 from sopo.core.locate import locate
+from sopo.core.proportions import holm
 from sopo.core.spans import count_characters
-from sopo.eval.bootstrap import Array, holm, p_value, ratio, resample
+from sopo.eval.bootstrap import Array, p_value, ratio, resample
 from sopo.rl.trajectory import Group
 
 SIGNALS = {

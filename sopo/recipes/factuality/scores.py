@@ -7,8 +7,8 @@ from statistics import median_high
 import numpy as np
 
 from sopo.core.files import Row
-from sopo.core.proportions import mcnemar
-from sopo.eval.bootstrap import DRAWS, Array, Estimate, holm, p_value, ratio, resample
+from sopo.core.proportions import holm, mcnemar
+from sopo.eval.bootstrap import DRAWS, Array, Estimate, p_value, ratio, resample
 from sopo.recipes.factuality.judging import Claim, Judged, Views
 
 SCORES = {

@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from sopo.core.files import Row
-from sopo.core.proportions import FEWEST_UNITS, wilson
+from sopo.core.proportions import FEWEST_UNITS, Count, newcombe, newcombe_p, wilson
 
 
 @dataclass
@@ -29,15 +29,33 @@ class Rate:
     def summary(self) -> Row:
         flagged = self.statuses["hallucinated"]
         checked = flagged + self.statuses["clean"]
-        worth = self._design_effect(flagged / checked, checked) if checked else 1
         return {
             "rows": self.statuses.total(),
             "checked": checked,
             "failed": self.statuses["error"],
             "hallucinated": flagged,
             "rate": flagged / checked if checked else None,
-            "interval": wilson(flagged / worth, checked / worth) if checked else None,
+            "interval": wilson(*self._independent()) if checked else None,
         }
+
+    def rise_from(self, base: "Rate", correlation: float = 0.0) -> Row:
+        """Both have checked rows. `correlation` is that of the two rates, where their rows are paired."""
+        old, new = base._independent(is_tested=True), self._independent(is_tested=True)
+        return {
+            "value": self.summary()["rate"] - base.summary()["rate"],
+            "interval": newcombe(old, new, correlation),
+            "p": newcombe_p(old, new, correlation),
+        }
+
+    def _independent(self, is_tested: bool = False) -> Count:
+        """The flags and rows of a sample that would say as much, if no rows shared a context."""
+        flagged = self.statuses["hallucinated"]
+        checked = flagged + self.statuses["clean"]
+        worth = self._design_effect(flagged / checked, checked)
+        if is_tested and FEWEST_UNITS <= self._contexts < checked:
+            # Few contexts measure their effect loosely. This is about (t / z)², as Korn and Graubard use.
+            worth *= 1 + 3 / (self._contexts - 1)
+        return flagged / worth, checked / worth
 
     def _design_effect(self, rate: float, checked: int) -> float:
         """Rows that say as much as one independent row. Where that cannot be measured, a context's all do."""

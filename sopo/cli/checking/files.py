@@ -1,0 +1,82 @@
+"""The files that `sopo detect` reads and writes."""
+
+import argparse
+import shutil
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from sopo.core.errors import InputError
+from sopo.core.files import check_writable, reading, write_jsonl
+from sopo.core.pages import check_page_name
+from sopo.data.fields import Limits
+from sopo.data.userfiles.columns import ALIASES
+from sopo.data.userfiles.reader import UserFile
+from sopo.data.userfiles.record import FileOptions, read_pairs
+from sopo.detect.logs import Logs, by_fields, files_in
+from sopo.detect.results.labels import check_labels_file
+from sopo.detect.results.sheet import SHEETS, check_sheet, lines_file
+
+
+def check_outputs(arguments: argparse.Namespace) -> None:
+    out, paths = arguments.out, _outputs(arguments)
+    if out and out.suffix.lower() not in (".jsonl", ".ndjson", ".json", "", *SHEETS):
+        raise InputError(f"{out}: name the results .jsonl for JSON Lines, .csv or .parquet")
+    if arguments.report:
+        check_page_name(arguments.report)
+    inputs = [path for path in map(Path, arguments.files) if path.is_file()]
+    for number, path in enumerate(paths):
+        if path.exists() and (not path.is_file() or any(map(path.samefile, inputs))):
+            raise InputError(f"{path} is {'the input' if path.is_file() else 'not a plain file'}")
+        if path.resolve() in map(Path.resolve, paths[:number]):
+            raise InputError(f"{path} would be written twice; give each output its own name")
+    if out and out != lines_file(out):
+        check_sheet(out)
+    if arguments.labels:
+        check_labels_file(arguments.labels)
+    for path in [] if arguments.dry_run else paths:
+        check_writable(path)
+
+
+def _outputs(arguments: argparse.Namespace) -> list[Path]:
+    results = dict.fromkeys([arguments.out, lines_file(arguments.out)] if arguments.out else [])
+    return [path for path in (*results, arguments.report, arguments.labels) if path]
+
+
+def open_logs(arguments: argparse.Namespace, limits: Limits, scratch: Path) -> Logs:
+    by = list(dict.fromkeys(filter(None, arguments.by)))
+    mapping = read_pairs(arguments.map, list(ALIASES)) | by_fields(by)
+    options = FileOptions(mapping, arguments.table, arguments.encoding)
+    sources = {path.resolve(): (path, name) for path, name in _sources(arguments, scratch)}  # each once
+    logs = Logs([UserFile(path, options, limits, name=name) for path, name in sources.values()], by)
+    if arguments.limit:
+        logs.keep_first(arguments.limit)
+    if arguments.sample:
+        logs.keep_sample(arguments.sample, arguments.seed)
+    return logs
+
+
+def _sources(arguments: argparse.Namespace, scratch: Path) -> Iterator[tuple[Path, str]]:
+    """Files that can be read more than once, and their names in messages."""
+    example = {name: getattr(arguments, name) for name in ("context", "response", "question")}
+    if any(value is not None for value in example.values()):
+        if arguments.files:
+            raise InputError(
+                "--context, --response and --question take text; for FILE, use --map FIELD=COLUMN"
+            )
+        if None in (arguments.context, arguments.response):
+            raise InputError("one example needs both --context and --response")
+        write_jsonl(scratch / "input", [example])
+        yield scratch / "input", "the example"
+        return
+    if not arguments.files and sys.stdin.isatty():
+        raise InputError("give a FILE, or one example with --context and --response")
+    for number, path in enumerate(dict.fromkeys(map(Path, arguments.files or ["-"]))):
+        is_stdin, copy = path == Path("-"), scratch / f"input-{number}"
+        if path.is_dir() or path.is_file():
+            found = files_in(path, _outputs(arguments)) if path.is_dir() else [path]
+            yield from ((each, str(each)) for each in found)
+        else:
+            with reading(path), copy.open("wb") as target:
+                shutil.copyfileobj(sys.stdin.buffer if is_stdin else path.open("rb"), target)
+            yield copy, "standard input" if is_stdin else str(path)

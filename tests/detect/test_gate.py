@@ -1,0 +1,130 @@
+import json
+import random
+
+import pytest
+
+from sopo.detect.rates.change import Verdict, compare_rates
+from tests.detect.test_command import logs
+from tests.support.examples import load, row, save
+
+
+def answers(count, wrong, context="It is {}."):
+    return [
+        {"id": f"q{n}", "context": context.format(n), "response": f"It is {n + (n in wrong)}."}
+        for n in range(count)
+    ]
+
+
+@pytest.fixture
+def checked(detect, tmp_path):
+    def check(name, rows, *flags):
+        detect(save(tmp_path / f"logs-{name}.jsonl", rows), "--out", tmp_path / name, *flags)
+        return tmp_path / name
+
+    return check
+
+
+@pytest.mark.parametrize("context", ["It is {}.", "Another retriever says {}."])
+def test_the_gate_fires_on_a_rise_that_only_pairing_shows(sopo, checked, context):
+    old, rows = checked("old.jsonl", answers(40, range(14))), answers(40, range(21), context)
+    new = checked("new.csv", rows[::-1])
+    code, output, errors = sopo("compare", old, new, "--fail-on-rise", "--json")
+    result = json.loads(output)
+    assert (code, result["change"], result["paired_contexts"]) == (3, "rose", 40)
+    assert result["difference"]["value"] == pytest.approx(7 / 40)
+    assert "from 35.00 to 52.50%" in errors
+    assert sopo("compare", old, new)[0] == sopo("compare", old, f"same={old}", "--fail-on-rise")[0] == 0
+    code, output, _ = sopo("compare", new, old, "--fail-on-rise")
+    assert (code, "The rate fell" in output) == (0, True)
+    others = [each | {"id": f"x{each['id']}", "context": f"So: {each['context']}"} for each in rows]
+    assert sopo("compare", old, checked("others.jsonl", others), "--fail-on-rise")[0] == 0
+
+
+def test_the_gate_does_not_pass_what_it_could_not_judge(sopo, checked):
+    old = checked("old.jsonl", answers(10, []))
+    holed = checked("holed.jsonl", [*answers(9, []), {"id": "q9", "context": [], "response": "Hm."}])
+    code, _, errors = sopo("compare", old, holed, "--fail-on-rise")
+    assert (code, "1 of 10 rows failed" in errors) == (1, True)
+    assert sopo("compare", old, holed, "--fail-on-rise", "--allow-failed", 0.1)[0] == 0
+    code, _, errors = sopo("compare", old, checked("few.jsonl", answers(5, range(5))), "--fail-on-rise")
+    assert (code, "too few to tell" in errors) == (1, True)
+    assert "different detectors" in sopo("compare", old, checked("o.jsonl", answers(10, []), "--seed", 2))[1]
+
+
+def test_files_that_cannot_be_compared_are_named(sopo, checked, tmp_path):
+    old, new = checked("old.jsonl", answers(6, [])), checked("new.jsonl", answers(6, []))
+    earlier = [{key: value for key, value in line.items() if key != "source_id"} for line in load(old)]
+    (tmp_path / "cut.jsonl.journal").touch()
+    for words, cause in [
+        ([save(tmp_path / "theirs.jsonl", [row()])], "theirs.jsonl, line 1 is not from `sopo detect`"),
+        ([save(tmp_path / "earlier.jsonl", earlier)], "earlier.jsonl, line 1 has no `source_id`"),
+        ([save(tmp_path / "cut.jsonl", load(old))], "cut.jsonl is not finished"),
+        ([save(tmp_path / "none.jsonl", [])], "none.jsonl has no checked row"),
+        ([new, "--metric", "span_f1"], "--metric needs labels"),
+        ([new, "--data", "synthetic", "--fail-on-rise"], "no --data"),
+    ]:
+        code, _, errors = sopo("compare", old, *words)
+        assert (code, cause in errors) == (2, True)
+
+
+def simulate(draw, contexts, is_paired, rise=0.0):
+    """Contexts differ widely in how often their one to nine responses are flagged."""
+
+    def file(name, risks, extra):
+        flags = [
+            (n, draw.random() < risk or draw.random() < extra)
+            for n, risk in enumerate(risks)
+            for _ in range(1 + n % 9)
+        ]
+        return [
+            Verdict(str(number), "hallucinated" if flag else "clean", f"{name}{context}")
+            for number, (context, flag) in enumerate(flags)
+        ]
+
+    old, new = ([draw.betavariate(0.5, 1.5) for _ in range(contexts)] for _ in range(2))
+    return file("old", old, 0), file("old", old, rise) if is_paired else file("new", new, rise)
+
+
+@pytest.mark.parametrize("is_paired", [True, False])
+@pytest.mark.parametrize("contexts", [10, 50])
+def test_the_gate_fires_on_at_most_one_in_twenty_equal_pairs(contexts, is_paired):
+    draw = random.Random(0)
+    fired = sum(compare_rates(*simulate(draw, contexts, is_paired))["change"] == "rose" for _ in range(1000))
+    print(f"{contexts} contexts, paired {is_paired}: {fired / 10}% of equal pairs")
+    assert fired <= 50
+
+
+def test_the_gate_finds_most_real_rises():
+    draw = random.Random(0)
+    fired = sum(compare_rates(*simulate(draw, 50, True, 0.15))["change"] == "rose" for _ in range(200))
+    print(f"{fired / 2}% of rises from 25% to 36%")
+    assert fired >= 160
+
+
+@pytest.mark.parametrize(("good", "allowed", "code"), [(9, 0.1, 0), (9, 0.09, 1), (0, 1, 1)])
+def test_a_share_of_failed_rows_is_tolerated_and_still_told(detect, tmp_path, good, allowed, code):
+    source = save(tmp_path / "logs.jsonl", [*logs(good), {"id": "e", "contexts": [], "answer": "Hm."}])
+    found = detect(source, "--out", tmp_path / "out.jsonl", "--allow-failed", allowed, "--fail-above", 0.5)
+    assert (found[0], "1 failed (1 no context)" in found[2]) == (code, True)
+
+
+@pytest.mark.parametrize(("floor", "code"), [(0.5, 0), (0.51, 3)])
+def test_an_evaluation_fails_below_its_floor(sopo, detect, tmp_path, floor, code):
+    data = save(tmp_path / "labelled.jsonl", [row(spans=[[21, 25], [27, 35]])])  # F1 0.5
+    assert (
+        sopo("eval", *detect.flags, "--data", data, "--out", tmp_path / "e", "--fail-below", floor)[0] == code
+    )
+
+
+def test_each_column_has_its_own_test_of_differences(detect, tmp_path):
+    rows = [each | {"day": n // 20} for n, each in enumerate(logs(60)[:-1])]
+    words = [save(tmp_path / "a.jsonl", rows), "--by", "app", "--by", "day", "--out", tmp_path / "o"]
+    app, day = json.loads(detect(*words, "--json")[1])["by"].values()
+    gap = app["values"]["b"]["difference"]
+    assert (app["base"], gap["value"], gap["p_holm"]) == ("a", -0.5, pytest.approx(3 * gap["p"]))
+    assert [each["difference"] and each["difference"]["p_holm"] for each in day["values"].values()] == [
+        None,
+        1,
+        1,
+    ]
+    assert "Beyond chance, at p < 0.05: b." in detect(*words)[1]

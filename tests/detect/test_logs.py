@@ -1,0 +1,134 @@
+import json
+
+import pytest
+
+from sopo import load_examples
+from tests.detect.test_command import logs
+from tests.support.endpoint import completion
+from tests.support.examples import load, save
+
+PASSAGES = ["It opened in 1978.", "It is green."]
+
+
+def nameless(count, start=0):
+    return [{"contexts": PASSAGES, "answer": f"🙂 In {1978 + n}."} for n in range(start, start + count)]
+
+
+def test_two_files_become_labels_that_prepare_reads(sopo, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    wrong = "Purple elephants danced across frozen volcanoes."
+    for name in "ab":
+        rows = [{"contexts": [f"{name}{n}", *PASSAGES], "answer": f"It is green. {wrong}"} for n in range(10)]
+        save(tmp_path / f"{name}.jsonl", rows)
+    assert sopo("detect", "a.jsonl", "b.jsonl", "--model", "word-overlap", "--labels", "l.jsonl")[0] == 0
+    assert sopo("prepare", "l.jsonl")[0] == 0
+    examples, first = load_examples("l.jsonl"), load(tmp_path / "l.jsonl")[0]
+    assert [example.id for example in examples[9:11]] == ["a.jsonl:10", "b.jsonl:1"]
+    assert {tuple(example.quotes) for example in examples} == {(wrong,)}
+    assert (first["labelled_by"], first["context"]) == ("model:word-overlap", ["a0", *PASSAGES])
+
+
+def test_labels_have_unique_ids_and_no_row_that_only_looks_faithful(detect, endpoint, tmp_path):
+    rows = [row | {"id": "x"} for row in nameless(4)] + [{"id": "x#2", "contexts": PASSAGES, "answer": "Hm."}]
+    endpoint.script = ['{"hallucination list": ["nowhere at all"]}', "I cannot."]
+    labels = tmp_path / "labels.jsonl"
+    code, _, errors = detect(save(tmp_path / "a.jsonl", rows), "--labels", labels, "--concurrency", 1)
+    examples = load_examples(str(labels))
+    assert (code, "has 3 rows" in errors, "2 failed or have no span" in errors) == (1, True, True)
+    assert [example.quotes for example in examples] == [["1980"], ["1981"], []]
+    assert len({example.source_id for example in examples}) == 1
+
+
+@pytest.mark.parametrize("name", ["labels.jsonl", "tasks.json"])
+def test_only_a_models_labels_are_replaced(detect, tmp_path, name):
+    source, labels = save(tmp_path / "a.jsonl", nameless(2)), tmp_path / name
+    assert detect(source, "--labels", labels)[0] == detect(source, "--labels", labels)[0] == 0
+    labels.write_text(reviewed := labels.read_text().replace("model:judge", "reviewer", 1))
+    code, _, errors = detect(source, "--labels", labels)
+    assert (code, "is not a model's label" in errors, labels.read_text()) == (2, True, reviewed)
+
+
+def test_pre_annotations_come_back_from_label_studio(detect, tmp_path):
+    path = tmp_path / "tasks.json"
+    detect(save(tmp_path / "a.jsonl", nameless(2)), "--labels", path)
+    tasks = json.loads(path.read_text())
+    assert tasks[0]["predictions"] == [{"model_version": "model:judge", "result": []}]
+    path.write_text(json.dumps([task | {"id": 9, "annotations": task["predictions"]} for task in tasks]))
+    found = [(each.id, each.passages, each.quotes) for each in load_examples(str(path))]
+    assert found == [("1", PASSAGES, []), ("2", PASSAGES, ["1979"])]
+
+
+def test_a_folder_is_read_without_the_commands_own_files(detect, endpoint, tmp_path):
+    (folder := tmp_path / "logs" / "may").mkdir(parents=True)
+    save(folder / "app.jsonl.1", nameless(2))
+    save(folder / ".hidden.jsonl", nameless(1))
+    (folder / "b.csv").write_text("context,response\nIn 1.,In 2.\n")
+    (folder / "empty.jsonl").touch()
+    (folder / "notes.txt").write_text("Not a log.")
+    words = [folder.parent, folder / "b.csv", "--out", folder / "out.jsonl", "--labels", folder / "l.jsonl"]
+    assert detect(*words)[0] == 0
+    code, output, errors = detect(*words, "--by", "@file", "--json")
+    assert (code, len(endpoint.requests), "(2): empty.jsonl, notes.txt" in errors) == (0, 3, True)
+    files = [str(folder / "app.jsonl.1"), str(folder / "b.csv")]
+    assert [(row["file"], row["row"]) for row in load(folder / "out.jsonl")] == [
+        *[(files[0], 1), (files[0], 2), (files[1], 1)]
+    ]
+    assert [json.loads(output)["groups"][name]["rate"] for name in files] == [0.5, 1]
+
+
+def test_an_unusable_file_among_several_is_named_before_any_request(detect, endpoint, tmp_path):
+    good, bad = save(tmp_path / "a.jsonl", nameless(2)), save(tmp_path / "b.jsonl", [{"text": "Hm."}])
+    code, _, errors = detect(good, bad)
+    assert (code, "b.jsonl: no column for the response" in errors, endpoint.requests) == (2, True, [])
+    (tmp_path / "empty").mkdir()
+    assert "holds no file with rows" in detect(tmp_path / "empty")[2]
+
+
+def test_a_sample_follows_its_seed_and_a_larger_one_pays_only_for_the_rest(detect, endpoint, tmp_path):
+    files = [save(tmp_path / "a.jsonl", logs(40)[:20]), save(tmp_path / "b.jsonl", logs(40)[20:])]
+
+    def ids(*words):
+        detect(*files, "--out", out := tmp_path / f"{words[0]}{words[-1]}", *words)
+        return [int(row["id"][1:]) for row in load(out)]
+
+    small, large = (ids("--sample", size, "--seed", 1) for size in (5, 12))
+    assert (set(small) < set(large), large == sorted(large), len(endpoint.requests)) == (True, True, 12)
+    assert large[0] < 20 <= large[-1]
+    assert ids("--sample", 12, "--seed", 2) != large
+    assert ids("--limit", 22) == list(range(22))
+    assert ids("--limit", 99) == ids("--sample", 99) == list(range(40))
+
+
+def test_a_dry_run_asks_nothing_writes_nothing_and_counts_what_is_left(detect, endpoint, tmp_path):
+    source = save(tmp_path / "a.jsonl", [*nameless(3), {"contexts": [], "answer": "Hm."}])
+    code, output, _ = detect(source, "--dry-run", "--out", tmp_path / "new/out.csv")
+    assert (code, endpoint.requests, (tmp_path / "new").exists()) == (0, [], False)
+    assert "a.jsonl, line 4: no context" in output
+    detect(source, "--limit", 1, "--out", out := tmp_path / "out.jsonl")
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    plan = json.loads(detect(source, "--dry-run", "--json", "--out", out)[1])
+    assert [plan[name] for name in ("rows", "stored", "left", "failures")] == [4, 1, 2, {"no_context": 1}]
+    assert plan["files"][0]["columns"] == {
+        "id": None,
+        "context": "contexts",
+        "response": "answer",
+        "question": None,
+    }
+    assert plan["first_rows"][0]["context"] == PASSAGES
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+    assert json.loads(detect(source, "--dry-run", "--json", "--samples", 3)[1])["calls"] == 9
+
+
+def test_billed_tokens_include_useless_replies_and_not_stored_ones(detect, endpoint, tmp_path):
+    words = [save(tmp_path / "a.jsonl", nameless(4)), "--out", tmp_path / "out.jsonl", "--json"]
+    endpoint.script = [completion(""), completion('{"hallucination list": []}') | {"usage": None}]
+    _, output, errors = detect(*words)
+    billed = {"replies": 4, "prompt_tokens": 33, "completion_tokens": 21, "replies_without_usage": 1}
+    assert (json.loads(output)["billed"], "1 gave no count" in errors) == (billed, True)
+    assert json.loads(detect(*words)[1])["billed"]["prompt_tokens"] == 11
+
+
+def test_a_run_that_is_stopped_still_tells_its_bill(detect, endpoint, tmp_path):
+    endpoint.script = ['{"hallucination list": []}', 401]
+    code, _, errors = detect(save(tmp_path / "a.jsonl", nameless(3)), "--concurrency", 1)
+    assert (code, "billed 11 prompt and 7 completion tokens" in errors) == (1, True)
