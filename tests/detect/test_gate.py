@@ -3,7 +3,7 @@ import random
 
 import pytest
 
-from sopo.detect.rates.change import Verdict, compare_rates
+from sopo.detect.rates.paired import Verdict, compare_rates
 from tests.detect.test_command import logs
 from tests.support.examples import load, row, save
 

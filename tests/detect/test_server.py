@@ -8,6 +8,7 @@ from contextlib import contextmanager
 import httpx
 import pytest
 import uvicorn
+from prometheus_client.parser import text_string_to_metric_families
 
 from sopo.cli.checking.serve import _bind
 from sopo.detect.checker import Checker, CheckOptions
@@ -179,3 +180,41 @@ def test_stalled_uploads_take_no_place_and_time_out(serve, monkeypatch):
         stalled.sendall(b"POST /detect HTTP/1.1\r\nHost: localhost\r\nContent-Length: 99\r\n\r\n{")
         assert client.post("/detect", json=ROW).status_code == 200
         assert b" 408 " in stalled.recv(99)
+
+
+def test_metrics_count_requests_verdicts_failures_latency_and_the_queue(serve, endpoint):
+    def scrape():
+        families = text_string_to_metric_families(client.get("/metrics").text)
+        return {(s.name, *s.labels.values()): s.value for family in families for s in family.samples}
+
+    rows, key = (
+        [ROW, ROW, ROW | {"response": "Yes."}, ROW | {"context": []}],
+        {"Authorization": "Bearer secret"},
+    )
+    with serve(key="secret", max_queue=9) as client:
+        assert client.post("/detect", json=rows, headers=key).status_code == 200
+        assert client.post("/detect", json=ROW).status_code == 401
+        client.get("/elsewhere")
+        wait_for(lambda: ("sopo_requests_total", "401") in scrape())
+        counts = {
+            name: value for name, value in scrape().items() if name[0].endswith(("total", "count", "rows"))
+        }
+        assert {name: value for name, value in counts.items() if value} == {
+            ("sopo_requests_total", "200"): 1,
+            ("sopo_requests_total", "401"): 1,
+            ("sopo_verdicts_total", "hallucinated"): 2,
+            ("sopo_verdicts_total", "clean"): 1,
+            ("sopo_failures_total", "no_context"): 1,
+            ("sopo_request_seconds_count",): 1,
+            ("sopo_queue_limit_rows",): 9,
+        }
+        assert counts["sopo_failures_total", "request"] == 0
+        endpoint.script = [HANG]
+        body = json.dumps(ROW)
+        head = (
+            f"Authorization: Bearer secret\r\nContent-Type: application/json\r\nContent-Length: {len(body)}"
+        )
+        with socket.create_connection(("127.0.0.1", client.base_url.port)) as waiting:
+            waiting.sendall(f"POST /detect HTTP/1.1\r\nHost: localhost\r\n{head}\r\n\r\n{body}".encode())
+            wait_for(lambda: scrape()["sopo_queued_rows",] == 1)
+        wait_for(lambda: scrape()["sopo_queued_rows",] == 0)

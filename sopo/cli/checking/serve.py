@@ -33,7 +33,7 @@ def define(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    if not (find_spec("fastapi") and find_spec("uvicorn")):
+    if not all(map(find_spec, ("fastapi", "prometheus_client", "uvicorn"))):
         raise InputError("the server is not installed; in the clone, run `pip install '.[serve]'`")
     import uvicorn
 

@@ -82,7 +82,7 @@ def compare(arguments: argparse.Namespace) -> None:
 
 
 def _compare_rates(files: dict[str, Path], arguments: argparse.Namespace) -> None:
-    from sopo.detect.rates.change import change_table, compare_rates, read_verdicts
+    from sopo.detect.rates.paired import change_table, compare_rates, read_verdicts
     from sopo.detect.results.sheet import lines_file
 
     for flag in ("metric", "split", "tasks", "hard"):

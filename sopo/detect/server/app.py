@@ -8,8 +8,9 @@ from typing import Annotated, Any
 
 from fastapi import Body, Depends, FastAPI, HTTPException, Request
 from fastapi.exceptions import RequestValidationError
-from fastapi.responses import HTMLResponse, JSONResponse
+from fastapi.responses import HTMLResponse, JSONResponse, PlainTextResponse
 from fastapi.security import HTTPBearer
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from pydantic import BaseModel, WithJsonSchema
 
 from sopo.core.detection import Detection
@@ -21,6 +22,7 @@ from sopo.detect.checker import Checker
 from sopo.detect.detector import start_checking
 from sopo.detect.inputs import open_row
 from sopo.detect.server.gate import Gate, ServerOptions, busy
+from sopo.detect.server.metrics import Metrics
 
 _REFUSALS = {
     400: "The body cannot be read",
@@ -69,6 +71,7 @@ def make_app(checker: Checker, options: ServerOptions) -> FastAPI:
     template = Path(__file__).with_name("page.html")
     page = encode(render_page(template, model=checker.options.model, has_key=bool(options.key)))
     queued = 0
+    metrics = Metrics(lambda: queued, options.max_queue)
 
     @app.post(
         "/detect",
@@ -96,6 +99,7 @@ def make_app(checker: Checker, options: ServerOptions) -> FastAPI:
             if not work.done():
                 raise HTTPException(400, "the client has gone")
             results = [found.to_dict() for found in work.result()]
+            metrics.count(work.result())
         except SopoError as error:
             raise HTTPException(502, str(error)) from None
         finally:
@@ -109,6 +113,11 @@ def make_app(checker: Checker, options: ServerOptions) -> FastAPI:
         """Says that this process answers, and how many rows it holds. It does not call the model."""
         return Health(status="ok", queued=queued)
 
+    @app.get("/metrics", response_class=PlainTextResponse)
+    async def scrape() -> PlainTextResponse:
+        """Requests, verdicts, failures, latency and the queue, for Prometheus."""
+        return PlainTextResponse(generate_latest(metrics.registry), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+
     @app.get("/", include_in_schema=False)
     async def home() -> HTMLResponse:
         return HTMLResponse(page, headers={"X-Frame-Options": "DENY"})
@@ -120,6 +129,7 @@ def make_app(checker: Checker, options: ServerOptions) -> FastAPI:
         return _Json({"detail": "; ".join([*faults, _ADVICE])}, 422)
 
     app.add_middleware(Gate, options=options, is_full=lambda: queued >= options.max_queue)
+    app.add_middleware(metrics.middleware)
     return app
 
 
