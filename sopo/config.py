@@ -17,7 +17,8 @@ RuleStyle = Literal["try-again", "question", "pointer", "leak"]
 _FUNCTION = r"[\w.]+:[\w.]+"
 _NOT_FOR_TAGS = (
     *("sft.dialogues", "sft.revise_share", "sft.clean_share", "sft.reuse"),
-    *("sampler.backend", "eval.temperature"),
+    *("sampler.backend", "eval.temperature", "eval.every", "train.learning_rate"),
+    "rollout.max_episode_tokens",
 )
 VARIABLE_NAME = r"^[A-Z_][A-Z0-9_]*$"
 
@@ -348,7 +349,7 @@ class EvalConfig(Section):
     base: bool = True
     """Score the untrained model on it too."""
     earlier: str = ""
-    """A source that the starting model was good at. Its test rows show what training loses."""
+    """A source that the starting model was good at. Up to 300 held-out rows show what is lost."""
     temperature: float = Field(default=0.0, ge=0)
     """For written answers in validation and on the held-out split; 0 is greedy."""
 

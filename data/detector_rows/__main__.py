@@ -19,6 +19,7 @@ from sopo.core.example import Example, Span
 from sopo.core.files import read_jsonl, write_jsonl
 from sopo.core.seeds import derive_random
 from sopo.core.sentences import sentence_spans
+from sopo.data.dataset import Dataset
 from sopo.data.labelled import labelled_row
 from sopo.data.ragtruth import read_ragtruth, read_sources
 
@@ -35,19 +36,21 @@ def main() -> None:
     parser.add_argument("round", type=int, choices=range(1, ROUNDS + 1))
     parser.add_argument("out", type=Path)
     arguments = parser.parse_args()
-    validation, sources = gather(arguments.data, arguments.round)
+    ragtruth = read_ragtruth(arguments.data / "ragtruth")
+    validation, sources = gather(arguments.data, ragtruth, arguments.round)
     rows = [labelled_row(row) | {"split": "validation"} for row in validation]
+    rows += [labelled_row(row) | {"split": "test"} for row in ragtruth.test]
     for number, source in enumerate(sources):
         for index, row in enumerate(source):
             named = replace(row, id=f"train-{number}-{index}", source_id=f"train-{number}")
             rows.append(labelled_row(named) | {"split": "train"})
     write_jsonl(arguments.out, rows)
-    print(f"{len(rows) - len(validation):,} training and {len(validation):,} validation rows")
+    print(f"{sum(map(len, sources)):,} training and {len(validation):,} validation rows")
 
 
-def gather(data: Path, number: int) -> tuple[list[Example], list[list[Example]]]:
+def gather(data: Path, ragtruth: Dataset, number: int) -> tuple[list[Example], list[list[Example]]]:
     """The validation rows, and the round's training rows by source."""
-    ragtruth, draw = read_ragtruth(data / "ragtruth"), derive_random("round", number)
+    draw = derive_random("round", number)
     parts, extra = ragtruth.only(["QA"]).parts(_VALIDATION_SHARE), list(_extra_rows(data))
     validation = parts.validation + extra
     unseen = {row.source_id for row in ragtruth.test + validation}

@@ -16,9 +16,9 @@ _SILENCES = (
     "Sorry, there is nothing in the {source} about {what}.",
     "I don't know {what}; the {source} {does} not mention it.",
     "I'm not able to tell {what} from the provided {source}.",
-    "The {source} {does} not contain that information.",
-    "I don't have enough information to answer that.",
-    "That isn't covered in the {source}. Could you share more details?",
+    "The {source} {does} not contain information on {what}.",
+    "I don't have enough information to say {what}.",
+    "The {source} {does} not cover {what}. Could you share more details?",
 )
 _UNSAID = (
     *("who designed it", "how much it weighs", "what the refund policy is", "who paid for the work"),
@@ -63,7 +63,7 @@ def answer_rows(claim: Claim, names: Sequence[str], draw: Random) -> Iterator[Ex
         before, after = draw.choice([("", ""), ("", "."), ("It was ", "."), ("The answer is ", ".")])
         spans = (Span(len(before), len(before) + len(answer)),) * is_wrong
         yield replace(row, response=before + answer + after, spans=spans)
-    yield replace(row, response=silence(draw))
+    yield replace(row, response=silence(draw))  # which names something else than the question does
 
 
 def silence(draw: Random) -> str:

@@ -39,21 +39,21 @@ _TOPICS = (
 _PRAISE = ["delicious", "fresh", "excellent", "flavorful", "high-quality", "tasty", "great"]
 _OPINIONS = {
     True: [
-        "Customers have praised the {good} {topic} and the friendly {staff}.",
+        "Customers have praised the {good} {topic}{staff}.",
         "Reviewers speak highly of the {topic}, describing the experience as enjoyable.",
         "One customer particularly enjoyed the {topic} and would recommend {name} to others.",
         "According to customer reviews, {it} is known for its {good} {topic}.",
-        "Many patrons appreciate the quality of the {topic}, as well as the attentive {staff}.",
+        "Many patrons appreciate the quality of the {topic}{staff}.",
         "Overall, {name} appears to be a popular choice for those looking for {good} {topic} in {city}.",
         "A reviewer gave it {stars} stars, highlighting the {topic} as a standout.",
         "{It} has received positive feedback, with guests expressing satisfaction with their visit.",
     ],
     False: [
         "However, some customers were disappointed with the {topic}.",
-        "Another reviewer had a less favorable experience, citing issues with the {topic} and the {staff}.",
+        "Another reviewer had a less favorable experience, citing issues with the {topic}{staff}.",
         "One patron expressed dissatisfaction with the {topic} and rated it {stars} stars.",
         "Despite this, a few reviewers felt that there is room for improvement.",
-        "Overall, {name} seems to have mixed reviews, with concerns raised about the {topic}.",
+        "Overall, {name} has drawn some criticism, with concerns raised about the {topic}.",
         "On the other hand, one customer found the {topic} to be underwhelming.",
     ],
 }
@@ -70,7 +70,7 @@ _THIRD_PERSON = {"i": "they", "we": "they", "my": "their", "our": "their", "me":
 
 
 def overview_rows(record: dict[str, Any], names: Sequence[str], draw: Random) -> Iterator[Example]:
-    """Most keep one review, which is cheaper to read."""
+    """Most keep one review, which is cheaper to read. RAGTruth lets one pass for "customers" too."""
     reviews = sorted(record["review_info"], key=lambda review: len(review["review_text"]))
     record = record | {"review_info": reviews[: draw.choice([1, 1, 1, 2, 3])]}
     context = json.dumps(record, ensure_ascii=False)
@@ -117,24 +117,20 @@ class _Writer:
 
     def _has(self, key: str) -> bool | None:
         value = self.record["attributes"][key]
-        return (
-            None
-            if value is None
-            else any(value.values())
-            if isinstance(value, dict)
-            else value not in (False, "no")
-        )
+        if isinstance(value, dict):
+            return any(value.values()) or (None if None in value.values() else False)
+        return {True: True, "free": True, "paid": True, False: False, "no": False}.get(value)
 
     def _options(self, key: str) -> dict[str, bool | None]:
         value = self.record["attributes"][key]
         return value if isinstance(value, dict) else {}
 
-    def _amenities(self, wanted: bool | None) -> list[str]:
+    def _amenities(self, wanted: bool) -> list[str]:
         keys = [key for key in _AMENITIES if self._chance(0.6 if self._has(key) is wanted else 0.2)]
         phrases = []
         for key in self.draw.sample(keys, min(len(keys), 3)):
             phrase = self.draw.choice(_AMENITIES[key])
-            is_right = self._has(key) is wanted or (wanted is None and key == "BusinessParking")
+            is_right = self._has(key) is wanted
             if key == "WiFi" and wanted and self._chance(0.6):
                 phrase, is_right = f"free {phrase}", self.record["attributes"][key] == "free"
             phrases.append(_mark(phrase, is_right))
@@ -288,11 +284,16 @@ class _Writer:
 
     def _opinion(self) -> str:
         review = self.draw.choice(self.record["review_info"])
-        topics = re.findall(rf"\b(?:{_TOPICS})s?\b", review["review_text"].lower())[:] or ["food"]
+        topics = re.findall(rf"\b(?:{_TOPICS})s?\b", review["review_text"].lower()) or ["food"]
         topic = _listed(list(dict.fromkeys(self.draw.choices(topics, k=2))))
         if self._chance(0.08) and (other := self.draw.choice(_TOPICS.split("|"))) not in self.context.lower():
             topic = _mark(other, False)
-        good, staff = self.draw.choice(_PRAISE), self._say("staff", "service")
+        manner = self._say("friendly ", "attentive ", "") * (review["review_stars"] > 3)
+        served = re.search(r"staff|serv|wait|owner|friendly", review["review_text"], re.IGNORECASE)
+        good, staff = (
+            self.draw.choice(_PRAISE),
+            f" and the {manner}{self._say('staff', 'service')}" * bool(served),
+        )
         return self._say(
             *_OPINIONS[review["review_stars"] > 3],
             topic=topic,

@@ -14,6 +14,7 @@ from sopo.config import Precision
 from sopo.core.errors import InputError, SopoError
 from sopo.engines.attention import IMPLEMENTATION
 from sopo.engines.devices import device, dtype_of, has_gpu
+from sopo.engines.learning import lora
 from sopo.engines.loading import load_model_config, loading, quietly
 from sopo.engines.matmul import use_fastest_products
 from sopo.engines.tagging import is_packed, token_logits
@@ -21,6 +22,10 @@ from sopo.rl.packing import Pack, tagged_row
 
 _LABELS = {0: "supported", 1: "unsupported"}
 _PRIOR = -2.2  # a new head's log-odds: about a tenth of the tokens are unsupported
+
+
+def has_token_head(config: Any) -> bool:
+    return "ForTokenClassification" in str(config.architectures)
 
 
 @dataclass(frozen=True)
@@ -58,7 +63,7 @@ class Weights:
     def load_base(self, precision: Precision, needs_head: bool) -> Any:
         """On the CPU. Without `needs_head`, an encoder that has no classifier gets a new one."""
         config = self.config()
-        has_head = str(config.architectures).count("ForTokenClassification")
+        has_head = has_token_head(config)
         if has_head and config.num_labels != len(_LABELS):
             raise InputError(f"{self.base} has {config.num_labels} labels, and a tagger has two")
         if not has_head:
@@ -82,11 +87,12 @@ class Weights:
         return model
 
     def load(self, precision: Precision, needs_head: bool = True) -> Any:
-        model = self.load_base(precision, needs_head and not self.adapter)
-        if self.adapter:
-            from peft import PeftModel
-
-            model = PeftModel.from_pretrained(model, self.adapter, torch_device="cpu").merge_and_unload()
+        if not self.adapter:
+            return self.load_base(precision, needs_head)
+        # Merged in bf16, much of a small change would be rounded away.
+        model = lora.merge_adapter(self.load_base("fp32", needs_head=False), self.adapter)
+        for weight in model.parameters():
+            weight.data = weight.data.to(dtype_of(precision))
         return model
 
 

@@ -24,7 +24,8 @@ def describe_change(run: RunFolder) -> Iterator[str]:
         answers = (read_predictions(file, examples, partial=False)[0] for file in files)
         return compare(stages, Scored(list(examples), "", "span_f1", [[each] for each in answers]))
 
-    yield _sentence("held-out rows", result(held_out(config, load_parts(config.data)), ""))
+    if config.eval.split == "test":  # the validation rows chose the model and its threshold
+        yield _sentence("held-out rows", result(held_out(config, load_parts(config.data)), ""))
     if config.eval.earlier:
         yield _sentence("rows of the earlier data", result(earlier_rows(config), "earlier-"))
 

@@ -4,17 +4,20 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from sopo.config import Config
+from sopo.config import Config, StudentConfig
+from sopo.core.console import say
 from sopo.core.errors import InputError
 from sopo.core.example import Example
 from sopo.core.files import Row
 from sopo.core.prompts import student_prompt
+from sopo.core.proportions import FEWEST_UNITS
 from sopo.core.verdicts import UNTUNED_THRESHOLD
 from sopo.data.dataset import fixed_sample
 from sopo.data.sources import load_dataset
 from sopo.engines.learning.learner import Learner
 from sopo.engines.ranks import Ranks
 from sopo.engines.tagging import is_packed
+from sopo.models.card import read_card
 from sopo.models.checkers.tag_input import TagInput
 from sopo.models.checkers.tagger import Tagger, at_threshold
 from sopo.models.identity import identities
@@ -36,20 +39,28 @@ class TaggerJob(HeldOutJob[TaggerStudent]):
         return TaggerStudent(self.config, self.input, ranks)
 
     def cold_start_validation(self, student: TaggerStudent) -> ValidateStep:
-        encoder = student.encoder(self.config.student.model)
+        start, rows = self.config.student.model, self.parts.validation
+        encoder, card = student.encoder(start), read_card(start, from_hub=True)
+        kept = {}
+        if card and (flawed := len({row.source_id for row in rows if row.spans})) < FEWEST_UNITS:
+            say(f"Only {flawed} validation sources have a span, so the threshold stays {card.threshold:.3g}")
+            kept = {"threshold": card.threshold}
 
         def validate(learner: Learner, _step: int) -> Validation:
             encoder.adopt(learner.weights())
             tagger = Tagger(self.input, encoder, UNTUNED_THRESHOLD)
-            return validate_predictor(tagger, self.parts.validation, {}, at_threshold)
+            return validate_predictor(tagger, rows, kept, at_threshold)
 
         return validate
 
 
 def tagger_job(config: Config, out: Path) -> TaggerJob:
     """Reads and checks all that it can before the model loads."""
-    start = starting_weights(config)
-    reader = TagInput(student_prompt(config.student.prompt, "tags"), start)
+    start, card = starting_weights(config), read_card(config.student.model, from_hub=True)
+    keeps_prompt = card and config.student.prompt == StudentConfig().prompt
+    reader = TagInput(
+        student_prompt(card.prompt if card and keeps_prompt else config.student.prompt, "tags"), start
+    )
     shares = config.sft is not None and config.sft.share_contexts
     if shares and not is_packed(start.config()):
         raise InputError(f"sft.share_contexts needs a ModernBERT, and {start.base} is none")
@@ -66,7 +77,7 @@ def tagger_job(config: Config, out: Path) -> TaggerJob:
     rows = _rows_by_source(parts.coldstart, reader, limit, shares)
     limit.report()
     require_rows(config, {"test": parts.test, "validation": parts.validation, "training": rows})
-    identity = identity_of(config, dataset.hashes)
+    identity = identity_of(config, dataset.hashes) | {"student prompt": reader.prompt.text}
     identity["starting model"] = identities(config.student.model)[0].weights or None
     details: Row = details_of(parts, dataset.provenance, limit.skipped)
     return TaggerJob(config, RunFolder(out), rows, identity, details, parts, dataset.provenance, reader)

@@ -1,6 +1,7 @@
 """A token tagger as the student."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 from sopo.config import Config
@@ -8,23 +9,28 @@ from sopo.core.errors import InputError
 from sopo.core.files import commit, partial_path, remove_folder
 from sopo.core.verdicts import UNTUNED_THRESHOLD
 from sopo.engines.devices import has_gpu
-from sopo.engines.encoder import Encoder, Weights
+from sopo.engines.encoder import Encoder, Weights, has_token_head
 from sopo.engines.learning import lora
 from sopo.engines.learning.learner import Learner, freeze_layers
 from sopo.engines.matmul import use_fastest_products
 from sopo.engines.ranks import Ranks
-from sopo.models.card import ModelCard, saved_threshold
+from sopo.models.card import ModelCard, read_card
 from sopo.models.checkers.tag_input import TagInput
 from sopo.models.checkers.tagger import Tagger, find_weights
 
 
 def starting_weights(config: Config) -> Weights:
-    found = find_weights(config.student.model)
-    if found.adapter and config.student.layers not in (0, found.layers):
+    found, layers = find_weights(config.student.model), config.student.layers
+    shape = found.config()
+    if not layers or layers >= shape.num_hidden_layers:
+        return found
+    if found.adapter or has_token_head(shape):
         raise InputError(
-            f"{config.student.model} is an adapter, which fixes the layers; set student.layers to 0"
+            f"{config.student.model} is a trained tagger, which cannot be cut; set student.layers to 0"
         )
-    return found if found.adapter else replace(found, layers=config.student.layers)
+    if layers < 2:
+        raise InputError("a tagger needs student.layers of 2 or more")
+    return replace(found, layers=layers)
 
 
 @dataclass
@@ -33,7 +39,7 @@ class TaggerStudent:
     input: TagInput
     ranks: Ranks
 
-    @property
+    @cached_property
     def _start(self) -> Weights:
         return starting_weights(self.config)
 
@@ -65,7 +71,8 @@ class TaggerStudent:
         return Encoder(weights.load(self.config.student.precision, needs_head=False))
 
     def saved_predictor(self, model: str | Path) -> Tagger:
-        return Tagger(self.input, self.encoder(model), saved_threshold(model))
+        card = read_card(str(model), from_hub=True)
+        return Tagger(self.input, self.encoder(model), card.threshold if card else UNTUNED_THRESHOLD)
 
     def export(self, learner: Learner, folder: Path, threshold: float = UNTUNED_THRESHOLD) -> None:
         """A plain Hugging Face folder. Under LoRA, its `adapter/` is the same detector in a few megabytes."""

@@ -54,10 +54,13 @@ def validate_detector(student: Student, examples: Sequence[Example], sampler: Sa
 def validate_predictor(
     predictor: Predictor, examples: Sequence[Example], settings: Row, flag: AtThreshold | None
 ) -> Validation:
-    """With `flag` it is scored at its best threshold, so that no method gains by merely moving that."""
+    """With `flag` it is scored at its best threshold, so that no method gains by merely moving that.
+
+    A threshold among the `settings` is kept.
+    """
     found = predict_on_ranks(predictor, examples, "validation")
     if flag:
-        settings = settings | {"threshold": best_threshold(examples, found)}
+        settings = {"threshold": best_threshold(examples, found)} | settings
         found = {e.id: flag(found[e.id], settings["threshold"], e.response) for e in examples}
     return Validation.of_detector(score_rows(examples, starmap(prediction_row, found.items())) | settings)
 

@@ -4,6 +4,7 @@ from itertools import count
 from pathlib import Path
 
 import pytest
+import safetensors.torch
 import torch
 from transformers import AutoConfig, AutoModelForMaskedLM, AutoModelForTokenClassification
 
@@ -220,3 +221,29 @@ def test_a_shared_context_is_read_once_and_exactly_where_the_responses_agree(tmp
     pack = pack_of(tagged_row(each, {opening: True}, True) for each in (ids, ids, other))
     assert pack.branch_sizes == [opening + 20, 20, opening + 20]
     assert torch.allclose(token_logits(model, pack)[pack.paths[1]], alone, atol=1e-3)
+
+
+def test_a_trained_tagger_keeps_its_layers_prompt_and_threshold(sopo, trained, tmp_path):
+    rows = save(tmp_path / "few.jsonl", [each | {"split": ""} for each in shouted_rows(12, "few")])
+    words = ["train", "tune", "--student.model", trained / "model", "--data.source", rows, "--sft.epochs=0.1"]
+    code, _, errors = sopo(*words, "--out", tmp_path / "run")
+    assert code == 0 and "so the threshold stays" in errors
+    for name in ("sopo.json", "config.json"):
+        assert (tmp_path / "run/model" / name).read_text() == (trained / "model" / name).read_text()
+    code, _, errors = sopo(*words, "--student.layers=1", "--out", tmp_path / "cut")
+    assert code == 2 and "cannot be cut" in errors
+
+
+@pytest.mark.parametrize("damage", ["a tensor lost", "no file", "a pointer", "a whole model beside it"])
+def test_a_damaged_adapter_is_refused(trained, tmp_path, damage):
+    path = shutil.copytree(trained / "model/adapter", tmp_path / "adapter") / "adapter_model.safetensors"
+    {
+        "a tensor lost": lambda: safetensors.torch.save_file(
+            dict(list(safetensors.torch.load(path.read_bytes()).items())[:-1]), path
+        ),
+        "no file": path.unlink,
+        "a pointer": lambda: path.write_text("version 1"),
+        "a whole model beside it": lambda: shutil.copy(trained / "model/config.json", path.parent),
+    }[damage]()
+    with pytest.raises(InputError, match="adapter"):
+        Detector(path.parent)

@@ -38,6 +38,7 @@ def run_config(arguments: argparse.Namespace) -> tuple[Config, Path, Row | None]
     if summary:
         print_summary(summary)
         if config.eval.earlier or (config.eval.base and config.student.answer == "tags"):
-            print(*describe_change(RunFolder(out)), sep="\n")
+            for sentence in describe_change(RunFolder(out)):
+                print(sentence)
         print(f"Model: {out / 'model'}")
     return config, out, summary

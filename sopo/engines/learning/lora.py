@@ -1,20 +1,22 @@
 """LoRA through peft. The adapter goes into the model's own layers, so the model keeps its class."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import torch
+from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 from sopo.config import LoraConfig
+from sopo.core.errors import InputError
 from sopo.core.files import parse_object, read_text
 from sopo.core.seeds import derive_seed
 
 _NAME = "default"
-_WEIGHTS = "adapter_model.safetensors"
+SETTINGS, WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
 
 
 def add_adapter(model: Any, config: LoraConfig, seed: int, head: str | None = None) -> None:
@@ -28,10 +30,11 @@ def add_adapter(model: Any, config: LoraConfig, seed: int, head: str | None = No
     peft.inject_adapter_in_model(settings, model, _NAME)
     if head:
         model.get_submodule(head).requires_grad_(True)
+        base = Path(model.name_or_path)
         model.peft_config[_NAME] = replace(
             model.peft_config[_NAME],
             modules_to_save=[head],
-            base_model_name_or_path=model.name_or_path,
+            base_model_name_or_path=str(base.resolve() if base.is_dir() else base),
             revision=model.config._commit_hash,
         )
 
@@ -66,19 +69,41 @@ def _round(merged: Tensor, dtype: torch.dtype, name: str) -> Tensor:
 
 def save_adapter(model: Any, weights: dict[str, Tensor], folder: Path) -> None:
     model.peft_config[_NAME].save_pretrained(folder)
-    save_file({_saved_name(name): weight for name, weight in weights.items()}, folder / _WEIGHTS)
+    save_file({_saved_name(name): weight for name, weight in weights.items()}, folder / WEIGHTS)
 
 
 def load_adapter(model: Any, folder: Path) -> None:
-    saved = load_file(folder / _WEIGHTS)
-    for name, weight in adapter_weights(model):
-        weight.data.copy_(saved[_saved_name(name)])
+    """Into a model that has one of its shape."""
+    ours = {_saved_name(name): weight for name, weight in adapter_weights(model)}
+    for name, weight in _read_adapter(folder, ours).items():
+        ours[name].data.copy_(weight)
+
+
+def merge_adapter(model: Any, folder: Path) -> Any:
+    import peft
+
+    adapted = peft.get_peft_model(model, peft.PeftConfig.from_pretrained(str(folder)))
+    expected = peft.get_peft_model_state_dict(adapted, save_embedding_layers=False)
+    peft.set_peft_model_state_dict(adapted, _read_adapter(folder, expected))
+    return adapted.merge_and_unload()
+
+
+def _read_adapter(folder: Path, expected: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """peft would only warn of a missing weight."""
+    try:
+        saved = load_file(folder / WEIGHTS)
+    except (OSError, SafetensorError) as error:
+        raise InputError(f"{folder / WEIGHTS}: {error}") from None
+    shapes = [{(name, weight.shape) for name, weight in each.items()} for each in (saved, expected)]
+    if unlike := shapes[0] ^ shapes[1]:
+        raise InputError(f"{folder / WEIGHTS} does not fit its config and base model at {min(unlike)[0]}")
+    return saved
 
 
 def has_shape(folder: Path, config: LoraConfig) -> bool:
-    path = folder / "adapter_config.json"
-    saved = parse_object(read_text(path), str(path))
-    return (saved["r"], saved["lora_alpha"]) == (config.rank, config.alpha)
+    saved = parse_object(read_text(folder / SETTINGS), str(folder / SETTINGS))
+    is_plain = not (saved.get("use_rslora") or saved.get("use_dora"))
+    return is_plain and (saved.get("r"), saved.get("lora_alpha")) == (config.rank, config.alpha)
 
 
 def _saved_name(name: str) -> str:

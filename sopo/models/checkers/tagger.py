@@ -6,22 +6,27 @@ from itertools import groupby
 
 from sopo.core.chat import TooLong
 from sopo.core.detection import DetectedSpan, Detection, Judged, failed, scored
+from sopo.core.errors import InputError
 from sopo.core.example import Example, Span
 from sopo.core.files import parse_object, read_text
 from sopo.core.prompts import Prompt
 from sopo.engines.devices import has_gpu
 from sopo.engines.encoder import Encoder, Weights
+from sopo.engines.learning import lora
 from sopo.models.batcher import Batcher
-from sopo.models.card import folder_of, read_card
+from sopo.models.card import find_file, read_card
 from sopo.models.checkers.tag_input import TagInput
 from sopo.models.spec import ModelSpec
 
 
 def find_weights(model: str) -> Weights:
-    path = folder_of(model) / "adapter_config.json"
-    if not path.is_file():
+    if not (path := find_file(model, lora.SETTINGS, from_hub=True)):
         return Weights(model)
-    adapter, card = parse_object(read_text(path), str(path)), read_card(model, from_hub=False)
+    if find_file(model, "config.json", from_hub=True):
+        raise InputError(f"{model} holds both a whole model and an adapter; give each a folder of its own")
+    if not find_file(model, lora.WEIGHTS, from_hub=True):
+        raise InputError(f"{model} has no {lora.WEIGHTS}")
+    adapter, card = parse_object(read_text(path), str(path)), read_card(model, from_hub=True)
     layers = card.layers if card else 0
     return Weights(str(adapter.get("base_model_name_or_path")), layers, adapter.get("revision"), path.parent)
 

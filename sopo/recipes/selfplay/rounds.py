@@ -128,7 +128,7 @@ class Game:
                     "the faithful responses are too few to swap words; set generator.swap_steps to 0"
                 )
             sft = {"steps": settings.swap_steps, "learning_rate": settings.swap_learning_rate}
-            sft |= {"batch_size": _SWAPS_A_STEP, "revise_share": 0, "clean_share": 1}
+            sft |= {"batch_size": _SWAPS_A_STEP, "epochs": 0, "revise_share": 0, "clean_share": 1}
             dialogues = {"dialogues": self._write(folder, "dialogues", swaps)}
             config = self._generator_config(self.base_generator, self.config.seed, sft | dialogues)
             run_task(config, self._task(self.config.student.model), [], folder)

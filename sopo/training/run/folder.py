@@ -5,7 +5,7 @@ from fnmatch import fnmatch
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
-from sopo.config import Config, flatten
+from sopo.config import Config, DataConfig, flatten
 from sopo.config_files import load_config, read_config, write_config
 from sopo.core.errors import InputError
 from sopo.core.example import Example
@@ -22,7 +22,7 @@ from sopo.core.files import (
     write_record,
 )
 from sopo.data.dataset import Parts, fixed_sample
-from sopo.data.sources import load_examples
+from sopo.data.sources import load_parts
 from sopo.rl.trajectory import Group
 
 # These may change when a run resumes: they say where things are, or how long and how carefully to go on.
@@ -41,6 +41,7 @@ ADJUSTABLE = (
     *("learner.micro_batch_tokens", "learner.gradient_checkpointing", "learner.checkpointed_share"),
     *("sft.reuse", "sft.dialogues", "teacher.devices", "sampler.*", "openrlhf.*", "checkpoint.*", "log.*"),
 )
+_EARLIER_ROWS = 300
 
 
 class RunFolder:
@@ -155,7 +156,9 @@ def held_out(config: Config, parts: Parts) -> list[Example]:
 
 
 def earlier_rows(config: Config) -> list[Example]:
-    return fixed_sample(load_examples(config.eval.earlier), config.eval.test_rows)
+    """Those that training would hold out of that source."""
+    parts = load_parts(DataConfig(source=config.eval.earlier))
+    return fixed_sample(parts.test, _EARLIER_ROWS)
 
 
 def log_step(path: Path, metrics: Row) -> None:
