@@ -15,6 +15,7 @@ def pytest_configure(config):
     # An empty list would hide them too, but vLLM takes it for Ray's, and then expects Triton to work.
     if not config.option.markexpr.startswith("gpu"):
         os.environ |= {"CUDA_VISIBLE_DEVICES": "-1", "DS_ACCELERATOR": "cpu"}
+    os.environ["SOPO_ONEDNN"] = "1"  # the kernels that are ours to test, whichever this CPU prefers
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -1,16 +1,24 @@
-"""Matrix products. In fp32 on an x86 CPU they go to oneDNN, which torch ships but uses only for bf16.
+"""Matrix products. In fp32 on an x86 CPU they may go to oneDNN, which torch ships but uses only for bf16.
 
-Torch's default, MKL, is much slower for the few rows of a decoding step, and half as fast on AMD processors.
+It is twice as fast as torch's default on some processors and slower on others, so each is measured once.
 """
 
+import math
 import os
-from functools import partial
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cache, partial
+from timeit import timeit
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-SWITCH = "SOPO_ONEDNN"  # 0 keeps torch's default
+from sopo.core.errors import InputError
+from sopo.core.files import cache_folder, read_record, write_record
+from sopo.core.seeds import digest
+
+SWITCH = "SOPO_ONEDNN"  # 1 or 0 overrides the measurement
 
 # oneDNN and torch's wrapper of it each keep kernels for 1,024 shapes. Hardly two packs have the same
 # length, so those would only pile up. Both read their limit at the first product.
@@ -18,14 +26,57 @@ for _limit in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
     os.environ.setdefault(_limit, "64")
 
 
+_fixed: list[bool] = []
+
+
+def uses_onednn(stored: bool | None = None) -> bool:
+    """`stored` is the choice of a run that is resumed."""
+    if not (
+        torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")
+    ):
+        return False
+    if os.environ.get(SWITCH):
+        return os.environ[SWITCH] != "0"
+    if stored is not None:
+        return stored
+    return _fixed[-1] if _fixed else _is_onednn_faster()
+
+
+@contextmanager
+def fixed_kernels(onednn: bool) -> Iterator[None]:
+    """The two round differently, so a run keeps to one."""
+    _fixed.append(onednn)
+    try:
+        yield
+    finally:
+        _fixed.pop()
+
+
+@cache
+def _is_onednn_faster() -> bool:
+    machine = digest([torch.__version__, sorted(torch.cpu.get_capabilities().items())])
+    path = cache_folder() / f"kernels-{machine[:12]}.json"
+    with suppress(InputError, KeyError):
+        return bool(read_record(path)["onednn"])
+    is_faster = math.prod(_time_ratio(rows) for rows in (8, 256)) < 1  # decoding, and the update
+    with suppress(OSError):
+        write_record(path, {"onednn": is_faster})
+    return is_faster
+
+
+def _time_ratio(rows: int) -> float:
+    """Of oneDNN to the default. The best of several turns leaves out what other processes took."""
+    inputs, weights = torch.ones(rows, 576), torch.ones(256 // rows + 1, 1536, 576)
+
+    def seconds(kernel: Any) -> float:
+        return timeit(lambda: [kernel(inputs, weight) for weight in weights], number=1)
+
+    ours, default = zip(*((seconds(_onednn), seconds(nn.functional.linear)) for _ in range(6)), strict=True)
+    return float(min(ours) / min(default))
+
+
 def _suits_onednn(weight: Tensor) -> bool:
-    return (
-        weight.is_cpu
-        and weight.dtype == torch.float32
-        and torch.backends.mkldnn.is_available()
-        and torch.backends.cpu.get_cpu_capability().startswith("AVX")
-        and os.environ.get(SWITCH) != "0"
-    )
+    return weight.is_cpu and weight.dtype == torch.float32 and uses_onednn()
 
 
 def product(rows: Tensor, weight: Tensor) -> Tensor:

@@ -82,6 +82,11 @@ class RunFolder:
                 f"{config.train.steps}; choose another --out"
             )
 
+    def used_onednn(self) -> bool | None:
+        """None for a new run. One that does not say is from a release that always used it."""
+        path = self.path / "run.json"
+        return read_record(path).get("onednn", True) if path.exists() else None
+
     def check_shared(self) -> None:
         if not (self.path / "run.json").exists():
             raise InputError(f"{self.path} must be on a file system that all nodes share")

@@ -5,6 +5,8 @@ from contextlib import ExitStack, contextmanager
 
 from sopo.config import Config
 from sopo.core.files import Row, lock_folder
+from sopo.engines.devices import has_gpu
+from sopo.engines.matmul import fixed_kernels, uses_onednn
 from sopo.engines.ranks import join_ranks
 from sopo.training.run.folder import RunFolder
 
@@ -15,10 +17,12 @@ def opened(run: RunFolder, config: Config, identity: Row, details: Row) -> Itera
     ranks = join_ranks()
     with ExitStack() as stack:
 
-        def begin() -> None:
+        def begin() -> bool:
             stack.enter_context(lock_folder(run.path))
-            run.open(config, identity, details | {"ranks": ranks.count})
+            onednn = not has_gpu() and uses_onednn(run.used_onednn())
+            run.open(config, identity, details | {"ranks": ranks.count, "onednn": onednn})
+            return onednn
 
-        ranks.first(begin)
+        stack.enter_context(fixed_kernels(ranks.first(begin)))
         ranks.each(run.check_shared)
         yield
