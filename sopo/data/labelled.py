@@ -1,12 +1,14 @@
 """Users' own labelled files."""
 
 import hashlib
+from dataclasses import replace
 from pathlib import Path
 
 from sopo.core.console import say
 from sopo.core.errors import InputError
 from sopo.core.example import Example, Span
-from sopo.core.files import Row, content_hash
+from sopo.core.files import Row, check_version, content_hash
+from sopo.data.case_labels import CaseLabels
 from sopo.data.dataset import Dataset
 from sopo.data.fields import read_context, read_spans, read_string
 from sopo.data.userfiles.labels import Seen, read_labels
@@ -19,12 +21,21 @@ _SPLIT_NAMES = {"training": "train", "testing": "test"} | dict.fromkeys(("dev", 
 def read_labelled(path: Path, options: FileOptions | None = None) -> Dataset:
     options = options or FileOptions(given_by="source")
     file = UserFile(path, options, labelled=True)
-    file.columns.require("spans")
+    unreviewed, cases = _find_unreviewed(file), CaseLabels(file)
+    has_cases = not file.is_own_form and cases.are_in(file)
+    if not has_cases:
+        file.columns.require("spans")
     splits: dict[str, list[Example]] = {"train": [], "validation": [], "test": []}
     places: dict[str, str] = {}
     marked, seen = False, Seen()
     for number, record in enumerate(file, 1):
-        place, example = record.place, _read_example(file, record, number, seen)
+        if number in unreviewed:
+            continue
+        place, example = record.place, _read_example(file, record, number)
+        if has_cases:
+            example = replace(example, label=cases.read(record))
+        else:
+            example = replace(example, spans=_read_spans(file, record, example.response, seen))
         if places.setdefault(example.id, place) != place:
             raise InputError(f"{place}: id {example.id} is also at {places[example.id]}")
         split = _optional(file, record, "split").strip().casefold()
@@ -32,7 +43,7 @@ def read_labelled(path: Path, options: FileOptions | None = None) -> Dataset:
         if split and split not in splits:
             raise InputError(f"{place}: `split` must be one of {', '.join(splits)}, not {split!r:.80}")
         marked = marked or bool(split)
-        splits[split or "train"].append(example)
+        splits[split or ("test" if has_cases else "train")].append(example)
     if len(seen.names) > 1:
         say(f"{path}: all its labels count as unsupported: {', '.join(sorted(seen.names)):.300}")
     if choices := ", ".join(sorted(seen.choices_without_spans))[:300]:
@@ -44,10 +55,40 @@ def read_labelled(path: Path, options: FileOptions | None = None) -> Dataset:
         hashes["options"] = source_of(
             repr((sorted(options.mapping.items()), options.table, options.encoding))
         )
-    return Dataset(splits["train"], splits["test"], hashes, splits["validation"], marks_splits=marked)
+    notes: dict[str, object] = {"unreviewed_tasks": len(unreviewed)} if unreviewed else {}
+    if has_cases:  # training would take a row without spans for a faithful one
+        _explain_cases(path, cases, len(splits["train"]))
+        return Dataset([], splits["test"], hashes, splits["validation"], notes, metric="case_f1")
+    return Dataset(splits["train"], splits["test"], hashes, splits["validation"], notes, marks_splits=marked)
 
 
-def _read_example(file: UserFile, record: Record, number: int, seen: Seen) -> Example:
+def _find_unreviewed(file: UserFile) -> set[int]:
+    """The numbers of Label Studio's tasks that nobody annotated, or that all skipped."""
+
+    def is_unreviewed(record: Record) -> bool:
+        if "data" in record.row and isinstance(annotations := record.row.get("annotations"), list):
+            return all(isinstance(each, dict) and each.get("was_cancelled") for each in annotations)
+        if record.error or "annotation_id" not in file.columns.keys:  # which its short exports have
+            return False
+        return not record.row.get("annotation_id") and file.get(record, "spans")[1] in (None, "")
+
+    places = {n: each.place for n, each in enumerate(file, 1) if not file.is_own_form and is_unreviewed(each)}
+    if len(places) == file.count:
+        raise InputError(f"{places[1]}: the task has not been labelled or was skipped, and so is every other")
+    if places:
+        say(f"{file.name}: skipping {len(places):,} of {file.count:,} tasks, which nobody reviewed")
+    return set(places)
+
+
+def _explain_cases(path: Path, cases: CaseLabels, training_rows: int) -> None:
+    flagged = ", ".join(sorted(label for label, verdict in cases.meanings.items() if verdict)) or "no label"
+    left = f", so its {training_rows:,} training rows are left out" if training_rows else ""
+    say(f"{path}: {flagged:.200} counts as hallucinated. Without spans, it serves for evaluation only{left}")
+
+
+def _read_example(file: UserFile, record: Record, number: int) -> Example:
+    if {"format_version", "labelled_by"} <= record.row.keys():  # from --labels or the review page
+        check_version(record.row, record.place)
     stored, response, question = file.texts(record)
     context = read_context(stored, record.place)
     name = file.id_of(record) if file.columns.has("id") else str(number)
@@ -58,7 +99,6 @@ def _read_example(file: UserFile, record: Record, number: int, seen: Seen) -> Ex
         context=context,
         question=question,
         response=response,
-        spans=_read_spans(file, record, response, seen),
         task=_optional(file, record, "task") or file.ragtruth_source(record).get("task", ""),
         source_id=file.id_of(record, "source_id") or source_of(context),
     )
@@ -75,8 +115,6 @@ def _read_spans(file: UserFile, record: Record, response: str, seen: Seen) -> tu
         return ()
     if value in (None, ""):
         raise InputError(f"{record.place}: `{key}` is missing or null; a faithful response has []")
-    if value == [] and key == "annotations" and "data" in record.row:
-        raise InputError(f"{record.place}: the task has not been labelled")
     return read_labels(value, response, record.place, seen)
 
 

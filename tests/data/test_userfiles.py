@@ -324,9 +324,9 @@ def test_our_own_form_takes_no_meaning_from_other_tools(tmp_path):
     assert load_examples(str(save(tmp_path / "a.json", [row])))[0].quotes == ["1987"]
     with pytest.raises(InputError, match="`spans` is missing"):
         load_examples(str(save(tmp_path / "a.jsonl", [row | {"spans": None, "annotation_id": 3}])))
-    with pytest.raises(InputError, match=r"choices \(Hallucinated\) and no spans"):
+    with pytest.raises(InputError, match=r"choices \(Ungrammatical\) and no spans"):
         load_examples(
-            str(save(tmp_path / "a.jsonl", [task({"result": [{"value": {"choices": ["Hallucinated"]}}]})]))
+            str(save(tmp_path / "a.jsonl", [task({"result": [{"value": {"choices": ["Ungrammatical"]}}]})]))
         )
 
 

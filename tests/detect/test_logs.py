@@ -26,6 +26,8 @@ def test_two_files_become_labels_that_prepare_reads(sopo, tmp_path, monkeypatch)
     assert [example.id for example in examples[9:11]] == ["a.jsonl:10", "b.jsonl:1"]
     assert {tuple(example.quotes) for example in examples} == {(wrong,)}
     assert (first["labelled_by"], first["context"]) == ("model:word-overlap", ["a0", *PASSAGES])
+    save(tmp_path / "later.jsonl", [first | {"format_version": 2}])
+    assert "later.jsonl, line 1: format version 2" in sopo("prepare", "later.jsonl")[2]
 
 
 def test_labels_have_unique_ids_and_no_row_that_only_looks_faithful(detect, endpoint, tmp_path):

@@ -17,7 +17,7 @@ from sopo.detect.results.labels import label_row
 
 CLEAN_SHARE = 0.2
 MOST_ROWS = 5000
-_MOST_CHARACTERS = 100_000_000  # a browser reads the rows as one string
+_MOST_CHARACTERS = 50_000_000  # a browser reads the rows as one string, with six for each escaped one
 _MOST_REASONING = 10_000
 
 

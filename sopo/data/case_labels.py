@@ -1,0 +1,80 @@
+"""Labels that say yes or no of a whole response, in a column or as Label Studio's choices."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import jmespath
+
+from sopo.core.errors import InputError
+from sopo.data.userfiles.columns import plain
+from sopo.data.userfiles.reader import UserFile
+from sopo.data.userfiles.record import Record
+
+_VERDICTS = dict.fromkeys(("hallucinated", "hallucination", "unfaithful", "unsupported"), True)
+_VERDICTS |= dict.fromkeys(("faithful", "supported", "grounded", "clean", "nothallucinated"), False)
+_ANSWERS = dict.fromkeys(("yes", "true", "1", "1.0"), True) | dict.fromkeys(
+    ("no", "false", "0", "0.0"), False
+)
+_RESULTS = jmespath.compile("([?!was_cancelled && ground_truth] || [?!was_cancelled])[].result[]")
+
+
+class CaseLabels:
+    def __init__(self, file: UserFile) -> None:
+        self._file = file
+        named = (key for key in file.columns.keys if _asked(key) in _VERDICTS)
+        self._column = None if file.columns.has("spans") else next(named, None)
+        self.meanings: dict[str, bool] = {}  # of the labels that were read, for the user to check
+
+    def are_in(self, records: Iterable[Record]) -> bool:
+        """Whether some row has such a label, and none has a span."""
+        found = False
+        for record in records:
+            key, value = self._get(record)
+            if isinstance(value, list) and (not all(map(_is_annotation, value)) or _regions(value)):
+                return False
+            found = found or any(_verdict(*pair) is not None for pair in _given(key, value))
+        return found
+
+    def read(self, record: Record) -> bool:
+        key, value = self._get(record)
+        verdicts = {f"{name}={label}": _verdict(name, label) for name, label in _given(key, value)}
+        known = {label: verdict for label, verdict in verdicts.items() if verdict is not None}
+        if len(set(known.values())) != 1:
+            cause = "its labels differ" if known else f"`{key}` must be yes or no, as in other rows"
+            raise InputError(f"{record.place}: {cause}; it has {', '.join(verdicts) or 'none':.120}")
+        self.meanings |= known
+        return any(known.values())
+
+    def _get(self, record: Record) -> tuple[str, Any]:
+        if self._column:
+            return self._column, record.row.get(self._column)
+        return self._file.get(record, "spans", nested=True)
+
+
+def _is_annotation(item: Any) -> bool:
+    return isinstance(item, dict) and "result" in item
+
+
+def _regions(annotations: list[Any]) -> Any:
+    return jmespath.search("[?value.start != null]", _RESULTS.search(annotations))
+
+
+def _given(key: str, value: Any) -> Iterator[tuple[str, Any]]:
+    """Each label, after the name of its column or of its control."""
+    if not isinstance(value, list):
+        yield key, value
+        return
+    for name, choices in jmespath.search("[*].[from_name, value.choices]", _RESULTS.search(value)) or ():
+        yield from (
+            (str(name or "choice"), choice) for choice in (choices if isinstance(choices, list) else ())
+        )
+
+
+def _asked(name: str) -> str:
+    return plain(name).removeprefix("is")
+
+
+def _verdict(name: str, label: Any) -> bool | None:
+    """Yes means hallucinated, unless the name asks the opposite, as `faithful` does."""
+    answer = _ANSWERS.get(str(label).strip().casefold())
+    return _VERDICTS.get(plain(str(label))) if answer is None else answer == _VERDICTS.get(_asked(name), True)
