@@ -2,6 +2,7 @@ import csv
 import gzip
 import io
 import json
+from datetime import date
 
 import pyarrow
 import pytest
@@ -13,7 +14,7 @@ from pyarrow import parquet
 from sopo import InputError, load_examples
 from sopo.data.fields import read_context
 from sopo.data.userfiles.cells import decode_cell
-from sopo.data.userfiles.json_rows import json_records
+from sopo.data.userfiles.json_rows import json_lines, json_records
 from sopo.data.userfiles.reader import UserFile
 from sopo.data.userfiles.record import FileOptions
 from tests.support.examples import save
@@ -98,6 +99,21 @@ def test_xlsx_and_parquet_give_the_same_rows(tmp_path):
     assert read(tmp_path / "a.parquet") == READ
 
 
+def test_parquets_dates_and_bytes_are_text(tmp_path):
+    rows = [{"context": {"opened": [date(1978, 5, 1)]}, "response": "Café".encode()}]
+    parquet.write_table(pyarrow.Table.from_pylist(rows), tmp_path / "a.parquet")
+    assert read(tmp_path / "a.parquet") == [('{"opened": ["1978-05-01"]}', "Café", None)]
+
+
+def test_joined_tables_in_a_sheet_may_order_their_columns_differently(tmp_path):
+    assert read(workbook(tmp_path / "a.xlsx", logs=CELLS[:2] + [row[::-1] for row in CELLS[::2]])) == READ
+
+
+def test_a_line_over_the_limit_fails_alone():
+    long, short = json_lines(io.StringIO(json.dumps({"a": "x" * 50}) + '\n{"a": 1}'), "a", 20)
+    assert (long.error, short.row) == ("a, line 1: the row is over the limit of 20 characters", {"a": 1})
+
+
 _VALUES = st.recursive(
     st.floats(allow_nan=False) | st.integers() | st.text(max_size=5), st.lists, max_leaves=4
 )
@@ -106,7 +122,7 @@ _VALUES = st.recursive(
 @given(st.lists(st.dictionaries(st.text(max_size=3), _VALUES), min_size=1, max_size=3), _VALUES)
 def test_streamed_json_is_what_python_loads(rows, other):
     text = io.StringIO(json.dumps({"x": other, "rows": rows}))
-    assert [record.row for record in json_records(text, "a", FileOptions(), {}, 10**6, False)] == rows
+    assert [record.row for record in json_records(text, "a", FileOptions(), {})] == rows
 
 
 @pytest.mark.parametrize(
@@ -193,6 +209,9 @@ def test_a_broken_csv_row_fails_alone(written):
         ('[\n{"context": "c", "response": "r"},\n{"con', "row 2: not valid JSON"),
         ('{"data": [{"a": 1}], "rows": [{"a": 1}]}', "both hold rows; use --table"),
         ('{"context": ["c", "d"], "response": ["r"]}', "differ in length"),
+        ('Monday\n"context" ,response\nc,r', "line 2: a quotation mark is out of place"),
+        ("context,response\nc,r".encode("utf-16")[:-1], "cannot be read as text .*utf-16.*truncated"),
+        (gzip.compress(b"context,response\nc,r")[:-9], "Compressed file ended"),
         (b"PK\x03\x04 cut off", "xlsx"),
         (b"PAR1 cut off", "Parquet"),
         (b"\xd0\xcf\x11\xe0", "save it as xlsx"),
@@ -308,6 +327,16 @@ def test_cp1252_that_is_utf8_by_chance_is_still_read(written):
     assert (
         read(written(as_csv([["context", "response"], ["c", response]]).encode("cp1252")))[0][1] == response
     )
+
+
+def test_a_torn_character_in_utf8_spoils_only_its_row(written):
+    whole, torn = read(written("context,response\nc,Déjà fermé\nc,5 €".encode()[:-1]))
+    assert (whole, "line 3: `response` has a byte" in torn) == (("c", "Déjà fermé", None), True)
+
+
+def test_an_encoding_that_does_not_exist_is_named(written):
+    with pytest.raises(InputError, match=r"logs: .*unknown encoding: latin-99"):
+        read(written(as_csv()), encoding="latin-99")
 
 
 def test_a_mapped_column_serves_one_field_and_a_path_must_match(tmp_path):

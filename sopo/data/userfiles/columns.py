@@ -1,7 +1,7 @@
 """Which column holds which of our fields."""
 
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import jmespath
@@ -14,6 +14,7 @@ from sopo.data.userfiles.cells import decode_cell
 from sopo.data.userfiles.record import FileOptions
 
 Aliases = Mapping[str, Sequence[str]]
+Known = Mapping[str, set[str]]  # the plain names under which each field may stand in a header
 
 # Best first. DeepEval's `context` is the ideal one, and its `retrieval_context` the one that was used.
 ALIASES: dict[str, tuple[str, ...]] = {
@@ -29,8 +30,9 @@ LABEL_ALIASES: dict[str, tuple[str, ...]] = {
     "task": ("task", "task_type"),
 }
 OWN_FIELDS = {"id", "context", "response", "spans"}
-# Beside a column that is plainly a model's, one of these is as likely to be the reference.
-_VAGUE = ("answer", "response", "output")
+_MOST_SHAPES = 1000
+# Beside a column that is plainly a model's, or its rival here, one of these is as likely to be the reference.
+_VAGUE = {"answer": ("output", "reply", "result"), "response": (), "output": ()}
 _MAKER, _TEXT = "(model|llm|rag|ai|gpt|(chat)?bot|assistant|system)", "(answer|output|response|text|reply)"
 _GENERATED = re.compile(rf"{_MAKER}?(pred(iction|icted)?|generat(ed|ion)|completion){_TEXT}?|{_MAKER}{_TEXT}")
 
@@ -40,45 +42,41 @@ def plain(name: str) -> str:
     return re.sub(r"[\W_]", "", name.casefold())
 
 
-def _root(expression: str) -> str:
-    return re.split(r"[.\[]", expression)[0]
-
-
-def known_names(aliases: Aliases, mapping: Mapping[str, str]) -> dict[str, set[str]]:
-    """The plain names under which each field may stand in a header."""
-    names = {**aliases, **{field: (given, _root(given)) for field, given in mapping.items()}}
+def known_names(aliases: Aliases, mapping: Mapping[str, str]) -> Known:
+    names = {**aliases, **{field: (given, re.split(r"[.\[]", given)[0]) for field, given in mapping.items()}}
     return {field: set(map(plain, each)) - {""} for field, each in names.items()}
 
 
 class Columns:
-    """Chosen once for a file, from its rows' sets of keys, and those that ever hold a value."""
+    """Chosen once for a file, after its rows have been seen."""
 
-    def __init__(
-        self,
-        name: str,
-        shapes: Collection[Sequence[str]],
-        filled: Collection[str],
-        aliases: Aliases,
-        options: FileOptions,
-        paths: Mapping[str, str],
-    ) -> None:
-        self._name, self._shapes, self._options = name, shapes, options
-        self.keys = list(dict.fromkeys(key for shape in shapes for key in shape))
+    def __init__(self, name: str, options: FileOptions) -> None:
+        self._name, self._options = name, options
+        self.keys: dict[str, bool] = {}  # and whether each ever holds a value
         self.notices: list[str] = []
+        self.paths: dict[str, Any] = {}
         self._columns: dict[str, list[str]] = {}
-        paths = {field: path for field, path in paths.items() if field not in options.mapping}
-        self._paths: dict[str, Any] = {field: jmespath.compile(path) for field, path in paths.items() if path}
-        for field, expression in options.mapping.items():
-            self._map(field, expression)
-        for field in aliases.keys() - options.mapping.keys() - paths.keys():
-            self._columns[field] = self._choose(field, aliases[field], filled)
-        self.notices.sort()
+        self._shapes: set[frozenset[str]] = set()
+
+    def see(self, row: Row) -> None:
+        if len(self._shapes) < _MOST_SHAPES or frozenset(row) in self._shapes:
+            self._shapes.add(frozenset(row))
+            for key, value in row.items():
+                is_filled = bool(value) if isinstance(value, str) else value is not None
+                self.keys[key] = self.keys.get(key) or is_filled
+
+    def choose(self, aliases: Aliases, paths: Mapping[str, str]) -> None:
+        """The user's mapping goes before a tool's paths, and those before the aliases."""
+        for field in {**aliases, **paths, **self._options.mapping}:
+            if field in self._options.mapping:
+                self._map(field, self._options.mapping[field])
+            elif field not in paths:
+                self._columns[field] = self._find(field, aliases[field]) if aliases[field] else [field]
+            elif paths[field]:
+                self.paths[field] = jmespath.compile(paths[field])
 
     def has(self, field: str) -> bool:
-        return field in self._paths or bool(self._columns.get(field))
-
-    def expressions(self) -> dict[str, str]:
-        return {field: path for field, path in self._options.mapping.items() if field in self._paths}
+        return field in self.paths or bool(self._columns.get(field))
 
     def require(self, field: str) -> None:
         if not self.has(field):
@@ -86,17 +84,17 @@ class Columns:
             raise NoContext(str(fault)) if field == "context" else fault
 
     def fault(self, cause: str) -> InputError:
-        shown = ", ".join(f"`{key:.40}`" for key in self.keys[:30]) or "no fields"
+        shown = ", ".join(f"`{key:.40}`" for key in list(self.keys)[:30]) or "no fields"
         return InputError(f"{self._name}: {cause}. Its rows have {shown}")
 
     def get(self, row: Row, field: str, is_cells: bool) -> tuple[str, Any]:
         """The column's name, and its value; None for a missing one, or for a data frame's NaN."""
-        if field in self._paths:
-            key = self._paths[field].expression
+        if field in self.paths:
+            key = self.paths[field].expression
             if is_cells:
                 row = {name: decode_cell(cell) if name in key else cell for name, cell in row.items()}
             try:
-                value = self._paths[field].search(row)
+                value = self.paths[field].search(row)
             except (JMESPathError, TypeError, RecursionError):
                 value = None  # this row has another form
         else:
@@ -111,44 +109,38 @@ class Columns:
             self._columns[field] = [expression] if expression in loose else loose if expression else []
             return
         try:
-            self._paths[field] = jmespath.compile(expression)
+            self.paths[field] = jmespath.compile(expression)
         except JMESPathError:
             raise self.fault(f"`{expression}` is neither a column nor a JMESPath expression") from None
         if expression.isidentifier():
             raise self.fault(f"no column `{expression}` for the {field}")
 
-    def _choose(self, field: str, aliases: Sequence[str], filled: Collection[str]) -> list[str]:
+    def _find(self, field: str, aliases: Sequence[str]) -> list[str]:
         """Rows may differ in their names. A column that ever stands beside a better one is never used."""
-        if not aliases:
-            return [field]
-        found = [key for alias in aliases for key in self._unmapped() if plain(key) == plain(alias)]
-        found = [key for key in found if key != "_id"]  # MongoDB's is a record
-        found.sort(key=lambda key: (field == "context" and key not in filled, field == "id" and key != "id"))
+        mapped = {name.casefold() for field, name in self._options.mapping.items() if field[:2] != "by"}
+        free = {key: plain(key) for key in self.keys if key.strip().casefold() not in mapped}
+        free.pop("_id", None)  # MongoDB's is a record
+        found = [key for alias in map(plain, aliases) for key in free if free[key] == alias]
+        found.sort(key=lambda key: (field == "context" and not self.keys[key], field == "id" and key != "id"))
         chosen: list[str] = []
         for key in found:
-            better = next((other for other in chosen if self._together(key, other)), None)
-            if better is None:
+            if (better := self._beside(key, chosen)) is None:
                 chosen.append(key)
-            elif plain(key) == plain(better) and field != "id":
+            elif free[key] == free[better] and field != "id":
                 raise self._ambiguous(field, better, key)
             else:
                 advice = self._options.advise(field, key, "to change that, use")
                 self.notices.append(f"The {field} is `{better}`, not `{key}`{advice}")
-        for key in (key for key in chosen if field == "response" and plain(key) in _VAGUE):
-            rivals = ("output", "reply", "result") if plain(key) == "answer" else ()
-            for other in self._unmapped():
-                if (_GENERATED.fullmatch(plain(other)) or plain(other) in rivals) and self._together(
-                    key, other
-                ):
-                    raise self._ambiguous(field, key, other)
+        for key in (key for key in chosen if field == "response" and free[key] in _VAGUE):
+            rivals = (
+                k for k, name in free.items() if _GENERATED.fullmatch(name) or name in _VAGUE[free[key]]
+            )
+            if rival := self._beside(key, rivals):
+                raise self._ambiguous(field, key, rival)
         return chosen
 
-    def _unmapped(self) -> list[str]:
-        mapped = {name.casefold() for field, name in self._options.mapping.items() if field[:2] != "by"}
-        return [key for key in self.keys if key.strip().casefold() not in mapped]
-
-    def _together(self, key: str, other: str) -> bool:
-        return any(key in shape and other in shape for shape in self._shapes)
+    def _beside(self, key: str, others: Iterable[str]) -> str | None:
+        return next((other for other in others if any({key, other} <= shape for shape in self._shapes)), None)
 
     def _ambiguous(self, field: str, key: str, other: str) -> InputError:
         advice = self._options.advise(field, "COLUMN")

@@ -6,27 +6,31 @@ from typing import IO, Any
 
 from sopo.core.errors import InputError
 from sopo.core.files import Row, parse_object
-from sopo.data.userfiles.columns import ALIASES, known_names, plain
-from sopo.data.userfiles.header import Known
+from sopo.data.userfiles.columns import ALIASES, Known, known_names, plain
 from sopo.data.userfiles.logs import CHAT, HOLDERS, find_form
 from sopo.data.userfiles.messages import is_envelope
 from sopo.data.userfiles.record import FileOptions, Record
 
 _WRAPPERS = {"data", "rows", "records", "items", "results", "examples", "samples", "goldens", "testcases"}
-_OPENS_A_DOCUMENT = re.compile(r"""\s*(\[\s*[{\]]|\{\s*\n)""")
-_TWO_ROWS = re.compile(r"^\{.*\}\s*\n\s*\{", re.MULTILINE)
 _HALF_A_PAIR = re.compile(r"(\\\\|\\ud[89ab]..\\ud[c-f]..)|\\ud[89a-f]..", re.IGNORECASE)
 
 
-def json_records(
-    text: IO[str], name: str, options: FileOptions, known: Known, most: int, jsonl: bool
-) -> Iterator[Record]:
-    """`most` is the limit on a line's characters, and `jsonl` whether the file is named as JSON Lines."""
-    head = text.read(1 << 20)
-    text.seek(0)
-    if not (options.table or _OPENS_A_DOCUMENT.match(head)) and (jsonl or _TWO_ROWS.search(head)):
-        yield from _lines(text, name, most)
-        return
+def json_lines(text: IO[str], name: str, most: int) -> Iterator[Record]:
+    """`most` is the limit on a line's characters."""
+    for number, line in enumerate(iter(lambda: text.readline(most), ""), 1):
+        place = f"{name}, line {number}"
+        if len(line) == most and not line.endswith("\n"):
+            while line and not line.endswith("\n"):
+                line = text.readline(most)
+            yield Record(place, {}, f"{place}: the row is over the limit of {most:,} characters")
+        elif line.strip():
+            try:
+                yield Record(place, parse_object(line.lstrip("\ufeff"), place))
+            except InputError as error:
+                yield Record(place, {}, str(error))
+
+
+def json_records(text: IO[str], name: str, options: FileOptions, known: Known) -> Iterator[Record]:
     from json_stream import load_many
 
     number = 0
@@ -46,20 +50,6 @@ def _chunks(text: IO[str]) -> Iterator[bytes]:
         while "\\" in chunk[-12:] and (more := text.read(12)):
             chunk += more
         yield _HALF_A_PAIR.sub(lambda found: found[1] or "\ufffd", chunk).encode()
-
-
-def _lines(text: IO[str], name: str, most: int) -> Iterator[Record]:
-    for number, line in enumerate(iter(lambda: text.readline(most), ""), 1):
-        place = f"{name}, line {number}"
-        if len(line) == most and not line.endswith("\n"):
-            while line and not line.endswith("\n"):
-                line = text.readline(most)
-            yield Record(place, {}, f"{place}: the row is over the limit of {most:,} characters")
-        elif line.strip():
-            try:
-                yield Record(place, parse_object(line.lstrip("\ufeff"), place))
-            except InputError as error:
-                yield Record(place, {}, str(error))
 
 
 def _rows(document: Any, name: str, options: FileOptions, known: Known) -> Iterator[Any]:

@@ -1,9 +1,9 @@
 """Span labels as Label Studio and doccano export them."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from itertools import accumulate
+from itertools import accumulate, product
 from typing import Any
 
 from sopo.core.errors import InputError
@@ -12,6 +12,8 @@ from sopo.core.files import Row
 from sopo.data.fields import read_spans
 
 _ENDS = ("start", "end")
+# A character in code points, UTF-16 units and bytes.
+_SIZES: list[Callable[[str], int]] = [len, lambda c: 1 + (c > "\uffff"), lambda c: len(c.encode())]
 _COUNTED_DIFFERENTLY = re.compile("\r\n|[\U00010000-\U0010ffff]")
 
 
@@ -74,19 +76,12 @@ def _refuse_if_uncertain(end: Any, response: str, place: str) -> None:
 
 
 def _recount(region: Row, response: str) -> Row:
-    """Label Studio has counted in more than one way, and writes a line break as two characters."""
+    """Label Studio has counted in each unit, with or without CRs, and writes a line break as `\\n`."""
     wanted = region["text"].replace("\\n", "\n").replace("\r", "")
-    for offsets in _countings(response):
+    for skipped, size in product(("", "\r"), _SIZES):
+        counts = accumulate((0 if c == skipped else size(c) for c in response), initial=0)
+        offsets: dict[Any, int] = {count: offset for offset, count in reversed(list(enumerate(counts)))}
         start, end = (offsets.get(region.get(key)) if type(region.get(key)) is int else None for key in _ENDS)
         if start is not None and response[start:end].replace("\\n", "\n").replace("\r", "") == wanted:
             return {"start": start, "end": end}
     return region
-
-
-def _countings(response: str) -> Iterator[dict[Any, int]]:
-    """From offsets in code points, UTF-16 units or bytes, with or without carriage returns, to ours."""
-    sizes: list[Callable[[str], int]] = [len, lambda c: 1 + (c > "\uffff"), lambda c: len(c.encode())]
-    for skipped in ("", "\r"):
-        for size in sizes:
-            counts = accumulate((0 if c == skipped else size(c) for c in response), initial=0)
-            yield {count: offset for offset, count in reversed(list(enumerate(counts)))}

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
@@ -106,13 +106,14 @@ class UserFile(UserTable):
             raise InputError(f"{record.place}: source {name} is not in source_info.jsonl")
         return self._sources[name]
 
-    def _adapt(self, aliases: Aliases, first: Row, keys: Sequence[str]) -> tuple[Aliases, dict[str, str]]:
+    def _adapt(self, aliases: Aliases, first: Row) -> tuple[Aliases, dict[str, str]]:
         if "spans" in aliases and not self._is_cells and OWN_FIELDS.issubset(first):
             self.is_own_form = True
             return dict.fromkeys(aliases, ()), {}
         if "spans" in aliases and "text" in first:  # what Label Studio and doccano call the labelled text
             names = aliases["response"]
             return {**aliases, "response": (*names, "text") if "spans" in first else ("text", *names)}, {}
+        keys = self.columns.keys
         lacks = [f for f in ("context", "response") if self._known[f].isdisjoint(map(plain, keys))]
         name, paths = find_form(keys) if lacks else ("", {})
         if name == CHAT:
@@ -121,5 +122,5 @@ class UserFile(UserTable):
                 return aliases, {}
             paths = {field: path for field, path in paths.items() if field in (*lacks, "question")}
         self.form = name
-        self.notices += [f"read as {name}"] if name else []
+        self.columns.notices += [f"read as {name}"] if name else []
         return aliases, paths

@@ -1,14 +1,11 @@
 """Bytes to text."""
 
 import codecs
-import gzip
 from io import TextIOWrapper
 from itertools import islice
-from pathlib import Path
 from typing import IO, Any
 
 from sopo.core.console import say
-from sopo.core.errors import InputError
 from sopo.data.userfiles.record import FileOptions
 
 _LATIN = [f"Windows-{page}" for page in (1250, 1252, 1254, 1257)]
@@ -17,13 +14,11 @@ _OTHERS += [f"cp{page}" for page in (874, 932, 949, 1251, 1253, 1255, 1256)]
 _SURE = 0.1  # a few accents fit any script about equally
 
 
-def open_text(path: Path, name: str, options: FileOptions) -> IO[str]:
+def open_text(file: Any, name: str, options: FileOptions) -> IO[str]:
     """A stray byte spoils only the field that holds it, which is refused when it is read."""
-    with path.open("rb") as file:
-        opener: Any = gzip.open if file.read(2) == b"\x1f\x8b" else open
-    with opener(path, "rb") as file:
-        lines = iter(lambda: file.readline(1 << 16), b"")
-        sample = next(lines, b"") + b"".join(islice((line for line in lines if not line.isascii()), 200))
+    lines = iter(lambda: file.readline(1 << 16), b"")
+    sample = next(lines, b"") + b"".join(islice((line for line in lines if not line.isascii()), 200))
+    file.seek(0)
     # Detectors take a UTF-8 log with one torn character for a code page, so they never see one.
     beyond_ascii = sample.decode(errors="replace").translate(dict.fromkeys(range(128)))
     is_utf8 = 2 * beyond_ascii.count("\ufffd") <= len(beyond_ascii) and 0 not in sample[:2]
@@ -34,9 +29,5 @@ def open_text(path: Path, name: str, options: FileOptions) -> IO[str]:
         likely = (g["encoding"] for g in guesses if g["confidence"] > _SURE or g["encoding"] in _LATIN)
         encoding = next(likely, None) or "utf-8"
         say(f"{name} is read as {encoding}{options.advise('encoding', 'NAME', 'if that is wrong, use')}")
-    try:
-        "".encode(encoding)
-    except LookupError:
-        raise InputError(f"there is no encoding named {encoding}") from None
     encoding = "utf-8-sig" if codecs.lookup(encoding).name == "utf-8" else encoding
-    return TextIOWrapper(opener(path, "rb"), encoding, "surrogateescape", newline="")
+    return TextIOWrapper(file, encoding, "surrogateescape", newline="")
