@@ -56,6 +56,8 @@ def read_labelled(path: Path, options: FileOptions | None = None) -> Dataset:
             repr((sorted(options.mapping.items()), options.table, options.encoding))
         )
     notes: dict[str, object] = {"unreviewed_tasks": len(unreviewed)} if unreviewed else {}
+    if by_model := sum(str(record.row.get("labelled_by")).startswith("model") for record in file):
+        notes["model_labelled_rows"] = by_model
     if has_cases:  # training would take a row without spans for a faithful one
         _explain_cases(path, cases, len(splits["train"]))
         return Dataset([], splits["test"], hashes, splits["validation"], notes, metric="case_f1")

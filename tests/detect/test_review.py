@@ -7,10 +7,11 @@ from collections import Counter
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from sopo import load_examples
+from sopo import Detector, load_examples
 from sopo.core.answer import format_answer
 from sopo.detect.results import review
 from tests.support.examples import load, save
+from tests.support.models import write_encoder
 
 RESPONSE = "🙂👩‍🔬 𝒜 Café\r\nopened in 1987 with 40 tables. It is blue."  # noqa: RUF001
 ROW = {"id": "cafe", "contexts": ["It is green.", "🙂 The café opened in 1978."], "answer": RESPONSE}
@@ -134,6 +135,16 @@ def test_spans_after_emoji_are_edited_survive_a_reload_and_download_as_labels(pr
     assert sopo("prepare", labels, "--out", tmp_path / "parts")[0] == 0
     prepared = [row["spans"] for path in (tmp_path / "parts").iterdir() for row in load(path)]
     assert sorted(span["text"] for spans in prepared for span in spans) == ["blue", "in 1987", "red"]
+
+    # The download needs two more sources beside it, to validate and to score.
+    others = [
+        load(labels)[1] | {"id": n, "source_id": f"other {n}", "split": n} for n in ("validation", "test")
+    ]
+    small = ["--student.model", write_encoder(tmp_path / "encoder"), "--sft.learning_rate=1e-2"]
+    small += ["--sft.epochs=60", "--lora.rank=0", "--learner.frozen_layers=0", "--out", tmp_path / "run"]
+    assert sopo("train", "tune", "--data.source", save(labels, load(labels) + others), *small)[0] == 0
+    found = Detector(tmp_path / "run/model", threshold=0.5).detect(ROW["contexts"], RESPONSE)
+    assert [span.text for span in found.spans] == ["in 1987", "blue"]
 
 
 @pytest.mark.slow

@@ -7,6 +7,7 @@ from tokenizers import Tokenizer, models, pre_tokenizers, processors
 from transformers import (
     AutoConfig,
     AutoModelForCausalLM,
+    AutoModelForMaskedLM,
     AutoModelForTokenClassification,
     PreTrainedTokenizerFast,
 )
@@ -82,3 +83,10 @@ def write_tagger(folder, kind="modernbert", labels=2, window=4096):
     torch.manual_seed(0)
     AutoModelForTokenClassification.from_config(config).save_pretrained(folder)
     return str(folder)
+
+
+def write_encoder(folder, kind="modernbert"):
+    """One with no classifier, as it is pretrained."""
+    config = AutoConfig.from_pretrained(write_tagger(folder, kind), initializer_range=0.05)
+    AutoModelForMaskedLM.from_config(config).save_pretrained(folder)
+    return folder

@@ -1,4 +1,6 @@
 import json
+import re
+import shlex
 import shutil
 from itertools import count
 from pathlib import Path
@@ -6,9 +8,9 @@ from pathlib import Path
 import pytest
 import safetensors.torch
 import torch
-from transformers import AutoConfig, AutoModelForMaskedLM, AutoModelForTokenClassification
+from transformers import AutoModelForTokenClassification
 
-from sopo import Detector, InputError
+from sopo import Detector, InputError, load_examples
 from sopo.config_files import load_config
 from sopo.core.seeds import derive_random
 from sopo.engines.encoder import Weights
@@ -16,8 +18,8 @@ from sopo.engines.tagging import token_logits
 from sopo.rl.packing import pack_of, tagged_row
 from sopo.training.tagger_job import tagger_job
 from tests.support.examples import load, row, save
-from tests.support.models import write_tagger
-from tests.support.runs import flags, launch, same_weights
+from tests.support.models import write_encoder, write_tagger
+from tests.support.runs import ROOT, flags, launch, same_weights
 
 pytestmark = pytest.mark.slow
 
@@ -35,13 +37,6 @@ def shouted_rows(size, split):
         context = f"{split} {index // 2}"
         rows.append(row(f"{split}-{index}", context=context, response=response, spans=spans, split=split))
     return rows
-
-
-def write_encoder(folder, kind="modernbert"):
-    """One with no classifier, as it is pretrained."""
-    config = AutoConfig.from_pretrained(write_tagger(folder, kind), initializer_range=0.05)
-    AutoModelForMaskedLM.from_config(config).save_pretrained(folder)
-    return folder
 
 
 @pytest.fixture(scope="module")
@@ -247,3 +242,21 @@ def test_a_damaged_adapter_is_refused(trained, tmp_path, damage):
     }[damage]()
     with pytest.raises(InputError, match="adapter"):
         Detector(path.parent)
+
+
+def test_the_documented_commands_distil_the_demos_student(sopo, config, tiny, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    small = {"eval__test_rows": 4, "eval__validation_rows": 16, "sft__steps": 1, "eval__base": False}
+    small |= {"student__model": tiny(), "rollout__max_episode_tokens": 2048, "out": "runs/demo"}
+    assert sopo("sft", "demo-verdicts", *flags(small))[0] == 0
+    page = (ROOT / "docs/training.md").read_text().partition("### Distilling")[2]
+    cheaper = {"detect": ["--limit=40"], "train": ["--student.model", config.parent / "encoder"]}
+    for line in re.search(r"```sh\n(.*?)```", page, re.S)[1].splitlines():
+        words = shlex.split(line, comments=True)[1:]
+        code, _, errors = sopo(*words, *cheaper.get(words[0], []))
+        assert code == 0, errors
+    rows = load_examples("runs/labels.jsonl", "train")
+    said = Detector("runs/demo/model").detect_batch(map(vars, rows))
+    assert [each.quotes for each in rows] == [[span.text for span in found.spans] for found in said]
+    assert "40 rows are model-labelled" in Path("runs/tagger/model/README.md").read_text()
+    assert Detector("runs/tagger/model").detect("city: Paris", "It is in Tokyo.").score is not None

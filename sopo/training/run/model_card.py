@@ -82,8 +82,11 @@ def _scores(config: Config, summary: Row) -> Table:
 
 
 def _data(run: RunFolder, config: Config) -> Table:
-    rows = [[part, f"{count:,}"] for part, count in read_record(run.path / "run.json")["rows"].items()]
-    return Table("data", f"Data: {_public(config.data.source)}", ["Part", "Rows"], rows)
+    record = read_record(run.path / "run.json")
+    rows = [[part, f"{count:,}"] for part, count in record["rows"].items()]
+    by_model = record["data"].get("model_labelled_rows")
+    note = f"{by_model:,} rows are model-labelled, so a score on them measures agreement." if by_model else ""
+    return Table("data", f"Data: {_public(config.data.source)}", ["Part", "Rows"], rows, note)
 
 
 def _settings(config: Config) -> Table:
