@@ -14,6 +14,7 @@ from sopo.core.seeds import derive_seed
 from sopo.data.userfiles.reader import UserFile
 from sopo.data.userfiles.record import Record
 from sopo.detect.inputs import to_example
+from sopo.detect.results.seal import seal_path
 
 BY_FILE = "@file"  # as a column of --by
 _FORMATS = {".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet", ".xlsx"}
@@ -88,10 +89,11 @@ def files_in(folder: Path, outputs: Collection[Path]) -> list[Path]:
     ]
     # Any of a name's endings counts, for `day.jsonl.gz` and a rotated `app.jsonl.1`.
     logs = [path for path in files if _FORMATS & set(map(str.lower, path.suffixes)) and path.stat().st_size]
+    logs = [path for path in logs if not seal_path(path).exists()]  # an earlier run's copy of these rows
     if not logs:
         raise InputError(f"{folder} holds no file with rows that ends in {', '.join(sorted(_FORMATS))}")
     if others := [path.name for path in sorted(set(files) - set(logs))]:
-        say(f"{folder}: left out as empty or of another kind ({len(others):,}): {', '.join(others):.200}")
+        say(f"{folder}: left out as empty, or not a log ({len(others):,}): {', '.join(others):.200}")
     return logs
 
 

@@ -1,3 +1,4 @@
+import io
 import json
 
 import pytest
@@ -42,12 +43,12 @@ def test_labels_have_unique_ids_and_no_row_that_only_looks_faithful(detect, endp
 
 
 @pytest.mark.parametrize("name", ["labels.jsonl", "tasks.json"])
-def test_only_a_models_labels_are_replaced(detect, tmp_path, name):
+def test_labels_that_were_corrected_in_place_are_not_replaced(detect, tmp_path, name):
     source, labels = save(tmp_path / "a.jsonl", nameless(2)), tmp_path / name
     assert detect(source, "--labels", labels)[0] == detect(source, "--labels", labels)[0] == 0
-    labels.write_text(reviewed := labels.read_text().replace("model:judge", "reviewer", 1))
+    labels.write_text(reviewed := labels.read_text().replace('"end": 9', '"end": 8'))
     code, _, errors = detect(source, "--labels", labels)
-    assert (code, "is not a model's label" in errors, labels.read_text()) == (2, True, reviewed)
+    assert (code, "was edited" in errors, labels.read_text()) == (2, True, reviewed)
 
 
 def test_pre_annotations_come_back_from_label_studio(detect, tmp_path):
@@ -76,6 +77,21 @@ def test_a_folder_is_read_without_the_commands_own_files(detect, endpoint, tmp_p
         *[(files[0], 1), (files[0], 2), (files[1], 1)]
     ]
     assert [json.loads(output)["groups"][name]["rate"] for name in files] == [0.5, 1]
+
+
+def test_the_labels_of_an_earlier_run_are_not_counted_as_logs(detect, tmp_path):
+    (folder := tmp_path / "logs").mkdir()
+    detect(save(folder / "a.jsonl", nameless(2)), "--labels", folder / "l.jsonl")
+    _, output, errors = detect(folder, "--out", tmp_path / "out.jsonl", "--json")
+    assert (json.loads(output)["rows"], "not a log (1): l.jsonl" in errors) == (2, True)
+
+
+def test_an_empty_name_is_standard_input_and_not_the_working_folder(detect, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    save(tmp_path / "a.jsonl", nameless(2))
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO()))
+    code, _, errors = detect("")
+    assert (code, "standard input" in errors) == (2, True)
 
 
 def test_an_unusable_file_among_several_is_named_before_any_request(detect, endpoint, tmp_path):

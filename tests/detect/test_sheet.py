@@ -45,5 +45,17 @@ def test_a_sheet_that_is_anothers_or_was_edited_is_not_replaced(detect, tmp_path
     assert detect(source, "--out", out)[0] == 0
     for path in (out, other):
         path.write_text("my notes")
-        os.utime(path, (0, path.stat().st_mtime + 5))
+        os.utime(path, (0, 0))  # a copy or a checkout leaves times in any order
         assert (detect(source, "--out", path)[0], path.read_text()) == (2, "my notes")
+
+
+def test_a_sheet_that_is_saved_while_the_batch_runs_is_not_replaced(detect, endpoint, tmp_path):
+    def save_notes(_):
+        out.write_text("my notes")
+        return '{"hallucination list": []}'
+
+    source, out = save(tmp_path / "logs.jsonl", ROWS[:1]), tmp_path / "out.csv"
+    endpoint.answer = save_notes
+    assert (detect(source, "--out", out)[0], out.read_text()) == (2, "my notes")
+    out.unlink()
+    assert (detect(source, "--out", out)[0], len(endpoint.requests)) == (0, 1)

@@ -14,14 +14,16 @@ from sopo.data.userfiles.columns import ALIASES
 from sopo.data.userfiles.reader import UserFile
 from sopo.data.userfiles.record import FileOptions, read_pairs
 from sopo.detect.logs import Logs, by_fields, files_in
-from sopo.detect.results.labels import check_labels_file
-from sopo.detect.results.sheet import SHEETS, check_sheet, lines_file
+from sopo.detect.results.seal import check_unedited
+from sopo.detect.results.sheet import SHEETS, lines_file
 
 
 def check_outputs(arguments: argparse.Namespace) -> None:
     out, paths = arguments.out, _outputs(arguments)
     if out and out.suffix.lower() not in (".jsonl", ".ndjson", ".json", "", *SHEETS):
         raise InputError(f"{out}: name the results .jsonl for JSON Lines, .csv or .parquet")
+    if arguments.labels and arguments.labels.suffix not in (".jsonl", ".json"):
+        raise InputError(f"{arguments.labels}: name the labels .jsonl, or .json for Label Studio")
     if arguments.report:
         check_page_name(arguments.report)
     inputs = [path for path in map(Path, arguments.files) if path.is_file()]
@@ -31,9 +33,9 @@ def check_outputs(arguments: argparse.Namespace) -> None:
         if path.resolve() in map(Path.resolve, paths[:number]):
             raise InputError(f"{path} would be written twice; give each output its own name")
     if out and out != lines_file(out):
-        check_sheet(out)
+        check_unedited(out)
     if arguments.labels:
-        check_labels_file(arguments.labels)
+        check_unedited(arguments.labels)
     for path in [] if arguments.dry_run else paths:
         check_writable(path)
 
@@ -71,7 +73,7 @@ def _sources(arguments: argparse.Namespace, scratch: Path) -> Iterator[tuple[Pat
         return
     if not arguments.files and sys.stdin.isatty():
         raise InputError("give a FILE, or one example with --context and --response")
-    for number, path in enumerate(dict.fromkeys(map(Path, arguments.files or ["-"]))):
+    for number, path in enumerate(dict.fromkeys(Path(name or "-") for name in arguments.files or ["-"])):
         is_stdin, copy = path == Path("-"), scratch / f"input-{number}"
         if path.is_dir() or path.is_file():
             found = files_in(path, _outputs(arguments)) if path.is_dir() else [path]

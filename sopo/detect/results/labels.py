@@ -4,32 +4,18 @@ import json
 from pathlib import Path
 
 from sopo.core.detection import Detection
-from sopo.core.errors import InputError
 from sopo.core.example import Example
-from sopo.core.files import FORMAT_VERSION, Row, encode, json_line, reading, whole_file
+from sopo.core.files import FORMAT_VERSION, Row, encode, json_line
 from sopo.data.labelled import labelled_row
 from sopo.detect.results.checked import Checked
-
-# By the file's ending, what each row that was written here holds. Within a string, the quotes are escaped.
-_MARKS = {".jsonl": b'"labelled_by": "model:', ".json": b'"predictions": [{"model_version": "model:'}
-
-
-def check_labels_file(path: Path) -> None:
-    """Only a model's labels are ever replaced, since a person's cannot be made again."""
-    if path.suffix not in _MARKS:
-        raise InputError(f"{path}: name the labels .jsonl, or .json for Label Studio")
-    if path.is_file():
-        with reading(path), path.open("rb") as lines:
-            for number, line in enumerate(lines, 1):
-                if line.strip(b"[],\r\n") and _MARKS[path.suffix] not in line:
-                    raise InputError(f"{path}, line {number} is not a model's label; choose a new --labels")
+from sopo.detect.results.seal import sealed_file
 
 
 def write_labels(checked: Checked, path: Path, model: str) -> int:
     """Returns the number of rows. A flag whose quotes were all lost would pass for a faithful row."""
     rows = ((found, row) for _, found, row in checked.labelled() if found.spans or found.status == "clean")
     author, count = f"model:{model}", 0
-    with whole_file(path) as file:
+    with sealed_file(path) as file:
         if path.suffix == ".jsonl":
             for _, example in rows:
                 file.write(encode(json_line(label_row(example, author))))

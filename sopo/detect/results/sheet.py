@@ -9,10 +9,10 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from sopo.core.errors import InputError
-from sopo.core.files import Row, encode, whole_file
+from sopo.core.files import Row, encode
 from sopo.core.table import disarm
 from sopo.detect.results.checked import Checked
+from sopo.detect.results.seal import sealed_file
 
 SHEETS = (".csv", ".parquet")
 _ROW_GROUP = 2000
@@ -23,21 +23,14 @@ def lines_file(out: Path) -> Path:
     return out.with_name(out.name + ".jsonl") if out.suffix.lower() in SHEETS else out
 
 
-def check_sheet(path: Path) -> None:
-    lines = lines_file(path)
-    if path.exists() and not (lines.exists() and lines.stat().st_mtime >= path.stat().st_mtime):
-        raise InputError(f"{path} is not as `sopo detect` left it; move it, or choose a new --out")
-
-
 def write_sheet(checked: Checked, path: Path) -> None:
     kinds: dict[str, set[str]] = defaultdict(set)
     for row in _rows(checked):
         for name, value in row.items():
             kinds[name].update(() if value is None else [_kind(value)])
     columns = dict(sorted(kinds.items(), key=lambda column: column[0].startswith("sopo_")))
-    with whole_file(path) as file:
+    with sealed_file(path) as file:
         (_write_csv if path.suffix.lower() == ".csv" else _write_parquet)(_rows(checked), columns, file)
-    lines_file(path).touch()  # so that a later edit of the sheet can be told
 
 
 def _rows(checked: Checked) -> Iterator[Row]:

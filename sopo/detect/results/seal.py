@@ -1,0 +1,27 @@
+"""Outputs that people edit. A hidden hash beside each tells whether it is still as it was written."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+from sopo.core.errors import InputError
+from sopo.core.files import content_hash, read_text, whole_file, write_text
+
+
+def seal_path(path: Path) -> Path:
+    return path.with_name(f".{path.name}.sha256")
+
+
+def check_unedited(path: Path) -> None:
+    seal = seal_path(path)
+    if path.exists() and not (seal.exists() and read_text(seal) == content_hash(path)):
+        raise InputError(f"{path} was edited, or is not from `sopo detect`; move it, or choose a new name")
+
+
+@contextmanager
+def sealed_file(path: Path) -> Iterator[BinaryIO]:
+    check_unedited(path)  # it may have been edited while the batch ran
+    with whole_file(path) as file:
+        yield file
+    write_text(seal_path(path), content_hash(path))
