@@ -40,6 +40,22 @@ def newcombe_p(first: Count, second: Count, correlation: float = 0.0) -> float:
     return math.erfc(bisect_left(range(8000), True, key=holds_zero) / 1000 / math.sqrt(2))
 
 
+def fisher(first: Count, second: Count) -> float:
+    """Exact, from the counts rounded: twice the smaller tail."""
+    (hits, total), (other_hits, other_total) = map(round, first), map(round, second)
+    both = hits + other_hits
+
+    def log_ways(size: int, chosen: int) -> float:
+        return math.lgamma(size + 1) - math.lgamma(chosen + 1) - math.lgamma(size - chosen + 1)
+
+    def chance(count: int) -> float:
+        ways = log_ways(total, count) + log_ways(other_total, both - count)
+        return math.exp(ways - log_ways(total + other_total, both))
+
+    tails = range(max(both - other_total, 0), hits + 1), range(hits, min(both, total) + 1)
+    return min(1.0, *(2 * math.fsum(map(chance, tail)) for tail in tails))
+
+
 def mcnemar(wins: int, losses: int) -> float:
     """Exact and two-sided, from the pairs that differ."""
     total, term, tail = wins + losses, 1, 0

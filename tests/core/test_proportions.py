@@ -1,7 +1,7 @@
 import pytest
-from scipy.stats import binomtest
+from scipy.stats import binomtest, fisher_exact
 
-from sopo.core.proportions import mcnemar, newcombe, newcombe_p, wilson
+from sopo.core.proportions import fisher, mcnemar, newcombe, newcombe_p, wilson
 
 
 @pytest.mark.parametrize(("hits", "total"), [(0, 5), (5, 5), (3, 6), (30, 1000), (1450, 3000)])
@@ -24,3 +24,10 @@ def test_the_p_value_agrees_with_that_interval(correlation):
     for hits in range(31):
         low, high = newcombe((12, 40), (hits, 30), correlation)
         assert (newcombe_p((12, 40), (hits, 30), correlation) >= 0.05) == (low <= 0 <= high)
+
+
+@pytest.mark.parametrize("counts", [((5, 500), (1, 10)), ((9, 10), (300, 900)), ((0, 3), (0, 1))])
+def test_the_exact_test_agrees_with_scipy(counts):
+    table = [[hits, total - hits] for hits, total in counts]
+    tails = [2 * fisher_exact(table, alternative=side).pvalue for side in ("less", "greater")]
+    assert fisher(*counts) == pytest.approx(min(1, *tails))

@@ -94,6 +94,18 @@ def test_the_gate_fires_on_at_most_one_in_twenty_equal_pairs(contexts, is_paired
     assert fired <= 50
 
 
+@pytest.mark.parametrize(("flags", "change", "p"), [(1, "none", 0.2252), (3, "rose", 0.0006)])
+def test_one_flag_among_a_few_rows_is_no_rise_from_a_large_baseline(flags, change, p):
+    def file(name, rows, flagged):
+        return [
+            Verdict(f"{name}{n}", "hallucinated" if n < flagged else "clean", f"{name}{n}")
+            for n in range(rows)
+        ]
+
+    result = compare_rates(file("old", 500, 5), file("new", 10, flags))
+    assert (result["change"], result["difference"]["p"]) == (change, pytest.approx(p, abs=1e-4))
+
+
 def test_the_gate_finds_most_real_rises():
     draw = random.Random(0)
     fired = sum(compare_rates(*simulate(draw, 50, True, 0.15))["change"] == "rose" for _ in range(200))
@@ -128,3 +140,9 @@ def test_each_column_has_its_own_test_of_differences(detect, tmp_path):
         1,
     ]
     assert "Beyond chance, at p < 0.05: b." in detect(*words)[1]
+
+
+def test_a_group_of_one_flagged_row_is_not_beyond_chance(detect, tmp_path):
+    rows = [each | {"app": "a" if n else "b"} for n, each in enumerate(answers(40, [0, 1]))]
+    output = detect(save(tmp_path / "a.jsonl", rows), "--by", "app", "--out", tmp_path / "o", "--json")[1]
+    assert json.loads(output)["by"]["app"]["values"]["b"]["difference"]["p_holm"] == pytest.approx(2 * 2 / 40)

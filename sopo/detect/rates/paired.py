@@ -48,7 +48,7 @@ def compare_rates(old: Sequence[Verdict], new: Sequence[Verdict]) -> Row:
     (before, old_counts), (after, new_counts) = _count(old, {}), _count(new, _partners(old, new))
     difference = after.rise_from(before, _correlation(old_counts, new_counts))
     contexts, (low, high) = min(len(old_counts), len(new_counts)), difference["interval"]
-    change = "rose" if low > 0 else "fell" if high < 0 else "none"
+    change = "none" if low <= 0 <= high or difference["p"] >= 0.05 else "rose" if low > 0 else "fell"
     return {
         "old": before.summary(),
         "new": after.summary(),

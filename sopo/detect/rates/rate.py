@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from sopo.core.files import Row
-from sopo.core.proportions import FEWEST_UNITS, Count, newcombe, newcombe_p, wilson
+from sopo.core.proportions import FEWEST_UNITS, Count, fisher, newcombe, newcombe_p, wilson
 
 
 @dataclass
@@ -41,10 +41,14 @@ class Rate:
     def rise_from(self, base: "Rate", correlation: float = 0.0) -> Row:
         """Both have checked rows. `correlation` is that of the two rates, where their rows are paired."""
         old, new = base._independent(is_tested=True), self._independent(is_tested=True)
+        p = newcombe_p(old, new, correlation)
+        fewer, more = sorted((base._contexts, self._contexts))
+        if fewer < max(FEWEST_UNITS, more / 2):  # Wilson makes too much of a stray flag in the smaller one
+            p = max(p, fisher(old, new))
         return {
             "value": self.summary()["rate"] - base.summary()["rate"],
             "interval": newcombe(old, new, correlation),
-            "p": newcombe_p(old, new, correlation),
+            "p": p,
         }
 
     def _independent(self, is_tested: bool = False) -> Count:
