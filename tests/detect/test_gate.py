@@ -48,7 +48,11 @@ def test_the_gate_does_not_pass_what_it_could_not_judge(sopo, checked):
     assert sopo("compare", old, holed, "--fail-on-rise", "--allow-failed", 0.1)[0] == 0
     code, _, errors = sopo("compare", old, checked("few.jsonl", answers(5, range(5))), "--fail-on-rise")
     assert (code, "too few to tell" in errors) == (1, True)
-    assert "different detectors" in sopo("compare", old, checked("o.jsonl", answers(10, []), "--seed", 2))[1]
+    other = checked("other.jsonl", answers(10, []), "--seed", 2)
+    code, output, _ = sopo("compare", old, other)
+    assert (code, "different detectors" in output) == (0, True)
+    code, _, errors = sopo("compare", old, other, "--fail-on-rise")
+    assert (code, "different detectors" in errors) == (1, True)
 
 
 def test_files_that_cannot_be_compared_are_named(sopo, checked, tmp_path):
@@ -61,6 +65,8 @@ def test_files_that_cannot_be_compared_are_named(sopo, checked, tmp_path):
         ([save(tmp_path / "cut.jsonl", load(old))], "cut.jsonl is not finished"),
         ([save(tmp_path / "none.jsonl", [])], "none.jsonl has no checked row"),
         ([new, "--metric", "span_f1"], "--metric needs labels"),
+        ([new, "--partial"], "--partial needs labels"),
+        ([new, "--unit", "example"], "--unit needs labels"),
         ([new, "--data", "synthetic", "--fail-on-rise"], "no --data"),
     ]:
         code, _, errors = sopo("compare", old, *words)

@@ -85,9 +85,11 @@ def _compare_rates(files: dict[str, Path], arguments: argparse.Namespace) -> Non
     from sopo.detect.rates.paired import change_table, compare_rates, read_verdicts
     from sopo.detect.results.sheet import lines_file
 
-    for flag in ("metric", "split", "tasks", "hard"):
+    for flag in ("metric", "split", "tasks", "hard", "partial"):
         if getattr(arguments, flag):
             raise InputError(f"--{flag} needs labels; pass --data")
+    if arguments.unit != "source":
+        raise InputError("--unit needs labels; pass --data")
     old, new = (read_verdicts(lines_file(path)) for path in files.values())
     result = compare_rates(old, new)
     table = change_table(list(files), result)
@@ -104,6 +106,8 @@ def _compare_rates(files: dict[str, Path], arguments: argparse.Namespace) -> Non
         raise GateFailed(f"the rate rose from {rates}% (p = {result['difference']['p']:.4f})")
     if result["change"] == "unknown":
         raise SopoError(f"{result['contexts']} contexts are too few to tell whether the rate rose")
+    if not result["same_detector"]:
+        raise SopoError("the files are from different detectors or settings; check both with the same ones")
     for name, summary in zip(files, (result["old"], result["new"]), strict=True):
         if not is_tolerated(summary, arguments.allow_failed):
             raise SopoError(
