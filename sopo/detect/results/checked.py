@@ -1,6 +1,5 @@
 """A finished batch, to be read again in the input's order. Its verdicts wait on disk, not in memory."""
 
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -23,14 +22,15 @@ class Checked:
 
     def labelled(self) -> Iterator[tuple[Item, Detection, Example]]:
         """The rows with a verdict, labelled by it. Logs may repeat an id, which a labelled file may not."""
-        taken, repeats = set[str](), Counter[str]()
+        taken = Store()
         for item, found in self:
             if isinstance(item.example, Example) and found.status != "error":
-                name = item.id
-                while name in taken:
-                    repeats[item.id] += 1
-                    name = f"{item.id}#{repeats[item.id] + 1}"
-                taken.add(name)
+                name, count = item.id, (taken.get(item.id) or {}).get("count", 1)
+                while taken.get(name):
+                    count += 1
+                    name = f"{item.id}#{count}"
+                taken.remember({"key": name, "count": 1})
+                taken.remember({"key": item.id, "count": count})
                 spans = tuple(Span(span.start, span.end) for span in found.spans)
                 source = source_of(item.example.context)
                 yield item, found, replace(item.example, id=name, spans=spans, source_id=source)

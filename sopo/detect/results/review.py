@@ -1,7 +1,7 @@
 """The page on which a person corrects a batch's verdicts: one HTML file, which needs no server."""
 
-import heapq
 from collections.abc import Sequence
+from operator import itemgetter
 from pathlib import Path
 from typing import NamedTuple
 
@@ -57,8 +57,12 @@ def _choose(checked: Checked, clean_share: float) -> list[int]:
     for item, found, example in checked.labelled():
         score, key = (found.score or 0.0) * (found.status != "clean"), _key(example)
         size = len(example.shown) + min(len(found.reasoning), _MOST_REASONING)
-        ranks[found.status].setdefault(key, _Rank(-score, derive_seed(key), item.position, size))
-    flagged, clean = (heapq.nsmallest(MOST_ROWS, each.values()) for each in ranks.values())
+        kept = ranks[found.status]
+        kept.setdefault(key, _Rank(-score, derive_seed(key), item.position, size))
+        if len(kept) > 2 * MOST_ROWS:  # so that memory does not grow with the batch
+            ranks[found.status] = dict(sorted(kept.items(), key=itemgetter(1))[:MOST_ROWS])
+    flagged = sorted(ranks["hallucinated"].values())
+    clean = sorted(rank for key, rank in ranks["clean"].items() if key not in ranks["hallucinated"])
     order, room = [], _MOST_CHARACTERS
     for rank in _mix(flagged, clean, clean_share)[:MOST_ROWS]:
         if (room := room - rank.characters) < 0:

@@ -1,0 +1,43 @@
+import tracemalloc
+
+from sopo.core.detection import Detection
+from sopo.core.example import Example
+from sopo.detect.logs import Item
+from sopo.detect.results import review
+from sopo.detect.results.checked import Checked
+
+
+def batch(rows):
+    """Each row is an id, a response and a score."""
+    items = [
+        Item(n, None, n, name, (), Example(id="", context="Text.", response=response), {})
+        for n, (name, response, _) in enumerate(rows, 1)
+    ]
+    checked = Checked(items)
+    for item, (_, _, score) in zip(items, rows, strict=True):
+        checked.add(item, Detection(status="hallucinated" if score else "clean", score=score))
+    return checked
+
+
+def test_a_repeated_id_gains_the_next_free_number():
+    names = [
+        example.id
+        for _, _, example in batch([(name, "Hm.", 0) for name in ("x", "x#3", "x", "x", "x#2")]).labelled()
+    ]
+    assert names == ["x", "x#3", "x#2", "x#4", "x#2#2"]
+
+
+def test_a_text_with_two_verdicts_is_shown_once_with_its_flag():
+    assert review._choose(batch([("a", "Hm.", 0), ("b", "Hm.", 1), ("c", "So.", 0)]), 0.2) == [2, 3]
+
+
+def test_the_highest_scores_are_chosen_in_memory_that_does_not_grow(monkeypatch):
+    monkeypatch.setattr(review, "MOST_ROWS", 3)
+    checked = batch([(f"{n}" * 200, f"Row {n}", 1 / (1 + abs(n - 400.3))) for n in range(1, 1001)])
+    tracemalloc.start()
+    try:
+        order, (_, peak) = review._choose(checked, 0.2), tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert order == [400, 401, 399]
+    assert peak < 200_000
