@@ -208,7 +208,7 @@ def test_metrics_count_requests_verdicts_failures_latency_and_the_queue(serve, e
             ("sopo_request_seconds_count",): 1,
             ("sopo_queue_limit_rows",): 9,
         }
-        assert counts["sopo_failures_total", "request"] == 0
+        assert counts["sopo_failures_total", "request"] == counts["sopo_requests_total", "502"] == 0
         endpoint.script = [HANG]
         body = json.dumps(ROW)
         head = (

@@ -71,7 +71,7 @@ def make_app(checker: Checker, options: ServerOptions) -> FastAPI:
     template = Path(__file__).with_name("page.html")
     page = encode(render_page(template, model=checker.options.model, has_key=bool(options.key)))
     queued = 0
-    metrics = Metrics(lambda: queued, options.max_queue)
+    metrics = Metrics(lambda: queued, options.max_queue, [200, *_REFUSALS, 500])
 
     @app.post(
         "/detect",

@@ -13,7 +13,7 @@ _FAILURES = ("input", "no_context", "too_long", "request", "unparsable")
 
 
 class Metrics:
-    def __init__(self, queued: Callable[[], float], max_queue: int) -> None:
+    def __init__(self, queued: Callable[[], float], max_queue: int, codes: Iterable[int]) -> None:
         own = self.registry = CollectorRegistry()
         self._requests = Counter("sopo_requests", "Requests to /detect", ["code"], registry=own)
         self._verdicts = Counter("sopo_verdicts", "Rows that were checked", ["status"], registry=own)
@@ -22,6 +22,8 @@ class Metrics:
         Gauge("sopo_queued_rows", "Rows that are held", registry=own).set_function(queued)
         Gauge("sopo_queue_limit_rows", "Rows beyond which the answer is 429", registry=own).set(max_queue)
         # Prometheus sees no rise in a series that first appears at 1.
+        for code in codes:
+            self._requests.labels(code)
         for status in ("clean", "hallucinated"):
             self._verdicts.labels(status)
         for failure in _FAILURES:
