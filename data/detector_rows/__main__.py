@@ -13,6 +13,7 @@ from typing import TypeVar
 
 from claims import Claim, answer_rows, claim_rows, silence
 from edits import names_in, plant
+from excerpts import evidence_rows, extract_rows
 from overviews import overview_rows
 
 from sopo.core.example import Example, Span
@@ -27,7 +28,7 @@ Item = TypeVar("Item")
 
 ROUNDS = 3  # each has its own third of the sources
 _VALIDATION_SHARE = 0.05
-_RECORDS, _CLAIMS, _ANSWERS, _GAMES = 100, 220, 40, 15  # sources in a round
+_RECORDS, _ARTICLES, _CLAIMS, _ANSWERS, _GAMES = 80, 60, 130, 30, 10  # sources in a round
 
 
 def main() -> None:
@@ -54,11 +55,10 @@ def gather(data: Path, ragtruth: Dataset, number: int) -> tuple[list[Example], l
     parts, extra = ragtruth.only(["QA"]).parts(_VALIDATION_SHARE), list(_extra_rows(data))
     validation = parts.validation + extra
     unseen = {row.source_id for row in ragtruth.test + validation}
-    records = [
-        row["source_info"]
-        for _, row in read_jsonl(data / "ragtruth/source_info.jsonl.gz")
-        if row["task_type"] == "Data2txt" and row["source_id"] not in unseen
-    ]
+    sources = defaultdict(list)
+    for _, row in read_jsonl(data / "ragtruth/source_info.jsonl.gz"):
+        if row["source_id"] not in unseen:
+            sources[row["task_type"]].append(row["source_info"])
     claims = _claims(data / "factcg/cg2c_doc.jsonl.gz")
     names = sorted({name for claim in claims for name in names_in(claim.document)})
 
@@ -69,9 +69,15 @@ def gather(data: Path, ragtruth: Dataset, number: int) -> tuple[list[Example], l
         row for row in ragtruth.train if row.task == "Summary" and row.source_id not in unseen
     )
     real = share(_by_source(parts.coldstart + parts.rl)) + summaries
+    faithful = [row for rows in real for row in [row for row in rows if not row.spans][:1]]
+    faithful += [
+        Example(id="", context=claim.document, response=claim.text) for claim in share(claims)[_CLAIMS:]
+    ]
     made = [
         *(_varied(rows, names, draw) for rows in real),
-        *(overview_rows(record, names, draw) for record in share(records)[:_RECORDS]),
+        *(overview_rows(record, names, draw) for record in share(sources["Data2txt"])[:_RECORDS]),
+        *(extract_rows(article, names, draw) for article in share(sources["Summary"])[:_ARTICLES]),
+        *(evidence_rows(row, names, draw) for row in faithful),
         *(claim_rows(claim, names, draw) for claim in share(claims)[:_CLAIMS]),
         *(answer_rows(claim, names, draw) for claim in share(claims)[_CLAIMS : _CLAIMS + _ANSWERS]),
         *share(_by_source(_games(data / "quintd/rows.jsonl.gz")))[:_GAMES],
