@@ -40,7 +40,7 @@ def test_the_examples_work(tmp_path, tiny, monkeypatch):
     model = shutil.copytree(tiny(), tmp_path / "runs/demo/model")
     ModelCard(prompt="{{ context }} {{ response }}", thinking=False, max_tokens=4).write(model)
     for code in blocks("python"):
-        exec(code.replace(SMOLLM2, str(model)), {})
+        exec(code.replace(SMOLLM2, str(model)).replace("Detector()", f"Detector({str(model)!r})"), {})
     for text in blocks("toml"):
         (tmp_path / "example.toml").write_text(text)
         if "[variants]" in text:

@@ -1,4 +1,5 @@
 import os
+import re
 import subprocess
 import sys
 from zipfile import ZipFile
@@ -17,12 +18,19 @@ print(student_prompt(load_config("demo").student.prompt).origin, teacher_prompt(
 
 
 @pytest.mark.slow
-def test_the_wheel_carries_its_configs_and_prompts(tmp_path):
+def test_the_wheel_carries_its_configs_prompts_and_detector(tmp_path):
     subprocess.run([sys.executable, "-m", "uv", "build", "--wheel", "--out-dir", tmp_path, ROOT], check=True)
     ZipFile(next(tmp_path.glob("*.whl"))).extractall(tmp_path / "site")
     environment = {**os.environ, "PYTHONPATH": str(tmp_path / "site")}
     output = subprocess.check_output([sys.executable, "-c", CHECK], cwd=tmp_path, env=environment, text=True)
     for name in ("experiments/report/page.js", "core/pages/base.html", "shipped/configs/judge/claims.txt"):
         assert (tmp_path / "site/sopo" / name).exists()
+    assert (tmp_path / "site/sopo/shipped/detector/adapter_model.safetensors").stat().st_size < 10e6
+    example = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.S)[0]
+    printed = subprocess.check_output(
+        [sys.executable, "-c", example], cwd=tmp_path, env=environment, text=True
+    )
+    wrong, right = printed.splitlines()
+    assert wrong.startswith("hallucinated") and "1987" in wrong and right == "clean []"
     shipped = tmp_path / "site" / "sopo" / "shipped"
     assert output.splitlines() == [f"{shipped}/configs/prompts/brief.txt", f"{shipped}/teacher/socratic.txt"]

@@ -12,6 +12,8 @@ from sopo.data.userfiles.record import Record
 
 _VERDICTS = dict.fromkeys(("hallucinated", "hallucination", "unfaithful", "unsupported"), True)
 _VERDICTS |= dict.fromkeys(("faithful", "supported", "grounded", "clean", "nothallucinated"), False)
+# What yes means under a name. Under any other, such as `helpful`, it says nothing of support.
+_ASKS = _VERDICTS | dict.fromkeys(("faithfulness", "groundedness"), False) | {"label": True, "labels": True}
 _ANSWERS = dict.fromkeys(("yes", "true", "1", "1.0"), True) | dict.fromkeys(
     ("no", "false", "0", "0.0"), False
 )
@@ -21,7 +23,7 @@ _RESULTS = jmespath.compile("([?!was_cancelled && ground_truth] || [?!was_cancel
 class CaseLabels:
     def __init__(self, file: UserFile) -> None:
         self._file = file
-        named = (key for key in file.columns.keys if _asked(key) in _VERDICTS)
+        named = (key for key in file.columns.keys if _asked(key) in _ASKS)
         self._column = None if file.columns.has("spans") else next(named, None)
         self.meanings: dict[str, bool] = {}  # of the labels that were read, for the user to check
 
@@ -75,6 +77,7 @@ def _asked(name: str) -> str:
 
 
 def _verdict(name: str, label: Any) -> bool | None:
-    """Yes means hallucinated, unless the name asks the opposite, as `faithful` does."""
     answer = _ANSWERS.get(str(label).strip().casefold())
-    return _VERDICTS.get(plain(str(label))) if answer is None else answer == _VERDICTS.get(_asked(name), True)
+    if answer is None:
+        return _VERDICTS.get(plain(str(label)))
+    return answer == _ASKS[_asked(name)] if _asked(name) in _ASKS else None

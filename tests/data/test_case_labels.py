@@ -38,6 +38,8 @@ def test_tasks_that_nobody_reviewed_are_skipped_and_counted(tmp_path, capfd):
     [
         [TEXTS | {"hallucinated": True}, TEXTS | {"hallucinated": False}],
         [TEXTS | {"Is faithful": "no"}, TEXTS | {"Is faithful": "YES"}],
+        [task(choice("faithfulness", "No")), task(choice("faithfulness", "Yes"))],
+        [task(choice("v", word), choice("helpful", "Yes")) for word in ("Unfaithful", "Faithful")],
         [TEXTS | {"label": 1}, TEXTS | {"label": 0}],
         [TEXTS | {"label": "unsupported"}, TEXTS | {"label": "Not hallucinated"}],
         [task(choice("verdict", "Hallucinated")), task(), task(choice("verdict", "Faithful"))],
@@ -57,8 +59,11 @@ def test_yes_and_no_are_read_by_what_their_name_asks(tmp_path, rows):
         ([TEXTS | {"hallucinated": True}, TEXTS], "must be yes or no"),
         ([TEXTS | {"label": "yes"}, TEXTS | {"label": "maybe"}], "must be yes or no"),
         ([TEXTS | {"label": [[0, 3]]}, TEXTS | {"label": "yes"}], "spans must be a list"),
-        ([task(choice("a", "Yes")), task(choice("a", "Yes"), choice("a", "No"))], "its labels differ"),
-        ([task(choice("a", "Yes")), task({"result": []})], "must be yes or no"),
+        (
+            [task(choice("label", "Yes")), task(choice("label", "Yes"), choice("label", "No"))],
+            "its labels differ",
+        ),
+        ([task(choice("label", "Yes")), task({"result": []})], "must be yes or no"),
     ],
 )
 def test_a_row_without_a_clear_label_is_refused(tmp_path, rows, cause):
@@ -76,3 +81,8 @@ def test_they_serve_for_evaluation_and_never_for_training(sopo, tmp_path):
     assert (code, json.loads(output)["primary"]) == (0, {"metric": "case_f1", "value": pytest.approx(2 / 3)})
     assert "hallucinated=yes counts as hallucinated" in errors
     assert ("1 training rows are left out" in errors, load_dataset(str(data)).train) == (True, [])
+
+
+def test_yes_to_another_question_is_no_label(tmp_path):
+    with pytest.raises(InputError, match="hold choices"):
+        load_examples(str(save(tmp_path / "a.jsonl", [task(choice("is_correct", "Yes"))])))

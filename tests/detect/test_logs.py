@@ -150,3 +150,10 @@ def test_a_run_that_is_stopped_still_tells_its_bill(detect, endpoint, tmp_path):
     endpoint.script = ['{"hallucination list": []}', 401]
     code, _, errors = detect(save(tmp_path / "a.jsonl", nameless(3)), "--concurrency", 1)
     assert (code, "billed 11 prompt and 7 completion tokens" in errors) == (1, True)
+
+
+def test_too_many_files_are_refused_before_any_is_read(sopo, tmp_path):
+    for number in range(501):
+        (tmp_path / f"{number}.jsonl").write_text("not JSON")
+    code, _, errors = sopo("detect", tmp_path, "--model", "word-overlap")
+    assert code == 2 and "501 files are over the limit of 500" in errors

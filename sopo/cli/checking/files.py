@@ -17,6 +17,8 @@ from sopo.detect.logs import Logs, by_fields, files_in
 from sopo.detect.results.seal import check_unedited
 from sopo.detect.results.sheet import SHEETS, lines_file
 
+_MOST_FILES = 500  # each keeps a temporary file open
+
 
 def check_outputs(arguments: argparse.Namespace) -> None:
     out, paths = arguments.out, _outputs(arguments)
@@ -50,6 +52,10 @@ def open_logs(arguments: argparse.Namespace, limits: Limits, scratch: Path) -> L
     mapping = read_pairs(arguments.map, list(ALIASES)) | by_fields(by)
     options = FileOptions(mapping, arguments.table, arguments.encoding)
     sources = {path.resolve(): (path, name) for path, name in _sources(arguments, scratch)}  # each once
+    if len(sources) > _MOST_FILES:
+        raise InputError(
+            f"{len(sources):,} files are over the limit of {_MOST_FILES}; join them, or give fewer"
+        )
     logs = Logs([UserFile(path, options, limits, name=name) for path, name in sources.values()], by)
     if arguments.limit:
         logs.keep_first(arguments.limit)
