@@ -41,7 +41,7 @@ def main(source: Path, folder: Path) -> None:
     sopo("detect logs.jsonl --by model --out checked.jsonl --report review.html", folder)
     page = re.findall(r'application/json">(.*?)</script>', (folder / "review.html").read_text())[0]
     by_id = {row["id"]: row for row in logs}
-    in_order = [by_id[row["id"]] for row in json.loads(page)["rows"]]
+    in_order = [by_id[row["label"]["id"]] for row in json.loads(page)["rows"]]
     sopo("eval --data unseen.jsonl --out after-0", folder)
     for count in REVIEWED:
         write_jsonl(folder / f"reviewed-{count}.jsonl", in_order[:count])

@@ -15,6 +15,7 @@ from sopo.experiments.accounts import MATCHED, Match, accounts, cost_table, matc
 from sopo.experiments.comparison import compare, score_table
 from sopo.experiments.launcher import Command, run_all
 from sopo.experiments.systems import SWEEP_FILE, Member, System, read_systems, sweep_systems
+from sopo.models.card import saved_threshold
 from sopo.training.run.folder import held_out
 
 
@@ -60,18 +61,26 @@ def _score_matches(systems: list[System], kind: str, jobs: int) -> list[System]:
     return [
         System(
             name,
-            [Member(_folder(m)) if _is_own(m) else Member(_folder(m) / "predictions.jsonl") for m in each],
+            [Member(_folder(m)) if _own_stage(m) else Member(_folder(m) / "predictions.jsonl") for m in each],
         )
         for name, each in found.items()
     ]
 
 
-def _is_own(match: Match) -> bool:
-    return match.model == match.run.model
+def _own_stage(match: Match) -> str | None:
+    """That of the run itself, if it has scored this model."""
+    if match.model == match.run.model:
+        return "final"
+    is_cold_start = match.model and not match.model_step and match.run.sft_model.exists()
+    return (
+        "sft"
+        if is_cold_start and saved_threshold(str(match.model)) == saved_threshold(match.run.sft_model)
+        else None
+    )
 
 
 def _folder(match: Match) -> Path:
-    return match.run.path / "eval" / ("final" if _is_own(match) else f"step-{match.model_step:06}")
+    return match.run.path / "eval" / (_own_stage(match) or f"step-{match.model_step:06}")
 
 
 def _eval_command(match: Match) -> Command:
