@@ -4,6 +4,7 @@ from hypothesis import strategies as st
 
 from sopo import parse_answer
 from sopo.core.answer import format_answer
+from sopo.core.reasoning import ANY_MARK
 
 DRAFT, FINAL = format_answer(["draft"]), format_answer(["final"])
 MEGABYTE = 1_000_000
@@ -45,9 +46,10 @@ def test_a_refusal_or_broken_list_is_an_error_and_not_an_empty_list(text, cause)
 
 awkward = st.lists(st.sampled_from([*'[]{}",:\\ a\n', "</think>", "<think>", '"hallucination list":', FINAL]))
 awkward_text = awkward.map("".join)
+unmarked_text = st.text().filter(lambda text: not ANY_MARK.search(text))  # reasoning may never end
 
 
-@given(st.lists(st.text() | awkward_text), st.text(), st.booleans())
+@given(st.lists(st.text() | awkward_text), unmarked_text, st.booleans())
 def test_any_quotes_survive_formatting_and_parsing(quotes, reasoning, tagged):
     opening = f"<think>{reasoning}</think>" if tagged else f"Step: {reasoning}\n"
     assert parse_answer(opening + format_answer(quotes)).quotes == tuple(quotes)
