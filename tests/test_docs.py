@@ -12,6 +12,7 @@ from tests.support.models import SMOLLM2
 from tests.support.runs import ROOT
 
 PAGES = [ROOT / "README.md", *ROOT.glob("docs/*.md"), ROOT / "teacher/README.md", ROOT / "data/README.md"]
+PAGES.append(ROOT / "detector/README.md")
 
 
 def blocks(language):

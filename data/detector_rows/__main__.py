@@ -1,4 +1,4 @@
-"""Writes the default detector's training and validation rows; docs/training.md has the whole recipe.
+"""Writes the default detector's training and validation rows; detector/README.md has the whole recipe.
 
 python data/detector_rows DATA ROUND OUT.jsonl
 """
