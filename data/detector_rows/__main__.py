@@ -15,6 +15,7 @@ from claims import Claim, answer_rows, claim_rows, silence
 from edits import names_in, plant
 from excerpts import evidence_rows, extract_rows
 from overviews import overview_rows
+from written import written_sources
 
 from sopo.core.example import Example, Span
 from sopo.core.files import read_jsonl, write_jsonl
@@ -26,7 +27,8 @@ from sopo.data.ragtruth import read_ragtruth, read_sources
 
 Item = TypeVar("Item")
 
-ROUNDS = 3  # each has its own third of the sources
+_SHARES = 3  # each of the first rounds has its own third of the sources
+_LAST_ROUND = 4  # which has written texts in place of templates and extracts
 _VALIDATION_SHARE = 0.05
 _RECORDS, _ARTICLES, _CLAIMS, _ANSWERS, _GAMES = 80, 60, 130, 30, 10  # sources in a round
 
@@ -34,7 +36,7 @@ _RECORDS, _ARTICLES, _CLAIMS, _ANSWERS, _GAMES = 80, 60, 130, 30, 10  # sources 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="holds ragtruth/, ragtruth_extra/, factcg/ and quintd/")
-    parser.add_argument("round", type=int, choices=range(1, ROUNDS + 1))
+    parser.add_argument("round", type=int, choices=range(1, _LAST_ROUND + 1))
     parser.add_argument("out", type=Path)
     arguments = parser.parse_args()
     ragtruth = read_ragtruth(arguments.data / "ragtruth")
@@ -63,7 +65,7 @@ def gather(data: Path, ragtruth: Dataset, number: int) -> tuple[list[Example], l
     names = sorted({name for claim in claims for name in names_in(claim.document)})
 
     def share(items: Sequence[Item]) -> list[Item]:
-        return Random(0).sample(items, len(items))[number - 1 :: ROUNDS]
+        return Random(0).sample(items, len(items))[min(number, _SHARES) - 1 :: _SHARES]
 
     summaries = _by_source(
         row for row in ragtruth.train if row.task == "Summary" and row.source_id not in unseen
@@ -73,8 +75,12 @@ def gather(data: Path, ragtruth: Dataset, number: int) -> tuple[list[Example], l
     faithful += [
         Example(id="", context=claim.document, response=claim.text) for claim in share(claims)[_CLAIMS:]
     ]
-    made = [
-        *(_varied(rows, names, draw) for rows in real),
+    made: list[Iterable[Example]] = [_varied(rows, names, draw) for rows in real]
+    if number == _LAST_ROUND:
+        known = read_sources(data / "ragtruth/source_info.jsonl.gz")
+        made += written_sources({name: known[name] for name in known.keys() - unseen}, draw)
+        return validation, [list(rows) for rows in made]
+    made += [
         *(overview_rows(record, names, draw) for record in share(sources["Data2txt"])[:_RECORDS]),
         *(extract_rows(article, names, draw) for article in share(sources["Summary"])[:_ARTICLES]),
         *(evidence_rows(row, names, draw) for row in faithful),
