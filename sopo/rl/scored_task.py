@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 from sopo.config import Config
@@ -18,7 +18,7 @@ from sopo.rl.trajectory import Ending, Feedback, Group, Turn
 class Score:
     """An answer's reward, with figures to log. With `feedback`, the model answers again if a turn is left."""
 
-    value: float
+    value: float | None  # None if it could not be scored: its episode is then left out of the group
     details: Mapping[str, float] = field(default_factory=dict)
     feedback: str | None = None
 
@@ -42,6 +42,8 @@ class ScoredEpisodes:
 
     async def respond(self, example: Example, turns: Sequence[Turn], seed: int) -> Outcome:
         score = await self.task.score(example, turns[-1].text)
+        if score.value is None:
+            return Outcome(0.0, Ending.SCORED, "the task gave no score")
         value, details = float(score.value), {name: float(figure) for name, figure in score.details.items()}
         if not all(map(math.isfinite, [value, *details.values()])):
             raise SopoError(f"id {example.id}: the task gave {score}, which is not finite")
@@ -52,4 +54,10 @@ class ScoredEpisodes:
         return Outcome(value, None, feedback=Feedback(score.feedback), details=details)
 
     def grade(self, group: Group) -> Group:
-        return with_credit(group, self.config.reward)
+        """A group in which nothing was scored stays as it is, and teaches nothing."""
+        played = group.trajectories
+        if scored := [each for each in played if not any(turn.error for turn in each.turns)]:
+            group = with_credit(replace(group, trajectories=scored), self.config.reward)
+        for turn in group.trajectories[0].turns[:1]:  # once a group, so that its mean is the step's share
+            turn.details = turn.details | {"unscored": 1 - len(scored) / len(played)}
+        return group
