@@ -2,13 +2,35 @@
 
 import hashlib
 import json
-from collections.abc import Iterable
+from collections.abc import Awaitable, Callable, Iterable
+from contextvars import ContextVar
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import TypeVar
 
 from sopo.core.chat import PROBE, Chat, Message, Reply
 from sopo.core.files import Row
 from sopo.core.store import Store
+
+T = TypeVar("T")
+
+# The stored replies that the present call has used, however deep in a predictor it found them.
+_used: ContextVar[list[tuple[Store, str]]] = ContextVar("used")
+
+
+async def past_unreadable(ask: Callable[[], Awaitable[T]], is_unreadable: Callable[[T], bool]) -> T:
+    """Asks the model itself if stored replies give a result that cannot be read."""
+    used: list[tuple[Store, str]] = []
+    token = _used.set(used)
+    try:
+        result = await ask()
+    finally:
+        _used.reset(token)
+    if not (used and is_unreadable(result)):
+        return result
+    for store, key in used:
+        store.forget(key)
+    return await ask()
 
 
 class ReplyCache:
@@ -26,6 +48,7 @@ class ReplyCache:
             return None
         if record["key"] != keys[0]:
             self._store.add(record | {"key": keys[0]})
+        _used.get([]).extend((self._store, key) for key in keys)
         return Reply(**record["reply"])
 
     def add(self, messages: list[Message], seed: int, max_tokens: int, reply: Reply) -> None:

@@ -147,8 +147,18 @@ def test_calls_are_cached_and_failed_ones_counted_and_never_scored(compare, endp
     assert (view["systems"]["other"]["precision"]["value"], "2 failed" in errors) == (0, True)
     assert sum(row["failed"] for row in load(tmp_path / "out/verdicts.jsonl")) == 2
     endpoint.answer, calls = judge, len(endpoint.requests)
-    assert compare(**other)[1]["judges"]["strict"]["scored"] == PROMPTS - 1
-    assert len(endpoint.requests) == calls + 1
+    for _ in range(2):
+        assert compare(**other)[1]["judges"]["strict"]["scored"] == PROMPTS
+        assert len(endpoint.requests) == calls + 2
+
+
+def test_a_detectors_unreadable_reply_is_asked_for_once_a_command(compare, endpoint):
+    flags = ["--detector", "spans", endpoint.url, "--prompt", "brief", "--claims", "sentences"]
+    endpoint.answer = lambda request: "Hm." if "It is false 3" in str(request) else judge(request)
+    assert [compare(*flags, judges=(), silent="")[0] for _ in range(2)] == [1, 1]
+    endpoint.answer = judge
+    assert [compare(*flags, judges=(), silent="")[0] for _ in range(2)] == [0, 0]
+    assert len(endpoint.requests) == 4 + 2
 
 
 def test_a_judge_that_always_fails_gives_no_scores(compare, endpoint):

@@ -2,6 +2,8 @@
 
 import argparse
 import json
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +12,7 @@ from sopo.cli.options import names, positive_integer
 from sopo.cli.printing import show_tables
 from sopo.core.console import printable
 from sopo.core.errors import InputError, SopoError
-from sopo.core.files import lock_folder
+from sopo.core.files import Row, lock_folder
 from sopo.core.signals import deferred_signals
 from sopo.data.userfiles.record import read_pairs
 from sopo.detect.checker import CheckOptions
@@ -72,7 +74,10 @@ def run(arguments: argparse.Namespace) -> None:
         raise InputError(f"{out} is neither empty nor from `sopo factuality`; choose another --out")
     with lock_folder(out):
         chats = [ChatJudge(options, out / "calls.jsonl") for options in chat_options]
-        judges: list[Judge] = [*chats, *(DetectorJudge(o, out / "calls.jsonl") for o in detector_options)]
+        detectors = (
+            DetectorJudge(replace(o, max_tokens=None), out / "calls.jsonl") for o in detector_options
+        )
+        judges: list[Judge] = [*chats, *detectors]
         with deferred_signals():
             by_sentence = arguments.claims == "sentences"
             views = (
@@ -81,15 +86,17 @@ def run(arguments: argparse.Namespace) -> None:
         k = None if arguments.short else arguments.k or default_k(views)
         summary = results.summarise(views, judges, k, can_judge_relevance(answers, judges))
         results.write_results(summary, views, out)
-    if arguments.json:
+    report(summary, results.failures(judges), out, arguments.json)
+
+
+def report(summary: Row, failures: Sequence[str], out: Path, as_json: bool = False) -> None:
+    if as_json:
         print(json.dumps(summary))
     else:
         show_tables(results.tables(summary))
         print("", *map(printable, results.conclusions(summary)), f"Claims and verdicts: {out}", sep="\n")
-    if failed := [
-        f"{j.name}: {j.failures.total():,} failed, first: {j.first_error}" for j in judges if j.failures
-    ]:
-        raise SopoError("\n  ".join(["some calls failed, and their prompts are not scored", *failed]))
+    if failures:
+        raise SopoError("\n  ".join(["some calls failed, and their prompts are not scored", *failures]))
 
 
 def _model(words: list[str], arguments: argparse.Namespace) -> dict[str, Any]:

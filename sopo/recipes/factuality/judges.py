@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -14,9 +14,10 @@ from sopo.core.console import progress
 from sopo.core.example import Example
 from sopo.core.outage import Breaker
 from sopo.core.prompts import Prompt
-from sopo.core.seeds import derive_seed
+from sopo.core.seeds import derive_seed, digest
+from sopo.core.store import Store
 from sopo.detect.checker import Checker, CheckOptions
-from sopo.models.cache import ReplyCache
+from sopo.models.cache import ReplyCache, past_unreadable
 from sopo.models.identity import identities
 from sopo.models.opening import open_chat
 from sopo.models.spec import ModelSpec
@@ -26,20 +27,30 @@ T = TypeVar("T")
 
 GRADES = ("right", "wrong", "not attempted")
 _MAX_TOKENS = 4096
+_MOST_FAILURES = 32
 _DOWN = "it is down"
+_PLAIN_CLAIM = Example(id="", context="The door is red.", response="The door is red.")
 
 
 class Judge(ABC):
-    def __init__(self, name: str, concurrency: int) -> None:
+    def __init__(self, name: str, concurrency: int, most_failures: int) -> None:
+        """After `most_failures` requests in a row have failed, it stops the job if the model is down."""
         self.name, self._concurrency = name, concurrency
         self.calls = 0
         self.failures: Counter[str] = Counter()
-        self.first_error = ""
-        self._breaker = Breaker(name, probe=self._probe)
+        self.first_error = self.last_error = ""
+        self._breaker = Breaker(name, most_failures, self._probe)
 
     @abstractmethod
+    async def supports(self, claim: Example) -> bool | None:
+        """The example's response is one claim."""
+
+    @abstractmethod
+    async def fault(self) -> str | None:
+        """Why it gives no verdict on a plain claim, if it gives none."""
+
     def supported(self, claims: Iterable[Example]) -> dict[Example, bool | None]:
-        """Each example's response is one claim."""
+        return self._each("support", claims, self.supports)
 
     def _each(
         self, label: str, examples: Iterable[Example], ask: Callable[[Example], Awaitable[T | None]]
@@ -58,29 +69,43 @@ class Judge(ABC):
     async def _note(self, failure: str | None, error: str | None = None) -> None:
         if failure:
             self.failures[failure] += 1
-            self.first_error = self.first_error or f"{error:.300}"
+            self.last_error = f"{error:.300}"
+            self.first_error = self.first_error or self.last_error
         await self._breaker.note(error if failure == "request" else None)
 
 
 class ChatJudge(Judge):
-    def __init__(self, spec: ModelSpec, calls: Path) -> None:
-        super().__init__(spec.model, spec.concurrency)
-        cache = ReplyCache(calls, identities(spec.model), spec.extra_body)
+    def __init__(self, spec: ModelSpec, calls: Path, most_failures: int = _MOST_FAILURES) -> None:
+        super().__init__(spec.model, spec.concurrency, most_failures)
+        replies = ReplyCache(calls, identities(spec.model), spec.extra_body)
         self._chat = open_chat(
-            replace(spec, max_tokens=spec.max_tokens or _MAX_TOKENS, cache=cache).as_judge()
+            replace(spec, max_tokens=spec.max_tokens or _MAX_TOKENS, cache=replies).as_judge()
         )
 
     def claims(self, answers: Iterable[Example]) -> dict[Example, list[str] | None]:
-        return self._ask_each("claims", answers, read_claims)
-
-    def supported(self, claims: Iterable[Example]) -> dict[Example, bool | None]:
-        return self._ask_each("support", claims, _read_yes)
+        return self._each("claims", answers, self.claims_of)
 
     def relevant(self, claims: Iterable[Example]) -> dict[Example, bool | None]:
-        return self._ask_each("relevance", claims, _read_yes)
+        return self._each("relevance", claims, self.is_relevant)
 
     def grades(self, answers: Iterable[Example]) -> dict[Example, str | None]:
-        return self._ask_each("grade", answers, partial(read_choice, choices=GRADES))
+        return self._each("grade", answers, partial(self._ask, "grade", partial(read_choice, choices=GRADES)))
+
+    async def claims_of(self, answer: Example) -> list[str] | None:
+        return await self._ask("claims", read_claims, answer)
+
+    async def supports(self, claim: Example) -> bool | None:
+        return await self._ask("support", _read_yes, claim)
+
+    async def is_relevant(self, claim: Example) -> bool | None:
+        return await self._ask("relevance", _read_yes, claim)
+
+    async def fault(self) -> str | None:
+        try:
+            reply = await self._chat.reply([user(_prompt("support").fill(_PLAIN_CLAIM))], 1, PROBE)
+        except ChatFailure as error:
+            return str(error)
+        return f"expected Yes or No, not {reply.text!r:.200}" if _read_yes(reply) is None else None
 
     async def _probe(self) -> str | None:
         try:
@@ -89,45 +114,58 @@ class ChatJudge(Judge):
             return _DOWN
         return None
 
-    def _ask_each(
-        self, kind: str, examples: Iterable[Example], read: Callable[[Reply], T | None]
-    ) -> dict[Example, T | None]:
-        prompt = Prompt.find(kind, "configs/judge")
-
-        async def ask(example: Example) -> T | None:
-            group = str(derive_seed(example.context, example.question))
-            try:
-                reply = await self._chat.reply([user(prompt.fill(example))], 1, group)
-            except (ChatFailure, Forbidden) as error:
-                if isinstance(error, Forbidden):
-                    await self._probe()  # raises if it is the key that is refused
-                await self._note("too_long" if isinstance(error, TooLong) else "request", str(error))
-                return None
-            value = read(reply)
-            await self._note(
-                "unparsable" if value is None else None, f"the `{kind}` prompt got {reply.text!r}"
-            )
-            return value
-
-        return self._each(kind, examples, ask)
+    async def _ask(self, kind: str, read: Callable[[Reply], T | None], example: Example) -> T | None:
+        group = str(derive_seed(example.context, example.question))
+        ask = partial(self._chat.reply, [user(_prompt(kind).fill(example))], 1, group)
+        try:
+            reply = await past_unreadable(ask, lambda reply: read(reply) is None)
+        except (ChatFailure, Forbidden) as error:
+            if isinstance(error, Forbidden):
+                await self._probe()  # raises if it is the key that is refused
+            await self._note("too_long" if isinstance(error, TooLong) else "request", str(error))
+            return None
+        value = read(reply)
+        await self._note("unparsable" if value is None else None, f"the `{kind}` prompt got {reply.text!r}")
+        return value
 
 
 class DetectorJudge(Judge):
-    def __init__(self, options: CheckOptions, calls: Path) -> None:
-        super().__init__(f"{options.model} (detector)", options.concurrency)
-        self._checker = Checker(replace(options, max_tokens=None), calls)
+    def __init__(
+        self,
+        options: CheckOptions,
+        calls: Path,
+        most_failures: int = _MOST_FAILURES,
+        verdicts: Path | None = None,
+    ) -> None:
+        """`verdicts` keeps the work of a detector that writes no replies."""
+        super().__init__(f"{options.model} (detector)", options.concurrency, most_failures)
+        self._checker = Checker(options, calls)
         self._checker.load()
+        self._verdicts, self._settings = Store(verdicts), digest(self._checker.settings[0])
 
-    def supported(self, claims: Iterable[Example]) -> dict[Example, bool | None]:
-        async def ask(claim: Example) -> bool | None:
-            found = await self._checker.check(claim)
-            await self._note(found.failure, found.error)
-            return None if found.failure else found.status == "clean"
+    async def supports(self, claim: Example) -> bool | None:
+        key = digest([self._settings, claim.passages, claim.question, claim.response])
+        if known := self._verdicts.get(key):
+            return bool(known["supported"])
+        found = await past_unreadable(
+            partial(self._checker.check, claim), lambda f: f.failure == "unparsable"
+        )
+        await self._note(found.failure, found.error)
+        if found.failure:
+            return None
+        self._verdicts.add({"key": key, "supported": found.status == "clean"})
+        return found.status == "clean"
 
-        return self._each("support", claims, ask)
+    async def fault(self) -> str | None:
+        return (await self._checker.probe()).error
 
     async def _probe(self) -> str | None:
         return _DOWN if (await self._checker.probe()).failure == "request" else None
+
+
+@cache
+def _prompt(kind: str) -> Prompt:
+    return Prompt.find(kind, "configs/judge")
 
 
 def _read_yes(reply: Reply) -> bool | None:

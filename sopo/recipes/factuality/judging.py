@@ -1,19 +1,25 @@
 """Every judge's view of every answer."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from sopo.core.concurrency import gather
 from sopo.core.errors import InputError
 from sopo.core.example import Example
 from sopo.core.sentences import sentences
 from sopo.recipes.factuality.judges import GRADES, ChatJudge, Judge
+
+_ASKING = (
+    "about does from have that their there these they this what when where which while will with would your"
+)
 
 
 @dataclass(frozen=True)
 class Claim:
     text: str
     supported: bool | None
-    relevant: bool | None  # True where there is no question, or no chat judge to ask
+    relevant: bool | None  # True where there is no question, or nothing to judge it by
 
 
 @dataclass(frozen=True)
@@ -46,8 +52,11 @@ def can_judge_relevance(answers: Answers, judges: Sequence[Judge]) -> bool:
     return has_question and any(isinstance(judge, ChatJudge) for judge in judges)
 
 
-def judge_long(answers: Answers, judges: Sequence[Judge], by_sentence: bool) -> Views:
-    """The first chat judge extracts the claims for all, and lends a detector its view of their relevance."""
+def judge_long(answers: Answers, judges: Sequence[Judge], by_sentence: bool, by_words: bool = False) -> Views:
+    """The first chat judge extracts the claims for all, and lends a detector its view of their relevance.
+
+    With no chat judge, `by_words` has a rule say what is relevant.
+    """
     chats = [judge for judge in judges if isinstance(judge, ChatJudge)]
     if not (chats or by_sentence):
         raise InputError("a detector cannot extract claims; add a --judge, or pass --claims sentences")
@@ -57,10 +66,11 @@ def judge_long(answers: Answers, judges: Sequence[Judge], by_sentence: bool) -> 
     claims = {a: [replace(_bare(a), response=text) for text in texts[a] or ()] for a in everything}
     every_claim = [claim for each in claims.values() for claim in each]
     relevance = {chat.name: chat.relevant(_blind(c) for c in every_claim if c.question) for chat in chats}
+    ruled: dict[Example, bool | None] = {_blind(c): shares_a_word(c) for c in every_claim if by_words}
     views: Views = {}
     for judge in judges:
         support = judge.supported(every_claim)
-        relevant = relevance.get(judge.name, next(iter(relevance.values()), {}))
+        relevant = relevance.get(judge.name, next(iter(relevance.values()), ruled))
         judged = {}
         for answer, each in claims.items():
             found = [Claim(c.response, support[c], relevant.get(_blind(c), True)) for c in each]
@@ -68,6 +78,32 @@ def judge_long(answers: Answers, judges: Sequence[Judge], by_sentence: bool) -> 
             judged[answer] = Judged(answer, is_failed, found)
         views[judge.name] = {name: [judged[answer] for answer in each] for name, each in answers.items()}
     return views
+
+
+async def judge_answer(answer: Example, judge: Judge, by_sentence: bool, with_relevance: bool) -> Judged:
+    """One answer as it is written, judged as `judge_long` would with this judge alone and `by_words`."""
+    chat = judge if isinstance(judge, ChatJudge) else None
+
+    async def judged(text: str) -> Claim:
+        claim = replace(answer, response=text)
+        relevant: bool | None = True
+        if with_relevance and claim.question:
+            relevant = await chat.is_relevant(_blind(claim)) if chat else shares_a_word(claim)
+        return Claim(text, await judge.supports(claim), relevant)
+
+    is_asked = not by_sentence and answer.response.strip()
+    texts = await chat.claims_of(_blind(answer)) if chat and is_asked else sentences(answer.response)
+    claims = await gather(map(judged, texts or ()))
+    return Judged(answer, texts is None or any(None in (c.supported, c.relevant) for c in claims), claims)
+
+
+def shares_a_word(claim: Example) -> bool:
+    """With its question, by the first five letters of longer words. A question with none admits all."""
+    asked, said = (
+        {word[:5] for word in re.findall(r"\w{4,}", text.lower()) if word not in _ASKING.split()}
+        for text in (claim.question or "", claim.response)
+    )
+    return not asked or bool(asked & said)
 
 
 def _bare(example: Example) -> Example:

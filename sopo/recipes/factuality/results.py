@@ -26,6 +26,10 @@ def summarise(views: Views, judges: Sequence[Judge], k: int | None, has_relevanc
     return {"base": base, "prompts": len(answers), "k": k, "judges": results, **findings}
 
 
+def failures(judges: Sequence[Judge]) -> list[str]:
+    return [f"{j.name}: {j.failures.total():,} failed, first: {j.first_error}" for j in judges if j.failures]
+
+
 def conclusions(summary: Row) -> list[str]:
     if not any(view["scored"] for view in summary["judges"].values()):
         return ["Nothing could be scored."]
