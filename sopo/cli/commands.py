@@ -18,6 +18,7 @@ _JOBS = {
         "selftest": ("training.selftest:define", "check that training is right here, with no download"),
         "selfplay": ("training.recipes:define_selfplay", "train against a model that plants hallucinations"),
         "btprop": ("training.recipes:define_btprop", "score claims with belief trees, or train the trees"),
+        "generator": ("training.generator:define", "train a generator to hallucinate less, and audit it"),
     },
     "check": {
         "detect": ("checking.detect:define", "find the unsupported spans in a file of responses"),

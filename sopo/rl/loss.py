@@ -57,3 +57,9 @@ def rescue_loss(logprobs: Tensor, weight: float) -> RowLoss:
 
 def supervised_loss(logprobs: Tensor) -> RowLoss:
     return RowLoss(-logprobs.sum(), {})
+
+
+def preference_loss(logprobs: Tensor, reference_logprobs: Tensor, beta: float) -> Tensor:
+    """DPO's loss for each pair. Both are [pair, better and worse answer], summed over an answer's tokens."""
+    better, worse = (logprobs - reference_logprobs).unbind(-1)
+    return -torch.nn.functional.logsigmoid(beta * (better - worse))

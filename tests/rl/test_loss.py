@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from sopo.config import LossConfig
-from sopo.rl.loss import policy_loss
+from sopo.rl.loss import policy_loss, preference_loss
 from sopo.rl.stats import flops
 
 
@@ -61,3 +61,11 @@ def test_kl_pulls_towards_the_reference():
 
 def test_flops_are_2nd_to_generate_and_6nd_to_update():
     assert flops(4e9, generated=100, updated=10, teacher=3e9, teacher_tokens=5) == 8e11 + 2.4e11 + 3e10
+
+
+def test_the_preference_loss_is_dpos():
+    logprobs = torch.tensor([[-10.0, -12.0], [-8.0, -20.0], [-15.0, -7.0]], requires_grad=True)
+    losses = preference_loss(logprobs, torch.tensor([-10.0, -12.0]), 0.1)
+    assert losses.tolist() == pytest.approx([math.log(2), 0.313262, 1.313262], abs=1e-6)
+    losses[1].backward()
+    assert logprobs.grad[1].tolist() == pytest.approx([-0.0268941, 0.0268941], abs=1e-6)

@@ -27,6 +27,11 @@ from sopo.training.student import Trainee
 from sopo.training.validation import Validation, is_due, keep_if_best
 
 ValidateStep = Callable[[Learner, int], Validation]
+Update = Callable[[Learner, list[list[TrainingRow]], float], Row]  # on rows by source, at a learning rate
+
+
+def _imitate(learner: Learner, groups: list[list[TrainingRow]], rate: float) -> Row:
+    return learner.update(learner.plan(groups), _objective, rate)
 
 
 def train_sft(
@@ -35,6 +40,8 @@ def train_sft(
     sources: Sequence[list[TrainingRow]],
     run: RunFolder,
     validate: ValidateStep | None = None,
+    update: Update = _imitate,
+    name: str = "cold start",
 ) -> None:
     """Leaves the best model, or without `validate` the last, in the run folder's `sft/model/`."""
     config, ranks = student.config, student.ranks
@@ -47,10 +54,10 @@ def train_sft(
         ranks.first(lambda: rewind_log(run.sft_metrics, state.step))
         ranks.first(lambda: rewind_log(run.sft_validation, state.validated_step))
         rows = islice(_stream(sources, derive_seed(config.seed, "sft")), state.position, None)
-        say(f"Cold start: {settings.steps} steps of {settings.batch_size} rows")
+        say(f"{name[0].upper()}{name[1:]}: {settings.steps} steps of {settings.batch_size} rows")
         with (
-            trackers(config, run.path, state.step, ranks.rank == 0, "cold_start") as track,
-            progress("cold start", settings.steps, state.step) as advance,
+            trackers(config, run.path, state.step, ranks.rank == 0, name.replace(" ", "_")) as track,
+            progress(name, settings.steps, state.step) as advance,
         ):
             try:
                 while True:
@@ -60,19 +67,17 @@ def train_sft(
                         and is_due(student, state, settings.eval_every, settings.steps)
                     ):
                         result = validate(learner, state.step)
-                        keep_if_best(
-                            student, checkpoints, state, result, run.sft_validation, "cold start step"
-                        )
+                        keep_if_best(student, checkpoints, state, result, run.sft_validation, f"{name} step")
                         track({"step": state.step, **result.tracked})
                     if state.step == settings.steps:
                         break
                     if state.step % config.checkpoint.every == 0:
                         checkpoints.save(state)
                     ranks.check_signals()
-                    metrics = _step(learner, settings, state, rows)
+                    metrics = _step(learner, settings, state, rows, update)
                     ranks.first(partial(log_step, run.sft_metrics, metrics))
                     track(metrics)
-                    say("cold start step {step}: loss {loss:.3f}, {seconds:.1f} s".format(**metrics))
+                    say(name + " step {step}: loss {loss:.3f}, {seconds:.1f} s".format(**metrics))
                     advance()
             except SopoError as error:
                 checkpoints.save_after(error, state)
@@ -90,13 +95,17 @@ def _stream(sources: Sequence[list[TrainingRow]], seed: int) -> Iterator[tuple[i
 
 
 def _step(
-    learner: Learner, settings: SftConfig, state: Progress, rows: Iterator[tuple[int, TrainingRow]]
+    learner: Learner,
+    settings: SftConfig,
+    state: Progress,
+    rows: Iterator[tuple[int, TrainingRow]],
+    update: Update,
 ) -> Row:
     started, step = time.perf_counter(), state.step + 1
     drawn = list(islice(rows, settings.batch_size))
     groups = [[row for _, row in same] for _, same in groupby(drawn, key=itemgetter(0))]
     rate = learning_rate(settings.learning_rate, step, settings.steps, learner.config.warmup_share, True)
-    metrics = learner.update(learner.plan(groups), _objective, rate)
+    metrics = update(learner, groups, rate)
     metrics["flops"] = flops(learner.parameter_count, 0, sum(len(row.ids) for _, row in drawn))
     state.step, state.position = step, state.position + len(drawn)
     return {"step": step, **metrics, "learning_rate": rate, "seconds": time.perf_counter() - started}

@@ -1,0 +1,26 @@
+"""`sopo generator`"""
+
+import argparse
+from pathlib import Path
+
+from sopo.cli.settings import add_config, add_run_options, out_folder, take_settings
+from sopo.cli.study.factuality import report
+from sopo.config_files import RECIPES, find_toml, read_config
+from sopo.recipes.factuality.training.config import FactualityConfig
+
+
+def define(parser: argparse.ArgumentParser) -> None:
+    parser.set_defaults(run=run)
+    take_settings(parser, FactualityConfig, listed=True)
+    add_config(parser)
+    add_run_options(parser)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    file, out = find_toml(arguments.config, Path(), among=RECIPES), out_folder(arguments)
+    config = read_config(FactualityConfig, file, arguments.overrides)
+    from sopo.recipes.factuality.training.sweep import train_and_audit  # torch
+
+    if audit := train_and_audit(config, out):
+        print("Models:", *(out / family.name / "model" for family in config.families))
+        report(audit.summary, audit.failures, audit.folder)

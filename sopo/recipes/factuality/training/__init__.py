@@ -1,0 +1,1 @@
+"""Trains generators against a judge, and audits them against their base."""

@@ -1,0 +1,91 @@
+"""Trains each family from the one base model, and audits them together."""
+
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from sopo.core.console import say
+from sopo.core.seeds import digest
+from sopo.core.signals import deferred_signals
+from sopo.engines.loading import load_renderer
+from sopo.engines.ranks import join_ranks
+from sopo.models.identity import identities
+from sopo.recipes.factuality.training.audit import Audit, audit
+from sopo.recipes.factuality.training.config import FactualityConfig, Family
+from sopo.recipes.factuality.training.offline import choose_rows, train_offline
+from sopo.recipes.factuality.training.prompts import Prompts, read_prompts
+from sopo.recipes.factuality.training.samples import Samples, median_claims, read_samples, write_samples
+from sopo.recipes.factuality.training.task import AnswerTask, Grader, open_judge, reward
+from sopo.recipes.folder import free_memory, recipe_folder, train_stage
+from sopo.rl.render import Renderer
+from sopo.training.checks.preflight import check_packages, check_room
+from sopo.training.checks.servers import check_servers
+from sopo.training.task_job import run_task
+
+_ADJUSTABLE = (
+    *("factuality.families", "factuality.prompt", "eval.*", "second_judge.*"),
+    *("judge.retries", "judge.headers", "judge.patience", "judge.cache_gb"),
+)
+
+
+def train_and_audit(config: FactualityConfig, out: Path) -> Audit | None:
+    """Returns the audit on the first rank."""
+    ranks, renderer = join_ranks(), load_renderer(config.student.model, config.student.thinking)
+    check_packages(config)
+    check_room(config, renderer.window)
+    prompts = read_prompts(config, renderer)
+    identity = {
+        "task": "factuality training",
+        "training data": digest(prompts.training),
+        "prompt": prompts.template.text,
+        "base model": identities(config.student.model)[0].weights,
+        "judge": identities(config.judge.model)[0].weights,
+    }
+    with recipe_folder(out, config, identity, _ADJUSTABLE):
+        ranks.first(lambda: check_servers(config))
+        ranks.first(lambda: open_judge(config.second_judge, out, 1).name)  # not after hours of training
+        free_memory()
+        models, k = Sweep(config, prompts, renderer, out).train()
+        free_memory()
+        with deferred_signals():
+            found = ranks.first(lambda: audit(config, prompts, models, k, out))
+    return found if ranks.rank == 0 else None
+
+
+@dataclass(frozen=True)
+class Sweep:
+    config: FactualityConfig
+    prompts: Prompts
+    renderer: Renderer
+    out: Path
+
+    def train(self) -> tuple[dict[str, str], int]:
+        """The base model and each family's, and K."""
+        config, grader = self.config, Grader(self.config, self.out)
+        needs_samples = not config.factuality.k or any(f.method == "offline" for f in config.families)
+        samples = self._samples(grader) if needs_samples else {}
+        k = config.factuality.k or median_claims(samples)
+        say(f"Training on {len(self.prompts.training):,} prompts. K is {k}")
+        models = {"base": config.student.model}
+        for family in config.families:
+            work = partial(self._train, family, grader, samples, k)
+            models[family.name] = str(train_stage(self.out / family.name, work))
+        return models, k
+
+    def _samples(self, grader: Grader) -> Samples:
+        """Never written again, since K and the pairs must not move under a run that has begun."""
+        ranks, path = join_ranks(), self.out / "base" / "samples.jsonl"
+        if not ranks.first(path.exists):
+            say("Sampling the base model")
+            with deferred_signals():
+                ranks.first(lambda: write_samples(self.config, self.prompts, grader, path))
+            free_memory()
+        return ranks.first(lambda: read_samples(path))
+
+    def _train(self, family: Family, grader: Grader, samples: Samples, k: int, folder: Path) -> None:
+        stage, prompts = self.config.stage(family), self.prompts
+        if family.method == "offline":
+            rows = choose_rows(prompts, samples, lambda s: reward(family.reward, s.claims, k), self.renderer)
+            train_offline(stage, self.config.dpo, *rows, self.renderer, folder)
+        else:
+            run_task(stage, AnswerTask(prompts.template, grader, family.reward, k), prompts.training, folder)

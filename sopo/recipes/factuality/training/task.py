@@ -1,0 +1,82 @@
+"""The generator's task: answer from the context, for a reward that the audit also measures."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from sopo.core.concurrency import run_async
+from sopo.core.console import say
+from sopo.core.errors import SopoError
+from sopo.core.example import Example
+from sopo.core.files import Row
+from sopo.core.outage import Breaker
+from sopo.core.prompts import Prompt
+from sopo.core.reasoning import conclusion
+from sopo.detect.checker import CheckOptions
+from sopo.engines.ranks import join_ranks
+from sopo.recipes.factuality.judges import ChatJudge, DetectorJudge, Judge
+from sopo.recipes.factuality.judging import Claim, Judged, judge_answer
+from sopo.recipes.factuality.scores import f1_at_k
+from sopo.recipes.factuality.training.config import FactualityConfig, JudgeSection
+from sopo.rl.scored_task import Score
+
+
+def reward(name: str, claims: Sequence[Claim], k: int) -> float:
+    """An answer that claims nothing earns 0, or silence would be the most precise."""
+    if name == "precision":
+        return sum(bool(claim.supported) for claim in claims) / max(len(claims), 1)
+    return f1_at_k([claim for claim in claims if claim.relevant or name == "f1_at_k"], k)
+
+
+def open_judge(settings: JudgeSection, out: Path, most_failures: int) -> Judge:
+    """Asks it once, so that a wrong name, address or kind shows before any work."""
+    optional: Row = {name: getattr(settings, name) or None for name in ("base_url", "prompt", "max_tokens")}
+    options = CheckOptions(**settings.model_dump(exclude={"kind", "max_failures"}) | optional)
+    calls, verdicts = (out / "judges" / f"{name}-{join_ranks().rank}.jsonl" for name in ("calls", "verdicts"))
+    judge = (
+        ChatJudge(options, calls, most_failures)
+        if settings.kind == "chat"
+        else DetectorJudge(options, calls, most_failures, verdicts)
+    )
+    if fault := run_async(judge.fault()):
+        raise SopoError(f"{judge.name} gives no verdict: {fault}")
+    return judge
+
+
+class Grader:
+    """The training judge, on whole answers."""
+
+    def __init__(self, config: FactualityConfig, out: Path) -> None:
+        # The first failed request tests whether it is down, so that no step is spent on an outage.
+        self._judge = open_judge(config.judge, out, most_failures=1)
+        self._by_sentence = config.factuality.claims == "sentences"
+        self._breaker, self._has_warned = Breaker(self._judge.name, config.judge.max_failures), False
+
+    async def __call__(self, prompt: Example, text: str, with_relevance: bool = True) -> Judged:
+        answer, judge = replace(prompt, response=conclusion(text)), self._judge
+        judged = await judge_answer(answer, judge, self._by_sentence, with_relevance)
+        if judged.is_failed and not self._has_warned:
+            say(f"{judge.name} gave no verdict; such answers are left out. The first: {judge.first_error}")
+            self._has_warned = True
+        if judged.is_failed or judged.claims:  # an answer with no claim says nothing of the judge
+            await self._breaker.note(judge.last_error if judged.is_failed else None)
+        return judged
+
+
+@dataclass(frozen=True)
+class AnswerTask:
+    template: Prompt
+    grader: Grader
+    reward: str
+    k: int
+
+    def prompt(self, example: Example) -> str:
+        return self.template.fill(example)
+
+    async def score(self, example: Example, answer: str) -> Score:
+        judged = await self.grader(example, answer, with_relevance="relevant" in self.reward)
+        if judged.is_failed:
+            return Score(None)
+        claims, words = judged.claims, len(judged.answer.response.split())
+        details = {"words": words, "claims": len(claims), "supported": sum(bool(c.supported) for c in claims)}
+        return Score(reward(self.reward, claims, self.k), details)

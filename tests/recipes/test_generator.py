@@ -1,0 +1,314 @@
+import asyncio
+import json
+import math
+import re
+import signal
+from contextlib import closing
+from itertools import count
+from types import SimpleNamespace
+
+import pytest
+import torch
+
+from sopo import Example, InputError, Score, train_task
+from sopo.config import LearnerConfig
+from sopo.config_files import read_config
+from sopo.core.prompts import Prompt
+from sopo.core.seeds import derive_random
+from sopo.engines.learning.learner import load_learner
+from sopo.engines.learning.policy import Policy
+from sopo.engines.loading import load_model, load_renderer
+from sopo.engines.ranks import join_ranks
+from sopo.recipes.factuality.judging import Claim
+from sopo.recipes.factuality.training.config import FactualityConfig, Family
+from sopo.recipes.factuality.training.offline import PreferenceUpdate, choose_rows
+from sopo.recipes.factuality.training.prompts import Prompts
+from sopo.recipes.factuality.training.samples import Sample
+from sopo.recipes.factuality.training.task import AnswerTask, Grader, reward
+from sopo.rl.packing import TrainingRow
+from sopo.rl.scored_task import ScoredEpisodes
+from sopo.rl.trajectory import Group, Trajectory, Turn
+from tests.support.examples import load, row, save
+from tests.support.models import stock_logprobs, stock_model, write_model
+from tests.support.runs import ROOT, flags, launch, same_weights
+
+FACTS = ["It is red.", "It is blue.", "It is green.", "It is pink."]
+PROMPT = Example(id="p", context="red blue", question="Is the door red?", response="")
+TEMPLATE = Prompt("{{ context }}", "the test", shows="context")
+
+
+def judge(request):
+    """Red and blue are supported, and blue is irrelevant."""
+    prompt = request["messages"][-1]["content"]
+    kind, text = (re.findall(r"^(Text|Claim|Statement): (.*)", prompt, re.M) or [("Claim", "")])[-1]
+    if kind == "Text":
+        return json.dumps({"claims": text.split(" and ")})
+    holds = re.search("red|blue", text) if kind == "Claim" else "blue" not in text
+    return "Yes" if holds else "No"
+
+
+@pytest.fixture(scope="module")
+def writer(tmp_path_factory):
+    """A config whose small model states one to three colours at random."""
+    folder = tmp_path_factory.mktemp("writer")
+    rows = [
+        row(f"{split}{n}-{copy}", context=f"{split} {n}", question="Which colour?", split=split)
+        for split, size in [("train", 8), ("test", 12)]
+        for n in range(size)
+        for copy in range(2)
+    ]
+    dialogues = []
+    for n in range(200):
+        answer = " ".join(derive_random(n).sample(FACTS, n % 3 + 1))
+        texts = {"user": rows[n % len(rows)]["context"], "assistant": answer}
+        dialogues.append({"messages": [{"role": role, "content": text} for role, text in texts.items()]})
+    (folder / "prompt.txt").write_text(TEMPLATE.text)
+    shared = """
+        rollout = { group_size = 4, max_turn_tokens = 40, max_episode_tokens = 256 }
+        learner = { zero_stage = 0, gradient_checkpointing = false }
+    """
+    (folder / "plain.toml").write_text(shared)
+    settings = {
+        "student.model": str(write_model(folder / "random", initializer_range=0.02)),
+        "train.steps": 0,
+    }
+    settings |= {"sft.dialogues": str(save(folder / "dialogues.jsonl", dialogues)), "checkpoint.every": 1000}
+    settings |= {"sft.steps": 150, "sft.batch_size": 8, "sft.learning_rate": 2e-2}
+    model = train_task(
+        SimpleNamespace(prompt=TEMPLATE.fill),
+        [],
+        folder / "sft",
+        config=folder / "plain.toml",
+        settings=settings,
+    )
+    (folder / "config.toml").write_text(f"""{shared}
+        student = {{ model = "{model}" }}
+        data = {{ source = "{save(folder / "data.jsonl", rows)}" }}
+        factuality = {{ prompt = "{folder / "prompt.txt"}", base_prompts = 7 }}
+        judge = {{ kind = "chat", model = "colours", retries = 0, patience = 0 }}
+        train = {{ steps = 4, prompts_per_step = 4, learning_rate = 3e-3 }}
+        sft = {{ steps = 2, batch_size = 4, learning_rate = 1e-3 }}
+        dpo = {{ steps = 4, pairs_per_step = 4, learning_rate = 3e-3 }}
+        lora = {{ rank = 4 }}
+        eval = {{ temperature = 1 }}
+    """)
+    return folder / "config.toml"
+
+
+@pytest.fixture
+def generate(sopo, writer, endpoint, tmp_path):
+    endpoint.answer = judge
+
+    def run(families, out="out", **settings):
+        settings |= {"factuality.families": families, "judge.base_url": endpoint.url, "out": tmp_path / out}
+        return sopo("generator", writer, *flags(settings))
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"), [("precision", 3 / 5), ("f1_at_k", 2 / 3), ("relevant_f1_at_k", 4 / 7)]
+)
+def test_the_rewards_of_five_claims_at_k_4(name, expected):
+    kinds = [(True, True), (True, True), (True, False), (False, True), (False, False)]
+    assert reward(name, [Claim("x", *kind) for kind in kinds], 4) == pytest.approx(expected)
+    assert reward(name, [], 4) == 0
+
+
+def scores(answer, settings, folder):
+    grader = Grader(read_config(FactualityConfig, None, settings), folder)
+    tasks = (AnswerTask(TEMPLATE, grader, name, 2) for name in ("precision", "f1_at_k", "relevant_f1_at_k"))
+    return [asyncio.run(task.score(PROMPT, answer)).value for task in tasks]
+
+
+def test_a_chat_judge_lists_claims_and_an_unreadable_verdict_is_no_reward(endpoint, tmp_path):
+    endpoint.answer = lambda request: "Hm." if "Claim: odd" in str(request) else judge(request)
+    settings = {"judge.kind": "chat", "judge.model": "m", "judge.base_url": endpoint.url}
+    settings |= {"factuality.claims": "judge"}
+    assert scores("<think>pink and</think>red and blue and green", settings, tmp_path) == pytest.approx(
+        [2 / 3, 0.8, 0.5]
+    )
+    assert scores("red and odd", settings, tmp_path) == [None] * 3
+
+
+def test_a_detector_judges_sentences_and_a_rule_their_relevance(tmp_path):
+    settings = {"judge.model": "word-overlap", "second_judge.model": "other"}
+    answer = "The door is red. It is blue. Seven ancient kings painted every door purple."
+    assert scores(answer, settings, tmp_path) == pytest.approx([2 / 3, 0.8, 0.5])
+    assert len(load(tmp_path / "judges/verdicts-0.jsonl")) == 3
+
+
+@pytest.mark.parametrize(
+    ("method", "values", "advantages"),
+    [
+        ("grpo", [1.0, None, 0.5], [0.5**0.5, -(0.5**0.5)]),
+        ("unscaled", [1.0, None, 0.5], [0.25, -0.25]),
+        ("grpo", [0.5, None, 0.5], [0, 0]),
+        ("unscaled", [None, None, 0.5], [0]),
+        ("grpo", [None, None, None], [0, 0, 0]),
+    ],
+)
+def test_nothing_is_ranked_against_an_answer_with_no_score(method, values, advantages):
+    class Given:
+        async def score(self, example, answer):
+            return Score(values[int(answer)])
+
+    episodes, played = ScoredEpisodes(Given(), FactualityConfig().stage(Family(method, "precision"))), []
+    for text in "012":
+        outcome = asyncio.run(episodes.respond(PROMPT, [Turn([], [1], [0.0], text)], 0))
+        turn = Turn([], [1], [0.0], text, score=outcome.score, error=outcome.error)
+        played.append(Trajectory([turn], outcome.ending))
+    group = episodes.grade(Group(PROMPT, [1], played))
+    assert [each.advantage for each in group.trajectories] == pytest.approx(advantages)
+    assert group.trajectories[0].turns[0].details["unscored"] == pytest.approx(values.count(None) / 3)
+
+
+def test_offline_rows_skip_ties_and_never_end_a_cut_answer(tiny):
+    renderer = load_renderer(tiny())
+    prompts = Prompts(TEMPLATE, [Example(id=name, context=name, response="") for name in "abcd"], [])
+    texts = {"a": ["1", "3", "2"], "b": ["2", "2"], "c": ["0", "0"]}
+    samples = {name: [Sample(text, text == "3", []) for text in each] for name, each in texts.items()}
+    rows = choose_rows(prompts, samples, lambda sample: float(sample.text), renderer)
+    imitated, pairs = ([[renderer.tokenizer.decode(r.labels) for r in g] for g in each] for each in rows)
+    assert (imitated, pairs) == ([["3"], ["2<|im_end|>"]], [["3", "1<|im_end|>"]])
+
+
+@pytest.mark.parametrize("budget", [1024, 1])
+def test_the_dpo_update_has_the_gradient_of_stock_models_however_pairs_are_packed(tiny, budget):
+    def answer(*ids):
+        return TrainingRow([5, 6, *ids], list(range(2, 2 + len(ids))))
+
+    pairs = [[answer(7, 8, 9, 10), answer(11, 12, 13, 14)], [answer(9), answer(14, 15, 16, 17, 18)]]
+    pairs.append(pairs[0])
+    model, frozen = stock_model(tiny()), stock_model(tiny(seed=1)).requires_grad_(False)
+
+    def gain(row):
+        return (
+            stock_logprobs(model, row.ids, row.trained) - stock_logprobs(frozen, row.ids, row.trained)
+        ).sum()
+
+    loss = -sum(torch.sigmoid(0.1 * (gain(best) - gain(worst))).log() for best, worst in pairs) / 3
+    loss.backward()
+    settings = LearnerConfig(zero_stage=0, micro_batch_tokens=budget, weight_decay=0)
+    with closing(load_learner(tiny(), "fp32", settings, join_ranks())) as learner:
+        assert len(learner.plan(pairs)) == (1 if budget > 1 else 5)
+        update = PreferenceUpdate(Policy(load_model(tiny(seed=1), "fp32")), 0.1)
+        first, second = (update(learner, pairs, 1e-3) for _ in range(2))
+    norm = math.hypot(*(weight.grad.norm() for weight in model.parameters()))
+    assert (first["loss"], first["grad_norm"]) == pytest.approx((loss.item(), norm), rel=1e-4)
+    assert second["loss"] < first["loss"]
+
+
+@pytest.mark.slow
+def test_families_learn_share_the_base_and_end_in_the_audit(generate, sopo, endpoint, tmp_path):
+    out, longer = tmp_path / "out", {"train.steps": 16, "dpo.steps": 8}
+    code, output, errors = generate("grpo-precision", **longer)
+    assert code == 0, errors
+    shared = [
+        path.stat().st_mtime_ns for path in (out / "base/samples.jsonl", out / "answers/calls/base.jsonl")
+    ]
+    code, output, errors = generate("grpo-precision,unscaled-f1_at_k,offline-relevant_f1_at_k", **longer)
+    assert (code, errors.count("Training /")) == (0, 2), errors
+    assert shared == [
+        p.stat().st_mtime_ns for p in (out / "base/samples.jsonl", out / "answers/calls/base.jsonl")
+    ]
+    assert "As judged by colours" in output and "As judged by word-overlap" in output
+    for family in ("grpo-precision", "unscaled-f1_at_k"):
+        rewards = [line["reward"] for line in load(out / family / "metrics.jsonl")]
+        assert sum(rewards[-4:]) / 4 > sum(rewards[:4]) / 4 + 0.1
+    losses = [line["loss"] for line in load(out / "offline-relevant_f1_at_k/metrics.jsonl")]
+    assert losses[0] == pytest.approx(math.log(2), abs=1e-4) and losses[-1] < 0.65
+    summary = json.loads((out / "audit/factuality.json").read_text())
+    systems = summary["judges"]["colours"]["systems"]
+    assert (summary["base"], summary["prompts"], len(systems)) == ("base", 12, 4)
+    assert systems["grpo-precision"]["precision"]["difference"]["value"] > 0.1
+    assert all(each["id"].startswith("train") for each in load(out / "base/samples.jsonl"))
+    files = [f"{name}={out / 'answers' / name}.jsonl" for name in systems]
+    options = ["--claims", "sentences", "--k", summary["k"], "--judge", "colours", endpoint.url]
+    again = json.loads(sopo("factuality", *files, "--out", tmp_path / "again", "--json", *options)[1])
+    for name, system in again["judges"]["colours"]["systems"].items():
+        assert system["relevant_f1_at_k"]["value"] == pytest.approx(
+            systems[name]["relevant_f1_at_k"]["value"]
+        )
+    assert "dpo.beta was 0.1" in generate("grpo-precision", **longer, dpo__beta=0.5)[2]
+
+
+@pytest.mark.slow
+def test_an_outage_stops_with_a_checkpoint_and_costs_no_step(generate, endpoint, tmp_path):
+    run, whole = (tmp_path / name / "grpo-f1_at_k" for name in ("out", "whole"))
+    assert generate("grpo-f1_at_k", "whole", factuality__k=2)[0] == 0
+    endpoint.answer = lambda request: 503 if (run / "rollouts/step-000001.jsonl").exists() else judge(request)
+    code, _, errors = generate("grpo-f1_at_k", factuality__k=2)
+    assert (code, "it is down" in errors, len(load(run / "metrics.jsonl"))) == (1, True, 1)
+    assert [path.name for path in run.glob("checkpoints/*")] == ["step-000001"]
+    endpoint.answer = judge
+    assert "Resuming from" in generate("grpo-f1_at_k", factuality__k=2)[2]
+    assert same_weights(run / "model", whole / "model")
+
+
+@pytest.mark.slow
+def test_unreadable_verdicts_are_left_out_and_nothing_but_them_stops_the_run(generate, endpoint, tmp_path):
+    endpoint.answer = lambda request: "Hm." if "Claim: It is pink" in str(request) else judge(request)
+    code, _, errors = generate("grpo-precision")
+    assert (code, "their prompts are not scored" in errors) == (1, True)
+    run = tmp_path / "out/grpo-precision"
+    groups = [group for path in run.glob("rollouts/*") for group in load(path) if group["kept"]]
+    assert groups and not any("It is pink" in json.dumps(group["trajectories"]) for group in groups)
+    assert max(line["task_unscored"] for line in load(run / "metrics.jsonl")) > 0
+    endpoint.answer = lambda request: "Yes" if "door" in str(request) else "Hm."
+    assert "8 calls in a row" in generate("grpo-precision", "mute", judge__max_failures=8)[2]
+    assert not (tmp_path / "mute/base/samples.jsonl").exists()
+    endpoint.answer = lambda request: "Hm."
+    assert "colours gives no verdict: expected Yes or No" in generate("grpo-precision", "dumb")[2]
+
+
+@pytest.mark.slow
+def test_dpo_resumes_exactly(generate, tmp_path, monkeypatch):
+    assert generate("offline-f1_at_k", "whole")[0] == 0
+    update, steps = PreferenceUpdate.__call__, count(1)
+
+    def interrupted(*arguments):
+        if next(steps) == 2:
+            signal.raise_signal(signal.SIGTERM)
+        return update(*arguments)
+
+    monkeypatch.setattr(PreferenceUpdate, "__call__", interrupted)
+    assert generate("offline-f1_at_k")[0] == 130
+    code, _, errors = generate("offline-f1_at_k")
+    assert (code, "sft-000002" in errors, "Cold start" in errors, next(steps)) == (0, True, False, 5)
+    assert same_weights(*(tmp_path / name / "offline-f1_at_k/model" for name in ("out", "whole")))
+
+
+@pytest.mark.slow
+def test_two_ranks_at_zero_3_take_the_dpo_steps_of_one(generate, writer, endpoint, tmp_path):
+    settings = {"factuality.families": "offline-f1_at_k,grpo-precision", "judge.base_url": endpoint.url}
+    settings |= {"train.steps": 1, "learner.zero_stage": 3, "learner.micro_batch_tokens": 1}
+    result = launch("-m", "sopo", "generator", writer, *flags(settings | {"out": tmp_path / "two"}), ranks=2)
+    assert (result.returncode, result.stdout.count("As judged by colours")) == (0, 1), result.stderr
+    assert generate("offline-f1_at_k")[0] == 0
+    one, two = (load(tmp_path / name / "offline-f1_at_k/metrics.jsonl") for name in ("out", "two"))
+    assert [line["loss"] for line in two] == pytest.approx([line["loss"] for line in one], abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("settings", "fault"),
+    [
+        ({"factuality.families": "grpo-recall"}, "METHOD-REWARD"),
+        ({"judge.model": "word-overlap"}, "another model than judge"),
+        ({"factuality.claims": "judge"}, "only if judge.kind is chat"),
+        ({"judge.kind": "chat"}, "needs a chat model"),
+        ({"reward.advantage": "turn"}, "does not apply"),
+    ],
+)
+def test_impossible_settings_are_refused(settings, fault):
+    with pytest.raises(InputError, match=fault):
+        read_config(FactualityConfig, None, settings)
+
+
+@pytest.mark.parametrize("machine", ["laptop", "gpu"])
+def test_the_shipped_sweeps_have_every_method_and_reward(machine):
+    config = read_config(FactualityConfig, ROOT / f"configs/recipes/factuality-{machine}.toml")
+    assert [len(set(each)) for each in zip(*config.families, strict=True)] == [3, 3]
+    template = Prompt.find(config.factuality.prompt, "configs/recipes/factuality", shows="context")
+    assert template.fill(PROMPT).startswith("red blue") and template.fill(PROMPT).count("door red?") == 1
+    assert all(config.stage(family).lora.rank == 32 for family in config.families)
