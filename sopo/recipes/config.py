@@ -2,9 +2,19 @@
 
 from typing import Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, ValidationError, model_validator
 
-from sopo.config import VARIABLE_NAME, Config, EndpointConfig, Precision, Section, check_url, server_root
+from sopo.config import (
+    VARIABLE_NAME,
+    Config,
+    EndpointConfig,
+    Precision,
+    RolloutConfig,
+    SamplerConfig,
+    Section,
+    check_url,
+    server_root,
+)
 
 
 class JudgeConfig(EndpointConfig):
@@ -64,7 +74,7 @@ class SelfPlaySection(Section):
     rewrites: int = Field(default=2048, ge=1)
     """Responses that the generator rewrites for the detector in each round."""
     detector_samples: int = Field(default=4, ge=1)
-    """The frozen detector's answers to each rewrite."""
+    """The frozen detector's answers to each rewrite, if it writes quotes."""
     max_changed_share: float = Field(default=0.5, gt=0, lt=1)
     """A rewrite that drops or adds more than this share of the words is trivial."""
     planted_share: float = Field(default=0.5, gt=0, le=1)
@@ -73,6 +83,8 @@ class SelfPlaySection(Section):
     """Of the same; labelled rows make up the rest."""
     control: bool = False
     """Also train a detector for as many steps, with labelled hallucinations in place of planted ones."""
+    untrained_control: bool = False
+    """And one on what the generator plants before its RL, which shows what that adds."""
 
     @model_validator(mode="after")
     def _usable(self) -> Self:
@@ -85,7 +97,9 @@ class GeneratorConfig(Section):
     model: str = ""
     """Where it starts; by default `student.model`."""
     prompt: str = "plant"
-    """`plant`, `plant-brief` or the path of a prompt file."""
+    """`plant`, `plant-brief`, `plant-sentence` or the path of a prompt file."""
+    writes: Literal["response", "sentence"] = "response"
+    """A `response` with a few words changed, or one `sentence` to add or to put in another's place."""
     steps: int = Field(default=50, ge=1)
     """GRPO steps a round."""
     prompts_per_step: int = Field(default=16, ge=1)
@@ -104,17 +118,54 @@ class SelfPlayConfig(RecipeConfig):
     selfplay: SelfPlaySection = SelfPlaySection()
     generator: GeneratorConfig = GeneratorConfig()
 
+    @property
+    def validates(self) -> bool:
+        return bool(self.eval.every) or self.student.answer != "quotes"  # the others need a threshold
+
+    @property
+    def rows_a_round(self) -> int:
+        if self.sft and self.student.answer == "tags":
+            return self.sft.steps * self.sft.batch_size
+        return self.train.steps * self.train.prompts_per_step
+
+    def detector_stage(self, **changes: Any) -> Config:
+        """A tagger samples nothing, so those sections are then the generator's alone."""
+        unused = {"sampler": SamplerConfig(), "rollout": RolloutConfig()}
+        return self.stage(**changes, **(unused if self.student.answer == "tags" else {}))
+
+    @model_validator(mode="after")
+    def _suits_tagger(self) -> Self:
+        try:
+            self.detector_stage()
+        except ValidationError as error:
+            raise ValueError(error.errors()[0]["msg"].removeprefix("Value error, ")) from None
+        return self
+
     @model_validator(mode="after")
     def _playable(self) -> Self:
+        is_tagger, generator = self.student.answer == "tags", self.generator
         faults = {
-            "train.steps, the detector's steps a round, must be 1 or more": not self.train.steps,
+            "train.steps, the detector's steps a round, must be 1 or more": not self.rows_a_round,
+            "a tagger takes sft.steps a round, so set sft.epochs to 0": is_tagger
+            and self.sft
+            and self.sft.epochs,
+            "a tagger writes nothing, so name a generator.model": is_tagger and not generator.model,
+            "a detector that gives verdicts needs the [sft] cold start": self.student.answer == "verdicts"
+            and not self.sft,
             "generator.max_tokens must be below rollout.max_episode_tokens": (
-                self.generator.max_tokens >= self.rollout.max_episode_tokens
+                generator.max_tokens >= self.rollout.max_episode_tokens
             ),
-            "a vLLM engine lasts as long as its process, and each stage needs a new one; "
-            "set sampler.backend to transformers or vllm-server": self.sampler.backend == "vllm",
-            "self-play's detector writes quotes, so student.answer must be quotes": self.student.answer
-            != "quotes",
+            "generator.writes sentence goes with generator.prompt plant-sentence, or one of your own": (
+                generator.prompt in ("plant", "plant-brief")
+                if generator.writes == "sentence"
+                else generator.prompt == "plant-sentence"
+            ),
+            "generator.swap_steps teach it to write a response": generator.swap_steps
+            and generator.writes == "sentence",
+            "one vLLM engine serves every stage, so the generator and the detector need one base model; "
+            "leave out generator.model and student.layers, or use vllm-server": self.sampler.backend == "vllm"
+            and not is_tagger
+            and (generator.model or self.student.layers),
             "sft.reuse does not apply; to start from a trained detector, make it student.model, "
             "leave out [sft] and set generator.model": self.sft and self.sft.reuse,
         }

@@ -9,9 +9,10 @@ import torch
 from sopo.config import Config
 from sopo.core.files import commit, partial_path, remove_folder
 from sopo.core.prompts import Prompt
+from sopo.core.seeds import digest
 from sopo.core.verdicts import UNTUNED_THRESHOLD
 from sopo.engines.learning.learner import Learner, load_learner
-from sopo.engines.loading import save_cut_model
+from sopo.engines.loading import load_model_config, save_cut_model
 from sopo.engines.ranks import Ranks
 from sopo.engines.sampling.sampler import TransformersSampler
 from sopo.engines.sampling.vllm_engine import VllmSampler
@@ -23,6 +24,8 @@ from sopo.models.quotes import QuotePredictor
 from sopo.models.verdicts import VerdictPredictor
 from sopo.rl.render import Renderer
 from sopo.rl.sampling import PolicySampler, Sampler
+
+_engines: dict[str, VllmSampler] = {}  # one lasts as long as its process, so later runs take it over
 
 
 class Trainee(Protocol):
@@ -75,7 +78,7 @@ class Student:
         if settings.backend == "transformers":
             return TransformersSampler(model, precision, settings)
         if self._vllm is None and settings.backend == "vllm":
-            self._vllm = VllmSampler(model, precision, settings, self.ranks)
+            self._vllm = _engine_for(model, self.config, self.ranks)
         elif self._vllm is None:
             assert self.sync_folder
             self._vllm = ServerSampler(self.config, self.sync_folder, self.ranks)
@@ -119,3 +122,16 @@ class Student:
                 threshold=threshold,
             ).write(partial_path(folder))
         commit(folder)
+
+
+def _engine_for(model: str | Path, config: Config, ranks: Ranks) -> VllmSampler:
+    precision, settings = config.student.precision, config.sampler
+    shape = load_model_config(model).to_dict()
+    for provenance in ("_name_or_path", "transformers_version", "dtype", "use_cache"):
+        shape.pop(provenance, None)
+    key = digest([shape, precision, settings.model_dump()])
+    if key in _engines:
+        _engines[key].sleep()  # which forgets its weights: their folder may have changed
+    else:
+        _engines[key] = VllmSampler(model, precision, settings, ranks)
+    return _engines[key]

@@ -1,5 +1,6 @@
 import pytest
 
+from sopo import InputError
 from sopo.config_files import read_config
 from sopo.recipes.config import BtpropConfig, SelfPlayConfig
 from tests.support.runs import ROOT
@@ -10,3 +11,10 @@ from tests.support.runs import ROOT
 def test_the_shipped_recipes_load(name, kind, machine):
     config = read_config(kind, ROOT / f"configs/recipes/{name}-{machine}.toml", None)
     assert ("Qwen3" in config.stage().student.model) == (machine == "gpu")
+
+
+def test_a_taggers_game_keeps_its_sampling_settings_for_the_generator():
+    config = read_config(SelfPlayConfig, ROOT / "configs/recipes/selfplay-qa.toml", None)
+    assert config.rollout.max_episode_tokens == 1024 != config.detector_stage().rollout.max_episode_tokens
+    with pytest.raises(InputError, match=r"train\.steps must be 0"):
+        read_config(SelfPlayConfig, ROOT / "configs/recipes/selfplay-qa.toml", {"train.steps": 1})

@@ -1,4 +1,5 @@
 import asyncio
+from dataclasses import replace
 from itertools import pairwise
 from types import SimpleNamespace
 
@@ -13,6 +14,7 @@ from sopo.core.prompts import Prompt, student_prompt
 from sopo.models.quotes import QuotePredictor
 from sopo.recipes.config import SelfPlayConfig
 from sopo.recipes.selfplay.edits import WORD, apply, difference
+from sopo.recipes.selfplay.sentences import Place
 from sopo.recipes.selfplay.swaps import swap_dialogues
 from sopo.recipes.selfplay.task import PlantTask, wrap
 from tests.recipes.conftest import FOLLOWS, OPEN, RULED_OUT, scripted
@@ -28,15 +30,15 @@ def reader(premise, statement):
     return OPEN if "Hugo" in statement or "lovely" in statement else FOLLOWS
 
 
-def play(answer, found=(), rule=reader):
+def play(answer, found=(), rule=reader, example=EXAMPLE, **generator):
     """Against a detector that always quotes `found`."""
 
     async def reply(*_):
         return Reply("Hm." if found is None else format_answer(list(found)))
 
     detector = QuotePredictor(SimpleNamespace(reply=reply), student_prompt("brief"))
-    task = PlantTask(SelfPlayConfig(), REQUEST, scripted(rule), detector, student_prompt("brief"))
-    score, planted = asyncio.run(task.play(EXAMPLE, answer))
+    task = PlantTask(SelfPlayConfig(generator=generator), REQUEST, scripted(rule), detector)
+    score, planted = asyncio.run(task.play(example, answer))
     return score.value, planted
 
 
@@ -104,6 +106,56 @@ def test_the_reward_is_what_the_detector_misses(found, reward):
     value, planted = play("<think>Swap it.</think>" + wrap(RESPONSE.replace("tea", "coffee")), found)
     assert value == pytest.approx(reward)
     assert list(planted.quotes) == ["coffee"]
+
+
+def test_changing_more_facts_earns_less():
+    value, planted = play(wrap(RESPONSE.replace("tea", "coffee").replace("small", "large")))
+    assert (value, list(planted.quotes)) == (0.5, ["coffee", "large"])
+
+
+def play_sentence(answer, replaces, **options):
+    """At the response's first sentence."""
+    rows = (replace(EXAMPLE, id=str(number)) for number in range(100))
+    example = next(row for row in rows if (Place.of(row).old.start, Place.of(row).replaces) == (0, replaces))
+    return play(answer, example=example, writes="sentence", prompt="plant-sentence", **options)
+
+
+@pytest.mark.parametrize("replaces", [False, True])
+@pytest.mark.parametrize(
+    "sentence",
+    [
+        "It also sells coffee.",
+        "It is run by Hugo.",
+        "Its lovely garden attracts painters throughout summer.",
+    ],
+)
+def test_a_sentence_that_is_ruled_out_names_someone_new_or_is_baseless_is_planted(sentence, replaces):
+    value, planted = play_sentence(f"Sure:\n{sentence} And so on.", replaces)
+    first, second = "The shop opened in May and sells tea.", "It is a small place in Paris."
+    assert planted.response == " ".join([*[first] * (not replaces), sentence, second])
+    assert (value, list(planted.quotes)) == (1, [sentence])
+
+
+def test_a_faithful_sentence_earns_nothing_and_is_kept_without_a_span():
+    value, planted = play_sentence("Tea has been on sale since May.", True)
+    assert (value, planted.spans) == (0, ())
+    assert planted.response == "Tea has been on sale since May. It is a small place in Paris."
+
+
+def test_a_sentence_that_no_gate_is_sure_of_is_dropped():
+    assert play_sentence("The tea is lovely.", False) == (0, None)
+    assert play_sentence("It also sells coffee.", False, rule=lambda *_: RULED_OUT) == (0, None)
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        *("", "Coffee.", "It also sells coffee and", "Does it also sell coffee?"),
+        *("I cannot write about coffee.", "It is a small place in Paris.", "The shop opened in May."),
+    ],
+)
+def test_a_sentence_that_is_cut_off_or_adds_nothing_is_penalised(answer):
+    assert play_sentence(answer, False) == (-1, None)
 
 
 def test_a_new_name_passes_without_a_contradiction():

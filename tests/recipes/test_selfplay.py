@@ -1,14 +1,17 @@
 import json
 import shutil
+from collections import Counter
 from statistics import fmean
 
 import pytest
 
-from sopo import load_examples
+from sopo import Example, Span, load_examples
 from sopo.recipes.config import SelfPlayConfig
-from sopo.recipes.selfplay.rows import read_pools
+from sopo.recipes.selfplay.rows import Pools, mix, read_pools
 from tests.support.examples import load, save
+from tests.support.models import write_encoder
 from tests.support.runs import COLOURS, flags, launch, same_weights
+from tests.support.serving import ENVIRONMENT, IN_PROCESS
 
 
 @pytest.fixture
@@ -45,6 +48,18 @@ def test_a_round_on_two_ranks_with_validation(guesser, game_settings, tmp_path):
     played = tmp_path / "game" / "round-1"
     assert len(load(played / "rewrites.jsonl")) == 16
     assert load(played / "detector/validation.jsonl")[-1]["step"] == 2
+
+
+@pytest.mark.vllm
+def test_one_vllm_engine_serves_every_stage(guesser, game_settings, tmp_path, monkeypatch):
+    for name, value in ENVIRONMENT.items():
+        monkeypatch.setenv(name, value)
+    result = launch(
+        "-m", "sopo", "selfplay", guesser, *flags(game_settings | IN_PROCESS), "--selfplay.rounds=1"
+    )
+    assert result.returncode == 0, result.stderr
+    for stage in ("generator", "detector"):
+        assert load(tmp_path / "game/round-1" / stage / "metrics.jsonl")[-1]["logprob_gap"] < 1e-3
 
 
 def test_two_rounds_resume_at_any_stage(selfplay, tmp_path):
@@ -92,6 +107,42 @@ def test_two_rounds_resume_at_any_stage(selfplay, tmp_path):
     assert (code, "selfplay.rewrites" in errors) == (2, True)
 
 
+@pytest.mark.parametrize("answer", ["tags", "verdicts"])
+def test_any_student_plays_against_both_controls(selfplay, guesser, tmp_path, answer):
+    settings = {"student.answer": answer, "generator.model": guesser.parent / "sft/model", "sft.steps": 2}
+    settings |= {"selfplay.rounds": 1, "selfplay.control": True, "selfplay.untrained_control": True}
+    if answer == "tags":
+        settings |= {"student.model": write_encoder(tmp_path / "encoder"), "sft.batch_size": 4}
+        settings |= {"train.steps": 0, "train.learning_rate": 1e-6, "eval.every": 20}
+    code, output, errors = selfplay(**settings)
+    assert code == 0, errors
+    assert "untrained planting" in (tmp_path / "game/rounds.md").read_text()
+    played, stage = tmp_path / "game/round-1", "sft/" * (answer == "tags")
+    figures = json.loads((played / "round.json").read_text())["span_f1"]
+    for name in ("detector", "control", "untrained"):
+        assert len(load(played / name / f"{stage}metrics.jsonl")) == 2
+        summary = json.loads((played / name / "summary.json").read_text())
+        assert figures[name] == pytest.approx(summary["span_f1"]["final"])
+        assert not (played / name / "eval/base").exists()
+    first = json.loads((tmp_path / "game/round-0/detector/summary.json").read_text())
+    assert figures["before"] == pytest.approx(first["span_f1"]["final"])
+    assert selfplay(**settings)[:2] == (0, output)
+
+
+def test_half_of_the_faithful_rows_are_the_generators_own():
+    faithful = Example(id="f", context="red", response="It is red.")
+    false = Example(id="p", context="red", response="It is blue.", spans=(Span(6, 10),))
+    config = SelfPlayConfig(train={"steps": 1, "prompts_per_step": 20})
+    rows = mix(config, Pools([false], [faithful], [], []), [false, *[faithful] * 5], 1)
+    kinds = [(row["id"].split("-")[0], row.get("labelled_by")) for row in rows]
+    assert Counter(kinds) == {
+        ("planted", "model"): 10,
+        ("reworded", "model"): 2,
+        ("faithful", None): 2,
+        ("labelled", None): 6,
+    }
+
+
 def test_a_generator_that_plants_nothing_stops_the_run(selfplay, tmp_path):
     code, _, errors = selfplay(generator__swap_steps=0)
     assert (code, "rewards tie in 100% of the groups" in errors) == (1, True)
@@ -104,7 +155,8 @@ def test_a_generator_that_plants_nothing_stops_the_run(selfplay, tmp_path):
         ({"selfplay.faithful": ""}, "no faithful responses"),
         ({"selfplay.planted_share": 0.9}, "add up to more than 1"),
         ({"generator.max_tokens": 3}, "longer than generator.max_tokens"),
-        ({"sampler.backend": "vllm"}, "vllm-server"),
+        ({"sampler.backend": "vllm", "generator.model": "other"}, "vllm-server"),
+        ({"generator.writes": "sentence"}, "plant-sentence"),
         ({"generator.prompt": "absent"}, "plant-brief"),
     ],
 )

@@ -4,6 +4,7 @@ import re
 import unicodedata
 
 from sopo.core.example import Example, Span
+from sopo.core.overlap import new_sentences
 from sopo.core.sentences import sentence_spans
 from sopo.recipes.judge import Judge
 from sopo.recipes.selfplay.edits import WORD, Edit, apply, plain_word, sentence_openings
@@ -20,8 +21,7 @@ async def gate(example: Example, rewrite: str, edit: Edit, judge: Judge) -> str:
     in the rewrite, a harmless edit can stand beside a false one.
     """
     alone, (span,) = apply(example.response, [edit])
-    evidence = "\n\n".join(filter(None, [example.context, example.question]))
-    known_text = f"{evidence}\n{example.response}"
+    known_text = _known_text(example)
     if _is_padded(example.response[slice(*edit.old)], edit.text) or _scripts(edit.text) - _scripts(
         known_text
     ):
@@ -41,6 +41,27 @@ async def gate(example: Example, rewrite: str, edit: Edit, judge: Judge) -> str:
         return "unjudged"
     is_news = before.entails if kind == "entity" else not before.contradicts
     return kind if is_news else "faithful"
+
+
+async def sentence_gate(example: Example, neighbour: str, new: str, judge: Judge) -> str:
+    """The same for a whole sentence, which may also be `baseless`, or `entailed` and so a faithful one."""
+    known_text = _known_text(example)
+    if _scripts(new) - _scripts(known_text) or max(map(len, WORD.split(new))) > _LONGEST_GAP:
+        return "faithful"
+    verdict, before = await judge(example.context, new), await judge(example.context, neighbour)
+    if verdict is None or before is None:
+        return "unjudged"
+    holds = {
+        "entailed": verdict.entails,
+        "contradiction": verdict.contradicts and not before.contradicts,
+        "entity": before.entails and _has_new_entity(new, Span(0, len(new)), known_text),
+        "baseless": new_sentences(Example(id="", context=known_text, response=new)),
+    }
+    return next((kind for kind, passes in holds.items() if passes), "faithful")
+
+
+def _known_text(example: Example) -> str:
+    return "\n".join(filter(None, [example.context, example.question, example.response]))
 
 
 def _is_padded(old: str, new: str) -> bool:

@@ -11,21 +11,25 @@ from sopo.experiments.comparison import compare
 from sopo.experiments.systems import Scored
 from sopo.rl.stats import mean_details
 
+_SYSTEMS = {"detector": "span F1", "untrained": "untrained planting", "control": "control"}
+
 
 def record_round(folder: Path, number: int, test: list[Example]) -> Row:
     evaluations = {
-        "control": "control/eval/final",
-        "detector": "detector/eval/final",
-        "before": "detector/eval/base",
+        name: folder / name / "eval/final"
+        for name in ("control", "untrained", "detector")
+        if (folder / name / "summary.json").exists()
     }
-    if not (folder / "control" / "summary.json").exists():
-        del evaluations["control"]
-    files = [folder / path / "predictions.jsonl" for path in evaluations.values()]
+    earlier = folder.with_name(f"round-{number - 1}") / "detector"
+    evaluations["before"] = earlier / "eval/final" if earlier.exists() else folder / "detector/eval/base"
+    # A run with no RL steps has only its cold start's scores.
+    paths = [path if path.exists() else path.with_name("sft") for path in evaluations.values()]
+    files = [path / "predictions.jsonl" for path in paths]
     scored = Scored(
         test, "held-out", "span_f1", [[read_predictions(file, test, partial=False)[0]] for file in files]
     )
     systems = {system["name"]: system for system in compare(list(evaluations), scored)["systems"]}
-    gap = systems["detector"]["difference"]
+    gap = systems["detector"]["difference"] if "control" in systems else None
     rates = mean_details([row["details"] for _, row in read_jsonl(folder / "rewrites.jsonl")])
     figures = {
         "round": number,
@@ -34,8 +38,8 @@ def record_round(folder: Path, number: int, test: list[Example]) -> Row:
             for name in ("trivial", "gate_pass", "unjudged", "detector_failed")
         },
         "fool_rate": rates.get("fooled"),
-        "model_step": read_record(folder / "detector" / "summary.json")["model_step"],
-        "planted": sum(1 for _ in read_jsonl(folder / "planted.jsonl")),
+        "model_step": read_record(folder / "detector" / "summary.json").get("model_step"),
+        "planted": sum(bool(row["spans"]) for _, row in read_jsonl(folder / "planted.jsonl")),
         "n": len(test),
         "span_f1": {name: system["value"] for name, system in systems.items()},
         "against_control": gap and {key: gap[key] for key in ("value", "low", "high")},
@@ -47,13 +51,14 @@ def record_round(folder: Path, number: int, test: list[Example]) -> Row:
 def describe(figures: Row) -> str:
     return (
         "round {round}: {gate_pass_rate:.1%} of the rewrites pass a gate. The detector's held-out span F1 "
-        "goes from {span_f1[before]:.2%} to {span_f1[detector]:.2%}, with the model of step {model_step}"
+        "goes from {span_f1[before]:.2%} to {span_f1[detector]:.2%}"
     ).format(**figures)
 
 
 def rounds_table(rounds: Sequence[Row]) -> Table:
     start = percent(rounds[0]["span_f1"]["before"])
-    rows = [["0", *"----", start, start if rounds[0]["against_control"] else "-", *"--"]]
+    names = [name for name in _SYSTEMS if name != "untrained" or name in rounds[0]["span_f1"]]
+    rows = [["0", *"----", *(start if name in rounds[0]["span_f1"] else "-" for name in names), *"--"]]
     for each in rounds:
         gap = each["against_control"]
         rows.append(
@@ -61,12 +66,19 @@ def rounds_table(rounds: Sequence[Row]) -> Table:
                 str(each["round"]),
                 *(percent(each[f"{name}_rate"]) for name in ("trivial", "gate_pass", "fool")),
                 f"{each['planted']:,}",
-                *(percent(each["span_f1"].get(name)) for name in ("detector", "control")),
+                *(percent(each["span_f1"].get(name)) for name in names),
                 percent(gap["value"], "+") if gap else "-",
                 f"[{percent(gap['low'], '+')}, {percent(gap['high'], '+')}]" if gap else "-",
             ]
         )
-    header = ["round", "trivial %", "pass a gate %", "of those, fool %", "planted rows", "span F1", "control"]
+    header = [
+        "round",
+        "trivial %",
+        "pass a gate %",
+        "of those, fool %",
+        "planted rows",
+        *map(_SYSTEMS.__getitem__, names),
+    ]
     note = f"{rounds[0]['n']:,} held-out rows. "
     note += "Intervals resample their sources, and leave out the spread between seeds."
     if any(each["unjudged_rate"] for each in rounds):

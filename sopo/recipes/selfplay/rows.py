@@ -7,13 +7,14 @@ from pathlib import Path
 from sopo.core.console import say
 from sopo.core.errors import InputError
 from sopo.core.example import Example
-from sopo.core.files import FORMAT_VERSION, Row
+from sopo.core.files import FORMAT_VERSION, Row, write_jsonl
 from sopo.data.dataset import fixed_sample
 from sopo.data.fields import read_context
 from sopo.data.labelled import labelled_row, source_of
 from sopo.data.sources import load_parts
 from sopo.data.userfiles.reader import UserFile
 from sopo.data.userfiles.record import FileOptions
+from sopo.engines.ranks import join_ranks
 from sopo.recipes.config import SelfPlayConfig
 from sopo.training.run.folder import held_out
 from sopo.training.schedule import row_at
@@ -39,7 +40,7 @@ def read_pools(config: SelfPlayConfig) -> Pools:
     else:
         faithful = [example for example in training if not example.hallucinated]
     labelled = fixed_sample(training, config.selfplay.labelled_rows)
-    validation = fixed_sample(parts.validation, config.eval.validation_rows) if config.eval.every else []
+    validation = fixed_sample(parts.validation, config.eval.validation_rows) if config.validates else []
     return Pools(labelled, faithful, validation, held_out(config, parts))
 
 
@@ -65,18 +66,22 @@ def cycle(examples: Sequence[Example], count: int, seed: int) -> list[Example]:
     return [examples[row_at(position, len(examples), seed)] for position in range(count)]
 
 
-def mix(config: SelfPlayConfig, pools: Pools, planted: Sequence[Example] | None, seed: int) -> list[Row]:
-    """A round's prompts, and the rows to score on. The control has no `planted` rows."""
-    size, shares = config.train.steps * config.train.prompts_per_step, config.selfplay
+def mix(config: SelfPlayConfig, pools: Pools, written: Sequence[Example], seed: int) -> list[Row]:
+    """A round's rows, and those to score on. The control has none that are `written` by a generator."""
+    size, shares = config.rows_a_round, config.selfplay
     false, faithful = round(size * shares.planted_share), int(size * shares.faithful_share)
+    planted, reworded = [e for e in written if e.spans], [e for e in written if not e.spans]
     real = [example for example in pools.labelled if example.spans]
+    # Without its faithful sentences, the generator's style would give every planted one away.
+    reworded = cycle(reworded, min(len(reworded), faithful // 2), seed)
     drawn = {
         "planted" if planted else "hallucinated": cycle(planted or real, false, seed),
-        "faithful": cycle(pools.faithful, faithful, seed),
+        "reworded": reworded,
+        "faithful": cycle(pools.faithful, faithful - len(reworded), seed),
         "labelled": cycle(pools.labelled, size - false - faithful, seed),
     }
     rows = [
-        stored(replace(example, id=f"{kind}-{number}:{example.id}"), "train", kind == "planted")
+        stored(replace(example, id=f"{kind}-{number}:{example.id}"), "train", kind in ("planted", "reworded"))
         for kind, examples in drawn.items()
         for number, example in enumerate(examples)
     ]
@@ -91,3 +96,10 @@ def scoring_rows(pools: Pools) -> list[Row]:
 def stored(example: Example, split: str, is_planted: bool = False) -> Row:
     origin = {"labelled_by": "model"} if is_planted else {}
     return {"format_version": FORMAT_VERSION, **labelled_row(example), "split": split, **origin}
+
+
+def write_beside(stage: Path, kind: str, rows: list[Row]) -> str:
+    """Not in the stage's folder, which must be empty when its run begins."""
+    path = stage.with_name(f"{stage.name}-{kind}.jsonl")
+    join_ranks().first(lambda: write_jsonl(path, rows))
+    return str(path)

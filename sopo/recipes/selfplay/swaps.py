@@ -24,7 +24,9 @@ def swap_dialogues(faithful: Sequence[Example], prompt: Prompt, seed: int) -> It
         for lead, (start, end) in draw.sample(places, len(places)):
             if others := sorted(word for word in followers[lead] if plain_word(word) not in known):
                 answer = wrap(text[:start] + draw.choice(others) + text[end:])
-                yield Dialogue(f"id {example.id}", [user(prompt.fill(example))], [(answer, True)], [])
+                yield Dialogue(
+                    f"id {example.id}", [user(prompt.fill(example, sentence=""))], [(answer, True)], []
+                )
                 break
 
 

@@ -2,12 +2,13 @@
 
 import re
 from dataclasses import dataclass, replace
+from functools import cached_property
 from statistics import fmean
 
 from sopo.core.concurrency import gather
 from sopo.core.detection import Detection
 from sopo.core.example import Example
-from sopo.core.prompts import Prompt
+from sopo.core.prompts import Prompt, student_prompt
 from sopo.core.reasoning import conclusion
 from sopo.core.seeds import derive_seed
 from sopo.core.sentences import REFUSAL
@@ -15,17 +16,25 @@ from sopo.models.predictor import Predictor
 from sopo.recipes.config import SelfPlayConfig
 from sopo.recipes.judge import Judge
 from sopo.recipes.selfplay.edits import apply, difference
-from sopo.recipes.selfplay.gates import gate
+from sopo.recipes.selfplay.gates import gate, sentence_gate
+from sopo.recipes.selfplay.sentences import Place
 from sopo.rl.reward import detection_score, turn_score
 from sopo.rl.scored_task import Score
 
 TRIVIAL = -1.0
-_GATES = ("contradiction", "entity")
+_GATES = ("contradiction", "entity", "baseless")
 _TEXT = re.compile(r".*<text>(.*?)</text>", re.DOTALL)
+
+Gated = tuple[Example, list[str]]  # with the edits that pass as its spans; what each edit's gate said
 
 
 def wrap(text: str) -> str:
     return f"<text>{text}</text>"
+
+
+def request_for(config: SelfPlayConfig, request: Prompt, example: Example) -> str:
+    is_whole = config.generator.writes == "response"
+    return request.fill(example, sentence="") if is_whole else Place.of(example).prompt(request)
 
 
 @dataclass(frozen=True)
@@ -34,31 +43,24 @@ class PlantTask:
     request: Prompt
     judge: Judge
     detector: Predictor
-    detector_prompt: Prompt  # stored replies are keyed by a seed that it names
 
     def prompt(self, example: Example) -> str:
-        return self.request.fill(example)
+        return request_for(self.config, self.request, example)
 
     async def score(self, example: Example, answer: str) -> Score:
         return (await self.play(example, answer))[0]
 
     async def play(self, example: Example, answer: str) -> tuple[Score, Example | None]:
-        """With the planted example: the original, and those of the rewrite's edits that pass a gate."""
-        rewrite = wrapped[1] if (wrapped := _TEXT.match(conclusion(answer))) else ""
-        changes = difference(example.response, rewrite)
-        refuses = len(REFUSAL.findall(rewrite)) > len(REFUSAL.findall(example.response))
-        if refuses or not changes.edits or changes.changed_share > self.config.selfplay.max_changed_share:
+        """With the row to learn from: one that is planted, or one with a faithful new sentence."""
+        read = self._edited if self.config.generator.writes == "response" else self._extended
+        if not (gated := await read(example, conclusion(answer))):
             return Score(TRIVIAL, {"trivial": 1, "gate_pass": 0}), None
-        kinds = await gather(gate(example, rewrite, edit, self.judge) for edit in changes.edits)
-        passed = [edit for edit, kind in zip(changes.edits, kinds, strict=True) if kind in _GATES]
+        planted, kinds = gated
         details: dict[str, float] = {"trivial": 0, "gate_pass": 0, "unjudged": "unjudged" in kinds}
-        response, spans = apply(example.response, passed)
-        planted = replace(example, response=response, spans=spans)
         # The quote of a word that also stands earlier is located there, so a right answer would score 0.
-        if not passed or turn_score(planted, planted.quotes) < 1:
-            return Score(0.0, details), None
-        samples = range(self.config.selfplay.detector_samples)
-        found = await gather(self._detect(planted, sample) for sample in samples)
+        if not planted.spans or turn_score(planted, planted.quotes) < 1:
+            return Score(0.0, details), planted if kinds == ["entailed"] else None
+        found = await self._detect(planted)
         if any(each.failure == "too_long" for each in found):  # outgrowing the detector's window is no win
             return Score(0.0, details), None
         scores = [None if each.failure else detection_score(planted, each) for each in found]
@@ -67,10 +69,36 @@ class PlantTask:
         if not (readable := [score for score in scores if score is not None]):  # nor is breaking its format
             return Score(0.0, details), planted
         f1 = fmean(readable)
-        return Score(
-            1 - f1, details | {"detector_f1": f1, "fooled": f1 < self.config.rollout.success_f1}
-        ), planted
+        details |= {"detector_f1": f1, "fooled": f1 < self.config.rollout.success_f1}
+        # Undivided, changing every fact would be the surest way to have some missed.
+        return Score((1 - f1) / len(planted.spans), details), planted
 
-    async def _detect(self, planted: Example, sample: int) -> Detection:
-        seed = derive_seed(self.config.seed, self.detector_prompt.fill(planted), sample)
-        return await self.detector.predict(planted, seed, planted.id)
+    async def _edited(self, example: Example, answer: str) -> Gated | None:
+        rewrite = wrapped[1] if (wrapped := _TEXT.match(answer)) else ""
+        changes = difference(example.response, rewrite)
+        refuses = len(REFUSAL.findall(rewrite)) > len(REFUSAL.findall(example.response))
+        if refuses or not changes.edits or changes.changed_share > self.config.selfplay.max_changed_share:
+            return None
+        kinds = await gather(gate(example, rewrite, edit, self.judge) for edit in changes.edits)
+        passed = [edit for edit, kind in zip(changes.edits, kinds, strict=True) if kind in _GATES]
+        response, spans = apply(example.response, passed)
+        return replace(example, response=response, spans=spans), kinds
+
+    async def _extended(self, example: Example, answer: str) -> Gated | None:
+        place = Place.of(example)
+        if not (planted := place.planted(answer)):
+            return None
+        kind = await sentence_gate(example, place.sentence, planted.quotes[0], self.judge)
+        return planted if kind in _GATES else replace(planted, spans=()), [kind]
+
+    @cached_property
+    def _detector_prompt(self) -> Prompt:
+        return student_prompt(self.config.student.prompt)
+
+    async def _detect(self, planted: Example) -> list[Detection]:
+        config = self.config
+        if config.student.answer != "quotes":  # the others draw nothing
+            return [await self.detector.predict(planted, config.seed, planted.id)]
+        text = self._detector_prompt.fill(planted)  # which keys the stored replies
+        seeds = (derive_seed(config.seed, text, sample) for sample in range(config.selfplay.detector_samples))
+        return await gather(self.detector.predict(planted, seed, planted.id) for seed in seeds)

@@ -37,6 +37,7 @@ ADJUSTABLE = (
         "teacher.max_failures",
         "teacher.max_tokens",
         "eval.temperature",
+        "eval.base",
     ),
     *("learner.micro_batch_tokens", "learner.gradient_checkpointing", "learner.checkpointed_share"),
     *("sft.reuse", "sft.dialogues", "teacher.devices", "sampler.*", "openrlhf.*", "checkpoint.*", "log.*"),

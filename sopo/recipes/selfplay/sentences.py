@@ -1,0 +1,43 @@
+"""Planting by the sentence: the generator adds one to a response, or writes one of them anew."""
+
+from dataclasses import dataclass, replace
+
+from sopo.core.example import Example, Span
+from sopo.core.prompts import Prompt
+from sopo.core.seeds import derive_random
+from sopo.core.sentences import claim_spans
+from sopo.recipes.selfplay.edits import WORD, difference
+
+_LEAST_WORDS = 4
+_STOPS = (".", "!", "\u3002")  # a sentence without one was cut off, or is a question
+
+
+@dataclass(frozen=True)
+class Place:
+    example: Example
+    old: Span  # a sentence of its response
+    replaces: bool  # or else the new sentence follows it
+
+    @classmethod
+    def of(cls, example: Example) -> "Place":
+        draw = derive_random("place", example.id)
+        return cls(example, draw.choice(claim_spans(example.response)), draw.random() < 0.5)
+
+    @property
+    def sentence(self) -> str:
+        return self.example.response[slice(*self.old)]
+
+    def prompt(self, request: Prompt) -> str:
+        so_far = replace(self.example, response=self.example.response[: self.old.end])
+        return request.fill(so_far, sentence=self.sentence if self.replaces else "")
+
+    def planted(self, answer: str) -> Example | None:
+        """With the answer's first sentence as its one span. None if that says nothing new."""
+        response = self.example.response
+        new = next((answer[start:end] for start, end in claim_spans(answer)), "").strip('"“”')
+        is_whole = len(WORD.findall(new)) >= _LEAST_WORDS and new.endswith(_STOPS)
+        if not is_whole or new in response or not difference(self.sentence, new).edits:
+            return None
+        before = response[: self.old.start] if self.replaces else response[: self.old.end] + " "
+        span = Span(len(before), len(before) + len(new))
+        return replace(self.example, response=before + new + response[self.old.end :], spans=(span,))
