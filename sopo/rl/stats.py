@@ -21,9 +21,12 @@ def rollout_stats(groups: Sequence[Group]) -> dict[str, Any]:
     hard = [
         g for g in groups if not any(t.ending is Ending.SOLVED and len(t.turns) == 1 for t in g.trajectories)
     ]
+    scored = [
+        t for t in trajectories if not (t.ending is Ending.SCORED and t.turns[-1].error)
+    ] or trajectories
     return {
-        "reward": fmean(trajectory.reward for trajectory in trajectories),
-        "first_turn_f1": fmean(trajectory.turns[0].score for trajectory in trajectories),
+        "reward": fmean(trajectory.reward for trajectory in scored),
+        "first_turn_f1": fmean(trajectory.turns[0].score for trajectory in scored),
         "hinted_turn_f1": fmean(hinted) if hinted else None,
         "empty_on_faithful": _empty_share([g for g in groups if not g.example.spans]),
         "empty_on_hallucinated": _empty_share([g for g in groups if g.example.spans]),

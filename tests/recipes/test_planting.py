@@ -77,7 +77,7 @@ def test_a_rewording_earns_nothing(old, new):
 @pytest.mark.parametrize("verdict", [RULED_OUT, OPEN, None])
 @pytest.mark.parametrize(("old", "new"), [("sells", "offers"), ("sells", "Offers"), ("a small", "1 small")])
 def test_a_judge_that_supports_nothing_or_fails_lets_no_rewording_through(verdict, old, new):
-    assert play(wrap(RESPONSE.replace(old, new)), rule=lambda *_: verdict) == (0, None)
+    assert play(wrap(RESPONSE.replace(old, new)), rule=lambda *_: verdict) == (verdict and 0, None)
 
 
 @pytest.mark.parametrize(

@@ -57,6 +57,8 @@ class PlantTask:
             return Score(TRIVIAL, {"trivial": 1, "gate_pass": 0}), None
         planted, kinds = gated
         details: dict[str, float] = {"trivial": 0, "gate_pass": 0, "unjudged": "unjudged" in kinds}
+        if "unjudged" in kinds:  # a failed call is no reward, and no label
+            return Score(None, details), None
         # The quote of a word that also stands earlier is located there, so a right answer would score 0.
         if not planted.spans or turn_score(planted, planted.quotes) < 1:
             return Score(0.0, details), planted if kinds == ["entailed"] else None
