@@ -18,6 +18,7 @@ _ANSWERS = dict.fromkeys(("yes", "true", "1", "1.0"), True) | dict.fromkeys(
     ("no", "false", "0", "0.0"), False
 )
 _RESULTS = jmespath.compile("([?!was_cancelled && ground_truth] || [?!was_cancelled])[].result[]")
+_CHOICES = jmespath.compile("[?value.choices].[from_name, to_array(value.choices)]")
 
 
 class CaseLabels:
@@ -47,6 +48,10 @@ class CaseLabels:
         self.meanings |= known
         return any(known.values())
 
+    def choices(self, record: Record) -> list[str]:
+        """Those in Label Studio's annotations, whatever they mean."""
+        return [str(choice) for _, choice in _choices(self._get(record)[1])]
+
     def _get(self, record: Record) -> tuple[str, Any]:
         if self._column:
             return self._column, record.row.get(self._column)
@@ -61,15 +66,14 @@ def _regions(annotations: list[Any]) -> Any:
     return jmespath.search("[?value.start != null]", _RESULTS.search(annotations))
 
 
-def _given(key: str, value: Any) -> Iterator[tuple[str, Any]]:
+def _choices(annotations: Any) -> Iterator[tuple[str, Any]]:
+    for name, choices in _CHOICES.search(_RESULTS.search(annotations)) or ():
+        yield from ((str(name or "choice"), choice) for choice in choices)
+
+
+def _given(key: str, value: Any) -> Iterable[tuple[str, Any]]:
     """Each label, after the name of its column or of its control."""
-    if not isinstance(value, list):
-        yield key, value
-        return
-    for name, choices in jmespath.search("[*].[from_name, value.choices]", _RESULTS.search(value)) or ():
-        yield from (
-            (str(name or "choice"), choice) for choice in (choices if isinstance(choices, list) else ())
-        )
+    return _choices(value) if isinstance(value, list) else [(key, value)]
 
 
 def _asked(name: str) -> str:

@@ -11,7 +11,7 @@ from sopo.core.files import Row, check_version, content_hash
 from sopo.data.case_labels import CaseLabels
 from sopo.data.dataset import Dataset
 from sopo.data.fields import read_context, read_spans, read_string
-from sopo.data.userfiles.labels import Seen, read_labels
+from sopo.data.userfiles.labels import read_labels
 from sopo.data.userfiles.reader import UserFile
 from sopo.data.userfiles.record import FileOptions, Record
 
@@ -27,7 +27,7 @@ def read_labelled(path: Path, options: FileOptions | None = None) -> Dataset:
         file.columns.require("spans")
     splits: dict[str, list[Example]] = {"train": [], "validation": [], "test": []}
     places: dict[str, str] = {}
-    marked, seen = False, Seen()
+    marked, names, choices = False, set[str](), set[str]()
     for number, record in enumerate(file, 1):
         if number in unreviewed:
             continue
@@ -35,7 +35,8 @@ def read_labelled(path: Path, options: FileOptions | None = None) -> Dataset:
         if has_cases:
             example = replace(example, label=cases.read(record))
         else:
-            example = replace(example, spans=_read_spans(file, record, example.response, seen))
+            example = replace(example, spans=_read_spans(file, record, example.response, names))
+            choices.update(() if example.spans else cases.choices(record))
         if places.setdefault(example.id, place) != place:
             raise InputError(f"{place}: id {example.id} is also at {places[example.id]}")
         split = _optional(file, record, "split").strip().casefold()
@@ -44,12 +45,12 @@ def read_labelled(path: Path, options: FileOptions | None = None) -> Dataset:
             raise InputError(f"{place}: `split` must be one of {', '.join(splits)}, not {split!r:.80}")
         marked = marked or bool(split)
         splits[split or ("test" if has_cases else "train")].append(example)
-    if len(seen.names) > 1:
-        say(f"{path}: all its labels count as unsupported: {', '.join(sorted(seen.names)):.300}")
-    if choices := ", ".join(sorted(seen.choices_without_spans))[:300]:
-        if not seen.names:
-            raise InputError(f"{path}: its annotations hold choices ({choices}) and no spans")
-        say(f"{path}: tasks without a span count as faithful, whatever their choice: {choices}")
+    if len(names) > 1:
+        say(f"{path}: all its labels count as unsupported: {', '.join(sorted(names)):.300}")
+    if shown := ", ".join(sorted(choices))[:300]:
+        if not names:
+            raise InputError(f"{path}: its annotations hold choices ({shown}) and no spans")
+        say(f"{path}: tasks without a span count as faithful, whatever their choice: {shown}")
     hashes = {"file": content_hash(path)}
     if options != FileOptions(given_by="source"):
         hashes["options"] = source_of(
@@ -106,18 +107,16 @@ def _read_example(file: UserFile, record: Record, number: int) -> Example:
     )
 
 
-def _read_spans(file: UserFile, record: Record, response: str, seen: Seen) -> tuple[Span, ...]:
+def _read_spans(file: UserFile, record: Record, response: str, names: set[str]) -> tuple[Span, ...]:
     """A row that nobody labelled must never pass for a faithful one."""
     key, value = file.get(record, "spans", nested=not file.is_own_form)
-    if file.is_own_form and value is not None:
-        return read_spans(value, response, record.place)
-    if (
-        value in (None, "") and key != "spans" and record.row.get("annotation_id")
-    ):  # Label Studio's short exports
-        return ()
+    if value in (None, "") and key != "spans" and record.row.get("annotation_id"):
+        return ()  # Label Studio's short exports
     if value in (None, ""):
         raise InputError(f"{record.place}: `{key}` is missing or null; a faithful response has []")
-    return read_labels(value, response, record.place, seen)
+    if file.is_own_form or not isinstance(value, list):
+        return read_spans(value, response, record.place)
+    return read_labels(value, response, record.place, names)
 
 
 def _optional(file: UserFile, record: Record, field: str) -> str:

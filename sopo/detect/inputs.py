@@ -38,7 +38,7 @@ def open_row(row: Mapping[str, Any], place: str, limits: Limits) -> UserFile:
     mapping = {name: name for name in _OWN_NAMES if name in row and {"context", "response"} <= row.keys()}
     if mapping:
         row = {key: value for key, value in row.items() if key in mapping or isinstance(value, str)}
-    return UserFile(row, FileOptions(mapping, given_by="nothing"), limits, name=place)
+    return UserFile(row, FileOptions(mapping, given_by="nothing", limits=limits, name=place))
 
 
 def refuse_options(row: Mapping[str, Any], place: str) -> None:

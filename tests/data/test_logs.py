@@ -138,6 +138,18 @@ def test_a_tools_log_is_read_as_lines_as_one_object_and_as_cells(tmp_path, tool)
         assert read(path) == [(f"{A}\n\n{B}", R, Q)], path.name
 
 
+def test_a_span_that_calls_a_tool_is_left_out_and_one_that_speaks_of_it_is_not(tmp_path):
+    def span(part):
+        messages = {"stringValue": json.dumps([{"role": "assistant", "parts": [part]}])}
+        output = {"key": "gen_ai.output.messages", "value": messages}
+        return OTLP | {"attributes": [OTLP["attributes"][0], output]}
+
+    text = 'Send {"type": "tool_call"}.'
+    spans = [span({"type": "tool_call", "name": "find"}), span({"type": "text", "content": text})]
+    path = save(tmp_path / "a.json", [{"resourceSpans": [{"scopeSpans": [{"spans": spans}]}]}])
+    assert read(path) == [(f"{A}\n\n{B}", text, Q)]
+
+
 def test_the_form_is_named_and_a_mapping_goes_before_it(tmp_path, capfd):
     path = save(tmp_path / "a.jsonl", [{"messages": [*ASKED, ANSWER]}])
     assert read(path, mapping={"context": "messages[0].content"}) == [("Be brief.", R, Q)]

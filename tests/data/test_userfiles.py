@@ -2,6 +2,7 @@ import csv
 import gzip
 import io
 import json
+import re
 from datetime import date
 
 import pyarrow
@@ -343,8 +344,9 @@ def test_a_mapped_column_serves_one_field_and_a_path_must_match(tmp_path):
     path = save(tmp_path / "a.json", [{"input": "c", "results": [{"text": "d"}], "output": 42}])
     assert read(path, mapping={"context": "input"}) == [("c", "42", None)]
     assert read(path, mapping={"context": "results[*].text"}) == [("d", "42", "c")]
-    with pytest.raises(InputError, match=r"no row has a value at `results\[0\].txet`"):
-        read(path, mapping={"context": "results[0].txet"})
+    for faulty in ("results[0].txet", "results[0", "passage"):
+        with pytest.raises(InputError, match=re.escape(f"no column `{faulty}` for the context, nor a value")):
+            read(path, mapping={"context": faulty})
 
 
 def test_our_own_form_takes_no_meaning_from_other_tools(tmp_path):

@@ -4,6 +4,7 @@ import argparse
 import shutil
 import sys
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from sopo.core.errors import InputError
@@ -50,13 +51,13 @@ def _outputs(arguments: argparse.Namespace) -> list[Path]:
 def open_logs(arguments: argparse.Namespace, limits: Limits, scratch: Path) -> Logs:
     by = list(dict.fromkeys(filter(None, arguments.by)))
     mapping = read_pairs(arguments.map, list(ALIASES)) | by_fields(by)
-    options = FileOptions(mapping, arguments.table, arguments.encoding)
+    options = FileOptions(mapping, arguments.table, arguments.encoding, limits=limits)
     sources = {path.resolve(): (path, name) for path, name in _sources(arguments, scratch)}  # each once
     if len(sources) > _MOST_FILES:
         raise InputError(
             f"{len(sources):,} files are over the limit of {_MOST_FILES}; join them, or give fewer"
         )
-    logs = Logs([UserFile(path, options, limits, name=name) for path, name in sources.values()], by)
+    logs = Logs([UserFile(path, replace(options, name=name)) for path, name in sources.values()], by)
     if arguments.limit:
         logs.keep_first(arguments.limit)
     if arguments.sample:

@@ -4,10 +4,12 @@ import ast
 import json
 import re
 import warnings
+from contextlib import suppress
 from typing import Any
 
 _STRING = re.compile(r"""'(?:[^'\\]++|\\.)*+'|"(?:[^"\\]++|\\.)*+\"""", re.DOTALL)
 _STRINGS = re.compile(rf"\[\s*+(?:(?:{_STRING.pattern})[\s,]*+)*+\]", re.DOTALL)
+_UNREADABLE = (ValueError, TypeError, SyntaxError, RecursionError, MemoryError)
 
 
 def decode_cell(cell: Any) -> Any:
@@ -15,14 +17,10 @@ def decode_cell(cell: Any) -> Any:
     text = cell.strip() if isinstance(cell, str) else ""
     if text[:1] + text[-1:] not in ("[]", "{}"):
         return cell
-    try:
+    with suppress(*_UNREADABLE):
         return json.loads(text)
-    except (ValueError, RecursionError):
-        pass
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            if _STRINGS.fullmatch(text):  # numpy prints no commas, and Python would join its strings
-                return list(map(ast.literal_eval, _STRING.findall(text)))
-            return json.loads(json.dumps(ast.literal_eval(text)))
-    except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
-        return cell
+    with suppress(*_UNREADABLE), warnings.catch_warnings(action="ignore"):
+        if _STRINGS.fullmatch(text):  # numpy prints no commas, and Python would join its strings
+            return list(map(ast.literal_eval, _STRING.findall(text)))
+        return json.loads(json.dumps(ast.literal_eval(text)))
+    return cell

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import jmespath
-from jmespath.exceptions import JMESPathError
 
 from sopo.core.errors import InputError
 from sopo.core.files import Row
@@ -31,10 +30,11 @@ LABEL_ALIASES: dict[str, tuple[str, ...]] = {
 }
 OWN_FIELDS = {"id", "context", "response", "spans"}
 _MOST_SHAPES = 1000
-# Beside a column that is plainly a model's, or its rival here, one of these is as likely to be the reference.
-_VAGUE = {"answer": ("output", "reply", "result"), "response": (), "output": ()}
 _MAKER, _TEXT = "(model|llm|rag|ai|gpt|(chat)?bot|assistant|system)", "(answer|output|response|text|reply)"
-_GENERATED = re.compile(rf"{_MAKER}?(pred(iction|icted)?|generat(ed|ion)|completion){_TEXT}?|{_MAKER}{_TEXT}")
+_GENERATED = rf"{_MAKER}?(pred(iction|icted)?|generat(ed|ion)|completion){_TEXT}?|{_MAKER}{_TEXT}"
+# Beside a rival, such as a column that is plainly a model's, one of these is as likely to be the reference.
+_RIVALS = {name: f"{name}|{_GENERATED}" for name in ("response", "output", "answer")}
+_RIVALS["answer"] += "|output|reply|result"
 
 
 def plain(name: str) -> str:
@@ -54,7 +54,7 @@ class Columns:
         self._name, self._options = name, options
         self.keys: dict[str, bool] = {}  # and whether each ever holds a value
         self.notices: list[str] = []
-        self.paths: dict[str, Any] = {}
+        self.paths: dict[str, str] = {}  # JMESPath; an empty one stands for no value
         self._columns: dict[str, list[str]] = {}
         self._shapes: set[frozenset[str]] = set()
 
@@ -67,16 +67,17 @@ class Columns:
 
     def choose(self, aliases: Aliases, paths: Mapping[str, str]) -> None:
         """The user's mapping goes before a tool's paths, and those before the aliases."""
-        for field in {**aliases, **paths, **self._options.mapping}:
-            if field in self._options.mapping:
-                self._map(field, self._options.mapping[field])
-            elif field not in paths:
-                self._columns[field] = self._find(field, aliases[field]) if aliases[field] else [field]
-            elif paths[field]:
-                self.paths[field] = jmespath.compile(paths[field])
+        self.paths = {**paths, **self._options.mapping}
+        for field, given in self._options.mapping.items():
+            if loose := [key for key in self.keys if given and key.strip().casefold() == given.casefold()]:
+                self._columns[field] = [given] if given in loose else loose
+                del self.paths[field]
+        for field, names in aliases.items():
+            if field not in self.paths and field not in self._columns:
+                self._columns[field] = self._find(field, names) if names else [field]
 
     def has(self, field: str) -> bool:
-        return field in self.paths or bool(self._columns.get(field))
+        return bool(self.paths.get(field) or self._columns.get(field))
 
     def require(self, field: str) -> None:
         if not self.has(field):
@@ -89,31 +90,18 @@ class Columns:
 
     def get(self, row: Row, field: str, is_cells: bool) -> tuple[str, Any]:
         """The column's name, and its value; None for a missing one, or for a data frame's NaN."""
-        if field in self.paths:
-            key = self.paths[field].expression
+        if key := self.paths.get(field):
             if is_cells:
                 row = {name: decode_cell(cell) if name in key else cell for name, cell in row.items()}
             try:
-                value = self.paths[field].search(row)
-            except (JMESPathError, TypeError, RecursionError):
-                value = None  # this row has another form
+                value = jmespath.search(key, row)
+            except (ValueError, TypeError, RecursionError):
+                value = None  # this row has another form, or the path is faulty
         else:
             columns = self._columns.get(field) or []
             key = next((key for key in columns if key in row), columns[0] if columns else field)
             value = row.get(key) if columns else None
         return key, None if isinstance(value, float) and value != value else value
-
-    def _map(self, field: str, expression: str) -> None:
-        loose = [key for key in self.keys if key.strip().casefold() == expression.casefold()]
-        if not expression or loose:
-            self._columns[field] = [expression] if expression in loose else loose if expression else []
-            return
-        try:
-            self.paths[field] = jmespath.compile(expression)
-        except JMESPathError:
-            raise self.fault(f"`{expression}` is neither a column nor a JMESPath expression") from None
-        if expression.isidentifier():
-            raise self.fault(f"no column `{expression}` for the {field}")
 
     def _find(self, field: str, aliases: Sequence[str]) -> list[str]:
         """Rows may differ in their names. A column that ever stands beside a better one is never used."""
@@ -126,22 +114,16 @@ class Columns:
         for key in found:
             if (better := self._beside(key, chosen)) is None:
                 chosen.append(key)
-            elif free[key] == free[better] and field != "id":
-                raise self._ambiguous(field, better, key)
             else:
                 advice = self._options.advise(field, key, "to change that, use")
                 self.notices.append(f"The {field} is `{better}`, not `{key}`{advice}")
-        for key in (key for key in chosen if field == "response" and free[key] in _VAGUE):
-            rivals = (
-                k for k, name in free.items() if _GENERATED.fullmatch(name) or name in _VAGUE[free[key]]
-            )
-            if rival := self._beside(key, rivals):
-                raise self._ambiguous(field, key, rival)
+        for key in chosen if field != "id" else []:
+            pattern = _RIVALS.get(free[key], free[key]) if field == "response" else free[key]
+            rivals = (other for other in free if other != key and re.fullmatch(pattern, free[other]))
+            if other := self._beside(key, rivals):
+                advice = self._options.advise(field, "COLUMN")
+                raise InputError(f"{self._name}: the {field} could be `{key}` or `{other}`{advice}")
         return chosen
 
     def _beside(self, key: str, others: Iterable[str]) -> str | None:
         return next((other for other in others if any({key, other} <= shape for shape in self._shapes)), None)
-
-    def _ambiguous(self, field: str, key: str, other: str) -> InputError:
-        advice = self._options.advise(field, "COLUMN")
-        return InputError(f"{self._name}: the {field} could be `{key}` or `{other}`{advice}")

@@ -1,12 +1,12 @@
 """CSV and xlsx: rows of cells under a header, which may stand under titles and notes."""
 
 import csv
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from copy import copy
 from datetime import datetime
 from functools import cache
-from itertools import chain, islice, repeat, tee
+from itertools import chain, count, islice, repeat, tee
 from typing import IO, Any
 
 from sopo.core.errors import InputError
@@ -86,11 +86,9 @@ def _records(rows: Grid, where: str, is_sheet: bool) -> Iterator[Record]:
 
 def _names(header: list[str]) -> list[str]:
     """A repeated name gains a space, so that it is not taken for the first. Nameless columns are one."""
-    names, seen = [], Counter[str]()
-    for name in (cell.lstrip("\ufeff").strip() for cell in header):
-        names.append(name and name + " " * min(seen[name], 100))
-        seen[name] += 1
-    return names
+    names = (cell.lstrip("\ufeff").strip() for cell in header)
+    earlier: dict[str, Iterator[int]] = defaultdict(count)
+    return [name and name + " " * min(next(earlier[name]), 100) for name in names]
 
 
 def _split(source: Iterable[str], delimiter: str, number: int = 1, **dialect: Any) -> Grid:

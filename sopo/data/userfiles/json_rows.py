@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import IO, Any
 
+from json_stream import load_many, to_standard_types
+
 from sopo.core.errors import InputError
 from sopo.core.files import Row, parse_object
 from sopo.data.userfiles.columns import ALIASES, Known, known_names, plain
@@ -31,8 +33,6 @@ def json_lines(text: IO[str], name: str, most: int) -> Iterator[Record]:
 
 
 def json_records(text: IO[str], name: str, options: FileOptions, known: Known) -> Iterator[Record]:
-    from json_stream import load_many
-
     number = 0
     try:
         rows = (row for document in load_many(_chunks(text)) for row in _rows(document, name, options, known))
@@ -54,10 +54,8 @@ def _chunks(text: IO[str]) -> Iterator[bytes]:
 
 def _rows(document: Any, name: str, options: FileOptions, known: Known) -> Iterator[Any]:
     """An object is one row, or holds a list of rows, or a list for each column."""
-    from json_stream import to_standard_types as whole
-
     if not isinstance(document, Mapping):
-        yield from map(whole, document) if isinstance(document, Sequence) else [document]
+        yield from map(to_standard_types, document) if isinstance(document, Sequence) else [document]
         return
     members: Row = {}
     fields = {**known_names(ALIASES, options.mapping), **known}
@@ -66,28 +64,27 @@ def _rows(document: Any, name: str, options: FileOptions, known: Known) -> Itera
         is_known = plain(key) in _WRAPPERS and row_keys.isdisjoint(map(plain, [*members, key]))
         is_list = isinstance(value, Sequence) and not isinstance(value, str)
         if not (is_list and (key == options.table if options.table else is_known)):
-            members[key] = whole(value)
+            members[key] = to_standard_types(value)
             continue
         for row in value:
             if wrapper not in ("", key):
                 advice = options.advise("table", "KEY")
                 raise InputError(f"{name}: `{wrapper}` and `{key}` both hold rows{advice}")
             wrapper = key
-            yield whole(row)
+            yield to_standard_types(row)
     if options.table and not wrapper:
         raise InputError(f"{name}: no rows under `{options.table}`")
-    lists = [v for v in members.values() if isinstance(v, list) and v and isinstance(v[0], dict)]
-    is_log = find_form(members)[0] not in ("", CHAT) or HOLDERS.keys() & members or is_envelope(members)
-    if not wrapper and is_log:
-        yield members
-    elif not wrapper and len(lists) == 1 and row_keys.isdisjoint(map(plain, members)):
-        yield from lists[0]
-    elif not wrapper:
-        yield from _transposed(members, name)
+    if not wrapper:
+        yield from _unwrapped(members, name, row_keys)
 
 
-def _transposed(members: Row, name: str) -> list[Row]:
+def _unwrapped(members: Row, name: str, row_keys: set[str]) -> list[Row]:
     """Ragas's examples give a list for each column, and pandas an object keyed by row number."""
+    if find_form(members)[0] not in ("", CHAT) or HOLDERS.keys() & members or is_envelope(members):
+        return [members]
+    lists = [v for v in members.values() if isinstance(v, list) and v and isinstance(v[0], dict)]
+    if len(lists) == 1 and row_keys.isdisjoint(map(plain, members)):
+        return lists[0]
     columns = [
         list(column.values()) if isinstance(column, dict) and all(map(str.isdecimal, column)) else column
         for column in members.values()

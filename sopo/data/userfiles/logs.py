@@ -1,6 +1,5 @@
 """Where other tools keep a question, a response and its passages, as JMESPath. `messages.py` reads those."""
 
-import re
 from collections.abc import Collection
 
 import jmespath
@@ -11,6 +10,7 @@ CHAT = "chat messages"
 TRACERS = ("MLflow", "OpenTelemetry", "LangSmith", "Langfuse")  # these wrap even plain text in JSON
 
 _OTEL = "attributes.\"gen_ai.{0}.messages\" || attributes[?key=='gen_ai.{0}.messages'].value.stringValue"
+_ANSWERS = """key=='gen_ai.output.messages' && !contains(to_string(value.stringValue), '"tool_call"')"""
 _SPAN = '(spans || data.spans)[?{}].[attributes."mlflow.span{}" || {}][]'
 _ROOT = "!parent_span_id && !parent_id"
 _FETCHES = "contains(to_string({0}), 'RETRIEVER') || contains(to_string({0}), 'TOOL')"
@@ -80,9 +80,8 @@ FORMS: dict[str, dict[str, str]] = {
 # Keys under which one record holds several rows.
 HOLDERS = {
     "testRunData": "testRunData.testCases",  # DeepEval
-    "resourceSpans": "resourceSpans[].scopeSpans[].spans[] | [?attributes[?key=='gen_ai.output.messages']]",
+    "resourceSpans": f"resourceSpans[].scopeSpans[].spans[] | [?attributes[?{_ANSWERS}]]",
 }
-_CALLS_A_TOOL = re.compile(r'"type":\s*"tool_call"')
 
 
 def find_form(keys: Collection[str]) -> tuple[str, dict[str, str]]:
@@ -96,8 +95,4 @@ def held_rows(row: Row) -> list[Row]:
     if isinstance(row.get("data"), dict) and "annotations" in row and "spans" not in row:  # Label Studio
         return [row | row["data"] | {"annotations": row["annotations"]}]
     found = next((jmespath.search(path, row) for key, path in HOLDERS.items() if key in row), None)
-    if not (isinstance(found, list) and all(isinstance(each, dict) for each in found)):
-        return [row]
-    return [
-        each for each in found if not _CALLS_A_TOOL.search(str(jmespath.search(_OTEL.format("output"), each)))
-    ]
+    return found if isinstance(found, list) and all(isinstance(each, dict) for each in found) else [row]

@@ -2,7 +2,6 @@
 
 import json
 import re
-from collections.abc import Mapping
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
@@ -10,7 +9,7 @@ from typing import Any
 
 from sopo.core.errors import InputError
 from sopo.core.files import Row
-from sopo.data.fields import DEFAULT_LIMITS, Limits, as_id, read_string
+from sopo.data.fields import as_id, read_string
 from sopo.data.ragtruth import read_sources, split_source
 from sopo.data.userfiles.cells import decode_cell
 from sopo.data.userfiles.columns import ALIASES, LABEL_ALIASES, OWN_FIELDS, Aliases, plain
@@ -23,17 +22,10 @@ _DEEPEVAL_JOINT = re.compile(r"(?<![\s:-])\|(?![\s:-])")  # unlike a Markdown ta
 
 
 class UserFile(UserTable):
-    def __init__(
-        self,
-        source: Path | Row,
-        options: FileOptions,
-        limits: Limits = DEFAULT_LIMITS,
-        labelled: bool = False,
-        name: str = "",
-    ) -> None:
+    def __init__(self, source: Path | Row, options: FileOptions, labelled: bool = False) -> None:
         self.is_own_form = False  # labelled JSON under our own names, where other fields have no meaning
         self.form = ""  # the tool that wrote it, if plain columns do not do
-        super().__init__(source, options, ALIASES | LABEL_ALIASES if labelled else ALIASES, limits, name)
+        super().__init__(source, options, ALIASES | LABEL_ALIASES if labelled else ALIASES)
         self.columns.require("response")
         # RAGTruth keeps its contexts in a second file.
         beside = sorted(source.parent.glob("source_info.jsonl*")) if isinstance(source, Path) else []
@@ -59,8 +51,7 @@ class UserFile(UserTable):
                 raise InputError(f"{place}: the row is nested too deep") from None
         response = read_string(response, key, place, self.limits)
         question = read_string(question or "", asked, place, self.limits)
-        if self._sources:
-            source = self.ragtruth_source(record)
+        if source := self.ragtruth_source(record):
             context, question = source["context"], question or source["question"]
         elif plain(held) == "sourceinfo" and isinstance(context, dict) and "passages" in context:
             context, asked = split_source(context, place)
@@ -97,7 +88,7 @@ class UserFile(UserTable):
                 return json.loads(value)
         return decode_cell(value) if self._is_cells else value
 
-    def ragtruth_source(self, record: Record) -> Mapping[str, Any]:
+    def ragtruth_source(self, record: Record) -> Row:
         """The row's source, if this is RAGTruth's file of responses."""
         if not self._sources:
             return {}

@@ -1,11 +1,12 @@
 """What every format's reader takes and yields."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from sopo.core.errors import InputError
 from sopo.core.files import Row
+from sopo.data.fields import DEFAULT_LIMITS, Limits
 
 
 class Record(NamedTuple):
@@ -21,6 +22,8 @@ class FileOptions:
     encoding: str = ""
     # How the user gives them: as FILE?name=value, as all their flags, by --map alone, or not at all.
     given_by: Literal["source", "flags", "map", "nothing"] = "flags"
+    limits: Limits = DEFAULT_LIMITS
+    name: str = ""  # in messages, if not the path
 
     def advise(self, name: str, value: str, lead: str = "use") -> str:
         """The end of a message, if this user has a way to give the option."""
@@ -31,11 +34,8 @@ class FileOptions:
         return f"; {lead} --map {name}={value}" if self.given_by != "nothing" else ""
 
 
-def read_pairs(pairs: Iterable[str], known: Sequence[str]) -> dict[str, str]:
-    values = {}
+def read_pairs(pairs: Sequence[str], known: Sequence[str]) -> dict[str, str]:
     for pair in pairs:
-        name, equals, value = pair.partition("=")
-        if not equals or name not in known:
+        if not any(pair.startswith(f"{name}=") for name in known):
             raise InputError(f"{pair}: expected NAME=VALUE, where NAME is one of {', '.join(known)}")
-        values[name] = value
-    return values
+    return dict(pair.split("=", 1) for pair in pairs)

@@ -12,7 +12,7 @@ from sopo.core.console import say
 from sopo.core.errors import InputError
 from sopo.core.files import Row, reading
 from sopo.core.store import Store
-from sopo.data.fields import DEFAULT_LIMITS, PLACEHOLDER, Limits, as_id
+from sopo.data.fields import DEFAULT_LIMITS, PLACEHOLDER, as_id
 from sopo.data.userfiles.cells import decode_cell
 from sopo.data.userfiles.columns import Aliases, Columns, known_names
 from sopo.data.userfiles.grids import csv_records, xlsx_records
@@ -31,31 +31,24 @@ _TWO_ROWS = re.compile(r"^\{.*\}\s*\n\s*\{", re.MULTILINE)
 class UserTable:
     """A file, or one row. A file is parsed once, into a temporary copy that no later write can change."""
 
-    def __init__(
-        self,
-        source: Path | Row,
-        options: FileOptions,
-        aliases: Aliases,
-        limits: Limits = DEFAULT_LIMITS,
-        name: str = "",
-    ) -> None:
-        self.name, self.limits, self.options = name or str(source), limits, options
+    def __init__(self, source: Path | Row, options: FileOptions, aliases: Aliases) -> None:
+        self.name, self.limits, self.options = options.name or str(source), options.limits, options
         self._known, self._is_cells = known_names(aliases, options.mapping), False
         self.columns, self.count = Columns(self.name, options), 0
-        self._rows = self._copy(source) if isinstance(source, Path) else [self._seen(Record(name, source))]
+        self._rows = self._copy(source) if isinstance(source, Path) else [self._seen(self.name, source)]
         first = next((record.row for record in self if not record.error), None)
         if first is None:
             raise InputError(next((record.error for record in self), f"{self.name}: no rows"))
         self.columns.choose(*self._adapt(aliases, first))
         for field, path in options.mapping.items():
             values = (self.columns.get(record.row, field, self._is_cells)[1] for record in self)
-            if field in self.columns.paths and all(value is None for value in values):
-                raise self.columns.fault(f"no row has a value at `{path}`")
+            if self.columns.paths.get(field) and all(value is None for value in values):
+                raise self.columns.fault(f"no column `{path}` for the {field}, nor a value at that JMESPath")
         for notice in self.columns.notices if isinstance(source, Path) else []:
             say(f"{self.name}: {notice}")
 
     def __iter__(self) -> Iterator[Record]:
-        return (Record(each["place"], each["row"], each["error"]) for each in self._rows)
+        return (Record(*each["record"]) for each in self._rows)
 
     def whole_rows(self) -> Iterator[Record]:
         """For work that cannot go on without a row."""
@@ -86,10 +79,10 @@ class UserTable:
         """The names to look for, and the paths that go before them, now that the rows' keys are known."""
         return aliases, {}
 
-    def _seen(self, record: Record) -> Row:
+    def _seen(self, place: str, row: Row, error: str = "") -> Row:
         self.count += 1
-        self.columns.see(record.row)
-        return {"key": self.count, **record._asdict()}
+        self.columns.see(row)
+        return {"key": self.count, "record": Record(place, row, error)}
 
     def _copy(self, path: Path) -> Iterable[Row]:
         rows = Store()
@@ -97,7 +90,7 @@ class UserTable:
             start = file.read(1 << 16)
             for record in self._parse(path, start):
                 for row in held_rows(record.row):
-                    rows.remember(self._seen(record._replace(row=row)))
+                    rows.remember(self._seen(record.place, row, record.error))
             file.seek(0)
             if file.read(len(start)) != start:  # a log may grow, and nothing more
                 raise InputError(f"{self.name} was rewritten while it was read")
@@ -109,10 +102,7 @@ class UserTable:
         kind = _SIGNATURES.get(start[:4], "text")
         opener: Any = gzip.open if start.startswith(b"\x1f\x8b") else open
         try:
-            with (
-                opener(path, "rb") as file,
-                warnings.catch_warnings(action="ignore"),
-            ):  # openpyxl's, on styles
+            with opener(path, "rb") as file, warnings.catch_warnings(action="ignore"):  # openpyxl's warnings
                 if kind == "text":
                     yield from self._text_records(open_text(file, self.name, self.options), path)
                 elif kind == "Parquet":
