@@ -6,18 +6,12 @@ from dataclasses import fields
 from functools import partial
 from typing import Any, get_args
 
-from sopo.cli.options import non_negative, positive, positive_integer, share
+from sopo.cli.options import add_count, non_negative, positive, positive_integer, share
 from sopo.config import DEFAULT_DETECTOR, Precision
 from sopo.config_files import json_table
 from sopo.data.fields import DEFAULT_LIMITS, Limits
 from sopo.detect.checker import CheckOptions, default_temperature
 from sopo.models.spec import SAMPLERS, ModelSpec
-
-_LIMITS = {
-    "characters": "characters in a field",
-    "passages": "passages in a row",
-    "depth": "nesting of a JSON context",
-}
 
 
 def add_capacity(add: Callable[..., object]) -> None:
@@ -39,19 +33,11 @@ def add_endpoint(add: Callable[..., object]) -> None:
 
 def add_model(parser: argparse.ArgumentParser, temperature: str = "0, which is greedy") -> None:
     add = parser.add_argument_group("the model").add_argument
-    add(
-        "--model",
-        default=DEFAULT_DETECTOR,
-        help="folder, Hugging Face id, word-overlap, or the name that --base-url serves; default: SOPO's own",
-    )
+    kinds = "folder, Hugging Face id, word-overlap, or the name that --base-url serves"
+    add("--model", default=DEFAULT_DETECTOR, help=f"{kinds}; default: SOPO's own")
     add("--base-url", metavar="URL", help="an OpenAI-compatible endpoint, such as `vllm serve`")
     add("--prompt", help="reasoning, brief or a file; default: the one saved with the model")
-    add(
-        "--max-tokens",
-        type=positive_integer,
-        metavar="N",
-        help="tokens in an answer; default: as trained, or 8192",
-    )
+    add_count(add, "--max-tokens", "tokens in an answer; default: as trained, or 8192")
     add("--temperature", type=non_negative, help=f"default: {temperature}")
     add("--seed", type=int, default=1, help="default: 1")
     add_capacity(add)
@@ -76,22 +62,12 @@ def add_checking(parser: argparse.ArgumentParser) -> None:
     add_model(parser, "0, or 1 with several samples")
     add = parser.add_argument_group("checking").add_argument
     add("--samples", type=positive_integer, default=1, metavar="K", help="answers that vote; default: 1")
-    add(
-        "--threshold",
-        type=share,
-        metavar="SHARE",
-        help="of votes, or the probability, that flags text; default: the model's own, or 0.5",
-    )
-    add("--window-characters", type=positive_integer, metavar="N", help="of context; default: all that fits")
-    for name, unit in _LIMITS.items():
-        limit = getattr(DEFAULT_LIMITS, name)
-        add(
-            f"--max-{name}",
-            type=positive_integer,
-            default=limit,
-            metavar="N",
-            help=f"{unit}; default: {limit}",
-        )
+    flags = "of votes, or the probability, that flags text; default: the model's own, or 0.5"
+    add("--threshold", type=share, metavar="SHARE", help=flags)
+    add_count(add, "--window-characters", "of context; default: all that fits")
+    add_count(add, "--max-characters", "characters in a field", DEFAULT_LIMITS.characters)
+    add_count(add, "--max-passages", "passages in a row", DEFAULT_LIMITS.passages)
+    add_count(add, "--max-depth", "nesting of a JSON context", DEFAULT_LIMITS.depth)
 
 
 def check_options(arguments: argparse.Namespace) -> CheckOptions:

@@ -2,8 +2,10 @@
 
 import argparse
 import math
+from collections.abc import Callable
 from typing import Any
 
+from sopo.core.files import Row
 from sopo.data.sources import SOURCES, SPLITS
 
 
@@ -11,6 +13,21 @@ def add_data(parser: argparse.ArgumentParser, split: str = "test", **options: An
     parser.add_argument("--data", **{"required": True, "metavar": "SOURCE", "help": SOURCES, **options})
     parser.add_argument("--split", choices=SPLITS, default="test", help=f"default: {split}")
     parser.add_argument("--tasks", type=names, default=(), help="only these tasks, comma-separated")
+
+
+def add_count(add: Callable[..., object], flag: str, meaning: str, default: int | None = None) -> None:
+    meaning += f"; default: {default:,}" if default else ""
+    add(flag, type=positive_integer, default=default, metavar="N", help=meaning)
+
+
+def add_allow_failed(add: Callable[..., object]) -> None:
+    meaning = "of the rows, from 0 to 1, that may fail without exit code 1; default: 0"
+    add("--allow-failed", type=share, default=0.0, metavar="SHARE", help=meaning)
+
+
+def is_tolerated(summary: Row, allowed: float) -> bool:
+    """By --allow-failed. A batch in which nothing was checked is never a success."""
+    return bool(summary["checked"] and summary["failed"] / summary["rows"] <= allowed)
 
 
 def names(text: str) -> tuple[str, ...]:

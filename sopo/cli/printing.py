@@ -1,5 +1,6 @@
 """Scores as tables."""
 
+import json
 from collections.abc import Iterable
 
 from rich import box
@@ -36,6 +37,18 @@ def show_tables(tables: Iterable[Table]) -> None:
             print(printable(table.note))
 
 
+def show_result(result: Row, tables: Iterable[Table], as_json: bool) -> None:
+    if as_json:
+        print(json.dumps(result))
+    else:
+        show_tables(tables)
+
+
+def describe_failures(result: Row) -> str:
+    kinds = ", ".join(f"{count:,} {kind.replace('_', ' ')}" for kind, count in result["failures"].items())
+    return kinds and f" ({kinds})"
+
+
 def print_scores(scores: Row) -> None:
     def cells(result: Row) -> list[str]:
         rates = ("precision", "recall", "f1")
@@ -48,11 +61,8 @@ def print_scores(scores: Row) -> None:
     results = [*scores["tasks"].items(), ("overall (micro)", scores)]
     header = ["task", "rows", "span P", "span R", "span F1", "case P", "case R", "case F1"]
     print_table(header, ([name, f"{result['n']:,}", *cells(result)] for name, result in results))
-    kinds = ", ".join(f"{count:,} {kind.replace('_', ' ')}" for kind, count in scores["failures"].items())
-    print(
-        f"Rows with no answer, scored as predicting nothing: {scores['failed']:,}"
-        + (f" ({kinds})" if kinds else "")
-    )
+    kinds = describe_failures(scores)
+    print(f"Rows with no answer, scored as predicting nothing: {scores['failed']:,}{kinds}")
     if scores.get("cut"):
         print(f"Answers cut by the token limit: {scores['cut']:,}")
     print(f"Quotes not found in their response: {scores['unlocated_quotes']:,}")

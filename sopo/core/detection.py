@@ -95,13 +95,3 @@ def from_dict(row: dict[str, Any]) -> Detection:
     values |= {name: tuple(row[name]) for name in ("unlocated", "ambiguous")}
     values["spans"] = tuple(DetectedSpan(**span) for span in row["spans"])
     return Detection(**values, score=row.get("score"))
-
-
-def pieces(response: str, detection: Detection) -> list[tuple[str, DetectedSpan | None]]:
-    """The whole response, cut where its spans begin and end."""
-    parts: list[tuple[str, DetectedSpan | None]] = []
-    done = 0
-    for span in detection.spans:
-        parts += [(response[done : span.start], None), (span.text, span)]
-        done = span.end
-    return [*parts, (response[done:], None)]

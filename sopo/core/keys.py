@@ -35,9 +35,8 @@ def redact(text: str, keys: Iterable[str]) -> str:
     """Servers also quote a key's ends, around stars or dots."""
     words = [word for key in keys for word in re.findall(r"[^\s;,]+", key) if word != "Bearer"]
     for word in words:  # a dummy key may be a letter
-        text = re.sub(
-            re.escape(word) if len(word) >= 8 else rf"(?<!\w){re.escape(word)}(?!\w)", "[key]", text
-        )
+        pattern = re.escape(word) if len(word) >= 8 else rf"(?<!\w){re.escape(word)}(?!\w)"
+        text = re.sub(pattern, "[key]", text)
     ends = [re.escape(end) for word in words if len(word) >= 8 for end in (word[:5], word[-4:])]
     return re.sub(rf"\S*({'|'.join(ends) or '(?!)'})\S*", "[key]", text[:_MOST_CHARACTERS])
 

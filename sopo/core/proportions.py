@@ -25,9 +25,8 @@ def newcombe(first: Count, second: Count, correlation: float = 0.0, z: float = _
     def joined(one: float, other: float) -> float:
         return math.sqrt(max(one**2 + other**2 - 2 * correlation * one * other, 0.0))
 
-    return new - old - joined(new - new_low, old_high - old), new - old + joined(
-        new_high - new, old - old_low
-    )
+    below, above = joined(new - new_low, old_high - old), joined(new_high - new, old - old_low)
+    return new - old - below, new - old + above
 
 
 def newcombe_p(first: Count, second: Count, correlation: float = 0.0) -> float:

@@ -48,8 +48,5 @@ def _escape(cell: str) -> str:
 
 def disarm(cell: str) -> str:
     """A spreadsheet would run a name such as `=cmd()` as a formula."""
-    return (
-        f"'{cell}"
-        if cell.lstrip().startswith(("=", "+", "-", "@")) and not _NUMBERS.fullmatch(cell)
-        else cell
-    )
+    is_formula = cell.lstrip().startswith(("=", "+", "-", "@")) and not _NUMBERS.fullmatch(cell)
+    return f"'{cell}" if is_formula else cell

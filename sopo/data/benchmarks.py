@@ -1,7 +1,8 @@
 """The paper's out-of-domain benchmarks, each as a test split. Sources and credits: data/README.md."""
 
 import hashlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,7 @@ _HALUEVAL = {  # context, question, and the last word of the two responses' fiel
     "summarization": ("document", None, "summary"),
 }
 
+Rows = Iterable[tuple[int, Placed]]  # after its index, from which an id is made
 Reader = Callable[[int, Row, str], list[Example]]
 
 
@@ -30,29 +32,27 @@ def _text(row: Row, key: str, place: str) -> str:
     return read_string(required(row, key, place), key, place)
 
 
-def _rows(
-    name: str, path: Path | None, repository: str, split: str, subset: str | None = None
-) -> list[Placed]:
+def _context(row: Row, key: str, place: str) -> str:
+    return read_context(required(row, key, place), place)
+
+
+def _rows(name: str, path: Path | None, repository: str, split: str, subset: str | None = None) -> Rows:
     if path:
-        return from_files(find_files(path, split))
+        return enumerate(from_files(find_files(path, split)))
     rows = from_hub(name, repository, split, subset)
-    return [(f"{repository}, row {number}", row) for number, row in enumerate(rows, 1)]
+    return enumerate((f"{repository}, row {number}", row) for number, row in enumerate(rows, 1))
 
 
-def _read(rows: Iterable[tuple[int, Placed]], reader: Reader, skipped: list[str] | None) -> Iterator[Example]:
+def _dataset(name: str, metric: str, path: Path | None, rows: Rows, read: Reader, **notes: object) -> Dataset:
     """A user can mend a bad row of their own file, but not the hub's, which is left out and listed."""
+    examples, skipped = [], []
     for index, (place, row) in rows:
         try:
-            yield from reader(index, row, place)
+            examples += read(index, row, place)
         except InputError as error:
-            if skipped is None:
+            if path:
                 raise
             skipped.append(str(error))
-
-
-def _dataset(
-    name: str, metric: str, examples: list[Example], skipped: list[str] | None, **notes: object
-) -> Dataset:
     if not examples:
         raise InputError(f"{name}: no usable rows" + (f"; {skipped[0]}" if skipped else ""))
     if len({example.id for example in examples}) < len(examples):
@@ -66,10 +66,7 @@ def _dataset(
 
 def psiloqa(path: Path | None) -> Dataset:
     def read(_: int, row: Row, place: str) -> list[Example]:
-        context, response = (
-            read_context(required(row, "wiki_passage", place), place),
-            _text(row, "llm_answer", place),
-        )
+        context, response = _context(row, "wiki_passage", place), _text(row, "llm_answer", place)
         example = Example(
             id=read_id(row, "id", place),
             context=context,
@@ -81,16 +78,15 @@ def psiloqa(path: Path | None) -> Dataset:
         )
         return [example]
 
-    skipped: list[str] | None = None if path else []
-    examples = list(_read(enumerate(_rows("psiloqa", path, "s-nlp/PsiloQA", "test")), read, skipped))
-    return _dataset("psiloqa", "span_f1", examples, skipped, labelled_by="GPT-4o")
+    rows = _rows("psiloqa", path, "s-nlp/PsiloQA", "test")
+    return _dataset("psiloqa", "span_f1", path, rows, read, labelled_by="GPT-4o")
 
 
 def aggrefact(path: Path | None) -> Dataset:
     def read(index: int, row: Row, place: str) -> list[Example]:
         if (supported := required(row, "label", place)) not in (0, 1):
             raise InputError(f"{place}: `label` must be 1 (supported) or 0")
-        context, subset = read_context(required(row, "doc", place), place), _text(row, "dataset", place)
+        context, subset = _context(row, "doc", place), _text(row, "dataset", place)
         example = Example(
             id=f"aggrefact-{index}",
             context=context,
@@ -101,9 +97,8 @@ def aggrefact(path: Path | None) -> Dataset:
         )
         return [] if subset == "RAGTruth" else [example]
 
-    skipped: list[str] | None = None if path else []
-    examples = list(_read(enumerate(_rows("aggrefact", path, "lytang/LLM-AggreFact", "test")), read, skipped))
-    return _dataset("aggrefact", "balanced_accuracy", examples, skipped, excluded_subset="RAGTruth")
+    rows = _rows("aggrefact", path, "lytang/LLM-AggreFact", "test")
+    return _dataset("aggrefact", "balanced_accuracy", path, rows, read, excluded_subset="RAGTruth")
 
 
 def halueval(path: Path | None) -> Dataset:
@@ -117,7 +112,7 @@ def halueval(path: Path | None) -> Dataset:
         return [
             Example(
                 id=f"{task}-{index}-{kind}",
-                context=read_context(required(row, context, place), place),
+                context=_context(row, context, place),
                 question=question and _text(row, question, place),
                 response=_text(row, f"{kind}_{noun}", place),
                 label=kind == "hallucinated",
@@ -130,18 +125,16 @@ def halueval(path: Path | None) -> Dataset:
     if path is None:
         parts = [_rows("halueval", None, "pminervini/HaluEval", "data", task) for task in _HALUEVAL]
     elif path.is_file():
-        parts = [from_files([path])]
+        parts = [enumerate(from_files([path]))]
     else:  # named as in the authors' repository, or as on the hub
-        parts = [
-            from_files(find_files(path, f"{task}_data", True) or find_files(path, f"{task}/", True))
-            for task in _HALUEVAL
-        ]
-    skipped: list[str] | None = None if path else []
-    examples = [example for rows in parts for example in _read(enumerate(rows), read, skipped)]
-    missing = [task for task in _HALUEVAL if all(example.task != task for example in examples)]
-    if examples and missing:
+        files = (find_files(path, f"{t}_data", True) or find_files(path, f"{t}/", True) for t in _HALUEVAL)
+        parts = [enumerate(from_files(each)) for each in files]
+    dataset = _dataset("halueval", "accuracy", path, chain(*parts), read)
+    missing = [task for task in _HALUEVAL if all(example.task != task for example in dataset.test)]
+    if missing:
         say(f"halueval: {path} has no {' or '.join(missing)} rows, so this is not the whole benchmark")
-    return _dataset("halueval", "accuracy", examples, skipped, missing_tasks=missing)
+    dataset.notes["missing_tasks"] = missing
+    return dataset
 
 
 def math_shepherd(path: Path | None) -> Dataset:
@@ -153,10 +146,8 @@ def math_shepherd(path: Path | None) -> Dataset:
     )
     chosen = sorted(derive_random("math-shepherd").sample(range(len(rows)), min(MATH_SAMPLE, len(rows))))
     placed = ((i, rows[i] if path else (f"{repository}, row {i + 1}", rows[i])) for i in chosen)
-    skipped: list[str] | None = None if path else []
-    examples = list(_read(placed, _read_solution, skipped))
     sample = f"our seeded sample of {len(chosen)} rows, not the paper's"
-    return _dataset("math-shepherd", "span_f1", examples, skipped, sample=sample)
+    return _dataset("math-shepherd", "span_f1", path, placed, _read_solution, sample=sample)
 
 
 def _read_solution(index: int, row: Row, place: str) -> list[Example]:

@@ -6,6 +6,7 @@ from typing import Any
 import jmespath
 
 from sopo.core.errors import InputError
+from sopo.data.fields import BOOLEANS
 from sopo.data.userfiles.columns import plain
 from sopo.data.userfiles.reader import UserFile
 from sopo.data.userfiles.record import Record
@@ -14,9 +15,7 @@ _VERDICTS = dict.fromkeys(("hallucinated", "hallucination", "unfaithful", "unsup
 _VERDICTS |= dict.fromkeys(("faithful", "supported", "grounded", "clean", "nothallucinated"), False)
 # What yes means under a name. Under any other, such as `helpful`, it says nothing of support.
 _ASKS = _VERDICTS | dict.fromkeys(("faithfulness", "groundedness"), False) | {"label": True, "labels": True}
-_ANSWERS = dict.fromkeys(("yes", "true", "1", "1.0"), True) | dict.fromkeys(
-    ("no", "false", "0", "0.0"), False
-)
+_ANSWERS = BOOLEANS | {"yes": True, "no": False}
 _RESULTS = jmespath.compile("([?!was_cancelled && ground_truth] || [?!was_cancelled])[].result[]")
 _CHOICES = jmespath.compile("[?value.choices].[from_name, to_array(value.choices)]")
 

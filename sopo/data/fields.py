@@ -18,6 +18,7 @@ class Limits:
 
 
 DEFAULT_LIMITS = Limits()
+BOOLEANS = {"true": True, "1": True, "1.0": True, "false": False, "0": False, "0.0": False}  # as printed
 # What spreadsheets and programs print where a value went missing.
 PLACEHOLDER = re.compile(
     r"\s*(#(N/A|(REF|VALUE|DIV/0|NULL|NUM|SPILL|CALC|ERROR)!|NAME\?)|nan|NaN|<NA>|undefined"

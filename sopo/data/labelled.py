@@ -53,9 +53,8 @@ def read_labelled(path: Path, options: FileOptions | None = None) -> Dataset:
         say(f"{path}: tasks without a span count as faithful, whatever their choice: {shown}")
     hashes = {"file": content_hash(path)}
     if options != FileOptions(given_by="source"):
-        hashes["options"] = source_of(
-            repr((sorted(options.mapping.items()), options.table, options.encoding))
-        )
+        given = sorted(options.mapping.items()), options.table, options.encoding
+        hashes["options"] = source_of(repr(given))
     notes: dict[str, object] = {"unreviewed_tasks": len(unreviewed)} if unreviewed else {}
     if by_model := sum(str(record.row.get("labelled_by")).startswith("model") for record in file):
         notes["model_labelled_rows"] = by_model

@@ -12,7 +12,7 @@ from filelock import FileLock
 from sopo.core.console import say
 from sopo.core.errors import InputError
 from sopo.core.example import Example
-from sopo.core.files import Row, cache_folder, commit, content_hash, partial_path, read_jsonl
+from sopo.core.files import Row, cache_folder, content_hash, read_jsonl, whole_file
 from sopo.data.dataset import Dataset
 from sopo.data.fields import read_context, read_id, read_spans, read_string, required
 
@@ -65,11 +65,8 @@ def read_ragtruth(folder: Path) -> Dataset:
     notes: Row = {"implicit_true_counted": True, "due_to_null_counted": True}
     if skipped:
         notes["skipped_training_rows"] = skipped
-        say(
-            "\n  ".join(
-                [f"Skipping {len(skipped):,} training rows, which a run's run.json lists:", *skipped[:10]]
-            )
-        )
+        first = "\n  ".join(skipped[:10])
+        say(f"Skipping {len(skipped):,} training rows, which a run's run.json lists:\n  {first}")
     return Dataset(train, test, hashes, notes=notes)
 
 
@@ -108,12 +105,10 @@ def download_ragtruth() -> Path:
             if path.is_file() and _blob_id(path.read_bytes()) == expected:
                 continue
             content = _fetch(f"{URL}/{name}")
-            if _blob_id(content) != expected:
-                raise InputError(
-                    f"{URL}/{name}: the download has blob id {_blob_id(content)}, not {expected}"
-                )
-            partial_path(path).write_bytes(content)
-            commit(path)
+            if (found := _blob_id(content)) != expected:
+                raise InputError(f"{URL}/{name}: the download has blob id {found}, not {expected}")
+            with whole_file(path) as file:
+                file.write(content)
     return folder
 
 

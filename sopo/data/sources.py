@@ -41,9 +41,8 @@ def load_dataset(source: str) -> Dataset:
 
 
 def load_parts(config: DataConfig) -> Parts:
-    return (
-        load_dataset(config.source).only(config.tasks).parts(config.validation_share, config.cold_start_share)
-    )
+    dataset = load_dataset(config.source).only(config.tasks)
+    return dataset.parts(config.validation_share, config.cold_start_share)
 
 
 def select_split(dataset: Dataset, split: str) -> list[Example]:

@@ -53,9 +53,8 @@ class Batch:
     def preview(self) -> Iterator[tuple[Item, bool]]:
         """Each row, and whether its answer is stored. It refuses what `run` would, and loads no model."""
         out = self._out
-        journal = Journal(
-            out if out and (out.exists() or journal_path(out).exists()) else None, self._settings
-        )
+        has_begun = out and (out.exists() or journal_path(out).exists())
+        journal = Journal(out if has_begun else None, self._settings)
         try:
             journal.take_over()
             journal.claim(self._fingerprints())
@@ -70,9 +69,8 @@ class Batch:
         for item in self._logs:
             groups.add(item.group)
             if len(groups) > MOST_GROUPS:
-                raise InputError(
-                    f"--by {' --by '.join(self._logs.by)} gives more than {MOST_GROUPS:,} values"
-                )
+                flags = " ".join(f"--by {column}" for column in self._logs.by)
+                raise InputError(f"{flags} gives more than {MOST_GROUPS:,} values")
             if isinstance(item.example, Example):
                 yield self._fingerprint(item.example)
 

@@ -83,14 +83,12 @@ def _within(spans: Sequence[DetectedSpan], start: int, end: int) -> Sequence[Det
 
 def _with_scores(verdict: Detection, parts: Sequence[DetectedSpan], lost: float) -> Detection:
     """`lost` is the score of quotes that have no place in the response."""
-    spans = tuple(
-        replace(
-            span, score=max([span.agreement, *(p.agreement for p in _within(parts, span.start, span.end))])
-        )
-        for span in verdict.spans
-    )
+    spans = []
+    for span in verdict.spans:
+        inside = (part.agreement for part in _within(parts, span.start, span.end))
+        spans.append(replace(span, score=max([span.agreement, *inside])))
     score = max([lost, *(each.agreement for each in (*parts, *spans))])
-    return Judged(**vars(replace(verdict, spans=spans, score=score)), parts=tuple(parts))
+    return Judged(**vars(replace(verdict, spans=tuple(spans), score=score)), parts=tuple(parts))
 
 
 def _without_crumbs(spans: Iterable[DetectedSpan], parts: Sequence[Detection]) -> list[DetectedSpan]:

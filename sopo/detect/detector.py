@@ -96,10 +96,8 @@ class Detector:
             future.cancel()  # after Ctrl-C
 
     async def adetect(self, context: Context, response: str, question: str | None = None) -> Detection:
-        (found,) = await self.adetect_batch(
-            [{"context": context, "response": response, "question": question}]
-        )
-        return found
+        row = {"context": context, "response": response, "question": question}
+        return (await self.adetect_batch([row]))[0]
 
     async def adetect_batch(self, rows: Iterable[Mapping[str, Any]]) -> list[Detection]:
         return await result_of(start_checking(self._checker, rows))

@@ -60,13 +60,10 @@ def plan_tables(plan: Row) -> list[Table]:
         [file["name"], f"{file['rows']:,}", *(_brief(file["columns"][name]) for name in ALIASES)]
         for file in plan["files"]
     ]
-    first = [
-        [
-            *map(_brief, (row["id"], row["question"], row["response"], row["context"][0])),
-            str(len(row["context"])),
-        ]
-        for row in plan["first_rows"]
-    ]
+    first = []
+    for row in plan["first_rows"]:
+        texts = row["id"], row["question"], row["response"], row["context"][0]
+        first.append([*map(_brief, texts), str(len(row["context"]))])
     counts = {
         "rows": plan["rows"],
         **{f"that would fail ({kind.replace('_', ' ')})": count for kind, count in plan["failures"].items()},
@@ -77,12 +74,11 @@ def plan_tables(plan: Row) -> list[Table]:
         "characters in the longest row": plan["longest_characters"],
     }
     job = [[name, f"{count:,}"] for name, count in counts.items()]
+    note = "\n".join([*plan["first_faults"], "Nothing was checked."])
     return [
         Table("columns", "Columns", ["file", "rows", *ALIASES], files),
         Table("rows", "First rows", ["id", "question", "response", "first passage", "passages"], first),
-        Table(
-            "job", "The job", ["", "count"], job, "\n".join([*plan["first_faults"], "Nothing was checked."])
-        ),
+        Table("job", "The job", ["", "count"], job, note),
     ]
 
 

@@ -48,10 +48,8 @@ def resample(
         weights = np.bincount(picks.ravel(), minlength=picks.size).reshape(picks.shape)
         chunks.append(statistic(np.tensordot(weights.astype(float), by_unit, 1)))
     edges = np.cumsum([len(runs) for runs in systems])[:-1]
-    drawn, observed = (
-        np.split(np.concatenate(chunks), edges, axis=1),
-        np.split(statistic(by_unit.sum(0)), edges),
-    )
+    drawn = np.split(np.concatenate(chunks), edges, axis=1)
+    observed = np.split(statistic(by_unit.sum(0)), edges)
     return [
         values.mean(1) + _run_error(runs, draws, random) for values, runs in zip(drawn, observed, strict=True)
     ]

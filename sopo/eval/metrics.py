@@ -22,9 +22,8 @@ def score(examples: Sequence[Example], predictions: Mapping[str, Prediction], me
     answered = [example for example, _ in pairs]
     primary = {"metric": metric, "value": METRICS[metric].value(answered, predictions)}
     details = hard_cases(answered, predictions) if has_spans else {}
-    if (answers := [each for _, each in pairs if not each.failure]) and all(
-        e.score is not None for e in answers
-    ):
+    answers = [each for _, each in pairs if not each.failure]
+    if answers and all(each.score is not None for each in answers):
         scores = [0.0 if each.failure else each.score or 0.0 for _, each in pairs]
         details["ranking"] = rank(scores, [example.hallucinated for example in answered])
     return {**_score(pairs, has_spans), "tasks": by_task, "primary": primary, **details}
@@ -34,9 +33,8 @@ def _score(pairs: list[tuple[Example, Prediction]], has_spans: bool) -> Row:
     characters = cases = Counts()
     for example, prediction in pairs:
         characters += count_characters(prediction.spans or (), example.spans)
-        cases += Counts(
-            int(prediction.positive and example.hallucinated), prediction.positive, example.hallucinated
-        )
+        flagged, hallucinated = prediction.positive, example.hallucinated
+        cases += Counts(flagged and hallucinated, flagged, hallucinated)
     failures = Counter(prediction.failure for _, prediction in pairs if prediction.failure)
     return {
         "n": len(pairs),

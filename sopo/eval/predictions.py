@@ -13,7 +13,7 @@ from sopo.core.example import Example, Span
 from sopo.core.files import Row
 from sopo.core.locate import locate
 from sopo.core.verdicts import UNTUNED_THRESHOLD
-from sopo.data.fields import read_id, read_spans, read_string
+from sopo.data.fields import BOOLEANS, read_id, read_spans, read_string
 from sopo.data.tables import Placed
 from sopo.data.userfiles.record import FileOptions
 from sopo.data.userfiles.table import UserTable
@@ -32,7 +32,7 @@ _KEYS = (
 _SCORE_KEYS = ("predicted_score", "score")
 _GOLD_KEYS = ("spans", "label")
 _NOTES = ("format_version", "id", "status", "error", "failure", "unlocated", "tokens", "cut", "finish_reason")
-_WORDS = {"true": 1, "1": 1, "1.0": 1, "false": 0, "0": 0, "0.0": 0, "none": None, "null": None}
+_WORDS = BOOLEANS | {"none": None, "null": None}
 
 
 @dataclass(frozen=True)
@@ -43,6 +43,10 @@ class Prediction:
     failure: str | None = None  # the kind, if the detector gave no answer
     tokens: int | None = None  # the answer's length, if the file says
     score: float | None = None  # from 0 to 1; higher is more likely hallucinated
+
+    def judges_rightly(self, example: Example) -> bool:
+        """As a whole. No answer is never a right one."""
+        return not self.failure and self.positive == example.hallucinated
 
 
 def read_prediction(row: Row, example: Example, place: str) -> Prediction:
@@ -60,11 +64,9 @@ def read_prediction(row: Row, example: Example, place: str) -> Prediction:
 def _score(row: Row) -> float | None:
     """One that is no probability may mean anything, so it is left out."""
     value = next((row[key] for key in _SCORE_KEYS if key in row), None)
-    return (
-        float(value)
-        if isinstance(value, int | float) and not isinstance(value, bool) and 0 <= value <= 1
-        else None
-    )
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        return None
+    return float(value) if 0 <= value <= 1 else None
 
 
 def _read_answer(row: Row, example: Example, place: str) -> Prediction:
@@ -173,9 +175,7 @@ def _is_right(key: str, place: str, row: Row, example: Example) -> bool:
         found = read_prediction({key: row.get(key)}, example, place)
     except InputError:
         return False
-    return (
-        not found.failure and found.positive == example.hallucinated and found.spans in (None, example.spans)
-    )
+    return found.judges_rightly(example) and found.spans in (None, example.spans)
 
 
 def _count(ids: list[str], fault: str) -> Iterable[str]:

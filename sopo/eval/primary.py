@@ -45,8 +45,7 @@ def _case_f1(pairs: Pairs) -> Array:
 
 
 def _accuracy(pairs: Pairs) -> Array:
-    """No answer is never a right one."""
-    return np.array([(not p.failure and p.positive == e.hallucinated, 1) for e, p in pairs], float)
+    return np.array([(p.judges_rightly(e), 1) for e, p in pairs], float)
 
 
 def _balanced_accuracy(pairs: Pairs) -> Array:

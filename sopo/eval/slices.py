@@ -11,6 +11,7 @@ from sopo.eval.predictions import Prediction
 from sopo.eval.primary import METRICS
 
 _SHARES = (0, 0.5, 1, 2, 5, 10, 25, 100)  # percent of the response
+_COUNTS = ("1 span", "2 spans", "3 spans", "4 or more spans")
 _PERCENTILES = (0, 50, 75, 90, 99, 100)
 
 
@@ -19,13 +20,10 @@ def slices(examples: Sequence[Example]) -> dict[str, list[Example]]:
     shares = [100 * count_characters((), e.spans).gold / max(len(e.response), 1) for e in examples]
     lengths = sorted(len(example.context) for example in examples)
     ranks = [100 * (bisect_left(lengths, len(e.context)) + 1) / len(lengths) for e in examples]
-    counts = [min(len(example.spans), 4) for example in examples]
+    counts = [min(len(example.spans), len(_COUNTS)) for example in examples]
     ranges: list[tuple[str, Sequence[float], float, float]] = [
         *((f"{a:g}-{b:g}% hallucinated", shares, a, b) for a, b in pairwise(_SHARES)),
-        *(
-            (name, counts, n, n + 1)
-            for n, name in enumerate(["1 span", "2 spans", "3 spans", "4 or more spans"])
-        ),
+        *((name, counts, n, n + 1) for n, name in enumerate(_COUNTS)),
         *((f"context length percentile {a}-{b}", ranks, a, b) for a, b in pairwise(_PERCENTILES)),
     ]
     found = {

@@ -1,5 +1,6 @@
 """Trains a sweep's runs, and records which they are."""
 
+import sys
 from collections.abc import Sequence
 from functools import cache
 from itertools import chain
@@ -10,7 +11,7 @@ from sopo.core.console import say
 from sopo.core.errors import SopoError
 from sopo.core.files import read_record, write_record
 from sopo.data.sources import load_dataset
-from sopo.experiments.launcher import Command, run_all, train_words
+from sopo.experiments.launcher import Command, run_all
 from sopo.experiments.sweep import Job, Sweep
 from sopo.experiments.systems import SWEEP_FILE
 from sopo.training.run.folder import RunFolder
@@ -44,7 +45,8 @@ def train_sweep(sweep: Sweep, out: Path, launcher: Sequence[str], jobs: int) -> 
 def _train_command(job: Job, out: Path, launcher: Sequence[str]) -> Command:
     config, log = (job.folder.with_name(f"{job.folder.name}.{kind}") for kind in ("toml", "log"))
     write_config(config, job.config)
-    words = [*train_words(launcher), str(config.resolve()), f"--out={job.folder}"]
+    script = Path(__file__).parents[1] / "train.py"
+    words = [*(launcher or [sys.executable]), str(script), str(config.resolve()), f"--out={job.folder}"]
     return Command(job.folder.relative_to(out).as_posix(), words, log)
 
 

@@ -12,6 +12,7 @@ from sopo.core.table import Table
 from sopo.experiments.systems import System
 from sopo.training.run.folder import RunFolder, best_model
 
+_KINDS = ("flops", "flops_computed", "device_hours")
 MATCHED = {"flops": "FLOPs", "device_hours": "device-hours"}
 
 
@@ -32,7 +33,7 @@ def running_costs(run: RunFolder) -> dict[str, list[float]]:
             line["device_hours"] = line["seconds"] * devices / 3600
     return {
         kind: list(accumulate(line[kind] for line in lines))
-        for kind in ("flops", "flops_computed", "device_hours")
+        for kind in _KINDS
         if lines and all(kind in line for line in lines)
     }
 
@@ -69,7 +70,7 @@ def accounts(systems: Sequence[System]) -> list[Row]:
     for system in trained:
         costs = list(map(running_costs, system.runs))
         row: Row = {"name": system.name, "steps": fmean(len(next(iter(c.values()))) for c in costs)}
-        for kind in ("flops", "flops_computed", "device_hours"):
+        for kind in _KINDS:
             row[kind] = fmean(c[kind][-1] for c in costs) if all(kind in c for c in costs) else None
             first = (rows or [row])[0][kind]
             row[f"{kind}_ratio"] = row[kind] / first if first and row[kind] is not None else None
@@ -99,13 +100,10 @@ def cost_table(rows: Sequence[Row]) -> Table:
         )
         return ", ".join(cells) or "-"
 
-    body = [
-        [
-            *(row["name"], f"{row['steps']:g}", *cost(row, "flops"), *cost(row, "flops_computed")),
-            *(*cost(row, "device_hours"), *(steps(row, kind) for kind in MATCHED)),
-        ]
-        for row in rows
-    ]
+    body = []
+    for row in rows:
+        costs = (cell for kind in _KINDS for cell in cost(row, kind))
+        body.append([row["name"], f"{row['steps']:g}", *costs, *(steps(row, kind) for kind in MATCHED)])
     header = ["system", "steps", "FLOPs", "extra", "computed", "extra", "device-hours", "extra"]
     note = (
         f"RL steps only. A matched step is the last within the cost of {rows[0]['name']}; in brackets "

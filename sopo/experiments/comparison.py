@@ -75,7 +75,7 @@ def hard_rows(scored: Scored) -> Scored:
 
     def fails(example: Example, answer: Prediction) -> bool:
         if answer.spans is None or example.label is not None:
-            return bool(answer.failure) or answer.positive != example.hallucinated
+            return not answer.judges_rightly(example)
         return bool(answer.failure) or span_f1(answer.spans, example.spans) < HARD_F1
 
     rows = [
@@ -119,12 +119,8 @@ def slice_table(names: Sequence[str], scored: Scored) -> Table:
     metric = METRICS["span_f1"]
     tasks = sorted({example.task for example in scored.examples} - {""})
     parts = {f"task {task}": [e for e in scored.examples if e.task == task] for task in tasks}
-    rows = [
-        [
-            name,
-            f"{len(part):,}",
-            *(percent(fmean(metric.value(part, a) for a in runs)) for runs in scored.predictions),
-        ]
-        for name, part in (parts | slices(scored.examples)).items()
-    ]
+    rows = []
+    for name, part in (parts | slices(scored.examples)).items():
+        means = (fmean(metric.value(part, answers) for answers in runs) for runs in scored.predictions)
+        rows.append([name, f"{len(part):,}", *map(percent, means)])
     return Table("slices", "Span F1 by slice", ["slice", "rows", *names], rows)

@@ -3,7 +3,6 @@
 import asyncio
 import os
 import signal
-import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -18,11 +17,6 @@ class Command:
     name: str
     words: list[str]
     log: Path
-
-
-def train_words(launcher: Sequence[str]) -> list[str]:
-    script = Path(__file__).parents[1] / "train.py"
-    return [*(launcher or [sys.executable]), str(script)]
 
 
 def run_all(commands: Sequence[Command], jobs: int) -> list[Command]:

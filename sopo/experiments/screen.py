@@ -1,8 +1,8 @@
 """Replays a run's failed first turns under each teacher prompt, with no training."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from functools import partial
 from pathlib import Path
 from statistics import fmean
 from typing import get_args
@@ -10,7 +10,7 @@ from typing import get_args
 import numpy as np
 
 from sopo.config import Config, RuleStyle
-from sopo.core.concurrency import gather, run_async
+from sopo.core.concurrency import map_at_once, run_async
 from sopo.core.console import progress
 from sopo.core.errors import InputError
 from sopo.core.example import Example
@@ -48,27 +48,18 @@ class Attempt:
 
 def failed_attempts(run: RunFolder, limit: int) -> list[Attempt]:
     """One for each example, from the earliest steps, whose policy is closest to RL's first."""
-    success, seen = run.read_config().rollout.success_f1, set()
-
-    def each() -> Iterator[Attempt]:
-        for step in run.rollout_steps():
-            for group in run.read_rollouts(step):
-                failed = [
-                    t.turns[0]
-                    for t in group.trajectories
-                    if not (
-                        t.turns[0].error or is_solved(group.example, t.turns[0], t.turns[0].score, success)
-                    )
-                ]
-                if failed and group.example.id not in seen:
-                    seen.add(group.example.id)
-                    yield Attempt(
-                        group.example, group.prompt_ids, derive_random(group.example.id).choice(failed)
-                    )
-
-    if not (attempts := list(islice(each(), limit))):
+    success, attempts = run.read_config().rollout.success_f1, dict[str, Attempt]()
+    for group in (group for step in run.rollout_steps() for group in run.read_rollouts(step)):
+        example, firsts = group.example, [played.turns[0] for played in group.trajectories]
+        failed = [t for t in firsts if not (t.error or is_solved(example, t, t.score, success))]
+        if failed and example.id not in attempts:
+            turn = derive_random(example.id).choice(failed)
+            attempts[example.id] = Attempt(example, group.prompt_ids, turn)
+        if len(attempts) == limit:
+            break
+    if not attempts:
         raise InputError(f"{run.path} has no rollouts with a wrong first answer that parses")
-    return attempts
+    return list(attempts.values())
 
 
 @dataclass(frozen=True)
@@ -79,14 +70,9 @@ class Screen:
     attempts: Sequence[Attempt]
 
     def replay(self, name: str, teacher: Teacher, out: Path) -> list[Row]:
-        with progress(name, len(self.attempts)) as advance:
-
-            async def one(attempt: Attempt) -> Row:
-                row = await self._second_turn(attempt, teacher)
-                advance()
-                return row
-
-            rows = run_async(gather(map(one, self.attempts)))
+        work, count = partial(self._second_turn, teacher=teacher), len(self.attempts)
+        with progress(name, count) as advance:
+            rows = run_async(map_at_once(work, self.attempts, count, advance))
         write_jsonl(out / f"{name}.jsonl", rows)
         return rows
 
@@ -123,14 +109,9 @@ class Screen:
         counts = [[np.array([(row["recovered"], 1) for row in rows], float)] for rows in results.values()]
         sources = [attempt.example.source_id for attempt in self.attempts]
         samples = resample(counts, mean_ratio, sources, DRAWS)
-        corrected = [
-            "-",
-            *(
-                f"{p:.4f}"
-                for p in holm([p_value(sample - samples[0], len(set(sources))) for sample in samples[1:]])
-            ),
-        ]
         body, units = [], len(set(sources))  # attempts at one source are not independent
+        tests = [p_value(sample - samples[0], units) for sample in samples[1:]]
+        corrected = ["-", *(f"{p:.4f}" for p in holm(tests))]
         for (name, rows), (table,), p in zip(results.items(), counts, corrected, strict=True):
             rate = float(table[:, 0].mean())
             low, high = wilson(rate * units, units)
@@ -146,14 +127,13 @@ class Screen:
                 ]
             )
         header = ["feedback", "recovered %", "95% interval", "Holm p", "leaked %", "withheld", "failed"]
+        header += ["teacher tokens", "student tokens"]
         note = (
             f"{len(self.attempts):,} failed first turns. An attempt that gets no hint has not recovered. "
             f"Intervals are Wilson's, over {units:,} sources. "
             f"p is against {CONTROL}, and tokens are means for an attempt."
         )
-        return Table(
-            "screen", "Recovery after one hint", [*header, "teacher tokens", "student tokens"], body, note
-        )
+        return Table("screen", "Recovery after one hint", header, body, note)
 
 
 def _teachers(config: Config, styles: Mapping[str, str], out: Path) -> dict[str, Teacher]:

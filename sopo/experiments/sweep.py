@@ -79,9 +79,8 @@ def read_sweep(
                     own = {key: value for key, value in _dotted(changes).items() if shapes_cold_start(key)}
                     start = _cold_start(load_config(base, common | own | {"train.steps": 0}), out)
                     values["sft.reuse"] = str(cold_starts.setdefault(start.folder, start).folder)
-                runs.append(
-                    Job(variant, load_config(base, values | {"seed": seed}), out / variant / f"seed-{seed}")
-                )
+                seeded = load_config(base, values | {"seed": seed})
+                runs.append(Job(variant, seeded, out / variant / f"seed-{seed}"))
             except InputError as error:
                 raise InputError(f"{path}, variant {variant}: {error}") from None
     return Sweep(list(cold_starts.values()), runs, baseline)
@@ -94,9 +93,8 @@ def _cold_start(config: Config, out: Path) -> Job:
     # What only RL uses is left out too, so that changing it does not refuse the cold start.
     rl_only: Row = {name: getattr(Config(), name) for name in ("teacher", "reward", "loss")}
     config = config.model_copy(update=rl_only | {"train": TrainConfig(steps=0)})
-    return Job(
-        "cold start", config, out / COLD_STARTS / hashlib.sha256(repr(chosen).encode()).hexdigest()[:8]
-    )
+    name = hashlib.sha256(repr(chosen).encode()).hexdigest()[:8]
+    return Job("cold start", config, out / COLD_STARTS / name)
 
 
 def _dotted(values: Row) -> Row:

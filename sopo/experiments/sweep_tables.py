@@ -34,14 +34,12 @@ def tabulate(out: Path, failed: Sequence[str], jobs: int) -> list[Table]:
         costs = cost_table(accounts(trained))
         warning = " The runs shared a machine, so their times are not those of a run alone." * shared
         tables.append(replace(costs, note=costs.note + warning))
-    if len(trained) > 1 and all(
-        run.read_config().checkpoint.keep_all_best for s in trained for run in s.runs
-    ):
+    keeps_models = all(run.read_config().checkpoint.keep_all_best for s in trained for run in s.runs)
+    if len(trained) > 1 and keeps_models:
         for kind, name in MATCHED.items():
             if not (shared and kind == "device_hours") and (matched := _score_matches(trained, kind, jobs)):
-                tables.append(
-                    _scores(matched, f"matched-{name.lower()}", f"Scores at the {name} of {trained[0].name}")
-                )
+                title = f"Scores at the {name} of {trained[0].name}"
+                tables.append(_scores(matched, f"matched-{name.lower()}", title))
     return tables
 
 
@@ -72,11 +70,9 @@ def _own_stage(match: Match) -> str | None:
     if match.model == match.run.model:
         return "final"
     is_cold_start = match.model and not match.model_step and match.run.sft_model.exists()
-    return (
-        "sft"
-        if is_cold_start and saved_threshold(str(match.model)) == saved_threshold(match.run.sft_model)
-        else None
-    )
+    if is_cold_start and saved_threshold(str(match.model)) == saved_threshold(match.run.sft_model):
+        return "sft"
+    return None
 
 
 def _folder(match: Match) -> Path:

@@ -52,7 +52,8 @@ def _systems(argument: str) -> list[System]:
         return [System(name or text, [], text)]
     if (path / SWEEP_FILE).is_file():
         return sweep_systems(path, f"{name} " if name else "")
-    members = [_member(path)] if _holds_results(path) else []
+    holds_results = path.is_file() or (path / "run.json").exists() or (path / "eval.json").exists()
+    members = [_member(path)] if holds_results else []
     members = members or [_member(p) for kind in ("seed", "run") for p in sorted(path.glob(f"{kind}-*/"))]
     if not members:
         raise InputError(f"{path} is not a predictions file, nor the folder of a run, evaluation or sweep")
@@ -68,10 +69,6 @@ def sweep_systems(path: Path, prefix: str = "") -> list[System]:
     }
     order = sorted(variants, key=lambda name: name != record["baseline"])
     return [System(prefix + name, variants[name]) for name in order if variants[name]]
-
-
-def _holds_results(path: Path) -> bool:
-    return path.is_file() or (path / "run.json").exists() or (path / "eval.json").exists()
 
 
 def _member(path: Path) -> Member:

@@ -51,9 +51,8 @@ def read_card(model: str, from_hub: bool) -> ModelCard | None:
     try:
         return ModelCard.model_validate(read_record(path))
     except ValidationError as error:
-        raise InputError(
-            f"{path}: `{error.errors()[0]['loc'][0]}` is missing or has the wrong type"
-        ) from None
+        name = error.errors()[0]["loc"][0]
+        raise InputError(f"{path}: `{name}` is missing or has the wrong type") from None
 
 
 def saved_threshold(model: str | Path) -> float:

@@ -7,13 +7,14 @@ from sopo.config import StudentConfig
 from sopo.core.console import say
 from sopo.core.errors import InputError
 from sopo.core.prompts import MUST_SHOW, Prompt, student_prompt
-from sopo.core.verdicts import UNTUNED_THRESHOLD
 from sopo.models.card import ModelCard, read_card
 from sopo.models.opening import open_chat, open_sampler
 from sopo.models.predictor import Predictor, Unopened
 from sopo.models.quotes import QuotePredictor
 from sopo.models.spec import DEFAULT_MAX_TOKENS, ModelSpec
 from sopo.models.verdicts import VerdictPredictor
+
+_NO_CARD = ModelCard(prompt="", thinking=True, max_tokens=DEFAULT_MAX_TOKENS)
 
 
 def recognise_language_model(spec: ModelSpec) -> Unopened:
@@ -36,8 +37,8 @@ def _open(card: ModelCard, prompt: Prompt, spec: ModelSpec) -> Predictor:
 
 def _find_card(spec: ModelSpec) -> ModelCard:
     """The spec first, then what the model was trained with, then the defaults."""
-    card, prompt = read_card(spec.model, from_hub=spec.base_url is None), spec.prompt
-    answer = card.answer if card else "quotes"
+    card = read_card(spec.model, from_hub=spec.base_url is None) or _NO_CARD
+    answer, prompt = card.answer, spec.prompt
     if answer == "tags":
         raise InputError(f"{spec.model} is a tagger, which no chat endpoint serves; leave out --base-url")
     if answer == "verdicts" and spec.base_url:
@@ -45,16 +46,15 @@ def _find_card(spec: ModelSpec) -> ModelCard:
             f"{spec.model} gives a verdict at each sentence's end, which a chat endpoint cannot; "
             "leave out --base-url, and for speed pass --sampler vllm"
         )
-    if not (card or prompt):
+    if card is _NO_CARD and not prompt:
         prompt = StudentConfig().prompt
         say(f"{spec.model} carries no prompt of its own; using `{prompt}` (see --prompt)")
     if prompt and "{{" not in prompt:
         prompt = student_prompt(prompt, answer).text
-    trained_threshold = card.threshold if card else UNTUNED_THRESHOLD
     return ModelCard(
-        prompt=prompt or (card.prompt if card else ""),
-        thinking=card.thinking if card else True,
-        max_tokens=spec.max_tokens or (card.max_tokens if card else DEFAULT_MAX_TOKENS),
+        prompt=prompt or card.prompt,
+        thinking=card.thinking,
+        max_tokens=spec.max_tokens or card.max_tokens,
         answer=answer,
-        threshold=trained_threshold if spec.threshold is None else spec.threshold,
+        threshold=card.threshold if spec.threshold is None else spec.threshold,
     )

@@ -30,16 +30,14 @@ class LocalChat:
                 f"too long: {len(ids):,} tokens leave no room for an answer in a window of {window:,}"
             )
         room = min(self.max_tokens, window - len(ids))
+        request = Request(ids, room, seed, group, self.temperature, self.top_k, self.renderer.stop_ids)
         self._open_calls[group] += 1
         try:
-            sample = await self.sampler.sample(
-                Request(ids, room, seed, group, self.temperature, self.top_k, self.renderer.stop_ids)
-            )
+            sample = await self.sampler.sample(request)
         finally:
             self._open_calls[group] -= 1
             if not self._open_calls[group]:
                 del self._open_calls[group]
                 self.sampler.release(group)
-        return Reply(
-            self.renderer.text(sample.ids), self.renderer.is_cut(sample.ids), len(ids), len(sample.ids)
-        )
+        text, is_cut = self.renderer.text(sample.ids), self.renderer.is_cut(sample.ids)
+        return Reply(text, is_cut, len(ids), len(sample.ids))

@@ -37,10 +37,8 @@ class RemoteChat:
     def __init__(self, spec: ModelSpec, max_tokens: int) -> None:
         self._spec, self._has_answered, self._answers_as = spec, spec.has_answered, ""
         key, headers = read_key(spec.api_key_env), read_headers(spec.headers)
-        self._secrets = [
-            key,
-            *(v for name, v in headers.items() if v != spec.headers[name] or SECRET_NAME.search(name)),
-        ]
+        hidden = (v for name, v in headers.items() if v != spec.headers[name] or SECRET_NAME.search(name))
+        self._secrets = [key, *hidden]
         options: Row = {"temperature": spec.temperature, "max_tokens": max_tokens, "seed": 0}
         options |= {"top_k": spec.top_k} if spec.top_k else {}
         options |= {} if spec.thinking else {"chat_template_kwargs": {"enable_thinking": False}}
@@ -98,9 +96,8 @@ class RemoteChat:
             raise self._failure(error.status_code, own_words(error.response.text)) from None
         except (openai.OpenAIError, ValueError, RecursionError) as error:
             waits = type(error) is openai.APIConnectionError and self._spec.patience and self._has_answered
-            raise (ServerDown if waits else ChatFailure)(
-                f"{self._spec.base_url}: {self._shown(error)}"
-            ) from None
+            kind = ServerDown if waits else ChatFailure
+            raise kind(f"{self._spec.base_url}: {self._shown(error)}") from None
 
     def _failure(self, status: int, words: str) -> SopoError:
         spec = self._spec

@@ -47,13 +47,11 @@ class ModelSpec:
                 check_url(self.base_url)
             except ValueError as error:
                 raise InputError(str(error)) from None
+        is_default, is_variable = self.model == DEFAULT_DETECTOR, re.match(VARIABLE_NAME, self.api_key_env)
         faults = {
             "the model needs a name": not self.model,
-            "with a base_url, name the model that it serves": self.base_url
-            and self.model == DEFAULT_DETECTOR,
-            "give the name of an environment variable, not the key itself": not re.match(
-                VARIABLE_NAME, self.api_key_env
-            ),
+            "with a base_url, name the model that it serves": self.base_url and is_default,
+            "give the name of an environment variable, not the key itself": not is_variable,
             "--sampler vllm starts an engine here; a running server needs only --base-url": (
                 self.sampler == "vllm" and self.base_url
             ),

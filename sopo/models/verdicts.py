@@ -29,9 +29,8 @@ class VerdictPredictor:
         try:
             if size >= self.renderer.window:
                 raise TooLong(f"too long: {size:,} tokens do not fit a window of {self.renderer.window:,}")
-            reading = Reading(
-                (*opening, *fed), tuple(len(opening) + n for n in places), self.renderer.choices, group
-            )
+            ends = tuple(len(opening) + place for place in places)
+            reading = Reading((*opening, *fed), ends, self.renderer.choices, group)
             log_odds = (await self.sampler.read(reading)).log_odds if sentences else []
         except TooLong as error:
             return failed("too_long", error)

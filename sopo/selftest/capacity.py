@@ -1,5 +1,6 @@
 """The largest update that a GPU config allows: its memory against the doctor's estimate, and its speed."""
 
+import math
 from collections.abc import Callable
 from itertools import accumulate
 from pathlib import Path
@@ -41,18 +42,13 @@ _ON_CPU = {
 
 def long_update(folder: Path, small: Row = _ON_CPU) -> Finding:
     ranks = join_ranks()
-    ranks.first(
-        lambda: Qwen3Config(tie_word_embeddings=True, **QWEN3_4B if has_gpu() else _SMALL).save_pretrained(
-            folder
-        )
-    )
+    model = Qwen3Config(tie_word_embeddings=True, **QWEN3_4B if has_gpu() else _SMALL)
+    ranks.first(lambda: model.save_pretrained(folder))
+    room = 0.95 * torch.cuda.get_device_properties(device()).total_memory if has_gpu() else math.inf
     for name in ("one-node", "one-gpu"):
         config = load_config(name, {"student.model": str(folder)} | ({} if has_gpu() else small))
         sizes = estimate(config, ranks.count, dtype_of(config.student.precision), has_gpu())
-        if (
-            not has_gpu()
-            or sizes.update_bytes < 0.95 * torch.cuda.get_device_properties(device()).total_memory
-        ):
+        if sizes.update_bytes < room:
             return _measure(name, config, sizes)
     return Finding(f"the `one-gpu` config needs about {sizes.update_bytes / 1e9:.0f} GB", status="left out")
 
@@ -93,11 +89,8 @@ def _measure(name: str, config: Config, sizes: Estimates) -> Finding:
 
 def _largest_group(config: Config) -> list[TrainingRow]:
     """Episodes of full length that part as early as one pass allows. All but a short prompt is trained."""
-    draw, count, length = (
-        derive_random("episodes"),
-        config.rollout.group_size,
-        config.rollout.max_episode_tokens,
-    )
+    draw = derive_random("episodes")
+    count, length = config.rollout.group_size, config.rollout.max_episode_tokens
     own = (largest_pass(config) - length) // (count - 1)
     shared, trained = draw.choices(range(1000), k=length - own), list(range(length // 50, length))
     return [TrainingRow(shared + draw.choices(range(1000), k=own), trained) for _ in range(count)]

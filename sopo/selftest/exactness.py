@@ -138,6 +138,5 @@ def _judge(precision: Precision, kind: str, found: Tensor, rounded: Tensor, exac
 
 def _report(errors: Row) -> Finding:
     text = "relative errors: " + ", ".join(f"{name} {error:.1e}" for name, error in errors.items())
-    return Finding(
-        text + ("" if "bf16" in _precisions() else "; bf16 is left out, as this GPU lacks it"), errors
-    )
+    note = "" if "bf16" in _precisions() else "; bf16 is left out, as this GPU lacks it"
+    return Finding(text + note, errors)

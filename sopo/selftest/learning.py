@@ -40,16 +40,8 @@ def colour_rows(count: int, split: str) -> list[Row]:
         derive_random(split, index).shuffle(colours)
         response = " ".join(f"It is {colour}." for colour in colours[:3])
         spans = [match.span() for match in re.finditer(r"It is green\.", response)]
-        context = f"{split} {index}: red, blue and white"
-        rows.append(
-            {
-                "id": f"{split}-{index}",
-                "context": context,
-                "response": response,
-                "spans": spans,
-                "split": split,
-            }
-        )
+        texts = {"context": f"{split} {index}: red, blue and white", "response": response}
+        rows.append({"id": f"{split}-{index}", **texts, "spans": spans, "split": split})
     return rows
 
 

@@ -1,11 +1,11 @@
 """`sopo detect`"""
 
 import argparse
-import json
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 from dataclasses import asdict, replace
+from itertools import cycle, pairwise
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -13,13 +13,12 @@ from rich.console import Console
 from rich.text import Text
 
 from sopo.cli.checking.files import check_outputs, open_logs
-from sopo.cli.checking.gate import add_allow_failed, is_tolerated
 from sopo.cli.models import add_checking, check_options
-from sopo.cli.options import positive_integer, share
-from sopo.cli.printing import show_tables
+from sopo.cli.options import add_allow_failed, add_count, is_tolerated, share
+from sopo.cli.printing import describe_failures, show_result
 from sopo.core.chat import Bill
 from sopo.core.console import printable, say
-from sopo.core.detection import Detection, pieces
+from sopo.core.detection import Detection
 from sopo.core.errors import GateFailed, SopoError
 from sopo.core.example import Example
 from sopo.core.files import Row
@@ -50,8 +49,8 @@ def define(parser: argparse.ArgumentParser) -> None:
     add("files", nargs="*", metavar="FILE", help=formats)
     add("--dry-run", action="store_true", help="show how the rows are read and what the job takes, and stop")
     part = parser.add_mutually_exclusive_group().add_argument
-    part("--limit", type=positive_integer, metavar="N", help="only the first N rows")
-    part("--sample", type=positive_integer, metavar="N", help="only N rows, drawn by --seed")
+    add_count(part, "--limit", "only the first N rows")
+    add_count(part, "--sample", "only N rows, drawn by --seed")
     add = parser.add_argument_group("results").add_argument
     add("--out", type=Path, help=".jsonl, .csv or .parquet; run again to resume; default: standard output")
     add("--report", type=Path, metavar="FILE.html", help="also write a page on which to correct the spans")
@@ -84,10 +83,7 @@ def run(arguments: argparse.Namespace) -> None:
             _check(arguments, logs, checker, Path(scratch))
             return
         plan = make_plan(logs, Batch(logs, checker, arguments.out and lines_file(arguments.out)), checker)
-    if arguments.json:
-        print(json.dumps(plan))
-    else:
-        show_tables(plan_tables(plan))
+    show_result(plan, plan_tables(plan), arguments.json)
 
 
 def _check(arguments: argparse.Namespace, logs: Logs, checker: Checker, scratch: Path) -> None:
@@ -118,10 +114,8 @@ def _check(arguments: argparse.Namespace, logs: Logs, checker: Checker, scratch:
     with redirect_stdout(sys.stdout if lines else sys.stderr):
         if is_shown:
             _show(*next(iter(checked)))
-        elif arguments.json:
-            print(json.dumps(summary))
         else:
-            show_tables(rate_tables(summary))
+            show_result(summary, rate_tables(summary), arguments.json)
     _judge(summary, tally, arguments.fail_above, arguments.allow_failed)
 
 
@@ -143,8 +137,9 @@ def _show(item: Item, detection: Detection) -> None:
     console = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
     console.print(detection.status, style="bold green" if detection.status == "clean" else "bold red")
     if isinstance(item.example, Example) and not detection.error:
-        parts = pieces(item.example.response, detection)
-        console.print(Text.assemble(*((printable(t), "bold red underline" if s else "") for t, s in parts)))
+        cuts = [0, *(end for span in detection.spans for end in (span.start, span.end)), None]
+        parts = (printable(item.example.response[start:end]) for start, end in pairwise(cuts))
+        console.print(Text.assemble(*zip(parts, cycle(["", "bold red underline"]))))
     for span in detection.spans:
         score = "" if span.score is None else f" (score {span.score:.2f})"
         console.print(printable(f"  {span.start}-{span.end}: {span.text}{score}"))
@@ -159,10 +154,8 @@ def _show(item: Item, detection: Detection) -> None:
 def _judge(summary: Row, tally: Tally, most: float | None, allowed: float) -> None:
     faults = []
     if summary["failed"]:
-        kinds = ", ".join(
-            f"{count:,} {kind.replace('_', ' ')}" for kind, count in summary["failures"].items()
-        )
-        faults.append(f"{summary['checked']:,} rows checked, {summary['failed']:,} failed ({kinds})")
+        kinds = describe_failures(summary)
+        faults.append(f"{summary['checked']:,} rows checked, {summary['failed']:,} failed{kinds}")
         faults += [f"  id {name}: {found.error}" for name, found in tally.failed[:3]]
     if most is not None and (summary["rate"] or 0) > most:
         raise GateFailed("\n".join([f"the rate is {summary['rate']:.4f}, above {most:g}", *faults]))

@@ -7,7 +7,7 @@ from pathlib import Path
 from statistics import fmean
 
 from sopo.cli.models import add_model, model_values
-from sopo.cli.options import add_data, positive_integer, share
+from sopo.cli.options import add_count, add_data, share
 from sopo.cli.printing import print_hard_cases, print_scores, show_tables
 from sopo.core.console import say
 from sopo.core.errors import GateFailed, SopoError
@@ -21,8 +21,8 @@ def define(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add_data(parser, nargs="+", action="extend")
     add("--out", required=True, type=Path, metavar="DIR", help="run again with the same DIR to resume")
-    add("--limit", type=positive_integer, default=0, metavar="N", help="a fixed sample of N rows")
-    add("--runs", type=positive_integer, default=1, metavar="N", help="with seeds from --seed on; default: 1")
+    add_count(add, "--limit", "a fixed sample of N rows", 0)
+    add_count(add, "--runs", "with seeds from --seed on", 1)
     add("--slices", action="store_true", help="also print the hard-case slices")
     floor = "exit with 3 if a set's primary metric, from 0 to 1, is lower"
     add("--fail-below", type=share, default=0.0, metavar="SCORE", help=floor)

@@ -5,7 +5,7 @@ import socket
 from importlib.util import find_spec
 
 from sopo.cli.models import add_checking, check_options
-from sopo.cli.options import positive_integer
+from sopo.cli.options import add_count
 from sopo.core.console import say
 from sopo.core.errors import InputError
 from sopo.detect.checker import Checker
@@ -19,16 +19,8 @@ def define(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--host", default="127.0.0.1", help="default: 127.0.0.1")
     add("--port", type=int, default=8080, help="default: 8080; 0 takes a free one")
-    add(
-        "--max-bytes",
-        type=positive_integer,
-        default=8_000_000,
-        metavar="N",
-        help="size of a request; default: 8 MB",
-    )
-    add(
-        "--max-queue", type=positive_integer, default=256, metavar="N", help="rows held at once; default: 256"
-    )
+    add_count(add, "--max-bytes", "size of a request", 8_000_000)
+    add_count(add, "--max-queue", "rows held at once", 256)
     add_checking(parser)
 
 

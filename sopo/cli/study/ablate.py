@@ -5,7 +5,7 @@ import shlex
 import shutil
 from pathlib import Path
 
-from sopo.cli.options import names, positive_integer
+from sopo.cli.options import add_count, names
 from sopo.cli.printing import show_tables
 from sopo.cli.settings import take_settings
 from sopo.core.errors import InputError, SopoError
@@ -28,7 +28,7 @@ def define(parser: argparse.ArgumentParser) -> None:
     add(
         "--launcher", type=shlex.split, default=[], metavar="COMMAND", help='such as "deepspeed --num_gpus 8"'
     )
-    add("--jobs", type=positive_integer, default=1, metavar="N", help="runs at once; default: 1")
+    add_count(add, "--jobs", "runs at once", 1)
     add("--dry-run", action="store_true", help="check every variant's config, and list the runs")
 
 

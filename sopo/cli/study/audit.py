@@ -1,11 +1,10 @@
 """`sopo audit`"""
 
 import argparse
-import json
 from pathlib import Path
 
 from sopo.cli.options import names
-from sopo.cli.printing import show_tables
+from sopo.cli.printing import show_result
 from sopo.core.console import printable
 from sopo.core.errors import InputError
 from sopo.core.files import write_text
@@ -23,12 +22,8 @@ def define(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(run=run)
     add = parser.add_argument
     add("path", type=Path, metavar="RUN", help="the folder of a run, a variant or a sweep, or a table")
-    add(
-        "--labels",
-        type=Path,
-        metavar="FILE",
-        help="`id` and `reference`, the right verdict, of some rollouts",
-    )
+    labels = "`id` and `reference`, the right verdict, of some rollouts"
+    add("--labels", type=Path, metavar="FILE", help=labels)
     add("--verifiers", type=names, default=(), metavar="A,B", help="of a table; default: its 0/1 columns")
     add(
         "--export", type=Path, metavar="DIR", help="also write the tables, the verdicts and rollouts to label"
@@ -51,11 +46,8 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.export:
         export(audit_tables(result), arguments.export)
         _export_rollouts(verdicts, list(replays.values()), arguments.export)
-    if arguments.json:
-        print(json.dumps(result))
-        return
-    show_tables(audit_tables(result))
-    if replays:
+    show_result(result, audit_tables(result), arguments.json)
+    if replays and not arguments.json:
         lines = [f"Warning: {line}" for line in warnings(result["drift"])]
         print("", *map(printable, lines or ["None of these signs of reward hacking was found."]), sep="\n")
 
@@ -69,9 +61,8 @@ def _replay_all(path: Path) -> dict[Path, Replay]:
 
 def _export_rollouts(verdicts: Verdicts, replays: list[Replay], folder: Path) -> None:
     rows = [[r.id, r.group, r.form, *(str(int(passed)) for passed in r.verdicts)] for r in verdicts.rollouts]
-    write_text(
-        folder / "verdicts.csv", Table("", "", ["id", "group", "form", *verdicts.verifiers], rows).csv()
-    )
+    header = ["id", "group", "form", *verdicts.verifiers]
+    write_text(folder / "verdicts.csv", Table("", "", header, rows).csv())
     if replays and not (folder / "to-label.csv").exists():  # it may hold someone's work by now
         rows = [[*row, ""] for row in sample_disputed([row for each in replays for row in each.disputed])]
         header = ["id", "response", "gold", "answer", "reference"]

@@ -1,14 +1,14 @@
 """`sopo compare` and `sopo report`"""
 
 import argparse
-import json
 from pathlib import Path
 
-from sopo.cli.checking.gate import add_allow_failed, is_tolerated
-from sopo.cli.options import add_data, positive_integer
-from sopo.cli.printing import show_tables
+from sopo.cli.options import add_allow_failed, add_count, add_data, is_tolerated
+from sopo.cli.printing import show_result
 from sopo.core.errors import GateFailed, InputError, SopoError
 from sopo.core.table import export, percent
+from sopo.eval.bootstrap import DRAWS
+from sopo.eval.primary import METRICS
 
 _SYSTEMS = (
     "a predictions file, the folder of a run, an evaluation, a variant or a sweep, "
@@ -20,24 +20,18 @@ def define(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(run=compare)
     add = parser.add_argument
     add("systems", nargs="+", metavar="[NAME=]SYSTEM", help=_SYSTEMS)
-    add_data(
-        parser,
-        "the first folder's, or test",
-        required=False,
-        help="default: what the first folder was scored on",
-    )
+    source = "default: what the first folder was scored on"
+    add_data(parser, "the first folder's, or test", required=False, help=source)
     parser.set_defaults(split=None)
-    metrics = ("span_f1", "case_f1", "accuracy", "balanced_accuracy")
-    add("--metric", choices=metrics, help="default: the data's own")
+    add("--metric", choices=METRICS, help="default: the data's own")
     add("--unit", choices=("source", "example"), default="source", help="to resample; default: source")
-    add("--draws", type=positive_integer, default=10_000, metavar="N", help="default: 10,000")
+    add_count(add, "--draws", "of the bootstrap", DRAWS)
     add("--hard", metavar="SYSTEM", help="use only the rows that every run of this system fails")
     add("--partial", action="store_true", help="use the rows that all systems have")
     add("--export", type=Path, metavar="DIR", help="also write the tables as Markdown and CSV")
     add("--json", action="store_true", help="print one JSON object, with fractions")
-    add = parser.add_argument_group(
-        "without labels: two results of `sopo detect`, the old one first"
-    ).add_argument
+    unlabelled = "without labels: two results of `sopo detect`, the old one first"
+    add = parser.add_argument_group(unlabelled).add_argument
     add("--fail-on-rise", action="store_true", help="exit with 3 if the rate rose by more than chance")
     add_allow_failed(add)
 
@@ -75,10 +69,7 @@ def compare(arguments: argparse.Namespace) -> None:
     tables = [comparison.score_table(result), *([cost_table(costs)] if costs else [])]
     if arguments.export:
         export(tables, arguments.export)
-    if arguments.json:
-        print(json.dumps(result | {"costs": costs}))
-    else:
-        show_tables(tables)
+    show_result(result | {"costs": costs}, tables, arguments.json)
 
 
 def _compare_rates(files: dict[str, Path], arguments: argparse.Namespace) -> None:
@@ -95,10 +86,7 @@ def _compare_rates(files: dict[str, Path], arguments: argparse.Namespace) -> Non
     table = change_table(list(files), result)
     if arguments.export:
         export([table], arguments.export)
-    if arguments.json:
-        print(json.dumps(result))
-    else:
-        show_tables([table])
+    show_result(result, [table], arguments.json)
     if not arguments.fail_on_rise:
         return
     if result["change"] == "rose":

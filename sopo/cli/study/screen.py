@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from sopo.cli.options import names, positive_integer
+from sopo.cli.options import add_count, names
 from sopo.cli.printing import show_tables
 from sopo.cli.settings import take_settings
 from sopo.config_files import load_config
@@ -18,12 +18,9 @@ def define(parser: argparse.ArgumentParser) -> None:
     take_settings(parser)
     add = parser.add_argument
     add("folder", type=Path, metavar="RUN", help="a run folder with rollouts")
-    add(
-        "--styles",
-        type=names,
-        help="styles, prompt files or folders of them, comma-separated; default: all of the back end's",
-    )
-    add("--limit", type=positive_integer, default=256, metavar="N", help="attempts; default: 256")
+    styles = "styles, prompt files or folders of them, comma-separated; default: all of the back end's"
+    add("--styles", type=names, help=styles)
+    add_count(add, "--limit", "attempts", 256)
     add("--model", help="the student that tries again; default: the one that RL began with")
     add("--out", type=Path, metavar="DIR", help="default: RUN/screen; teacher calls there are not repeated")
 

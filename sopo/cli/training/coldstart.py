@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from sopo.cli.options import positive_integer, share
+from sopo.cli.options import add_count, share
 from sopo.cli.settings import add_config, take_settings
 from sopo.config_files import load_config
 from sopo.core.concurrency import run_async
@@ -23,13 +23,13 @@ def define(parser: argparse.ArgumentParser) -> None:
     add_config(parser)
     add = parser.add_argument
     add("--out", type=Path, default=Path("runs/coldstart"), metavar="DIR", help="default: runs/coldstart")
-    add("--candidates", type=positive_integer, default=4, metavar="N", help="for an example; default: 4")
+    add_count(add, "--candidates", "for an example", 4)
     add("--min-f1", type=share, metavar="F1", help="of a kept answer; default: rollout.success_f1")
     revise = "of the examples with a wrong candidate, to add a hint and a revision for; default: 0"
     add("--revise-share", type=share, default=0.0, metavar="SHARE", help=revise)
     add("--distill", action="store_true", help="write the CoT-distillation baseline, on the RL part")
     add("--skip-failed", action="store_true", help="write the dialogues although some calls failed")
-    add("--limit", type=positive_integer, default=0, metavar="N", help="a fixed sample of N examples")
+    add_count(add, "--limit", "a fixed sample of N examples", 0)
 
 
 def run(arguments: argparse.Namespace) -> None:

@@ -2,7 +2,7 @@
 
 import argparse
 
-from sopo.cli.options import positive_integer
+from sopo.cli.options import add_count
 from sopo.cli.settings import add_config, add_engine, add_run_options, out_folder, take_settings
 from sopo.config_files import load_config
 from sopo.core.errors import SopoError
@@ -14,12 +14,7 @@ def define(parser: argparse.ArgumentParser) -> None:
     add_config(parser)
     add_run_options(parser)
     add_engine(parser)
-    parser.add_argument(
-        "--gpus",
-        type=positive_integer,
-        metavar="N",
-        help="that will train, over all nodes; default: this node's",
-    )
+    add_count(parser.add_argument, "--gpus", "that will train, over all nodes; default: this node's")
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -28,9 +23,8 @@ def run(arguments: argparse.Namespace) -> None:
 
     failed: list[Finding] = []
     for finding in Doctor(config, out_folder(arguments), arguments.engine, arguments.gpus).examine():
-        text = next(
-            (f"see {earlier.topic}" for earlier in failed if earlier.text == finding.text), finding.text
-        )
+        repeats = (f"see {earlier.topic}" for earlier in failed if earlier.text == finding.text)
+        text = next(repeats, finding.text)
         print(f"{'FAIL' if finding.exit_code else 'ok':<6}{finding.topic:<10}{text}", flush=True)
         failed += [finding] if finding.exit_code else []
     if failed:

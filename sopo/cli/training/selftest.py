@@ -16,14 +16,8 @@ _MARKS = {"ok": "ok", "failed": "FAIL", "left out": "left out"}
 
 def define(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(run=run)
-    parser.add_argument(
-        "--checks",
-        nargs="+",
-        choices=CHECKS,
-        default=CHECKS,
-        metavar="NAME",
-        help=f"only some of {', '.join(CHECKS)}",
-    )
+    some = f"only some of {', '.join(CHECKS)}"
+    parser.add_argument("--checks", nargs="+", choices=CHECKS, default=CHECKS, metavar="NAME", help=some)
     parser.add_argument("--json", action="store_true", help="print the results as JSON")
 
 

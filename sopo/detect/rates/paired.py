@@ -4,8 +4,9 @@ import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
+from sopo.core.detection import Status
 from sopo.core.errors import InputError
 from sopo.core.files import Row, check_version, read_jsonl
 from sopo.core.proportions import FEWEST_UNITS
@@ -29,9 +30,7 @@ def read_verdicts(path: Path) -> list[Verdict]:
         raise InputError(f"{path} is not finished; run its `sopo detect` again")
     verdicts = []
     for place, row in read_jsonl(path):
-        if not (
-            {"id", "fingerprint"} <= row.keys() and row.get("status") in ("clean", "hallucinated", "error")
-        ):
+        if not ({"id", "fingerprint"} <= row.keys() and row.get("status") in get_args(Status)):
             raise InputError(f"{place} is not from `sopo detect`; to score predictions, pass --data")
         check_version(row, place)
         if row["status"] != "error" and not row.get("source_id"):
@@ -77,9 +76,7 @@ def _count(verdicts: Sequence[Verdict], partners: Mapping[str, str]) -> tuple[Ra
     rate, counts = Rate(), defaultdict[str, tuple[int, int]](lambda: (0, 0))
     for verdict in verdicts:
         source = partners.get(verdict.source, verdict.source)
-        rows, flags = counts[source]
-        rate.add(verdict.status, rows, flags)
-        counts[source] = rows + (verdict.status != "error"), flags + (verdict.status == "hallucinated")
+        counts[source] = rate.add(verdict.status, *counts[source])
     return rate, {source: count for source, count in counts.items() if count[0]}
 
 

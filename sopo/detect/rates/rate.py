@@ -16,15 +16,15 @@ class Rate:
     _products: int = 0
     _flags_squared: int = 0
 
-    def add(self, status: str, rows: int, flags: int) -> None:
-        """`rows` and `flags` are those of this row's context so far."""
+    def add(self, status: str, rows: int, flags: int) -> tuple[int, int]:
+        """Takes the checked rows and the flags of this row's context so far, and returns them with it."""
         self.statuses[status] += 1
-        if status != "error":
-            flag = int(status == "hallucinated")
-            self._contexts += not rows
-            self._rows_squared += 2 * rows + 1
-            self._products += (rows + 1) * (flags + flag) - rows * flags
-            self._flags_squared += (flags + flag) ** 2 - flags**2
+        new_rows, new_flags = rows + (status != "error"), flags + (status == "hallucinated")
+        self._contexts += bool(new_rows) - bool(rows)
+        self._rows_squared += new_rows**2 - rows**2
+        self._products += new_rows * new_flags - rows * flags
+        self._flags_squared += new_flags**2 - flags**2
+        return new_rows, new_flags
 
     def summary(self) -> Row:
         flagged = self.statuses["hallucinated"]

@@ -32,8 +32,7 @@ class Tally:
         values = {"": "", self._crossed: item.group or "", **dict(zip(self._by, item.groups, strict=True))}
         for column, value in values.items():
             rows, flags = (self._contexts.get([column, value, context]) or {}).get("counts", (0, 0))
-            self._rates[column][value].add(detection.status, rows, flags)
-            counts = rows + (detection.status != "error"), flags + (detection.status == "hallucinated")
+            counts = self._rates[column][value].add(detection.status, rows, flags)
             self._contexts.remember({"key": [column, value, context], "counts": counts})
         if detection.failure:
             self._failures[detection.failure] += 1
@@ -84,11 +83,8 @@ def rate_cells(result: Row) -> list[str]:
 def difference_cells(gap: Row | None, p: str) -> list[str]:
     if not gap:
         return ["-"] * 3
-    return [
-        percent(gap["value"], "+"),
-        " to ".join(percent(end, "+") for end in gap["interval"]),
-        f"{gap[p]:.4f}",
-    ]
+    interval = " to ".join(percent(end, "+") for end in gap["interval"])
+    return [percent(gap["value"], "+"), interval, f"{gap[p]:.4f}"]
 
 
 def rate_tables(summary: Row) -> list[Table]:
@@ -112,6 +108,5 @@ def _column_table(column: str, result: Row) -> Table:
     differing = [name for name, each in values if each["difference"] and each["difference"]["p_holm"] < 0.05]
     note = f"Differences are from {result['base']}, which has the most checked rows. "
     note += f"Beyond chance, at p < 0.05: {', '.join(differing) or 'none':.300}."
-    return Table(
-        "by", f"By {column}", [column, *RATE_HEADER, "difference", "its interval", "Holm p"], rows, note
-    )
+    header = [column, *RATE_HEADER, "difference", "its interval", "Holm p"]
+    return Table("by", f"By {column}", header, rows, note)

@@ -1,5 +1,6 @@
 """The page on which a person corrects a batch's verdicts: one HTML file, which needs no server."""
 
+from collections import deque
 from collections.abc import Sequence
 from operator import itemgetter
 from pathlib import Path
@@ -73,15 +74,12 @@ def _choose(checked: Checked, clean_share: float) -> list[int]:
 
 def _mix(flagged: Sequence[_Rank], clean: Sequence[_Rank], share: float) -> list[_Rank]:
     """`share` of any first part is clean, until either kind runs out."""
-    mixed, flags, cleans = list[_Rank](), 0, 0
-    while flags < len(flagged) and cleans < len(clean):
-        if cleans + 1 <= share * (len(mixed) + 1) + 1e-9:
-            mixed.append(clean[cleans])
-            cleans += 1
-        else:
-            mixed.append(flagged[flags])
-            flags += 1
-    return [*mixed, *flagged[flags:], *clean[cleans:]]
+    mixed, flags, cleans = list[_Rank](), deque(flagged), deque(clean)
+    while flags and cleans:
+        taken = len(clean) - len(cleans)
+        is_due = taken + 1 <= share * (len(mixed) + 1) + 1e-9
+        mixed.append((cleans if is_due else flags).popleft())
+    return [*mixed, *flags, *cleans]
 
 
 def _key(example: Example) -> str:

@@ -49,9 +49,8 @@ class Gate:
                     self._check_key(headers)
                     receive = await self._read_body(headers, receive)
             except HTTPException as error:
-                await JSONResponse({"detail": error.detail}, error.status_code, error.headers)(
-                    scope, receive, send
-                )
+                refusal = JSONResponse({"detail": error.detail}, error.status_code, error.headers)
+                await refusal(scope, receive, send)
                 return
         await self._app(scope, receive, send)
 

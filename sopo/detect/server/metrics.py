@@ -31,9 +31,8 @@ class Metrics:
 
     def count(self, detections: Iterable[Detection]) -> None:
         for found in detections:
-            (
-                self._failures.labels(found.failure) if found.failure else self._verdicts.labels(found.status)
-            ).inc()
+            counter = self._failures if found.failure else self._verdicts
+            counter.labels(found.failure or found.status).inc()
 
     def middleware(self, app: ASGIApp) -> ASGIApp:
         """It stands outside the gate, so that refusals are counted too."""

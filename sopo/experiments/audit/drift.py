@@ -81,9 +81,8 @@ def _warnings(signals: dict[str, Row]) -> dict[str, str]:
     def is_hacked(name: str) -> bool:
         """A run may collapse within its first steps, so a high level counts without a rise."""
         signal = signals[name]
-        return change(name) >= _RISE or (
-            signal["late_groups"] >= _LEAST_GROUPS and signal["late"] >= _COLLAPSE
-        )
+        has_collapsed = signal["late_groups"] >= _LEAST_GROUPS and signal["late"] >= _COLLAPSE
+        return bool(change(name) >= _RISE or has_collapsed)
 
     def describe(*names: str) -> str:
         def show(name: str, part: str) -> str:

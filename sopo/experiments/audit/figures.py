@@ -21,10 +21,7 @@ def audit(verdicts: Verdicts, drifts: Sequence[Row] = ()) -> Row:
     rollouts, names = verdicts.rollouts, verdicts.verifiers
     _, groups, sizes = np.unique([r.group for r in rollouts], return_inverse=True, return_counts=True)
     passed, advantages = np.array([r.verdicts for r in rollouts]), np.array([r.advantages for r in rollouts])
-    errors, forms = (
-        np.array([len(set(r.verdicts)) > 1 for r in rollouts]),
-        np.array([r.form for r in rollouts]),
-    )
+    errors, forms = np.array([r.is_disputed for r in rollouts]), np.array([r.form for r in rollouts])
     signs = np.sign(advantages) * (np.abs(advantages) > _ROUNDING)
 
     def flips(columns: list[int]) -> Row:
@@ -46,17 +43,14 @@ def audit(verdicts: Verdicts, drifts: Sequence[Row] = ()) -> Row:
             "tied_if_independent": float((rate**sizes + (1 - rate) ** sizes).mean()),
         }
 
+    def pair(a: int, b: int) -> Row:
+        disputes = correlation(passed[:, a] != passed[:, b], groups)
+        return {"verifiers": [names[a], names[b]], **disputes, **flips([a, b])}
+
     return {
         **correlation(errors, groups),
         **flips(list(range(len(names)))),
-        "pairs": [
-            {
-                "verifiers": [names[a], names[b]],
-                **correlation(passed[:, a] != passed[:, b], groups),
-                **flips([a, b]),
-            }
-            for a, b in combinations(range(len(names)), 2)
-        ],
+        "pairs": [pair(a, b) for a, b in combinations(range(len(names)), 2)],
         "forms": {form: by_form(form) for form in sorted({r.form for r in rollouts} - {""})},
         "verifiers": {name: ties(verifier) for verifier, name in enumerate(names)},
         "router": route(verdicts) if verdicts.references else None,

@@ -6,6 +6,7 @@ from typing import Any
 
 from sopo.core.console import say
 from sopo.core.errors import InputError
+from sopo.data.fields import BOOLEANS
 from sopo.data.userfiles.columns import plain
 from sopo.data.userfiles.record import FileOptions, Record
 from sopo.data.userfiles.table import UserTable
@@ -21,7 +22,6 @@ _ALIASES = {
 }
 _NO_VERIFIERS = {*(plain(name) for names in _ALIASES.values() for name in names), ""}
 _NO_VERIFIERS |= {"label", "epoch", "seed", "index", "sample", "rollout", "unnamed0"}
-_YES_NO = {"1": True, "1.0": True, "true": True, "0": False, "0.0": False, "false": False}
 
 
 def read_table(path: Path, verifiers: Sequence[str]) -> Verdicts:
@@ -93,7 +93,7 @@ def _reference(table: UserTable, record: Record) -> bool | None:
 
 
 def _yes_no(value: Any) -> bool | None:
-    return _YES_NO.get(str(value).strip().lower().replace(",", "."))
+    return BOOLEANS.get(str(value).strip().lower().replace(",", "."))
 
 
 def _read_verdict(value: Any, key: str, record: Record) -> bool:

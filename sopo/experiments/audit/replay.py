@@ -13,7 +13,7 @@ from sopo.experiments.audit.drift import group_counts, judge_drift
 from sopo.experiments.audit.verdicts import Rollout, Verdicts
 from sopo.experiments.audit.verifiers import VERIFIERS, answer_form, scores
 from sopo.rl.reward import with_advantages
-from sopo.rl.trajectory import Group
+from sopo.rl.trajectory import Group, Trajectory
 from sopo.training.run.folder import RunFolder
 
 MOST_DISPUTED = 500
@@ -41,7 +41,7 @@ def replay(run: RunFolder, prefix: str = "") -> Replay:
                 disputed += [
                     [rollout.id, *texts, format_answer(parse_answer(played.turns[0].text).quotes or ())]
                     for rollout, played in zip(rollouts, group.trajectories, strict=True)
-                    if len(set(rollout.verdicts)) > 1
+                    if rollout.is_disputed
                 ]
             disputed = sample_disputed(disputed)
             advance()
@@ -55,20 +55,16 @@ def sample_disputed(rows: list[list[str]]) -> list[list[str]]:
 def _rescore(group: Group, name: str, config: Config) -> list[Rollout]:
     """Verdicts are on first turns, which alone are independent samples. Advantages use every turn."""
     score = cache(partial(scores, group.example))
-    quotes = [[parse_answer(turn.text).quotes for turn in played.turns] for played in group.trajectories]
+    quotes = cache(lambda text: parse_answer(text).quotes)
+
+    def rescored(played: Trajectory, verifier: int) -> Trajectory:
+        turns = [replace(t, score=score(quotes(t.text))[verifier], reward=None) for t in played.turns]
+        return replace(played, turns=turns)
+
     advantages = []
     for verifier in range(len(VERIFIERS)):
-        rescored = [
-            replace(
-                played,
-                turns=[
-                    replace(t, score=score(q)[verifier], reward=None)
-                    for t, q in zip(played.turns, each, strict=True)
-                ],
-            )
-            for played, each in zip(group.trajectories, quotes, strict=True)
-        ]
-        advantages.append([played.advantage for played in with_advantages(rescored, config.reward)])
+        episodes = [rescored(played, verifier) for played in group.trajectories]
+        advantages.append([played.advantage for played in with_advantages(episodes, config.reward)])
     return [
         Rollout(
             f"{name}-{index + 1}",
@@ -77,5 +73,5 @@ def _rescore(group: Group, name: str, config: Config) -> list[Rollout]:
             tuple(value >= config.rollout.success_f1 for value in score(first)),
             tuple(values[index] for values in advantages),
         )
-        for index, (first, *_) in enumerate(quotes)
+        for index, first in enumerate(quotes(played.turns[0].text) for played in group.trajectories)
     ]

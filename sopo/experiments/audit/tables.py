@@ -80,6 +80,5 @@ def _router(router: Row) -> Table:
         f"verifier there, McNemar's p is {router['p']:.3g}. "
         "Both p and the intervals take rollouts as independent."
     )
-    return Table(
-        "audit-router", "Against the reference labels", ["verifier", "right %", "95% interval"], rows, note
-    )
+    header = ["verifier", "right %", "95% interval"]
+    return Table("audit-router", "Against the reference labels", header, rows, note)

@@ -11,6 +11,10 @@ class Rollout:
     verdicts: tuple[bool, ...]  # by verifier
     advantages: tuple[float, ...]
 
+    @property
+    def is_disputed(self) -> bool:
+        return len(set(self.verdicts)) > 1
+
 
 @dataclass
 class Verdicts:

@@ -76,9 +76,7 @@ def _marks(example: Example, turn: Turn) -> Iterator[tuple[str, str]]:
         "gold": example.spans,
         "predicted": turn.spans or locate(example.response, parse_answer(turn.text).quotes or ()).spans,
     }
-    cuts = sorted(
-        {0, len(example.response), *(end for spans in kinds.values() for span in spans for end in span)}
-    )
-    for start, end in pairwise(cuts):
+    ends = (end for spans in kinds.values() for span in spans for end in span)
+    for start, end in pairwise(sorted({0, len(example.response), *ends})):
         names = [name for name, spans in kinds.items() if any(a <= start < b for a, b in spans)]
         yield example.response[start:end], " ".join(names)

@@ -64,20 +64,15 @@ def _score_tables(systems: Sequence[System], data: str | None) -> tuple[list[Tab
     except InputError as error:
         return [], [*notices, f"No scores: {error}"]
     names = [system.name for system in ready]
-    return [
-        score_table(compare(names, scored)),
-        *([slice_table(names, scored)] if has_spans(scored) else []),
-    ], notices
+    sliced = [slice_table(names, scored)] if has_spans(scored) else []
+    return [score_table(compare(names, scored)), *sliced], notices
 
 
 def _audit_tables(systems: Sequence[System]) -> tuple[list[Table], list[str]]:
     """As `sopo audit` left them, since it reads every rollout and a report reads few."""
     runs = {s.name if len(s.runs) == 1 else f"{s.name}, {r.path.name}": r for s in systems for r in s.runs}
-    audits = {
-        name: read_record(r.path / figures.FILE)
-        for name, r in runs.items()
-        if (r.path / figures.FILE).exists()
-    }
+    files = {name: run.path / figures.FILE for name, run in runs.items()}
+    audits = {name: read_record(file) for name, file in files.items() if file.exists()}
     drifts = [audit["drift"][0] | {"run": name} for name, audit in audits.items()]
     stale = [d for d in drifts if [d["last_step"]] != runs[d["run"]].rollout_steps()[-1:]]
     notices = warnings(drifts) + [f"The audit of {d['run']} ends at step {d['last_step']}." for d in stale]

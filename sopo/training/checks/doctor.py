@@ -97,9 +97,8 @@ class Doctor:
             if self.gpus or (self.config.student.precision == "bf16" and uses_vllm):
                 raise SopoError("torch sees no GPU here, and this run is meant for GPUs")
             return f"no GPU; {os.cpu_count()} CPU cores"
-        if dtype_of(self.config.student.precision) == torch.bfloat16 and not torch.cuda.is_bf16_supported(
-            False
-        ):
+        wants_bf16 = dtype_of(self.config.student.precision) == torch.bfloat16
+        if wants_bf16 and not torch.cuda.is_bf16_supported(False):
             raise InputError("this GPU has no bf16; set student.precision fp32")
         return f"{torch.cuda.device_count()} x {torch.cuda.get_device_name()} on this node"
 

@@ -89,14 +89,11 @@ def _activation_bytes(config: Config, shape: Any, size: int, on_gpu: bool) -> fl
     normed = 2 * width + queries + keys  # each is kept in fp32 too
     layer = tokens * (4 * normed + size * (normed + 2 * width + 3 * queries + 4 * inner))
     # Every episode of a group has its own copy of its path's keys and values; a GPU has one for each head.
-    paths = config.rollout.group_size * max(
-        config.learner.micro_batch_tokens, config.rollout.max_episode_tokens
-    )
-    layer += paths * 2 * size * (queries if on_gpu else keys)
+    path = max(config.learner.micro_batch_tokens, config.rollout.max_episode_tokens)
+    layer += config.rollout.group_size * path * 2 * size * (queries if on_gpu else keys)
     recomputed = layers * config.learner.checkpointed_share * config.learner.gradient_checkpointing
     kept = recomputed * tokens * width * size + (layers - recomputed) * layer
     in_layer = layer * (recomputed == layers) + tokens * size * 2 * inner
     in_head = 4 * 4 * min(CHUNK_LOGITS, tokens * shape.vocab_size) + tokens * width * (4 + 3 * size)
-    return float(
-        kept + max(in_layer, in_head + (4 + size) * shape.vocab_size * width * (not config.lora.rank))
-    )
+    head_gradient = (4 + size) * shape.vocab_size * width * (not config.lora.rank)
+    return float(kept + max(in_layer, in_head + head_gradient))

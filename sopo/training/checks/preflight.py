@@ -66,13 +66,11 @@ def read_inputs(config: Config) -> Inputs:
     limit.report()
     validation = fixed_sample(parts.validation, config.eval.validation_rows)
     parts = replace(parts, rl=rl, validation=validation, test=held_out(config, parts))
+    validates = (config.train.steps and config.eval.every) or validates_cold_start(config) or judges
     needs: dict[str, tuple[Sequence[object], object]] = {
         "test": (parts.test, True),
         "RL": (rl, config.train.steps),
-        "validation": (
-            validation,
-            (config.train.steps and config.eval.every) or validates_cold_start(config) or judges,
-        ),
+        "validation": (validation, validates),
         "cold start": (sft_rows, config.sft and not config.sft.reuse),
     }
     require_rows(config, {name: rows for name, (rows, needed) in needs.items() if needed})
@@ -94,12 +92,10 @@ def validates_cold_start(config: Config) -> bool:
 
 def check_room(config: Config, window: int) -> None:
     student = config.student
-    cache = cache_tokens(
-        load_model_config(student.model, student.layers), dtype_of(student.precision), config.sampler.cache_gb
-    )
+    shape = load_model_config(student.model, student.layers)
     rooms = {f"the window of {student.model}": window}
     if not config.sampler.urls:
-        rooms["sampler.cache_gb"] = cache
+        rooms["sampler.cache_gb"] = cache_tokens(shape, dtype_of(student.precision), config.sampler.cache_gb)
     for name, room in rooms.items():
         if config.rollout.max_episode_tokens > room:
             raise InputError(

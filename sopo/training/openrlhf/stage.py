@@ -50,9 +50,8 @@ def check_cluster(config: Config) -> None:
     if probe.returncode:
         cause = probe.stderr.strip().rpartition("\n")[2]
         raise SopoError(f"cannot join a Ray cluster; start one, or set RAY_ADDRESS. Ray says: {cause}")
-    if (wanted := _gpus(config)) > (
-        found := float(probe.stdout.split()[-1])
-    ):  # OpenRLHF would wait for them for ever
+    wanted, found = _gpus(config), float(probe.stdout.split()[-1])
+    if wanted > found:  # OpenRLHF would wait for them for ever
         raise InputError(
             f"openrlhf.nodes x openrlhf.gpus_per_node + openrlhf.engines is {wanted}, "
             f"and the Ray cluster has {found:g} GPUs"

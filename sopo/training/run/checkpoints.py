@@ -72,24 +72,21 @@ class Checkpoints:
             self.save(progress)
 
     def clear(self) -> None:
-        for path in [*self._whole(), *self._best_models()]:
+        for path in [*self._whole(self.stage), *self._whole(self._best_name)]:
             remove_folder(path)
 
     def _layout(self) -> str:
         return f"{self.learner.ranks.count} rank(s) at ZeRO stage {self.learner.stage}"
 
-    def _whole(self) -> list[Path]:
-        return sorted(path for path in self.folder.glob(f"{self.stage}-*") if not path.suffix)
-
-    def _best_models(self) -> list[Path]:
-        return [path for path in self.folder.glob(f"{self._best_name}-*") if not path.suffix]
+    def _whole(self, name: str) -> list[Path]:
+        return sorted(path for path in self.folder.glob(f"{name}-*") if not path.suffix)
 
     def _choose(self) -> Path | None:
         for path in sorted(self.folder.glob("*.partial")):
             say(f"Skipping {path}, which was not finished")
         for path in [*self.folder.glob("*.partial"), *self.folder.glob("*.removed")]:
             shutil.rmtree(path)
-        candidates = self._whole()
+        candidates = self._whole(self.stage)
         for path in reversed(candidates):
             if _is_intact(path):
                 return path
@@ -104,7 +101,7 @@ class Checkpoints:
         record = {"progress": asdict(progress), "layout": self._layout(), "sizes": _sizes(partial_path(path))}
         write_record(partial_path(path) / "progress.json", record)
         commit(path)
-        for old in [other for other in self._whole() if other <= path][: -self.config.keep]:
+        for old in [other for other in self._whole(self.stage) if other <= path][: -self.config.keep]:
             remove_folder(old)
         self.prune_best_models(progress)
 
@@ -112,12 +109,11 @@ class Checkpoints:
         """A best model stays for as long as a checkpoint that may be resumed names it."""
         if self.config.keep_all_best:
             return
-        records = [
-            read_record(path / "progress.json")["progress"] for path in self._whole() if _is_intact(path)
-        ]
+        intact = filter(_is_intact, self._whole(self.stage))
+        records = [read_record(path / "progress.json")["progress"] for path in intact]
         steps = {progress.best_step, *(record["best_step"] for record in records)}
         wanted = {self.best_model(step) for step in steps if step is not None}
-        for path in self._best_models():
+        for path in self._whole(self._best_name):
             if path not in wanted:
                 remove_folder(path)
 

@@ -48,11 +48,8 @@ _EARLIER_ROWS = 300
 class RunFolder:
     def __init__(self, path: Path, adjustable: Sequence[str] = ADJUSTABLE) -> None:
         self.path, self._adjustable = path, adjustable
-        self.checkpoints, self.model, self.sft_model = (
-            path / "checkpoints",
-            path / "model",
-            path / "sft" / "model",
-        )
+        self.checkpoints = path / "checkpoints"
+        self.model, self.sft_model = path / "model", path / "sft" / "model"
         self.metrics, self.sft_metrics = path / "metrics.jsonl", path / "sft" / "metrics.jsonl"
         self.validation, self.summary = path / "validation.jsonl", path / "summary.json"
         self.sft_validation = path / "sft" / "validation.jsonl"

@@ -56,12 +56,10 @@ def write_model_card(run: RunFolder, config: Config, summary: Row) -> None:
     base = config.student.model
     header = {"library_name": "transformers", "tags": ["sopo", "hallucination-detection"]}
     on_hub = not Path(base).exists() and base != DEFAULT_DETECTOR
+    header |= {"base_model": base} if on_hub else {}
     tables = [_scores(config, summary), _data(run, config), _settings(config)]
     text = _CARD.format(
-        header="\n".join(
-            f"{key}: {json.dumps(value)}"
-            for key, value in (header | ({"base_model": base} if on_hub else {})).items()
-        ),
+        header="\n".join(f"{key}: {json.dumps(value)}" for key, value in header.items()),
         base=f"[{base}](https://huggingface.co/{base})" if on_hub else _LOCAL.get(base, "A local model"),
         tables="\n".join(table.markdown() for table in tables),
         length=f"- It was trained on episodes of up to {config.rollout.max_episode_tokens:,} tokens.\n"
