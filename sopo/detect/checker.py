@@ -86,7 +86,7 @@ class Checker:
         except Forbidden as error:
             await self.probe()
             return failed("request", error)
-        return with_evidence(example, untraced(found))
+        return await with_evidence(example, untraced(found))
 
     async def probe(self) -> Detection:
         """A row that nothing should refuse."""

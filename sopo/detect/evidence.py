@@ -9,6 +9,7 @@ from functools import cache
 
 import regex
 
+from sopo.core.concurrency import result_of, start_on
 from sopo.core.detection import Detection
 from sopo.core.example import Example
 from sopo.core.verdicts import judged_spans
@@ -16,15 +17,22 @@ from sopo.core.verdicts import judged_spans
 _LONGEST = 400  # characters; a JSON record is one long sentence
 _COMMON = 200  # a word in more sentences than this tells little, and would make the search quadratic
 _STEM = 5
+_QUICK = 10_000  # characters of a row that are searched in milliseconds
 _UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]"
 _WORD = regex.compile(rf"(?V1)(?=({_UNSPACED}{{2}})).|([\w--_--{_UNSPACED}]+)")  # there, pairs of letters
 _PIECE = regex.compile(rf"(?=\S)(?:.{{1,{_LONGEST}}}(?:$|,(?= ))|.{{1,{_LONGEST}}}(?= )|.{{{_LONGEST}}})")
 
 
-def with_evidence(example: Example, found: Detection) -> Detection:
-    """A wrong date shares nothing with the right one, so the search takes the sentence around the span."""
+async def with_evidence(example: Example, found: Detection) -> Detection:
+    """A long row is searched on another thread, so that it does not stall the rows that share this loop."""
     if not found.spans:
         return found
+    search = _search(example, found)
+    return await (search if len(example.shown) <= _QUICK else result_of(start_on("evidence", search)))
+
+
+async def _search(example: Example, found: Detection) -> Detection:
+    """A wrong date shares nothing with the right one, so the search takes the sentence around the span."""
     index, sentences = _Index(example.context), judged_spans(example.response)
     starts, ends = [each.start for each in sentences], [each.end for each in sentences]
 

@@ -313,3 +313,9 @@ def test_windows_with_many_spans_are_joined():
         status="hallucinated", spans=tuple(DetectedSpan(n, n + 1, "x") for n in range(0, 200_000, 2))
     )
     assert intersect("x" * 200_000, [window, window]).spans == window.spans
+
+
+@pytest.mark.parametrize("option", ["cache_gb", "timeout", "retries"])
+def test_a_function_refuses_an_option_that_it_would_ignore(option):
+    with pytest.raises(InputError, match=f"a function takes no {option}"):
+        Detector(lambda example: [], **{option: 1})

@@ -1,8 +1,11 @@
 import json
+from concurrent.futures import ThreadPoolExecutor
+from threading import Event
 
 import pytest
 
 from sopo import Detector
+from sopo.core.verdicts import judged_spans
 
 RECORD = {f"field{n}": f"value {n} " * 5 for n in range(30)} | {"parking": "street only"}
 
@@ -36,3 +39,21 @@ def test_each_span_has_its_own_or_none():
 def test_of_a_record_it_is_a_short_part():
     (found,) = evidence(RECORD, "There is garage parking.", "garage")
     assert '"parking": "street only"' in found and found in json.dumps(RECORD) and len(found) <= 401
+
+
+def test_the_search_of_a_long_context_stalls_no_other_row(monkeypatch):
+    long, has_begun, may_end = "It is long. " * 1000 + "It opened in 1978.", Event(), Event()
+
+    def slow(text):
+        if text == long:
+            has_begun.set()
+            assert may_end.wait(10)
+        return judged_spans(text)
+
+    monkeypatch.setattr("sopo.detect.evidence.judged_spans", slow)
+    with ThreadPoolExecutor() as pool:
+        waiting = pool.submit(evidence, long, "It opened in 1987.", "1987")
+        assert has_begun.wait(10)
+        assert evidence("It is green.", "It is red.", "red") == ["It is green."]
+        may_end.set()
+        assert waiting.result() == ["It opened in 1978."]
