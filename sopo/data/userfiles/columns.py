@@ -69,7 +69,7 @@ class Columns:
         """The user's mapping goes before a tool's paths, and those before the aliases."""
         self.paths = {**paths, **self._options.mapping}
         for field, given in self._options.mapping.items():
-            if loose := [key for key in self.keys if given and key.strip().casefold() == given.casefold()]:
+            if loose := [key for key in self.keys if key.strip().casefold() == given.casefold()]:
                 self._columns[field] = [given] if given in loose else loose
                 del self.paths[field]
         for field, names in aliases.items():
