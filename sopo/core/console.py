@@ -1,16 +1,23 @@
-"""Notices and progress bars, on standard error."""
+"""Notices and progress, on standard error."""
 
 import os
 import re
+import sys
+import threading
+import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from rich.console import Console
-from rich.progress import MofNCompleteColumn, Progress, TextColumn
+from rich.progress import MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
 # No markup: messages quote users' text.
 _console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+_LONGEST_SILENCE = 20.0  # seconds
+
+_last_line = time.monotonic()
+_under_way: list[object] = []  # the innermost, which is last, speaks for all
 
 
 def _is_first_rank() -> bool:
@@ -23,16 +30,57 @@ def printable(text: str) -> str:
 
 
 def say(message: str) -> None:
+    global _last_line
     if _is_first_rank():
+        _last_line = time.monotonic()
         _console.print(printable(message))
 
 
 @contextmanager
 def progress(label: str, total: int, done: int = 0) -> Iterator[Callable[[], None]]:
-    """Yields a function that advances the bar by one."""
+    """Yields a function that advances the count by one. A terminal gets a bar, and a log a line at times."""
     _, *bar_columns = Progress.get_default_columns()
     columns = TextColumn("{task.description}", markup=False), *bar_columns, MofNCompleteColumn()
-    hidden = not (_is_first_rank() and _console.is_terminal)
-    with Progress(*columns, console=_console, transient=True, disable=hidden, refresh_per_second=2) as bar:
-        task = bar.add_task(label, total=total, completed=done)
+    hidden = not (_is_first_rank() and _console.is_interactive)
+    bar = Progress(
+        *columns, TimeElapsedColumn(), console=_console, transient=True, disable=hidden, refresh_per_second=2
+    )
+    task = bar.add_task(label, total=total, completed=done)
+    with bar, _breaking_silence(lambda: f"{label}: {bar.tasks[0].completed:,} of {total:,}", hidden):
         yield lambda: bar.advance(task)
+
+
+@contextmanager
+def working(label: str) -> Iterator[None]:
+    """For work that has no count, such as loading."""
+    with _breaking_silence(lambda: f"{label}: still working"):
+        yield
+
+
+@contextmanager
+def _breaking_silence(describe: Callable[[], str], speaks: bool = True) -> Iterator[None]:
+    global _last_line
+    started, ended = time.monotonic(), threading.Event()
+
+    def watch() -> None:
+        global _last_line
+        while not ended.wait(_LONGEST_SILENCE / 20):
+            now = time.monotonic()
+            if _under_way[-1] is ended and now - _last_line >= _LONGEST_SILENCE:
+                _last_line = now
+                with suppress(OSError):  # not through rich, which would close standard output as well
+                    print(printable(f"{describe()} after {now - started:.0f} s"), file=sys.stderr, flush=True)
+
+    if not _under_way:  # short work stays silent, however long ago the last line was
+        _last_line = started
+    watcher = threading.Thread(target=watch, daemon=True)
+    _under_way.append(ended)
+    if speaks and _is_first_rank() and sys.stderr:
+        watcher.start()
+    try:
+        yield
+    finally:
+        ended.set()
+        if watcher.is_alive():
+            watcher.join()
+        _under_way.remove(ended)

@@ -76,9 +76,10 @@ def _prepare(job: Job[AnyStudent]) -> None:
 def _run_stages(job: Job[AnyStudent], student: AnyStudent) -> Row:
     config, run, ranks = job.config, job.run, student.ranks
     summary: Row = {"steps": config.train.steps, "updates": 0}
-    start = student.untrained(run.cut_model)
-    if config.eval.base:
-        job.score(student, "base", start)
+    start = base = student.untrained(run.cut_model)
+    # Nothing waits for the base model's score, so it comes last. But servers are left with the trained model.
+    if config.eval.base and config.sampler.urls:
+        job.score(student, "base", base)
     if config.sft:
         if not ranks.first(run.sft_model.exists):
             train_sft(student, config.sft, job.sft_rows, run, job.cold_start_validation(student))
@@ -91,4 +92,6 @@ def _run_stages(job: Job[AnyStudent], student: AnyStudent) -> Row:
         job.score(student, "final", run.model, summary["model_step"])
     else:
         ranks.first(lambda: run.publish_model(run.sft_model))
+    if config.eval.base and not config.sampler.urls:
+        job.score(student, "base", base)
     return summary

@@ -34,8 +34,9 @@ def remote_teacher(endpoint):
 
 
 def test_a_run_leaves_the_documented_folder(train, guesser):
-    code, _, run = train(sft__steps=2, sft__batch_size=2, sft__revise_share=0.5)
+    code, errors, run = train(sft__steps=2, sft__batch_size=2, sft__revise_share=0.5)
     assert code == 0
+    assert errors.index("sft: held-out") < errors.index("final: held-out") < errors.index("base: held-out")
     metrics, summary = load(run / "metrics.jsonl"), json.loads((run / "summary.json").read_text())
     assert [line["step"] for line in metrics] == [1, 2, 3]
     for line in metrics:
@@ -303,8 +304,8 @@ def test_the_launcher_on_two_zero3_ranks_takes_the_same_steps_as_one_process(tra
 def test_the_demo_prints_four_scores_a_dialogue_and_its_caveat(sopo, guesser, tmp_path):
     config = load_config(str(guesser))
     flags = ["--student.model", config.student.model, "--data.source", config.data.source]
-    code, output, _ = sopo("demo", "--out", tmp_path, "--sft.steps", 1, "--train.steps", 2, *flags)
-    assert code == 0
+    code, output, errors = sopo("demo", "--out", tmp_path, "--sft.steps", 1, "--train.steps", 2, *flags)
+    assert code == 0 and errors.startswith("Loading torch")
     assert all(part in output for part in ("base model", "cold start", "flag everything", "miniature"))
     assert "teacher   Does the context" in output
     assert "cold start" in (tmp_path / "report.html").read_text()

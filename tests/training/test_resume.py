@@ -55,6 +55,14 @@ def test_a_signal_saves_and_the_same_command_resumes(
     assert_same_run(tmp_path, unbroken)
 
 
+def test_a_run_stopped_before_the_base_model_is_scored_ends_the_same(sopo, guesser, unbroken, tmp_path):
+    run = shutil.copytree(unbroken, tmp_path / "run")
+    shutil.rmtree(run / "eval" / "base")
+    (run / "summary.json").unlink()
+    assert sopo("train", guesser, *SIX_STEPS, "--out", run)[0] == 0
+    assert_same_run(run, unbroken)
+
+
 def test_a_run_cut_at_the_end_of_an_epoch_goes_on_with_more_steps(sopo, guesser, tmp_path):
     for out, stops in [("straight", [7]), ("cut", [5, 7])]:  # 10 rows, 4 a step
         for steps in stops:

@@ -6,6 +6,7 @@ from textwrap import indent
 
 from sopo.cli.settings import add_run_options, take_settings
 from sopo.cli.training.train import run_config
+from sopo.core.console import say, working
 from sopo.core.files import shipped
 from sopo.rl.trajectory import Ending
 
@@ -18,6 +19,12 @@ def define(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
+    say("Loading torch and the model, which is downloaded on the first run")
+    with working("demo"):
+        _train_and_report(arguments)
+
+
+def _train_and_report(arguments: argparse.Namespace) -> None:
     config, out, summary = run_config(arguments)
     if summary:
         print(_correction(out, summary["steps"]))
