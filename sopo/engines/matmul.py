@@ -1,11 +1,12 @@
 """Matrix products. In fp32 on an x86 CPU they may go to oneDNN, which torch ships but uses only for bf16.
 
 It is twice as fast as torch's default on some processors and slower on others, so each is measured once.
+Either way, with AVX2 it takes the products of a few rows, which decoding is made of.
 """
 
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache, partial
 from timeit import timeit
@@ -25,6 +26,8 @@ SWITCH = "SOPO_ONEDNN"  # 1 or 0 overrides the measurement
 for _limit in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
     os.environ.setdefault(_limit, "64")
 
+_FEW_ROWS = range(4, 33)
+_LARGE_WEIGHT = 1 << 18  # for a smaller one, the call costs more than it saves
 
 _fixed: list[bool] = []
 
@@ -40,6 +43,12 @@ def uses_onednn(stored: bool | None = None) -> bool:
     if stored is not None:
         return stored
     return _fixed[-1] if _fixed else _is_onednn_faster()
+
+
+def streams_weights() -> bool:
+    """Needs no record in a run: where this differs, so do the vector instructions and all rounding."""
+    is_avx2 = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX2"
+    return is_avx2 and os.environ.get(SWITCH) != "0"
 
 
 @contextmanager
@@ -88,6 +97,22 @@ def use_fastest_products(model: Any) -> None:
     for module in model.modules():
         if type(module) is nn.Linear and module.bias is None and _suits_onednn(module.weight):
             module.forward = partial(_forward, module)
+
+
+def use_decoding_products(model: Any) -> None:
+    """For a model that is never trained."""
+    for module in model.modules() if streams_weights() else ():
+        if type(module) is nn.Linear and module.bias is None:
+            weight = module.weight
+            if weight.is_cpu and weight.dtype == torch.float32 and weight.numel() >= _LARGE_WEIGHT:
+                module.forward = partial(_decoding_forward, module, module.forward)
+
+
+def _decoding_forward(layer: nn.Linear, otherwise: Callable[[Tensor], Tensor], inputs: Tensor) -> Tensor:
+    """Kernels repack their second operand at each call. Swapped, that is the few rows and not the weight."""
+    if inputs.numel() // layer.in_features not in _FEW_ROWS:
+        return otherwise(inputs)
+    return _onednn(layer.weight, inputs.flatten(0, -2)).T.contiguous().view(*inputs.shape[:-1], -1)
 
 
 def _onednn(rows: Tensor, weight: Tensor) -> Tensor:

@@ -37,8 +37,8 @@ class Learner:
         self.parameter_count = count_parameters(model)
         if config.gradient_checkpointing:
             _checkpoint_layers(model, config.checkpointed_share)
-        self.policy = policy_of(model).train()
         self.stage = zero.stage(config, model.dtype)
+        self.policy = policy_of(model, sharded=self.stage == 3).train()
         self.optimizer = _adamw(model, config.weight_decay)
         self._frozen = not all(weight.requires_grad for weight in model.parameters())
         settings = zero.settings(config, model.dtype)

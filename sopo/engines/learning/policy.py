@@ -1,6 +1,7 @@
 """Log-probabilities of a pack's trained tokens, never holding more than a chunk of logits."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -8,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from sopo.engines.attention import TreeAttention, shares_prefixes
+from sopo.engines.learning.lean_layers import keep_fewer_activations
 from sopo.engines.matmul import product
 from sopo.engines.tagging import token_logits
 from sopo.rl.packing import Pack
@@ -16,7 +18,8 @@ CHUNK_LOGITS = 1 << 25  # 128 MB in fp32
 
 
 class Policy(nn.Module):
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: Any, sharded: bool = False) -> None:
+        """A `sharded` weight is whole only inside its own module's forward pass."""
         super().__init__()
         self.model = model
         self.shares_prefixes = shares_prefixes(model.config)
@@ -24,6 +27,8 @@ class Policy(nn.Module):
             # Inside the head's own forward, so that ZeRO-3 gathers its weight exactly once
             # a pass on every rank, however many chunks that rank has.
             model.lm_head.forward = partial(_head_forward, model.lm_head)
+            if not sharded:
+                keep_fewer_activations(model)
 
     def forward(self, pack: Pack, temperature: float) -> tuple[Tensor, Tensor]:
         """The logprob and the entropy at each trained token, for `by_row` to divide.
@@ -62,8 +67,8 @@ class TaggerPolicy(nn.Module):
         return _pick(logits.log_softmax(-1), labels)
 
 
-def policy_of(model: Any) -> Policy | TaggerPolicy:
-    return Policy(model) if model.can_generate() else TaggerPolicy(model)
+def policy_of(model: Any, sharded: bool) -> Policy | TaggerPolicy:
+    return Policy(model, sharded) if model.can_generate() else TaggerPolicy(model)
 
 
 def _places(pack: Pack) -> list[int]:
@@ -86,9 +91,28 @@ def choice_logits(model: Any, pack: Pack) -> Tensor:
 
 def _final_states(model: Any, pack: Pack, places: Tensor) -> Tensor:
     ids, positions = torch.tensor([[pack.ids], [pack.positions]], device=places.device)
-    output = model.model(ids, position_ids=positions, attend=TreeAttention(pack, ids.device), use_cache=False)
+    attend = TreeAttention(pack, ids.device)
+    with _mlp_only_at(model.model.layers[-1], places.unique(), len(pack.ids)):
+        output = model.model(ids, position_ids=positions, attend=attend, use_cache=False)
     states: Tensor = output.last_hidden_state[0, places]
     return states
+
+
+@contextmanager
+def _mlp_only_at(layer: Any, places: Tensor, tokens: int) -> Iterator[None]:
+    """Nothing reads the last layer's output for the other tokens, such as a prompt's."""
+
+    def spread(_mlp: Any, _inputs: Any, output: Tensor) -> Tensor:
+        return output.new_zeros(1, tokens, output.shape[2]).index_copy(1, places, output)
+
+    if layer.gradient_checkpointing:  # it would run again after the hooks are gone
+        yield
+        return
+    with (
+        layer.mlp.register_forward_pre_hook(lambda _, inputs: inputs[0].index_select(1, places)),
+        layer.mlp.register_forward_hook(spread),
+    ):
+        yield
 
 
 def _own_logits(model: Any, pack: Pack, places: Tensor) -> Tensor:
@@ -122,23 +146,32 @@ def _pick(logprobs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
     return logprobs.gather(1, targets[:, None])[:, 0], -plain.exp().mul_(plain).sum(-1)
 
 
-def _chunks(states: Tensor, weight: Tensor, temperature: float) -> Iterator[tuple[slice, Tensor]]:
+def _chunks(states: Tensor, weight: Tensor) -> list[slice]:
     size = max(CHUNK_LOGITS // len(weight), 1)
-    for start in range(0, len(states), size):
-        rows = slice(start, start + size)
-        yield rows, product(states[rows], weight).float().div_(temperature)
+    return [slice(max(end - size, 0), end) for end in range(len(states), 0, -size)][::-1]  # the last is full
+
+
+def _logits(states: Tensor, weight: Tensor, temperature: float) -> Tensor:
+    logits = product(states, weight).float()
+    return logits if temperature == 1 else logits.div_(temperature)
 
 
 class _ChunkedLogprobs(torch.autograd.Function):
-    """Makes each chunk's logits again in the backward pass, where autograd would keep them all."""
+    """Keeps the last chunk's probabilities and makes the others again, where autograd would keep them all."""
 
     @staticmethod
     def forward(ctx: Any, states: Tensor, weight: Tensor, targets: Tensor, temperature: float) -> Any:
         ctx.save_for_backward(states, weight, targets)
-        ctx.temperature = temperature
+        ctx.temperature, ctx.kept = temperature, []
         logprobs, entropy = (states.new_empty(len(states), dtype=torch.float32) for _ in range(2))
-        for rows, logits in _chunks(states, weight, temperature):
-            logprobs[rows], entropy[rows] = _pick(logits.log_softmax(-1), targets[rows])
+        for rows in _chunks(states, weight):
+            ctx.kept.clear()
+            logits = _logits(states[rows], weight, temperature)
+            every = logits.log_softmax(-1)
+            logprobs[rows] = every.gather(1, targets[rows, None])[:, 0]
+            ctx.kept.append(torch.exp(every, out=logits))
+            entropy[rows] = -every.mul_(logits).sum(-1)
+            del logits, every  # before the next chunk's are made
         ctx.mark_non_differentiable(entropy)
         return logprobs, entropy
 
@@ -146,13 +179,17 @@ class _ChunkedLogprobs(torch.autograd.Function):
     def backward(ctx: Any, *upstream: Tensor) -> Any:
         states, weight, targets = ctx.saved_tensors
         scales = upstream[0][:, None] / ctx.temperature
-        states_grad = torch.empty_like(states)
-        weight_grad = torch.zeros_like(weight, dtype=torch.float32) if ctx.needs_input_grad[1] else None
-        for rows, logits in _chunks(states, weight, ctx.temperature):
+        states_grad, weight_grad = torch.empty_like(states), None
+        for rows in reversed(_chunks(states, weight)):
+            grad = ctx.kept.pop() if ctx.kept else _logits(states[rows], weight, ctx.temperature).softmax(-1)
             # d logprob / d logits = onehot - softmax
-            grad = logits.softmax(-1).mul_(-scales[rows]).scatter_add_(1, targets[rows, None], scales[rows])
-            grad = grad.to(weight.dtype)
+            grad = (
+                grad.mul_(-scales[rows]).scatter_add_(1, targets[rows, None], scales[rows]).to(weight.dtype)
+            )
             states_grad[rows] = product(grad, weight.T)
             if weight_grad is not None:
                 weight_grad += product(grad.T, states[rows].T)
+            elif ctx.needs_input_grad[1]:
+                weight_grad = product(grad.T, states[rows].T).float()
+            del grad
         return states_grad, None if weight_grad is None else weight_grad.to(weight.dtype), None, None

@@ -17,6 +17,7 @@ from sopo.core.errors import SopoError
 from sopo.engines.attention import shares_prefixes
 from sopo.engines.devices import device
 from sopo.engines.loading import count_parameters, load_model
+from sopo.engines.matmul import use_decoding_products
 from sopo.engines.sampling.decoding import Decoder, Job, PlainDecoder, cache_tokens
 from sopo.engines.sampling.reader import TreeReader
 from sopo.engines.sampling.shared_decoder import SharedDecoder
@@ -30,6 +31,7 @@ _SETTLE = 8
 class TransformersSampler:
     def __init__(self, name: str | Path, precision: Precision, config: SamplerConfig) -> None:
         self._model = load_model(name, precision).to(device()).eval().requires_grad_(False)
+        use_decoding_products(self._model)
         self._max_batch = config.max_batch
         self.parameter_count = count_parameters(self._model)
         self.budget_tokens = cache_tokens(self._model.config, self._model.dtype, config.cache_gb)

@@ -104,6 +104,41 @@ def test_work_and_memory_grow_linearly_with_the_group(tiny):
     assert max(large) < 4.2 * max(small)
 
 
+def test_norms_with_weights_of_their_own_give_the_stock_gradients(tiny, tmp_path):
+    model = stock_model(tiny())
+    for name, weight in model.named_parameters():
+        if "norm" in name:
+            weight.data.uniform_(0.5, 1.5)
+    model.save_pretrained(tmp_path)
+    assert_equal_to_stock(tmp_path, multi_turn_group(1))
+
+
+def saved_bytes(policy, row):
+    held = {}
+
+    def note(tensor):
+        held[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage()
+        return tensor.detach()
+
+    with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
+        policy(pack_of([row]), 1.0)
+    return sum(storage.nbytes() for storage in held.values())
+
+
+def test_layers_keep_less_than_the_stock_ones_for_the_backward_pass(tiny):
+    row = TrainingRow(list(range(500)), list(range(1, 500)))
+    lean, stock = (saved_bytes(Policy(load_model(tiny(), "fp32"), sharded), row) for sharded in (False, True))
+    assert lean < 0.8 * stock
+
+
+def test_the_last_mlp_runs_only_where_a_token_is_predicted(tiny):
+    model, rows = load_model(tiny(), "fp32"), []
+    for layer in model.model.layers:
+        layer.mlp.up_proj.register_forward_hook(lambda _, inputs, output: rows.append(output.shape[1]))
+    Policy(model)(pack_of([TrainingRow(list(range(41)), [38, 39, 40])]), 1.0)
+    assert rows == [40, 3]
+
+
 def test_logits_are_made_in_chunks(tiny, monkeypatch):
     monkeypatch.setattr(policy, "CHUNK_LOGITS", 200_000)
     model = load_model(tiny(vocab_size=20_000), "fp32")

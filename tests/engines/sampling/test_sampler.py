@@ -12,6 +12,7 @@ from sopo import SopoError
 from sopo.config import SamplerConfig
 from sopo.core.chat import TooLong
 from sopo.core.concurrency import gather
+from sopo.engines import matmul
 from sopo.engines.sampling.sampler import TransformersSampler
 from sopo.rl.sampling import Request
 from tests.support.models import SMOLLM2, stock_logprobs, stock_model
@@ -85,6 +86,19 @@ def test_multi_turn_logprobs_are_the_models_within_any_budget(tiny, max_batch, b
         for request, result in turns:
             assert_follows(model, request, result)
     assert all(tokens <= budget and rows <= max_batch for tokens, rows in used)
+
+
+def test_the_products_for_few_rows_give_the_models_logprobs(tiny, monkeypatch):
+    if not torch.backends.mkldnn.is_available():
+        pytest.skip("needs oneDNN")
+    monkeypatch.setattr(matmul, "streams_weights", lambda: True)
+    monkeypatch.setattr(matmul, "_LARGE_WEIGHT", 0)
+    sampler, onednn, first_operands = make(tiny()), matmul._onednn, []
+    monkeypatch.setattr(matmul, "_onednn", lambda a, b: first_operands.append(a) or onednn(a, b))
+    requests = [Request(ids(40), 3 + seed, seed, "group") for seed in range(6)]
+    for request, result in zip(requests, sample(sampler, requests), strict=True):
+        assert_follows(stock_model(tiny()), request, result)
+    assert any(isinstance(operand, torch.nn.Parameter) for operand in first_operands)
 
 
 def test_no_token_is_computed_twice(tiny):
