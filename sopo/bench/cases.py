@@ -10,20 +10,26 @@ from statistics import fmean, median
 from typing import Any, TypeVar
 
 from sopo.bench import detection, workload
+from sopo.bench.cold_start import ColdStart, choose_batches, time_cold_start
 from sopo.bench.gpus import first_gpu_only
 from sopo.bench.ours import time_long_episodes, time_ours
 from sopo.bench.slow_teacher import slow_teacher
 from sopo.bench.workload import Timing, Workload
-from sopo.config import Precision
+from sopo.config import Precision, SamplerConfig
 from sopo.core.chat import user
-from sopo.core.console import say
-from sopo.core.errors import SopoError
+from sopo.core.console import say, working
+from sopo.core.errors import InputError, SopoError
 from sopo.core.files import Row
 from sopo.core.spans import Counts, count_characters
-from sopo.engines.devices import device
+from sopo.engines.devices import has_gpu
 from sopo.engines.loading import load_model_config, load_renderer
+from sopo.engines.matmul import streams_weights, uses_onednn
+from sopo.engines.sampling.vllm_engine import prepare_vllm
 
 T = TypeVar("T")
+
+_TEACHER_SECONDS = 2.0
+_WARM_UP_TOKENS = 64  # a long one would double the time of a case
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,14 +38,16 @@ class Bench:
     long_model: str | None
     data: str
     precision: Precision
-    steps: int
+    steps: int | None
     prompt_tokens: int
     short_tokens: int
     long_tokens: int
     micro_batch_tokens: int
     checkpointed_share: float
-    trl_micro_batch: list[int]
+    trl_micro_batch: list[int] | None
     trl_settings: dict[str, Any]
+    trl_sft_settings: dict[str, Any]
+    vllm_args: dict[str, Any]
     teacher_turns: int
     tagger: str
     detection_rows: int
@@ -47,16 +55,57 @@ class Bench:
     scratch: Path
 
     def short(self) -> Row:
-        return self._compare(self._work(self.model, self.short_tokens, 1 + self.steps))
+        return self._one_turn(self._work(self.model, self.short_tokens, self._steps(on_cpu=2)))
 
     def long(self) -> Row:
-        return self._compare(self._work(self._small_model(), self.long_tokens, 1 + self.steps))
+        work = self._work(self._small_model(), self.long_tokens, self._steps(on_cpu=1))
+        return self._one_turn(replace(work, warm_up_tokens=_WARM_UP_TOKENS))
+
+    def cold_start(self) -> Row:
+        """Both get the same token ids, so their losses should agree."""
+        from sopo.bench.peer import time_trl_cold_start
+
+        batches = choose_batches(self.data, self.model, self.prompt_tokens, self._steps(on_cpu=1))
+        work = ColdStart(self.model, self.precision, batches)
+        say(f"SOPO: {len(batches)} supervised steps")
+        ours = _alone(time_cold_start, work, self.micro_batch_tokens, self.checkpointed_share)
+        peers = self._try_trl(time_trl_cold_start, work, self.trl_sft_settings, on_cpu=[1, 2])
+        return _comparison(ours, peers) | {"row_tokens": fmean(len(row.ids) for row in work.rows)}
+
+    def episodes(self) -> Row:
+        """The paper's shape: several turns of very unequal length, with a slow teacher between them."""
+        longest = max(self.long_tokens // 4, 1)
+        work = replace(
+            self._work(self._small_model(), longest, 2 * self._steps(on_cpu=1)),
+            prompts_per_step=2,
+            turn_tokens=workload.unequal_turns(longest, self.teacher_turns),
+            teacher_seconds=_TEACHER_SECONDS,
+            warm_up_tokens=_WARM_UP_TOKENS // 8,
+        )
+        with slow_teacher(work.teacher_seconds) as url:
+            result = self._compare(work, url, self.teacher_turns)
+        return result | {
+            "turns": self.teacher_turns,
+            "sampler_idle_share": result["sopo"]["idle_share"],
+            "trl_sampler_idle_share": result["trl"]["idle_share"],
+        }
+
+    def vllm(self) -> Row:
+        """The short case, with vLLM inside each trainer's process."""
+        work = self._work(self.model, self.short_tokens, self._steps(on_cpu=2))
+        return self._compare(replace(work, vllm_args=self.vllm_args))
+
+    def check_vllm(self) -> None:
+        """Also sets the variables that vLLM reads in both trainers' processes."""
+        if not (has_gpu() or self.vllm_args):
+            raise InputError("the vllm case needs a GPU, or a worker for the CPU in --vllm-args")
+        prepare_vllm(SamplerConfig(backend="vllm", vllm_args=self.vllm_args))
 
     def teacher(self) -> Row:
         """One multi-turn step of four prompts, with the same seeds under an instant and a slow teacher."""
         work = replace(self._work(self.model, self.short_tokens, 4), prompts_per_step=4)
         result: Row = {"max_turns": self.teacher_turns}
-        for name, delay in (("instant", 0.0), ("slow", 2.0)):
+        for name, delay in (("instant", 0.0), ("slow", _TEACHER_SECONDS)):
             with slow_teacher(delay) as url:
                 result[name] = _summary(
                     _alone(time_ours, work, self.micro_batch_tokens, url, self.teacher_turns)
@@ -93,6 +142,10 @@ class Bench:
             "lettucedetect": _rates(theirs),
         }
 
+    def _steps(self, on_cpu: int) -> int:
+        """With the warm-up."""
+        return 1 + (self.steps or (3 if has_gpu() else on_cpu))
+
     def _small_model(self) -> str:
         folder = self.scratch / "small"
         return self.long_model or workload.write_random_qwen3(folder, self.model, workload.SMALL_QWEN3)
@@ -103,46 +156,63 @@ class Bench:
             model, texts, answer_tokens, self.precision, checkpointed_share=self.checkpointed_share
         )
 
-    def _compare(self, work: Workload) -> Row:
+    def _try_trl(
+        self, function: Callable[..., Timing], work: object, settings: dict[str, Any], on_cpu: list[int]
+    ) -> dict[int, Timing]:
+        timings = {}
+        for size in self.trl_micro_batch or ([2, 4, 8] if has_gpu() else on_cpu):
+            say(f"TRL: the same, at micro-batch {size}")
+            timings[size] = _alone(function, work, size, settings)
+        return timings
+
+    def _compare(self, work: Workload, teacher_url: str = "", turns: int = 1) -> Row:
         from sopo.bench.peer import time_trl
 
-        say(f"SOPO: {work.steps} steps of {work.group_size} x {work.answer_tokens} tokens")
-        timings = {0: _alone(time_ours, work, self.micro_batch_tokens)}
-        for size in self.trl_micro_batch:
-            say(f"TRL: the same, at micro-batch {size}")
-            timings[size] = _alone(time_trl, work, size, self.trl_settings)
-        if any(set(t.sampled_tokens) != {work.group_size * work.answer_tokens} for t in timings.values()):
+        say(f"SOPO: a warm-up, and {work.steps - 1} x {work.sampled_tokens[-1]:,} sampled tokens")
+        ours = _alone(time_ours, work, self.micro_batch_tokens, teacher_url, turns)
+        peers = self._try_trl(time_trl, work, self.trl_settings, on_cpu=[2])
+        if any(timing.sampled_tokens != work.sampled_tokens for timing in (ours, *peers.values())):
             raise SopoError("the trainers did not generate the same number of tokens")
-        ours = _summary(timings.pop(0))
-        peers = [{"micro_batch": size, **_summary(timing)} for size, timing in timings.items()]
-        best = min(peers, key=lambda peer: peer["seconds"])
-        renderer = load_renderer(work.model)
+        return _comparison(ours, peers)
+
+    def _one_turn(self, work: Workload) -> Row:
+        result, renderer = self._compare(work), load_renderer(work.model)
         prompt = fmean(len(renderer.prompt([user(text)])) for text in work.prompts)
         flops = workload.needed_flops(
             load_model_config(work.model), prompt, work.answer_tokens, work.group_size
         )
         speed = _alone(workload.matrix_speed, work.precision)
-        result = {
-            "speedup": best["seconds"] / ours["seconds"],
+        result |= {
             "prompt_tokens": prompt,
             "answer_tokens": work.answer_tokens,
-            "sopo": ours,
-            "trl": best,
-            "trl_tried": peers,
             "matrix_gflops": speed / 1e9,
-            "share_of_matrix_speed": flops / ours["seconds"] / speed,
+            "share_of_matrix_speed": flops / result["sopo"]["seconds"] / speed,
         }
-        if device().type == "cpu":  # our choice of CPU kernel is a gain that no GPU would see
+        if has_gpu():
+            return result
+        plain = result["sopo"]
+        # Our choice of CPU kernel is a gain that no GPU would see.
+        if work.precision != "bf16" and (uses_onednn() or streams_weights()):
             say("SOPO: the same, with torch's default matrix products")
             plain = _summary(_alone(time_ours, replace(work, onednn=False), self.micro_batch_tokens))
-            result |= {"speedup_same_kernels": best["seconds"] / plain["seconds"], "sopo_same_kernels": plain}
-        return result
+        speedup = result["trl"]["seconds"] / plain["seconds"]
+        return result | {"speedup_same_kernels": speedup, "sopo_same_kernels": plain}
+
+
+def _comparison(timing: Timing, by_micro_batch: dict[int, Timing]) -> Row:
+    ours = _summary(timing)
+    peers = [{"micro_batch": size, **_summary(theirs)} for size, theirs in by_micro_batch.items()]
+    best = min(peers, key=lambda peer: peer["seconds"])
+    return {"speedup": best["seconds"] / ours["seconds"], "sopo": ours, "trl": best, "trl_tried": peers}
 
 
 def _alone(function: Callable[..., T], *arguments: Any) -> T:
     os.environ.update(first_gpu_only())
     # Its output goes to standard error: DeepSpeed logs on import, and --json must print nothing else.
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), os.dup2, (2, 1)) as pool:
+    with (
+        ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), os.dup2, (2, 1)) as pool,
+        working("bench"),
+    ):
         return pool.submit(function, *arguments).result()
 
 
@@ -155,7 +225,7 @@ def _summary(timing: Timing) -> Row:
     skip = int(len(timing.update) > 1)  # the warm-up
     sampling, update = timing.sampling[skip:], timing.update[skip:]
     seconds = [first + second for first, second in zip(sampling, update, strict=True)]
-    return {
+    figures = {
         "seconds": median(seconds),
         "min": min(seconds),
         "max": max(seconds),
@@ -164,3 +234,6 @@ def _summary(timing: Timing) -> Row:
         "sampled_tokens": timing.sampled_tokens[-1],
         "peak_gb": timing.peak_gb,
     }
+    if timing.idle:
+        figures["idle_share"] = sum(timing.idle[skip:]) / sum(sampling)
+    return figures | ({"loss": timing.loss[-1]} if timing.loss else {})

@@ -2,10 +2,12 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import cycle
 from typing import Any
 
-from sopo.bench.workload import Timing, Workload, arbitrary_reward, clock, peak_gb
+from sopo.bench.scripted import ScriptedSampler
+from sopo.bench.workload import Timing, Workload, arbitrary_reward, clock, learner_config, peak_gb
 from sopo.config import Config, LearnerConfig, RewardConfig
 from sopo.core.chat import Message, user
 from sopo.core.example import Example
@@ -30,10 +32,11 @@ from sopo.training.student import Student
 
 @dataclass
 class _FixedTask:
-    """With a teacher, trajectories take from 1 to `max_turns` turns, evenly."""
+    """With a teacher, trajectories take from `min_turns` to `max_turns` turns, evenly."""
 
     teacher: Teacher | None
     max_turns: int
+    min_turns: int
     running_f1: float = 0.0
 
     def open(self, example: Example) -> list[Message]:
@@ -41,7 +44,7 @@ class _FixedTask:
 
     async def respond(self, example: Example, turns: Sequence[Turn], seed: int) -> Outcome:
         score = arbitrary_reward(turns[-1].ids)
-        if self.teacher is None or len(turns) >= derive_random(seed).randint(1, self.max_turns):
+        if self.teacher is None or len(turns) >= derive_random(seed).randint(self.min_turns, self.max_turns):
             return Outcome(score, Ending.TURN_LIMIT)
         return Outcome(score, None, feedback=await self.teacher.feedback(example, turns[-1].text, seed))
 
@@ -58,29 +61,30 @@ def time_ours(work: Workload, micro_batch_tokens: int, teacher_url: str = "", ma
         "student": {"model": work.model, "precision": work.precision},
         "train": {"prompts_per_step": work.prompts_per_step},
         "rollout": {"group_size": work.group_size, "max_turn_tokens": work.answer_tokens},
-        "learner": {
-            "zero_stage": 0,
-            "micro_batch_tokens": micro_batch_tokens,
-            "gradient_checkpointing": work.checkpointed_share > 0,
-            "checkpointed_share": work.checkpointed_share or 1,
-        },
+        "learner": learner_config(micro_batch_tokens, work.checkpointed_share),
     }
+    if work.vllm_args is not None:
+        settings["sampler"] = {"backend": "vllm", "vllm_args": work.vllm_args}
     teacher = None
     if teacher_url:
         chat = open_chat(ModelSpec(model="bench", base_url=teacher_url))
         teacher = ChatTeacher(chat, teacher_prompt("socratic"), max_failures=1)
     student = Student(Config.model_validate(settings), student_prompt("reasoning"), renderer, ranks)
     examples = [Example(id=str(index), context=text, response="") for index, text in enumerate(work.prompts)]
-    stepper = Stepper(student, work.model, _FixedTask(teacher, max_turns), examples)
+    task = _FixedTask(teacher, max_turns, len(work.scripts(0)[0]))
+    stepper = Stepper(student, work.model, task, examples)
     stepper.sync.publish(0)
     timing, state = Timing(), Progress()
-    for _ in range(work.steps):
+    for step in range(work.steps):
+        sampler = ScriptedSampler(stepper.sampler, cycle(work.scripts(step)))
+        stepper.batches.rollout = replace(stepper.batches.rollout, sampler=sampler)
         started = clock()
         _, metrics = stepper.step(state)
         assert metrics["kept_groups"] == work.prompts_per_step and metrics["grad_norm"] > 0
         timing.sampling.append(metrics["sampling_seconds"])
         timing.update.append(clock() - started - metrics["sampling_seconds"])
         timing.sampled_tokens.append(metrics["sampled_tokens"])
+        timing.idle.append(metrics["sampling_seconds"] - sampler.busy_seconds)
     timing.peak_gb = peak_gb()
     return timing
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-_HINT = "Step 2 takes a figure on trust. Which passage gives it, and does it match?"
+HINT = "Step 2 takes a figure on trust. Which passage gives it, and does it match?"
 
 
 class _Server(ThreadingHTTPServer):
@@ -23,7 +23,7 @@ def slow_teacher(seconds: float) -> Iterator[str]:
             self.send_response(200)
             self.send_header("Content-Type", "application/json")
             self.end_headers()
-            choice = {"message": {"content": _HINT}, "finish_reason": "stop"}
+            choice = {"message": {"content": HINT}, "finish_reason": "stop"}
             self.wfile.write(json.dumps({"choices": [choice]}).encode())
 
         def log_message(self, *_: object) -> None:

@@ -1,5 +1,6 @@
 """What both trainers are given, and what is measured of them."""
 
+import math
 import resource
 import sys
 import time
@@ -10,7 +11,7 @@ from typing import Any
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer, Qwen3Config
 
-from sopo.config import Precision
+from sopo.config import LearnerConfig, Precision
 from sopo.core.chat import user
 from sopo.core.example import Example
 from sopo.core.prompts import student_prompt
@@ -50,10 +51,24 @@ class Workload:
     group_size: int = 8
     checkpointed_share: float = 0.0  # of our layers
     onednn: bool = True
+    warm_up_tokens: int | None = None  # the longest turn of the first step
+    turn_tokens: list[list[int]] = field(default_factory=list)  # by member of a group, for several turns
+    teacher_seconds: float = 0.0
+    vllm_args: dict[str, Any] | None = None  # with these, both sample with vLLM
 
     @property
     def steps(self) -> int:
         return len(self.prompts) // self.prompts_per_step
+
+    def scripts(self, step: int) -> list[list[int]]:
+        """For each member of a group, the lengths of its turns."""
+        limit = (step == 0 and self.warm_up_tokens) or self.answer_tokens
+        scripts = self.turn_tokens or [[self.answer_tokens]] * self.group_size
+        return [[min(length, limit) for length in script] for script in scripts]
+
+    @property
+    def sampled_tokens(self) -> list[int]:
+        return [self.prompts_per_step * sum(map(sum, self.scripts(step))) for step in range(self.steps)]
 
 
 @dataclass
@@ -63,7 +78,31 @@ class Timing:
     sampling: list[float] = field(default_factory=list)
     update: list[float] = field(default_factory=list)
     sampled_tokens: list[int] = field(default_factory=list)
+    idle: list[float] = field(default_factory=list)  # seconds of sampling in which no answer was written
+    loss: list[float] = field(default_factory=list)
     peak_gb: float = 0.0
+
+    def add_supervised(self, seconds: float, loss: float) -> None:
+        self.sampling.append(0.0)
+        self.sampled_tokens.append(0)
+        self.update.append(seconds)
+        self.loss.append(loss)
+
+
+def unequal_turns(longest: int, turns: int, members: int = 8) -> list[list[int]]:
+    """In each turn the lengths rise by equal factors from a sixteenth of `longest`, in another order."""
+    lengths = [math.ceil(longest / 16 ** (member / (members - 1))) for member in range(members)]
+    by_turn = [derive_random("turn", turn).sample(lengths, members) for turn in range(turns)]
+    return [list(script) for script in zip(*by_turn, strict=True)]
+
+
+def learner_config(micro_batch_tokens: int, checkpointed_share: float) -> LearnerConfig:
+    return LearnerConfig(
+        zero_stage=0,
+        micro_batch_tokens=micro_batch_tokens,
+        gradient_checkpointing=checkpointed_share > 0,
+        checkpointed_share=checkpointed_share or 1,
+    )
 
 
 def arbitrary_reward(ids: list[int]) -> float:

@@ -1,20 +1,84 @@
+import asyncio
 import json
 
 import pytest
 
+from sopo.bench.scripted import ScriptedSampler
+from sopo.bench.workload import unequal_turns
+from sopo.core.concurrency import gather
+from sopo.rl.sampling import Request, Sample
 from tests.support.models import write_tagger
 from tests.support.runs import launch
+from tests.support.serving import ENGINE, ENVIRONMENT
+
+
+def bench(model, case, *flags):
+    sizes = ["--steps=1", "--prompt-tokens=300", "--short-tokens=4", "--trl-micro-batch=4", *flags]
+    models = ["--model", model, "--long-model", model]
+    result = launch("eval/bench.py", "--json", "--cases", case, *models, "--data=synthetic", *sizes)
+    assert result.returncode == 0, result.stderr
+    return json.loads(result.stdout)[case]
 
 
 @pytest.mark.slow
 @pytest.mark.extra
 def test_the_benchmark_runs_both_trainers_and_prints_only_json(tiny):
-    sizes = ["--steps=1", "--prompt-tokens=300", "--short-tokens=4", "--trl-micro-batch=4"]
-    result = launch("eval/bench.py", "--json", "--cases=short", "--model", tiny(), "--data=synthetic", *sizes)
-    assert result.returncode == 0, result.stderr
-    report = json.loads(result.stdout)["short"]
+    report = bench(tiny(), "short")
     assert report["sopo"]["sampled_tokens"] == report["trl"]["sampled_tokens"] == 8 * 4
     assert report["speedup"] == pytest.approx(report["trl"]["seconds"] / report["sopo"]["seconds"])
+    assert report["speedup_same_kernels"] > 0
+
+
+@pytest.mark.slow
+@pytest.mark.extra
+def test_both_cold_starts_have_the_same_loss(tiny):
+    report = bench(tiny(), "cold_start")
+    assert report["sopo"]["loss"] == pytest.approx(report["trl"]["loss"], abs=1e-3)
+
+
+@pytest.mark.slow
+@pytest.mark.extra
+def test_both_play_the_same_episodes_and_wait_for_the_teacher(tiny):
+    report = bench(tiny(), "episodes", "--long-tokens=64")
+    written = 2 * sum(map(sum, unequal_turns(16, 3)))
+    for side in (report["sopo"], report["trl"]):
+        assert side["sampled_tokens"] == written
+        assert side["sampling_seconds"] > 4 and 0.1 < side["idle_share"] < 1
+
+
+@pytest.mark.vllm
+@pytest.mark.extra
+def test_both_trainers_sample_with_vllm(tiny, monkeypatch):
+    for name, value in (ENVIRONMENT | {"MASTER_ADDR": "127.0.0.1"}).items():
+        monkeypatch.setenv(name, value)
+    engine = json.dumps(ENGINE | {"kv_cache_memory_bytes": 1 << 26})
+    report = bench(tiny(hidden_size=64, head_dim=32), "vllm", "--vllm-args", engine)
+    assert report["sopo"]["sampled_tokens"] == report["trl"]["sampled_tokens"] == 8 * 4
+
+
+def test_the_vllm_case_is_refused_on_a_bare_cpu_before_any_other_runs(sopo):
+    code, _, errors = sopo("bench", "--cases", "short", "vllm", "--data=synthetic")
+    assert code == 2 and "needs a GPU" in errors and "SOPO:" not in errors
+
+
+def test_each_episode_keeps_its_script_and_waiting_for_the_teacher_is_not_busy():
+    class Slow:
+        async def sample(self, request):
+            await asyncio.sleep(0.02)
+            return Sample([7] * request.max_tokens, [])
+
+    async def episode(pause):
+        history, lengths = [1, 2], []
+        for _ in range(2):
+            ids = (await sampler.sample(Request(history, 99, 0))).ids
+            history, lengths = [*history, *ids, 0], [*lengths, len(ids)]
+            await asyncio.sleep(pause)
+        return lengths
+
+    scripts = [[1, 5], [3, 2]]
+    sampler = ScriptedSampler(Slow(), iter(scripts))
+    assert asyncio.run(gather(map(episode, (0.6, 0.5)))) == scripts
+    assert 0.04 <= sampler.busy_seconds < 0.5
 
 
 @pytest.mark.slow

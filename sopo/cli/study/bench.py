@@ -20,16 +20,18 @@ from sopo.core.errors import InputError
 from sopo.core.files import Row
 from sopo.data.ragtruth import download_ragtruth
 
-_CASES = ("short", "long", "teacher", "scaling", "memory", "detection")
+_DEFAULT_CASES = ["short", "long", "cold_start", "episodes"]
+_AGAINST_TRL = (*_DEFAULT_CASES, "vllm")
+_CASES = (*_AGAINST_TRL, "teacher", "scaling", "memory", "detection")
 
 
 def define(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(run=run)
     parser.formatter_class = argparse.ArgumentDefaultsHelpFormatter
     add = parser.add_argument
-    add("--cases", nargs="+", choices=_CASES, default=["short", "long"], help="see docs/performance.md")
+    add("--cases", nargs="+", choices=_CASES, default=_DEFAULT_CASES, help="see docs/performance.md")
     add("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="folder or Hugging Face id")
-    add("--long-model", help="for `long` and `scaling`; without it, a small random Qwen3")
+    add("--long-model", help="for `long`, `episodes` and `scaling`; without it, a small random Qwen3")
     add("--device", choices=("auto", "cpu", "cuda"), default="auto", help="for both trainers")
     add("--precision", choices=get_args(Precision), default="auto", help="for both trainers")
     add("--threads", type=positive_integer, help="for both trainers; without it, torch's choice")
@@ -38,16 +40,19 @@ def define(parser: argparse.ArgumentParser) -> None:
         metavar="SOURCE",
         help="without it, RAGTruth (from $SOPO_TEST_DATA if set), else generated text",
     )
-    add("--steps", type=positive_integer, default=3, help="timed steps, after one warm-up")
+    steps = "timed steps, after one warm-up; without it, 3 on a GPU, and 1 or 2 on a CPU"
+    add("--steps", type=positive_integer, help=steps)
     add("--prompt-tokens", type=positive_integer, default=700, help="length of a prompt")
     add("--short-tokens", type=positive_integer, default=64, help="length of a short answer")
     add("--long-tokens", type=positive_integer, default=1024, help="length of a long answer")
     add("--micro-batch-tokens", type=positive_integer, default=4096, help="SOPO's tokens a pass")
-    add("--checkpointed-share", type=share, default=0.4, help="of our layers; TRL checkpoints none")
-    sizes = "the fastest counts; without it, 1 and 2 on a CPU, and 2, 4 and 8 on a GPU"
+    add("--checkpointed-share", type=share, default=0.1, help="of our layers; TRL checkpoints none")
+    sizes = "the fastest counts; without it, 2, 4 and 8 on a GPU, and 2 on a CPU (cold start: 1 and 2)"
     add("--trl-micro-batch", type=int, nargs="+", choices=(1, 2, 4, 8), help=sizes)
     add("--trl-settings", type=json.loads, default={}, metavar="JSON", help="further GRPOConfig arguments")
-    add("--teacher-turns", type=positive_integer, default=3, help="most turns an episode, for `teacher`")
+    add("--trl-sft-settings", type=json.loads, default={}, metavar="JSON", help="further SFTConfig arguments")
+    add("--vllm-args", type=json.loads, default={}, metavar="JSON", help="for both trainers' engines")
+    add("--teacher-turns", type=positive_integer, default=3, help="for `episodes`, and at most for `teacher`")
     add("--tagger", default=DEFAULT_DETECTOR, help="for `detection`")
     add("--detection-rows", type=positive_integer, default=24, help="test rows that are timed")
     lengths = "lengths at which one row is timed"
@@ -56,7 +61,7 @@ def define(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    if {"short", "long"} & set(arguments.cases) and find_spec("trl") is None:
+    if set(_AGAINST_TRL) & set(arguments.cases) and find_spec("trl") is None:
         raise InputError("the comparison needs TRL; run `make bench`, or `pip install trl==1.20.0`")
     if "detection" in arguments.cases and find_spec("lettucedetect") is None:
         raise InputError("the comparison needs `pip install lettucedetect==0.2.3`, which `make bench` has")
@@ -73,9 +78,9 @@ def run(arguments: argparse.Namespace) -> None:
         if arguments.device == "cuda" and not has_gpu():
             raise InputError("--device cuda: torch finds no GPU")
         arguments.scratch, arguments.data = Path(scratch), arguments.data or _default_data()
-        usual_sizes = [2, 4, 8] if has_gpu() else [1, 2]
-        arguments.trl_micro_batch = arguments.trl_micro_batch or usual_sizes
         bench = Bench(**{field.name: getattr(arguments, field.name) for field in fields(Bench)})
+        if "vllm" in arguments.cases:
+            bench.check_vllm()
         results = {case: getattr(bench, case)() for case in arguments.cases}
     setup = {
         "device": device_name(),

@@ -1,0 +1,71 @@
+"""Supervised steps on gold lists, and our time for them."""
+
+from dataclasses import dataclass
+from itertools import groupby, islice
+from operator import itemgetter
+from statistics import fmean
+
+from sopo.bench.workload import Timing, clock, learner_config, peak_gb
+from sopo.config import Config, Precision, SftConfig
+from sopo.core.errors import InputError
+from sopo.core.example import Example
+from sopo.core.prompts import student_prompt
+from sopo.core.seeds import derive_random
+from sopo.data.sources import load_examples
+from sopo.engines.learning.learner import load_learner
+from sopo.engines.loading import load_renderer
+from sopo.engines.ranks import join_ranks
+from sopo.rl.loss import supervised_loss
+from sopo.rl.packing import TrainingRow
+from sopo.training.supervised.dialogues import gold_rows
+
+BATCH_SIZE = 8
+LEARNING_RATE = 1e-6
+_CANDIDATES = 200  # sources whose lengths are looked at
+
+Batch = list[list[TrainingRow]]  # by source
+
+
+@dataclass(frozen=True)
+class ColdStart:
+    model: str
+    precision: Precision
+    batches: list[Batch]  # the first is a warm-up
+
+    @property
+    def rows(self) -> list[TrainingRow]:
+        return [row for batch in self.batches for rows in batch for row in rows]
+
+
+def choose_batches(source: str, model: str, tokens: int, steps: int) -> list[Batch]:
+    """From the sources whose rows are nearest to `tokens` long. Their rows follow each other, as in a run."""
+    by_source: dict[str, list[Example]] = {}
+    for example in load_examples(source, "train"):
+        by_source.setdefault(example.source_id, []).append(example)
+    count = min(max(_CANDIDATES, steps * BATCH_SIZE), len(by_source))
+    config, prompt, renderer = Config(sft=SftConfig()), student_prompt("brief"), load_renderer(model)
+    sources = [
+        [row for _, row in gold_rows(config, examples, prompt, renderer)]
+        for examples in derive_random("cold start").sample(list(by_source.values()), count)
+    ]
+    sources.sort(key=lambda rows: abs(fmean(len(row.ids) for row in rows) - tokens))
+    if (found := sum(map(len, sources))) < steps * BATCH_SIZE:
+        raise InputError(f"{source} has {found} training rows, and the steps need {steps * BATCH_SIZE}")
+    stream = ((index, row) for index, rows in enumerate(sources) for row in rows)
+    return [
+        [[row for _, row in same] for _, same in groupby(islice(stream, BATCH_SIZE), key=itemgetter(0))]
+        for _ in range(steps)
+    ]
+
+
+def time_cold_start(work: ColdStart, micro_batch_tokens: int, checkpointed_share: float) -> Timing:
+    config = learner_config(micro_batch_tokens, checkpointed_share)
+    learner, timing = load_learner(work.model, work.precision, config, join_ranks()), Timing()
+    for batch in work.batches:
+        started = clock()
+        result = learner.update(
+            learner.plan(batch), lambda _, logprobs: list(map(supervised_loss, logprobs)), LEARNING_RATE
+        )
+        timing.add_supervised(clock() - started, result["loss"])
+    timing.peak_gb = peak_gb()
+    return timing
