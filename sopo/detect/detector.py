@@ -78,9 +78,6 @@ class Detector:
             cache_gb=cache_gb,
             limits=Limits(max_characters, max_passages, max_depth),
         )
-        for name in ("cache_gb", "timeout", "retries") if callable(model) else ():
-            if getattr(options, name) != getattr(CheckOptions, name):
-                raise InputError(f"a function takes no {name}")
         self._checker = Checker(
             options, detector=recognise_function(model, options) if callable(model) else None
         )

@@ -27,7 +27,7 @@ def recognise(spec: ModelSpec) -> Unopened:
 
 
 def recognise_function(function: Function, spec: ModelSpec) -> Unopened:
-    _refuse_options(spec, "a function", "prompt", "threshold")
+    _refuse_options(spec, "a function", "prompt", "threshold", "cache_gb", "timeout", "retries")
     return Unopened({}, lambda _: FunctionPredictor(function))
 
 
