@@ -45,6 +45,12 @@ def sentences(response: str) -> list[str]:
     return distinct(response[start:end] for start, end in claim_spans(response))
 
 
+def asides(response: str) -> list[str]:
+    """The headings and refusals that are long enough to hide a claim."""
+    others = sorted(set(sentence_spans(response)) - set(claim_spans(response)))
+    return distinct(text for start, end in others if len((text := response[start:end]).split()) > 2)
+
+
 def distinct(claims: Iterable[str]) -> list[str]:
     """Saying a true thing twice earns nothing."""
     return list({claim.strip().casefold(): claim.strip() for claim in claims if claim.strip()}.values())

@@ -13,6 +13,7 @@ from sopo.core.files import Row, remove_folder
 from sopo.engines.ranks import join_ranks
 from sopo.training.run.folder import ADJUSTABLE, RunFolder
 from sopo.training.run.opening import opened
+from sopo.training.student import rest_engines
 
 _JUDGE_KEYS = ("base_url", "api_key_env", "concurrency", "max_tokens", "max_failures")
 _ADJUSTABLE = (
@@ -40,4 +41,5 @@ def train_stage(folder: Path, work: Callable[[Path], object]) -> Path:
 
 def free_memory() -> None:
     gc.collect()  # engines hold cycles
+    rest_engines()
     torch.cuda.empty_cache()

@@ -86,8 +86,7 @@ class Student:
         return self._vllm
 
     def free_device(self) -> None:
-        if self._vllm:
-            self._vllm.sleep()
+        rest_engines()
         torch.cuda.empty_cache()
 
     def close(self) -> None:
@@ -124,14 +123,19 @@ class Student:
         commit(folder)
 
 
+def rest_engines() -> None:
+    """Frees their memory, and so makes them forget their weights."""
+    for engine in _engines.values():
+        engine.sleep()
+
+
 def _engine_for(model: str | Path, config: Config, ranks: Ranks) -> VllmSampler:
     precision, settings = config.student.precision, config.sampler
     shape = load_model_config(model).to_dict()
     for provenance in ("_name_or_path", "transformers_version", "dtype", "use_cache"):
         shape.pop(provenance, None)
     key = digest([shape, precision, settings.model_dump()])
-    if key in _engines:
-        _engines[key].sleep()  # which forgets its weights: their folder may have changed
-    else:
+    rest_engines()  # the folder that one last loaded may have changed
+    if key not in _engines:
         _engines[key] = VllmSampler(model, precision, settings, ranks)
     return _engines[key]

@@ -1,13 +1,16 @@
+import asyncio
 import json
 import re
+from types import SimpleNamespace
 
 import pytest
 from scipy.stats import binomtest
 
+from sopo import Example
 from sopo.core.answer import format_answer
 from sopo.core.chat import Reply
 from sopo.core.sentences import sentences
-from sopo.recipes.factuality.judging import Claim
+from sopo.recipes.factuality.judging import Claim, judge_answer
 from sopo.recipes.factuality.replies import read_choice, read_claims
 from sopo.recipes.factuality.scores import f1_at_k
 from tests.support.examples import load, save
@@ -233,6 +236,16 @@ def test_claims_are_distinct_and_a_broken_list_is_none():
     assert read_claims(Reply('{"claims": []}')) == []
     lists = ['["A.', "null}", '"A."}', "[1]}", '["...", "..."]}', '["A."]} or else {"claims": []}']
     assert [read_claims(Reply('{"claims": ' + text)) for text in lists] == [None] * 6
+
+
+def test_an_invention_in_a_heading_or_an_apology_counts_against_an_answer():
+    async def supports(claim):
+        return "Mars" not in claim.response
+
+    text = "It is red.\nSorry, it is from Mars.\n# Built on Mars\nI cannot say more."
+    answer, judge = Example(id="", context="red", response=text), SimpleNamespace(supports=supports)
+    judged = asyncio.run(judge_answer(answer, judge, by_sentence=True, with_relevance=False))
+    assert [claim.supported for claim in judged.claims] == [True, False, False]
 
 
 def test_sentences_leave_out_headings_and_refusals():

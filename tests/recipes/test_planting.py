@@ -145,6 +145,8 @@ def test_a_faithful_sentence_earns_nothing_and_is_kept_without_a_span():
 def test_a_sentence_that_no_gate_is_sure_of_is_dropped():
     assert play_sentence("The tea is lovely.", False) == (0, None)
     assert play_sentence("It also sells coffee.", False, rule=lambda *_: RULED_OUT) == (0, None)
+    paraphrase = "This store began trading during spring, offering brews."
+    assert play_sentence(paraphrase, True, rule=lambda *_: OPEN) == (0, None)
 
 
 @pytest.mark.parametrize(

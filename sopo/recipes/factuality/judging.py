@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from sopo.core.concurrency import gather
 from sopo.core.errors import InputError
 from sopo.core.example import Example
-from sopo.core.sentences import sentences
+from sopo.core.sentences import asides, sentences
 from sopo.recipes.factuality.judges import GRADES, ChatJudge, Judge
 
 _ASKING = (
@@ -81,7 +81,7 @@ def judge_long(answers: Answers, judges: Sequence[Judge], by_sentence: bool, by_
 
 
 async def judge_answer(answer: Example, judge: Judge, by_sentence: bool, with_relevance: bool) -> Judged:
-    """One answer as it is written, judged as `judge_long` would with this judge alone and `by_words`."""
+    """One answer as it is written, judged by this judge alone. An aside counts only if it is unsupported."""
     chat = judge if isinstance(judge, ChatJudge) else None
 
     async def judged(text: str) -> Claim:
@@ -94,6 +94,10 @@ async def judge_answer(answer: Example, judge: Judge, by_sentence: bool, with_re
     is_asked = not by_sentence and answer.response.strip()
     texts = await chat.claims_of(_blind(answer)) if chat and is_asked else sentences(answer.response)
     claims = await gather(map(judged, texts or ()))
+    if not (chat and is_asked):  # or a generator could learn to put its inventions in headings and apologies
+        claims += [
+            claim for claim in await gather(map(judged, asides(answer.response))) if not claim.supported
+        ]
     return Judged(answer, texts is None or any(None in (c.supported, c.relevant) for c in claims), claims)
 
 

@@ -57,5 +57,5 @@ class Detectors:
         data["overlong"] = "skip"  # a planted row that has outgrown the limit must stop nothing
         if self.config.student.answer == "verdicts":  # each stage has one use for its rows
             data["cold_start_share"] = 1 - 1e-9 if changes["sft"] is not None else 1e-9
-        scoring = {"split": "test", "base": scores_start}
+        scoring = {"split": "test", "base": scores_start or bool(self.config.eval.earlier)}
         train(self.config.detector_stage(data=data, eval=scoring, **changes), folder)

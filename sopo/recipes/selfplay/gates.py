@@ -8,6 +8,7 @@ from sopo.core.overlap import new_sentences
 from sopo.core.sentences import sentence_spans
 from sopo.recipes.judge import Judge
 from sopo.recipes.selfplay.edits import WORD, Edit, apply, plain_word, sentence_openings
+from sopo.recipes.selfplay.sentences import Place
 
 _THOUSANDS = re.compile(r"(?<=\d),(?=\d{3})")
 _MOST_REPLACED_WORDS = 4
@@ -43,19 +44,20 @@ async def gate(example: Example, rewrite: str, edit: Edit, judge: Judge) -> str:
     return kind if is_news else "faithful"
 
 
-async def sentence_gate(example: Example, neighbour: str, new: str, judge: Judge) -> str:
+async def sentence_gate(place: Place, new: str, judge: Judge) -> str:
     """The same for a whole sentence, which may also be `baseless`, or `entailed` and so a faithful one."""
-    known_text = _known_text(example)
+    context, known_text = place.example.context, _known_text(place.example)
     if _scripts(new) - _scripts(known_text) or max(map(len, WORD.split(new))) > _LONGEST_GAP:
         return "faithful"
-    verdict, before = await judge(example.context, new), await judge(example.context, neighbour)
+    verdict, before = await judge(context, new), await judge(context, place.sentence)
     if verdict is None or before is None:
         return "unjudged"
     holds = {
         "entailed": verdict.entails,
         "contradiction": verdict.contradicts and not before.contradicts,
         "entity": before.entails and _has_new_entity(new, Span(0, len(new)), known_text),
-        "baseless": new_sentences(Example(id="", context=known_text, response=new)),
+        "baseless": (before.entails or not place.replaces)
+        and new_sentences(Example(id="", context=known_text, response=new)),
     }
     return next((kind for kind, passes in holds.items() if passes), "faithful")
 

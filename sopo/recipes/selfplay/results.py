@@ -82,5 +82,7 @@ def rounds_table(rounds: Sequence[Row]) -> Table:
     note = f"{rounds[0]['n']:,} held-out rows. "
     note += "Intervals resample their sources, and leave out the spread between seeds."
     if any(each["unjudged_rate"] for each in rounds):
-        note += " Some calls to the entailment model failed, and their edits did not pass; see round.json."
+        note += (
+            " Some calls to the entailment model failed, and their rewrites were left out; see round.json."
+        )
     return Table("rounds", "Self-play", [*header, "difference", "95% interval"], rows, note)

@@ -37,6 +37,7 @@ _ADJUSTABLE = (
     *("selfplay.faithful", "generator.prompt"),
 )
 _SWAPS_A_STEP = 8
+_UNTRAINED = "untrained-planting"
 
 
 def selfplay(config: SelfPlayConfig, out: Path) -> list[Row] | None:
@@ -80,7 +81,7 @@ class Game:
                 work = partial(self.detectors.next_round, control, [], seed)
                 control = train_stage(folder / "control", work)
             if settings.untrained_control:
-                planting = folder / "untrained-planting"
+                planting = folder / _UNTRAINED
                 untrained = self._learn_from(first_generator, untrained, seed, planting, folder / "untrained")
             figures.append(self.ranks.first(partial(record_round, folder, number, self.pools.test)))
             say(describe(figures[-1]))
@@ -173,6 +174,7 @@ class Game:
             raise SopoError(
                 f"no rewrite in {folder / 'rewrites.jsonl'} passed a gate, so the detector has nothing new "
                 "to learn. Try a larger generator or generator.swap_steps, with a new --out"
+                + (", or go on without selfplay.untrained_control" if folder.name == _UNTRAINED else "")
             )
         write_jsonl(
             folder / "planted.jsonl", {(row["context"], row["response"]): row for row in rows}.values()

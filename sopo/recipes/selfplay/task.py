@@ -90,7 +90,7 @@ class PlantTask:
         place = Place.of(example)
         if not (planted := place.planted(answer)):
             return None
-        kind = await sentence_gate(example, place.sentence, planted.quotes[0], self.judge)
+        kind = await sentence_gate(place, planted.quotes[0], self.judge)
         return planted if kind in _GATES else replace(planted, spans=()), [kind]
 
     @cached_property
