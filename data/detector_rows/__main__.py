@@ -28,7 +28,8 @@ from sopo.data.ragtruth import read_ragtruth, read_sources
 Item = TypeVar("Item")
 
 _SHARES = 3  # each of the first rounds has its own third of the sources
-_LAST_ROUND = 4  # which has written texts in place of templates and extracts
+_WRITTEN_ROUND = 4  # which has written texts in place of templates and extracts
+_LAST_ROUND = 5
 _VALIDATION_SHARE = 0.05
 _RECORDS, _ARTICLES, _CLAIMS, _ANSWERS, _GAMES = 80, 60, 130, 30, 10  # sources in a round
 
@@ -76,10 +77,14 @@ def gather(data: Path, ragtruth: Dataset, number: int) -> tuple[list[Example], l
         Example(id="", context=claim.document, response=claim.text) for claim in share(claims)[_CLAIMS:]
     ]
     made: list[Iterable[Example]] = [_varied(rows, names, draw) for rows in real]
-    if number == _LAST_ROUND:
+    if number >= _WRITTEN_ROUND:
         known = read_sources(data / "ragtruth/source_info.jsonl.gz")
         made += written_sources({name: known[name] for name in known.keys() - unseen}, draw)
-        return validation, [list(rows) for rows in made]
+        whole = [list(rows) for rows in made]
+        if number == _WRITTEN_ROUND:
+            return validation, whole
+        evidence = [list(evidence_rows(row, names, draw)) for row in draw.sample(faithful, 90)]
+        return validation, _mostly_faithful(whole, draw) + [rows for rows in evidence if rows]
     made += [
         *(overview_rows(record, names, draw) for record in share(sources["Data2txt"])[:_RECORDS]),
         *(extract_rows(article, names, draw) for article in share(sources["Summary"])[:_ARTICLES]),
@@ -89,6 +94,14 @@ def gather(data: Path, ragtruth: Dataset, number: int) -> tuple[list[Example], l
         *share(_by_source(_games(data / "quintd/rows.jsonl.gz")))[:_GAMES],
     ]
     return validation, [list(rows) for rows in made]
+
+
+def _mostly_faithful(sources: list[list[Example]], draw: Random) -> list[list[Example]]:
+    """Half of the written short rows are wrong, which leaves the detector doubting every short answer."""
+    short = [rows for rows in sources if rows[0].task == "Short"]
+    long = [rows for rows in sources if rows[0].task != "Short"]
+    kept = [[row for row in rows if not row.spans or draw.random() < 0.15] for rows in draw.sample(short, 130)]
+    return [rows for rows in kept if rows] + [rows[:3] for rows in draw.sample(long, 24)]
 
 
 def _varied(rows: list[Example], names: Sequence[str], draw: Random) -> Iterator[Example]:
