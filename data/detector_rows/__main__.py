@@ -100,7 +100,9 @@ def _mostly_faithful(sources: list[list[Example]], draw: Random) -> list[list[Ex
     """Half of the written short rows are wrong, which leaves the detector doubting every short answer."""
     short = [rows for rows in sources if rows[0].task == "Short"]
     long = [rows for rows in sources if rows[0].task != "Short"]
-    kept = [[row for row in rows if not row.spans or draw.random() < 0.15] for rows in draw.sample(short, 130)]
+    kept = [
+        [row for row in rows if not row.spans or draw.random() < 0.15] for rows in draw.sample(short, 130)
+    ]
     return [rows for rows in kept if rows] + [rows[:3] for rows in draw.sample(long, 24)]
 
 
