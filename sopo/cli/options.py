@@ -1,10 +1,12 @@
 """Flags that several commands share."""
 
 import argparse
+import importlib.util
 import math
 from collections.abc import Callable
 from typing import Any
 
+from sopo.core.errors import InputError
 from sopo.core.files import Row
 from sopo.data.sources import SOURCES, SPLITS
 
@@ -56,3 +58,8 @@ def share(text: str) -> float:
     if not 0 <= float(text) <= 1:
         raise argparse.ArgumentTypeError("expected a number from 0 to 1")
     return float(text)
+
+
+def check_btprop() -> None:
+    if not importlib.util.find_spec("bm25s"):
+        raise InputError("searching a corpus needs bm25s; in the clone, run `pip install '.[btprop]'`")

@@ -70,6 +70,11 @@ class Checker:
         own |= {"extra_body": self.options.extra_body} if self.options.extra_body else {}
         return [known | {"model": weights or name} | own for name, weights in identities(self.options.model)]
 
+    @property
+    def writes(self) -> bool:
+        """Whether it is a language model."""
+        return "max_tokens" in self._detector.settings
+
     def load(self) -> Predictor:
         process = os.getpid() if self.options.base_url else 0  # a forked child needs its own connections
         if process not in self._loaded:

@@ -20,6 +20,8 @@ _SAMPLING = ("temperature", "max_tokens", "seed")  # a log that names its model 
 
 def to_example(file: UserFile, record: Record) -> Example:
     (context, response, question), place = file.texts(record), record.place
+    if file.find_context and _is_nothing(context, is_named=False):
+        context = file.find_context(response, question)
     try:
         text = read_context(context, place, file.limits)
     except (TypeError, ValueError) as error:

@@ -27,14 +27,14 @@ def recognise(spec: ModelSpec) -> Unopened:
 
 
 def recognise_function(function: Function, spec: ModelSpec) -> Unopened:
-    _refuse_options(spec, "a function", "prompt", "threshold", "cache_gb", "timeout", "retries")
+    refuse_options(spec, "a function", "prompt", "threshold", "cache_gb", "timeout", "retries")
     return Unopened({}, lambda _: FunctionPredictor(function))
 
 
 def _word_overlap(spec: ModelSpec) -> Unopened | None:
     if spec.model != "word-overlap" or spec.base_url or Path(spec.model).is_dir():
         return None
-    _refuse_options(spec, spec.model, "prompt", "threshold")
+    refuse_options(spec, spec.model, "prompt", "threshold")
     return Unopened({}, lambda _: WordOverlap())
 
 
@@ -53,7 +53,7 @@ def _encoder(spec: ModelSpec) -> Unopened | None:
     if kind.endswith("ForTokenClassification") and len(labels) == 2:
         return _as_tagger(spec, "lettucedetect", UNTUNED_THRESHOLD)
     if kind.endswith("ForSequenceClassification") and "entailment" in labels:
-        _refuse_options(spec, "an entailment model", "prompt")
+        refuse_options(spec, "an entailment model", "prompt")
         threshold = UNTUNED_THRESHOLD if spec.threshold is None else spec.threshold
         return Unopened({"threshold": threshold}, partial(_claim_checker, threshold))
     if kind.endswith("Classification"):
@@ -75,7 +75,7 @@ def _can_write(config: Row) -> bool:
     return is_causal and kind not in auto.MODEL_FOR_MASKED_LM_MAPPING_NAMES
 
 
-def _refuse_options(spec: ModelSpec, what: str, *others: str) -> None:
+def refuse_options(spec: ModelSpec, what: str, *others: str) -> None:
     for name in ("base_url", "temperature", "max_tokens", "sampler", *others):
         if getattr(spec, name) != getattr(ModelSpec, name):
             option = "samples or temperature" if name == "temperature" else name
@@ -83,7 +83,7 @@ def _refuse_options(spec: ModelSpec, what: str, *others: str) -> None:
 
 
 def _as_tagger(spec: ModelSpec, own_prompt: str, own_threshold: float) -> Unopened:
-    _refuse_options(spec, "a tagger")
+    refuse_options(spec, "a tagger")
     prompt = tagger_prompt(spec.prompt or own_prompt)
     threshold = own_threshold if spec.threshold is None else spec.threshold
     return Unopened({"prompt": prompt.text, "threshold": threshold}, partial(_tagger, prompt, threshold))

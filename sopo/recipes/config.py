@@ -123,6 +123,11 @@ class SelfPlayConfig(RecipeConfig):
         return bool(self.eval.every) or self.student.answer != "quotes"  # the others need a threshold
 
     @property
+    def scores_start(self) -> bool:
+        """Under `eval.base = false`, a tagger's cold start is scored on the validation rows alone."""
+        return self.eval.base or self.student.answer != "tags"
+
+    @property
     def rows_a_round(self) -> int:
         if self.sft and self.student.answer == "tags":
             return self.sft.steps * self.sft.batch_size
@@ -189,10 +194,12 @@ class BtpropSection(Section):
     """The children that are asked for; comma-separated as a flag."""
     variants: int = Field(default=3, ge=1)
     """Paraphrases asked for, and the most premises that are used."""
+    contradictions: bool = True
+    """Keep children that contradict their parent. A small entailment model's are mostly its own mistakes."""
     trained: str = ""
-    """For `score`: the folder of a `train` run, whose generator, emission table and blend are used."""
+    """For `score`: the folder of a `train` run, whose generator, emissions and blend are used."""
     fit_emissions: bool = True
-    """For `train`: fit the emission table to the training claims, in place of the published one."""
+    """For `train`: fit the emissions to the training claims, in place of the published table."""
     penalty: float = Field(default=0.1, ge=0)
     """Off the reward for each unrelated, identical, surplus or missing paraphrase."""
     train_claims: int = Field(default=0, ge=0)

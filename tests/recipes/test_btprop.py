@@ -4,7 +4,7 @@ import pytest
 
 from tests.recipes.conftest import by_colour
 from tests.support.examples import load, save
-from tests.support.runs import COLOURS, flags
+from tests.support.runs import COLOURS, flags, launch
 
 CLAIMS = [
     {
@@ -20,13 +20,16 @@ CLAIMS = [
 
 
 @pytest.fixture
-def btprop(sopo, guesser, judged, tmp_path):
+def settings(judged, tmp_path):
     pages = [
         {"title": f"House{n}", "text": f"House{n} was painted {colour}."} for n, colour in enumerate(COLOURS)
     ]
     settings = judged("judge", "entailment") | {"btprop.pages": 1, "rollout.max_episode_tokens": 1024}
-    settings["corpus"] = save(tmp_path / "pages.jsonl", pages)
+    return settings | {"corpus": save(tmp_path / "pages.jsonl", pages)}
 
+
+@pytest.fixture
+def btprop(sopo, guesser, settings, tmp_path):
     def run(action, claims=CLAIMS, out="out", **changes):
         files = {"claims": save(tmp_path / "claims.jsonl", claims), "out": tmp_path / out}
         return sopo("btprop", action, guesser, *flags(settings | files | changes))
@@ -63,6 +66,42 @@ def test_training_reports_four_systems_and_its_generator_scores_new_claims(btpro
     assert (again["claims"], again["n"]) == (27, 9)  # the claims that it was fitted on are not measured
     assert btprop("score", unlabelled, "new", trained=tmp_path / "out")[0] == 0
     assert not list((tmp_path / "new").glob("metrics.*"))
+
+
+@pytest.mark.slow
+def test_two_ranks_train_trees_that_check_logs_without_a_context(sopo, guesser, settings, endpoint, tmp_path):
+    files = {"claims": save(tmp_path / "claims.jsonl", CLAIMS), "out": tmp_path / "out"}
+    result = launch("--module", "sopo", "btprop", "train", guesser, *flags(settings | files), ranks=2)
+    assert (result.returncode, result.stdout.count("no variants")) == (0, 1), result.stderr
+    assert len(list((tmp_path / "out/verdicts").iterdir())) == 2
+
+    claims = load(tmp_path / "out/scores.jsonl")
+    responses = [{"response": claim["claim"]} for claim in claims]
+    logs = save(tmp_path / "logs.jsonl", [*responses, {"response": "House0 is red. House1 is BROKEN."}])
+    endpoint.answer = lambda request: "Perhaps." if "BROKEN" in str(request) else by_colour(request)
+    given = {"model": tmp_path / "out", "corpus": settings["corpus"], "out": tmp_path / "checked.jsonl"}
+    assert sopo("detect", logs, *flags(given))[0] == 1
+    *checked, broken = load(tmp_path / "checked.jsonl")
+    assert [1 - row["score"] for row in checked] == pytest.approx([claim["probability"] for claim in claims])
+    assert [row["status"] == "clean" for row in checked] == [claim["supported"] for claim in claims]
+    assert (broken["status"], "Perhaps." in broken["error"]) == ("error", True)
+
+
+def test_a_corpus_stands_in_only_for_a_missing_context(sopo, tmp_path):
+    said, other = "Otters carry favourite stones beneath their forearms.", "Otters sleep in rivers."
+    (tmp_path / "pages").mkdir()
+    (tmp_path / "pages/otters.md").write_text(said)
+    rows = [{"response": said, "context": context} for context in ("", "[]", other)] + [
+        {"response": "Zebras!"}
+    ]
+    given = {"model": "word-overlap", "corpus": tmp_path / "pages", "out": tmp_path / "checked.jsonl"}
+    assert sopo("detect", save(tmp_path / "logs.jsonl", rows), *flags(given))[0] == 1
+    found = [row["failure"] or row["status"] for row in load(tmp_path / "checked.jsonl")]
+    assert found == ["clean", "clean", "hallucinated", "no_context"]
+
+    (tmp_path / "pages/otters.md").write_text(other)
+    code, output, _ = sopo("detect", "--response", said, *flags(given | {"out": tmp_path / "one.jsonl"}))
+    assert (code, output.split()[0]) == (0, "hallucinated")
 
 
 def test_a_claim_without_evidence_or_verdict_gets_no_score(btprop, endpoint, tmp_path):

@@ -1,6 +1,7 @@
 import asyncio
 import json
 import re
+import runpy
 from types import SimpleNamespace
 
 import pytest
@@ -10,10 +11,12 @@ from sopo import Example
 from sopo.core.answer import format_answer
 from sopo.core.chat import Reply
 from sopo.core.sentences import sentences
+from sopo.data.sources import load_examples
 from sopo.recipes.factuality.judging import Claim, judge_answer
 from sopo.recipes.factuality.replies import read_choice, read_claims
 from sopo.recipes.factuality.scores import f1_at_k
 from tests.support.examples import load, save
+from tests.support.runs import ROOT
 
 pytestmark = pytest.mark.slow
 
@@ -252,3 +255,48 @@ def test_sentences_leave_out_headings_and_refusals():
     claims = ["Bake at 3.5 bar.", "Dr. Li left the U.S. on Jan. 5.", 'He said "I can\'t stay", e.g. twice.']
     text = f"## Title\n**Steps:**\n1. {' '.join(claims)}\nI cannot say more. The passages do not mention it."
     assert sentences(text) == claims
+
+
+def test_a_rule_reads_answers_in_place_and_is_set_beside_the_labels(sopo, tmp_path):
+    true, new, swapped = (
+        "The door is red.",
+        "Seven ancient kings painted every wall purple.",
+        "The red is door.",
+    )
+    answers = {"careful": [true], "wild": [true, new, swapped]}
+    rows = [
+        {
+            "id": f"{name}{n}",
+            "model": name,
+            "question": f"Door {n}?",
+            "context": true,
+            "response": " ".join(said),
+        }
+        | {"split": "test", "spans": [[len(true) + 1, len(" ".join(said))]] if said[1:] else []}
+        for name, said in answers.items()
+        for n in range(3)
+    ]
+    data, out = save(tmp_path / "rows.jsonl", rows), tmp_path / "out"
+    flags = [
+        "--by",
+        "model",
+        "--generators",
+        "wild,careful",
+        "--detector",
+        "word-overlap",
+        "--claims",
+        "sentences",
+    ]
+    code, output, errors = sopo("factuality", data, *flags, "--out", out, "--json")
+    assert code == 0, errors
+    assert json.loads(output)["judges"]["word-overlap (detector)"]["calls"] == len(rows)
+
+    script = runpy.run_path(str(ROOT / "eval/judge_agreement.py"))
+    agreement, precision = script["tables"](
+        *script["count"](load(out / "verdicts.jsonl"), load_examples(str(data), "test"))
+    )
+    assert [cell.split()[0] for cell in agreement.rows[0][1:]] == ["75.00", "50.00", "100.00", "100.00"]
+    assert [[cell.split()[0] for cell in row] for row in precision.rows] == [
+        ["careful", "100.00", "100.00"],
+        ["wild", "33.33", "66.67"],
+    ]

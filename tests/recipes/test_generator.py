@@ -135,7 +135,7 @@ def test_a_detector_judges_sentences_and_a_rule_their_relevance(tmp_path):
     settings = {"judge.model": "word-overlap", "second_judge.model": "other"}
     answer = "The door is red. It is blue. Seven ancient kings painted every door purple."
     assert scores(answer, settings, tmp_path) == pytest.approx([2 / 3, 0.8, 0.5])
-    assert len(load(tmp_path / "judges/verdicts-0.jsonl")) == 3
+    assert len(load(tmp_path / "judges/verdicts-0.jsonl")) == 1  # it reads the answer once
 
 
 @pytest.mark.parametrize(

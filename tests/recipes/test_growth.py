@@ -1,4 +1,5 @@
 import asyncio
+import json
 from types import SimpleNamespace
 
 import numpy as np
@@ -6,9 +7,10 @@ import pytest
 from sklearn.metrics import average_precision_score, roc_auc_score
 
 from sopo import Example
+from sopo.recipes.btprop.calibration import Calibration
 from sopo.recipes.btprop.corpus import Corpus
 from sopo.recipes.btprop.growth import Edges, Grower, read_statements
-from sopo.recipes.btprop.metrics import fit_blend, measure
+from sopo.recipes.btprop.metrics import measure
 from sopo.recipes.btprop.task import ParaphraseTask
 from sopo.recipes.btprop.tree import Emissions
 from sopo.recipes.config import BtpropSection
@@ -46,6 +48,7 @@ def test_edges_are_labelled_both_ways_and_unrelated_children_dropped():
         "not a b": "contradiction",
     }
     assert [child.score for child in root.children] == [0.1, 0.95, 0.1, 0.1]
+    assert not grow({("paraphrases", "a b"): "not a b"}, contradictions=False).children
 
 
 @pytest.mark.parametrize(("depth", "below"), [(1, []), (2, ["a a"])])
@@ -102,6 +105,26 @@ def test_rankings_are_scikit_learns_when_scores_tie():
     for name, theirs in (("auroc", roc_auc_score), ("prauc", average_precision_score)):
         assert ours[name]["value"] == pytest.approx(theirs(scores <= noise, -scores))
         assert ours[name]["low"] < ours[name]["value"] < ours[name]["high"]
+
+
+def fit_blend(*columns):
+    rows = [
+        dict(zip(("prior", "posterior", "supported"), row, strict=True)) for row in zip(*columns, strict=True)
+    ]
+    return Calibration().with_blend(rows).weight
+
+
+def test_a_variant_that_gets_no_verdict_earns_no_reward():
+    silent = scripted(lambda premise, statement: None)
+    task = ParaphraseTask(Edges(BtpropSection(), silent, silent), Emissions(), {"1": 0.8})
+    assert asyncio.run(task.score(Example(id="1", context="a", response="a b"), "b c")).value is None
+
+
+def test_a_stored_table_of_emissions_still_blends_with_the_raw_score(tmp_path):
+    table = {"true": [0.1, 0.1, 0.1, 0.1, 0.6], "false": [0.6, 0.1, 0.1, 0.1, 0.1]}
+    record = {"format_version": 1, "emissions": table, "blend_weight": 0.25, "judge": "j"}
+    (tmp_path / "calibration.json").write_text(json.dumps(record))
+    assert Calibration.read(tmp_path, "j").blend(0.8, 0.4) == pytest.approx(0.7)
 
 
 def test_the_blend_has_the_least_squared_error():

@@ -142,6 +142,14 @@ def test_a_faithful_sentence_earns_nothing_and_is_kept_without_a_span():
     assert planted.response == "Tea has been on sale since May. It is a small place in Paris."
 
 
+def test_a_rewording_is_faithful_if_its_own_sentence_entails_it():
+    def misreads_the_context(premise, statement):
+        return FOLLOWS if premise.startswith("The shop opened in May and") or "shop" in statement else OPEN
+
+    paraphrase = "This store began trading during spring, offering brews."
+    assert play_sentence(paraphrase, True, rule=misreads_the_context)[1].spans == ()
+
+
 def test_a_sentence_that_no_gate_is_sure_of_is_dropped():
     assert play_sentence("The tea is lovely.", False) == (0, None)
     assert play_sentence("It also sells coffee.", False, rule=lambda *_: RULED_OUT) == (0, None)

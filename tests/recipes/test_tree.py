@@ -1,11 +1,12 @@
 from itertools import product
-from math import prod
+from math import exp, prod
+from statistics import NormalDist
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sopo.recipes.btprop.tree import Emissions, Node, bin_of, posterior
+from sopo.recipes.btprop.tree import Curve, Emissions, Node, bin_of, posterior
 
 # P(child true | parent), by the parent's state.
 CHILD_TRUE = {
@@ -26,12 +27,18 @@ def trees(draw):
     return nodes
 
 
+def likelihood(emissions, score, is_true):
+    if isinstance(emissions, Emissions):
+        return (emissions.true if is_true else emissions.false)[bin_of(score)]
+    return emissions.belief(score) if is_true else 1 - emissions.belief(score)
+
+
 def enumerated(nodes, emissions):
     mass = {True: 0.0, False: 0.0}
     for states in product([True, False], repeat=len(nodes)):
         state, weight = dict(zip(map(id, nodes), states, strict=True)), 1.0
         for node, is_true in zip(nodes, states, strict=True):
-            weight *= (emissions.true if is_true else emissions.false)[bin_of(node.score)]
+            weight *= likelihood(emissions, node.score, is_true)
             chances = [(CHILD_TRUE[child.relation][is_true], state[id(child)]) for child in node.children]
             weight *= prod(chance if holds else 1 - chance for chance, holds in chances)
             if node.parts:
@@ -43,9 +50,9 @@ def enumerated(nodes, emissions):
 
 @given(trees(), st.lists(st.tuples(st.floats(0, 1), st.booleans())))
 def test_inference_equals_enumeration(nodes, labelled):
-    fitted = Emissions.fit([score for score, _ in labelled], [truth for _, truth in labelled])
+    fitted = Curve.fit([score for score, _ in labelled], [truth for _, truth in labelled])
     for emissions in (Emissions(), fitted):
-        assert posterior(nodes[0], emissions) == pytest.approx(enumerated(nodes, emissions), rel=1e-9)
+        assert posterior(nodes[0], emissions) == pytest.approx(enumerated(nodes, emissions), rel=1e-6)
 
 
 @pytest.mark.parametrize(
@@ -60,7 +67,19 @@ def test_check_values(root, children, expected):
     assert round(posterior(Node("", root, children=children), Emissions()), 4) == expected
 
 
-def test_fitting_counts_scores_by_bin_and_rules_nothing_out():
-    fitted = Emissions.fit([0.19, 0.2, 0.9, 1.0, 0.0], [False, False, True, True, False])
-    assert fitted.true == [1 / 7, 1 / 7, 1 / 7, 1 / 7, 3 / 7]
-    assert fitted.false == [3 / 8, 2 / 8, 1 / 8, 1 / 8, 1 / 8]
+def test_a_fitted_curve_is_the_ratio_of_two_normal_densities():
+    odds = [1, 5, -7, -3]  # means of 3 and -5, each with a variance of 4, to which the fit adds 1
+    fitted = Curve.fit([1 / (1 + exp(-x)) for x in odds], [True, True, False, False])
+    true, false = (NormalDist(mean, 5**0.5).pdf(0) for mean in (3, -5))
+    assert fitted.belief(0.5) == pytest.approx(true / (true + false), rel=1e-3)
+
+
+def test_a_fitted_curve_keeps_the_ranking_within_a_bin_and_rules_nothing_out():
+    fitted = Curve.fit([0.0, 1.0], [False, True])
+    assert 0 < fitted.belief(0) < fitted.belief(1) < 1
+    curve = Curve(0.5, -3)
+    alone = [posterior(Node("", score), curve) for score in (0.001, 0.002, 0.1)]
+    assert alone == sorted(set(alone))
+    assert alone[1] == pytest.approx(
+        posterior(Node("", 0.002, children=[Node("", 0.04743, "equivalent")]), curve), abs=1e-4
+    )

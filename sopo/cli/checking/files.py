@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
+from sopo.cli.options import check_btprop
 from sopo.core.errors import InputError
 from sopo.core.files import check_writable, reading, write_jsonl
 from sopo.core.pages import check_page_name
@@ -29,7 +30,7 @@ def check_outputs(arguments: argparse.Namespace) -> None:
         raise InputError(f"{arguments.labels}: name the labels .jsonl, or .json for Label Studio")
     if arguments.report:
         check_page_name(arguments.report)
-    inputs = [path for path in map(Path, arguments.files) if path.is_file()]
+    inputs = [path for path in map(Path, [*arguments.files, arguments.corpus or "."]) if path.is_file()]
     for number, path in enumerate(paths):
         if path.exists() and (not path.is_file() or any(map(path.samefile, inputs))):
             raise InputError(f"{path} is {'the input' if path.is_file() else 'not a plain file'}")
@@ -52,6 +53,11 @@ def open_logs(arguments: argparse.Namespace, limits: Limits, scratch: Path) -> L
     by = list(dict.fromkeys(filter(None, arguments.by)))
     mapping = read_pairs(arguments.map, list(ALIASES)) | by_fields(by)
     options = FileOptions(mapping, arguments.table, arguments.encoding, limits=limits)
+    if arguments.corpus:
+        check_btprop()
+        from sopo.recipes.btprop.corpus import Corpus, read_pages
+
+        options = replace(options, find_context=Corpus(read_pages(arguments.corpus)).context_for)
     sources = {path.resolve(): (path, name) for path, name in _sources(arguments, scratch)}  # each once
     if len(sources) > _MOST_FILES:
         raise InputError(
@@ -73,8 +79,8 @@ def _sources(arguments: argparse.Namespace, scratch: Path) -> Iterator[tuple[Pat
             raise InputError(
                 "--context, --response and --question take text; for FILE, use --map FIELD=COLUMN"
             )
-        if None in (arguments.context, arguments.response):
-            raise InputError("one example needs both --context and --response")
+        if arguments.response is None or not (arguments.context or arguments.corpus):
+            raise InputError("one example needs both --context and --response, or --corpus and --response")
         write_jsonl(scratch / "input", [example])
         yield scratch / "input", "the example"
         return

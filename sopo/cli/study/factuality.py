@@ -73,9 +73,10 @@ def run(arguments: argparse.Namespace) -> None:
     if out.is_dir() and not (out / "calls.jsonl").exists() and any(out.glob("[!.]*")):
         raise InputError(f"{out} is neither empty nor from `sopo factuality`; choose another --out")
     with lock_folder(out):
-        chats = [ChatJudge(options, out / "calls.jsonl") for options in chat_options]
+        calls, flags = out / "calls.jsonl", out / "flags.jsonl"
+        chats = [ChatJudge(options, calls) for options in chat_options]
         detectors = (
-            DetectorJudge(replace(o, max_tokens=None), out / "calls.jsonl") for o in detector_options
+            DetectorJudge(replace(o, max_tokens=None), calls, verdicts=flags) for o in detector_options
         )
         judges: list[Judge] = [*chats, *detectors]
         with deferred_signals():

@@ -1,13 +1,13 @@
 """`sopo selfplay` and `sopo btprop`"""
 
 import argparse
-import importlib.util
 from pathlib import Path
 
+from sopo.cli.options import check_btprop
 from sopo.cli.printing import show_tables
 from sopo.cli.settings import add_config, add_run_options, out_folder, take_settings
 from sopo.config_files import RECIPES, find_toml, read_config
-from sopo.core.errors import InputError, SopoError
+from sopo.core.errors import SopoError
 from sopo.core.table import export
 from sopo.recipes.config import BtpropConfig, SelfPlayConfig
 
@@ -50,8 +50,7 @@ def btprop(arguments: argparse.Namespace) -> None:
         if (value := getattr(arguments, name))
     }
     config = read_config(BtpropConfig, _config_file(arguments), arguments.overrides | files)
-    if not importlib.util.find_spec("bm25s"):
-        raise InputError("belief trees are not installed; in the clone, run `pip install '.[btprop]'`")
+    check_btprop()
     from sopo.recipes.btprop.commands import score_claims, train_generator
     from sopo.recipes.btprop.metrics import metrics_table
 

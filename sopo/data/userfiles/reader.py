@@ -31,7 +31,8 @@ class UserFile(UserTable):
         beside = sorted(source.parent.glob("source_info.jsonl*")) if isinstance(source, Path) else []
         is_ragtruth = beside and "source_id" in self.columns.keys and not self.columns.has("context")
         self._sources = read_sources(beside[0]) if is_ragtruth else {}
-        if not (self._sources or self.form):
+        self.find_context = options.find_context
+        if not (self._sources or self.form or self.find_context):
             self.columns.require("context")
 
     def texts(self, record: Record) -> tuple[Any, str, str | None]:

@@ -1,6 +1,6 @@
 """What every format's reader takes and yields."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
@@ -24,6 +24,7 @@ class FileOptions:
     given_by: Literal["source", "flags", "map", "nothing"] = "flags"
     limits: Limits = DEFAULT_LIMITS
     name: str = ""  # in messages, if not the path
+    find_context: Callable[[str, str | None], list[str]] | None = None  # for a response and its question
 
     def advise(self, name: str, value: str, lead: str = "use") -> str:
         """The end of a message, if this user has a way to give the option."""

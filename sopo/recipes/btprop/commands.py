@@ -1,21 +1,20 @@
 """Scoring claims, and the experiment that trains the paraphrase generator."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import asdict
 from pathlib import Path
 
 from sopo.core.console import say
 from sopo.core.errors import InputError
 from sopo.core.example import Example
-from sopo.core.files import Row, read_record, write_jsonl, write_record
+from sopo.core.files import Row, write_jsonl, write_record
 from sopo.core.seeds import digest
 from sopo.engines.loading import load_renderer
 from sopo.engines.ranks import join_ranks
+from sopo.recipes.btprop.calibration import Calibration
 from sopo.recipes.btprop.claims import Claims, sample
-from sopo.recipes.btprop.metrics import fit_blend
-from sopo.recipes.btprop.scoring import Scorer, summarise, with_probability
+from sopo.recipes.btprop.scoring import Scorer, summarise
 from sopo.recipes.btprop.task import ParaphraseTask
-from sopo.recipes.btprop.tree import Emissions
+from sopo.recipes.btprop.tree import Curve
 from sopo.recipes.config import BtpropConfig
 from sopo.recipes.folder import recipe_folder, train_stage
 from sopo.training.checks.preflight import check_packages, check_room
@@ -23,7 +22,6 @@ from sopo.training.run.folder import RunFolder
 from sopo.training.task_job import run_task
 
 _FILES = ("btprop.claims", "btprop.corpus")  # judged by their content
-_CALIBRATION = "calibration.json"
 
 
 def score_claims(config: BtpropConfig, out: Path) -> Row:
@@ -31,18 +29,18 @@ def score_claims(config: BtpropConfig, out: Path) -> Row:
         raise InputError("`sopo btprop score` runs in one process; leave out the launcher")
     claims, settings = Claims(config), config.btprop
     chosen = claims.in_order if settings.claims else _parts(config, claims)["test"]
-    emissions, weight, generator = Emissions(), None, None
+    fit, generator = Calibration(), None
     if settings.trained:
-        emissions, weight = _read_calibration(Path(settings.trained), config)
+        fit = Calibration.read(Path(settings.trained), config.judge.model)
         generator = RunFolder(Path(settings.trained) / "generator").model
     scorer = Scorer(config, claims, out)
     # Replies and verdicts are kept by their texts, so new claims can use the same folder.
     with recipe_folder(out, config, {"task": "btprop score"}, ["btprop.*", "data.*", "eval.*"]):
         scorer.keep_verdicts()
-        rows = scorer.score(claims.with_evidence(chosen), emissions, generator)
+        rows = scorer.score(claims.with_evidence(chosen), fit, generator)
         data = claims.dataset
         fitted_on = {claim.id for claim in data.train + data.validation if settings.claims and data.test}
-        return _finish(out, {"trained" if generator else "untrained": rows}, weight, fitted_on)
+        return _finish(out, {"trained" if generator else "untrained": rows}, fit.weight, fitted_on)
 
 
 def train_generator(config: BtpropConfig, out: Path) -> Row | None:
@@ -73,12 +71,11 @@ def train_generator(config: BtpropConfig, out: Path) -> Row | None:
         if skipped := len(parts["training"]) - len(training):
             say(f"Skipping {skipped:,} training claims that have no evidence or no verdict")
         truths = [not claim.hallucinated for claim in training]
-        emissions = (
-            Emissions.fit(list(priors.values()), truths) if config.btprop.fit_emissions else Emissions()
-        )
-        task = ParaphraseTask(scorer.edges, emissions, priors)
+        is_fitted = config.btprop.fit_emissions
+        fit = Calibration(Curve.fit(list(priors.values()), truths)) if is_fitted else Calibration()
+        task = ParaphraseTask(scorer.edges, fit.emissions, priors)
         generator = train_stage(out / "generator", lambda folder: run_task(stage, task, training, folder))
-        summary = ranks.first(lambda: _evaluate(scorer, parts, emissions, generator))
+        summary = ranks.first(lambda: _evaluate(scorer, parts, fit, generator))
     return summary if ranks.rank == 0 else None
 
 
@@ -91,37 +88,22 @@ def _parts(config: BtpropConfig, claims: Claims) -> dict[str, list[Example]]:
     }
 
 
-def _evaluate(
-    scorer: Scorer, parts: Mapping[str, list[Example]], emissions: Emissions, generator: Path
-) -> Row:
+def _evaluate(scorer: Scorer, parts: Mapping[str, list[Example]], fit: Calibration, generator: Path) -> Row:
     say("Fitting the blend, and scoring the held-out claims before and after training")
-    fitted = [
-        row for row in scorer.score(parts["validation"], emissions, generator) if row["status"] == "scored"
-    ]
-    priors, posteriors, truths = ([row[key] for row in fitted] for key in ("prior", "posterior", "supported"))
-    weight = fit_blend(priors, posteriors, truths)
-    record = {"emissions": asdict(emissions), "blend_weight": weight, "judge": scorer.config.judge.model}
-    write_record(scorer.out / _CALIBRATION, record)
-    runs = {"untrained": scorer.score(parts["test"], emissions)}
-    write_jsonl(scorer.out / "untrained.jsonl", with_probability(runs["untrained"], None))
-    return _finish(scorer.out, runs | {"trained": scorer.score(parts["test"], emissions, generator)}, weight)
+    rows = scorer.score(parts["validation"], fit, generator)
+    write_jsonl(scorer.out / "validation.jsonl", rows)
+    blended = fit.with_blend([row for row in rows if row["status"] == "scored"])
+    blended.write(scorer.out, scorer.config.judge.model)
+    runs = {"untrained": scorer.score(parts["test"], fit)}
+    write_jsonl(scorer.out / "untrained.jsonl", runs["untrained"])
+    runs["trained"] = scorer.score(parts["test"], blended, generator)
+    return _finish(scorer.out, runs, blended.weight)
 
 
 def _finish(
     out: Path, runs: Mapping[str, Sequence[Row]], weight: float | None, fitted_on: Collection[str] = ()
 ) -> Row:
-    write_jsonl(out / "scores.jsonl", with_probability(list(runs.values())[-1], weight))
+    write_jsonl(out / "scores.jsonl", list(runs.values())[-1])
     summary = summarise(runs, weight, fitted_on)
     write_record(out / "summary.json", summary)
     return summary
-
-
-def _read_calibration(folder: Path, config: BtpropConfig) -> tuple[Emissions, float]:
-    if not (folder / _CALIBRATION).is_file():
-        raise InputError(f"{folder} is not a finished run of `sopo btprop train`")
-    record = read_record(folder / _CALIBRATION)
-    if record["judge"] != config.judge.model:
-        raise InputError(
-            f"{folder} was fitted to the scores of {record['judge']}, not of {config.judge.model}"
-        )
-    return Emissions(**record["emissions"]), record["blend_weight"]

@@ -10,12 +10,14 @@ import numpy as np
 from sopo.core.errors import InputError
 from sopo.core.example import Example
 from sopo.core.files import read_text
+from sopo.core.verdicts import judged_spans
 from sopo.data.fields import read_string
 from sopo.data.labelled import source_of
 from sopo.data.userfiles.record import FileOptions
 from sopo.data.userfiles.table import UserTable
 
 _ALIASES = {"id": ("id",), "title": ("title",), "text": ("text", "contents", "content", "page_content")}
+_PAGES_A_SENTENCE = 2
 _TOKEN = r"[\u3040-\u30ff\u3400-\u9fff]|[^\W\u3040-\u30ff\u3400-\u9fff]+"  # a kana or Han character alone
 
 
@@ -37,6 +39,12 @@ class Corpus:
         matches = np.flatnonzero(scores > 0)
         best = matches[np.argsort(-scores[matches], kind="stable")][: count + len(excluded)]
         return [self._ids[index] for index in best if self._ids[index] not in excluded][:count]
+
+    def context_for(self, response: str, question: str | None) -> list[str]:
+        """The best pages for each sentence, each once."""
+        queries = (f"{question or ''} {response[start:end]}" for start, end in judged_spans(response))
+        found = dict.fromkeys(page for query in queries for page in self.search(query, _PAGES_A_SENTENCE))
+        return [self.pages[page] for page in found]
 
 
 def _tokens(texts: list[str]) -> list[list[str]]:

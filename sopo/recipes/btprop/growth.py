@@ -97,7 +97,8 @@ class Edges:
                 "equivalent" if down.entails and up.entails else "entailed" if down.entails else "entailing"
             )
         # Entailment models often call unrelated texts contradictory, so both directions must agree.
-        return "contradiction" if down.contradicts and up.contradicts else "unrelated"
+        is_opposed = self.settings.contradictions and down.contradicts and up.contradicts
+        return "contradiction" if is_opposed else "unrelated"
 
 
 def _unseen(statements: Sequence[str], seen: set[tuple[str, ...]]) -> list[str]:

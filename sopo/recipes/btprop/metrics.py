@@ -15,16 +15,6 @@ _DRAWS = 1000
 _RANKINGS = ("auroc", "prauc")
 
 
-def fit_blend(priors: Sequence[float], posteriors: Sequence[float], truths: Sequence[bool]) -> float:
-    """The weight on the posterior, from 0 to 1, with the least squared error."""
-    moves, errors = np.subtract(posteriors, priors), np.subtract(truths, priors)
-    return float(np.clip(moves @ errors / (moves @ moves), 0, 1)) if moves.any() else 0.0
-
-
-def blend(prior: float, posterior: float, weight: float) -> float:
-    return prior + weight * (posterior - prior)
-
-
 def measure(
     systems: Mapping[str, Sequence[float]], truths: Sequence[bool], sources: Sequence[str]
 ) -> list[Row]:

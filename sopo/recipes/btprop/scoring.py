@@ -4,24 +4,43 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 
+from sopo.core.chat import Chat
 from sopo.core.example import Example
 from sopo.core.files import FORMAT_VERSION, Row
+from sopo.recipes.btprop.calibration import Calibration
 from sopo.recipes.btprop.claims import Claims
 from sopo.recipes.btprop.growth import Edges, Grower
-from sopo.recipes.btprop.metrics import blend, measure
-from sopo.recipes.btprop.tree import Emissions, posterior
+from sopo.recipes.btprop.metrics import measure
+from sopo.recipes.btprop.tree import posterior
 from sopo.recipes.config import BtpropConfig
 from sopo.recipes.folder import free_memory
 from sopo.recipes.frozen import for_each, frozen_chat
 from sopo.recipes.judge import Judge
 
+_FIGURES = ("prior", "posterior", "probability")
+
+
+def open_edges(config: BtpropConfig) -> Edges:
+    judge = Judge(config.judge)
+    return Edges(
+        config.btprop, judge, judge if config.entailment == config.judge else Judge(config.entailment)
+    )
+
+
+def open_grower(config: BtpropConfig, edges: Edges, generator: Path | None, out: Path | None) -> Grower:
+    """Without a trained `generator`, the student paraphrases too. Replies are kept in `out`."""
+
+    def chat(model: str | Path, calls: str) -> Chat:
+        return frozen_chat(config, model, config.rollout.max_turn_tokens, 0, out and out / calls)
+
+    writer = chat(config.student.model, "calls.jsonl")
+    return Grower(edges, writer, chat(generator, "generator-calls.jsonl") if generator else writer)
+
 
 class Scorer:
     def __init__(self, config: BtpropConfig, claims: Claims, out: Path) -> None:
-        self.config, self.claims, self.out = config, claims, out
-        judge = Judge(config.judge)
-        entailment = judge if config.entailment == config.judge else Judge(config.entailment)
-        self.edges = Edges(config.btprop, judge, entailment)
+        self.config, self.claims, self.out, self.edges = config, claims, out, open_edges(config)
+        self._at_once = config.sampler.max_batch
 
     def keep_verdicts(self) -> None:
         for judge in (self.edges.judge, self.edges.entailment):
@@ -33,15 +52,9 @@ class Scorer:
         nodes = for_each("judging", claims, lambda c: self.edges.node(c.response, c.context), self._at_once)
         return {claim.id: node.score for claim, node in zip(claims, nodes, strict=True) if node}
 
-    def score(
-        self, claims: Sequence[Example], emissions: Emissions, generator: Path | None = None
-    ) -> list[Row]:
-        """Without a trained `generator`, the student paraphrases too."""
+    def score(self, claims: Sequence[Example], fit: Calibration, generator: Path | None = None) -> list[Row]:
         free_memory()  # of the last call's models
-        config, most = self.config, self.config.rollout.max_turn_tokens
-        writer = frozen_chat(config, config.student.model, most, 0, self.out / "calls.jsonl")
-        trained = generator and frozen_chat(config, generator, most, 0, self.out / "generator-calls.jsonl")
-        grower = Grower(self.edges, writer, trained or writer)
+        grower = open_grower(self.config, self.edges, generator, self.out)
 
         async def one(claim: Example) -> Row:
             row: Row = {"format_version": FORMAT_VERSION, "id": claim.id, "claim": claim.response}
@@ -49,41 +62,18 @@ class Scorer:
                 "supported": None if claim.label is None else not claim.label,
                 "source_id": claim.source_id,
             }
-            row |= {"pages": self.claims.found[claim.id], "prior": None, "posterior": None}
+            row |= {"pages": self.claims.found[claim.id], **dict.fromkeys(_FIGURES)}
             if not claim.context:
                 return row | {"status": "no_evidence"}
             grown = await grower.grow(claim)
-            if grown.root is None:
+            if not (root := grown.root):
                 return row | {"status": "error", "error": self.edges.judge.causes[claim.response]}
-            row |= {
-                "status": "scored",
-                "prior": grown.root.score,
-                "posterior": posterior(grown.root, emissions),
-            }
-            return row | {
-                "unjudged": grown.unjudged,
-                "paraphrases": grown.paraphrases,
-                "tree": asdict(grown.root),
-            }
+            believed = posterior(root, fit.emissions)
+            row |= dict(zip(_FIGURES, (root.score, believed, fit.blend(root.score, believed)), strict=True))
+            row |= {"status": "scored", "unjudged": grown.unjudged, "paraphrases": grown.paraphrases}
+            return row | {"tree": asdict(root)}
 
         return for_each("growing trees", claims, one, self._at_once)
-
-    @property
-    def _at_once(self) -> int:
-        return self.config.sampler.max_batch
-
-
-def with_probability(rows: Sequence[Row], weight: float | None) -> list[Row]:
-    """The final figure: the blend if one was fitted, and else the posterior."""
-    return [
-        row
-        | {"probability": row["posterior"] if weight is None or row["prior"] is None else _blend(row, weight)}
-        for row in rows
-    ]
-
-
-def _blend(row: Row, weight: float) -> float:
-    return blend(row["prior"], row["posterior"], weight)
 
 
 def summarise(
@@ -106,7 +96,7 @@ def summarise(
     columns = {name: [rows[index] for rows in labelled] for index, name in enumerate(runs)}
     systems = {"no variants": [row["prior"] for row in last]}
     systems |= {name: [row["posterior"] for row in rows] for name, rows in columns.items()}
-    systems |= {} if weight is None else {"blended": [_blend(row, weight) for row in last]}
+    systems |= {} if weight is None else {"blended": [row["probability"] for row in last]}
     results = measure(systems, truths, [row["source_id"] for row in last])
     return summary | {"systems": [result | _habits(columns.get(result["system"])) for result in results]}
 

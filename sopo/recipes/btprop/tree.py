@@ -1,11 +1,12 @@
 """A hidden Markov tree over related statements, and exact inference on it."""
 
 from bisect import bisect_left
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from math import prod
+from math import log, prod, tanh
+from statistics import fmean, pvariance
 
+_LEAST = 1e-6  # keeps log-odds finite
 BIN_EDGES = (0.19, 0.39, 0.69, 0.89)
 # P(the child is true), given a true parent and a false one.
 TRANSITIONS = {
@@ -32,26 +33,51 @@ class Emissions:
     true: Sequence[float] = (0.1190, 0.0516, 0.0992, 0.0833, 0.6468)
     false: Sequence[float] = (0.2971, 0.0957, 0.1557, 0.1343, 0.3171)
 
+    def belief(self, score: float) -> float:
+        true, false = self.true[bin_of(score)], self.false[bin_of(score)]
+        return true / (true + false)
+
+
+@dataclass(frozen=True)
+class Curve:
+    """Emissions that keep the judge's ranking: a score's log-odds are normal, with a mean for each state."""
+
+    slope: float
+    middle: float
+
     @classmethod
-    def fit(cls, scores: Sequence[float], truths: Sequence[bool]) -> "Emissions":
-        """Each bin starts with one count, so that no score rules a state out."""
-        counts, bins = Counter(zip(truths, map(bin_of, scores), strict=True)), range(len(BIN_EDGES) + 1)
-        rows = ([counts[truth, index] + 1 for index in bins] for truth in (True, False))
-        return cls(*([count / sum(row) for count in row] for row in rows))
+    def fit(cls, scores: Sequence[float], truths: Sequence[bool]) -> "Curve":
+        pairs = list(zip(map(log_odds, scores), truths, strict=True))
+        true, false = ([x for x, truth in pairs if truth == state] or [0.0] for state in (True, False))
+        variance = 1 + (pvariance(true) + pvariance(false)) / 2  # never 0, so no score rules a state out
+        return cls((fmean(true) - fmean(false)) / variance, (fmean(true) + fmean(false)) / 2)
+
+    def belief(self, score: float) -> float:
+        return from_log_odds(self.slope * (log_odds(score) - self.middle))
+
+
+def log_odds(probability: float) -> float:
+    return log((probability + _LEAST) / (1 - probability + _LEAST))
+
+
+def from_log_odds(value: float) -> float:
+    return (1 + tanh(value / 2) * (1 - _LEAST)) / 2
 
 
 def bin_of(score: float) -> int:
     return bisect_left(BIN_EDGES, score)
 
 
-def posterior(root: Node, emissions: Emissions) -> float:
-    """P(the root is true), from a prior of 0.5. A root alone keeps its score."""
-    return _belief(root, emissions) if root.children or root.parts else root.score
+def posterior(root: Node, emissions: Emissions | Curve) -> float:
+    """P(the root is true), from a prior of 0.5. Bins would lose a lone root's score, so it is kept."""
+    is_kept = isinstance(emissions, Emissions) and not (root.children or root.parts)
+    return root.score if is_kept else _belief(root, emissions)
 
 
-def _belief(node: Node, emissions: Emissions) -> float:
+def _belief(node: Node, emissions: Emissions | Curve) -> float:
     """beta(true) / (beta(true) + beta(false)). Normalising each subtree prevents underflow."""
-    true, false = emissions.true[bin_of(node.score)], emissions.false[bin_of(node.score)]
+    true = emissions.belief(node.score)
+    false = 1 - true
     for child in node.children:
         belief = _belief(child, emissions)
         if_true, if_false = (p * belief + (1 - p) * (1 - belief) for p in TRANSITIONS[child.relation])

@@ -11,7 +11,7 @@ from typing import TypeVar
 from sopo.core.chat import PROBE, ChatFailure, Forbidden, Reply, TooLong, user
 from sopo.core.concurrency import map_at_once, run_async
 from sopo.core.console import progress
-from sopo.core.example import Example
+from sopo.core.example import Example, Span
 from sopo.core.outage import Breaker
 from sopo.core.prompts import Prompt
 from sopo.core.seeds import derive_seed, digest
@@ -24,6 +24,7 @@ from sopo.models.spec import ModelSpec
 from sopo.recipes.factuality.replies import read_choice, read_claims
 
 T = TypeVar("T")
+Flags = list[Span]
 
 GRADES = ("right", "wrong", "not attempted")
 _MAX_TOKENS = 4096
@@ -141,20 +142,37 @@ class DetectorJudge(Judge):
         super().__init__(f"{options.model} (detector)", options.concurrency, most_failures)
         self._checker = Checker(options, calls)
         self._checker.load()
-        self._verdicts, self._settings = Store(verdicts), digest(self._checker.settings[0])
+        self._verdicts, self._settings = (
+            Store(None if self._checker.writes else verdicts),
+            digest(self._checker.settings[0]),
+        )
+
+    @property
+    def reads_in_place(self) -> bool:
+        """A language model's quote may be found nowhere, and so in no sentence."""
+        return not self._checker.writes
+
+    def flagged(self, answers: Iterable[Example]) -> dict[Example, Flags | None]:
+        return self._each("answers", answers, self.flags)
 
     async def supports(self, claim: Example) -> bool | None:
-        key = digest([self._settings, claim.passages, claim.question, claim.response])
+        flags = await self.flags(claim)
+        return None if flags is None else not flags
+
+    async def flags(self, answer: Example) -> Flags | None:
+        key = digest([self._settings, answer.passages, answer.question, answer.response, "flags"])
         if known := self._verdicts.get(key):
-            return bool(known["supported"])
+            return [Span(*span) for span in known["flags"]]
         found = await past_unreadable(
-            partial(self._checker.check, claim), lambda f: f.failure == "unparsable"
+            partial(self._checker.check, answer), lambda f: f.failure == "unparsable"
         )
         await self._note(found.failure, found.error)
         if found.failure:
             return None
-        self._verdicts.add({"key": key, "supported": found.status == "clean"})
-        return found.status == "clean"
+        flags = [Span(span.start, span.end) for span in found.spans]
+        flags += [Span(0, len(answer.response))] if found.unlocated else []
+        self._verdicts.add({"key": key, "flags": flags})
+        return flags
 
     async def fault(self) -> str | None:
         return (await self._checker.probe()).error

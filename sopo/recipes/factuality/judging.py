@@ -7,8 +7,9 @@ from dataclasses import dataclass, replace
 from sopo.core.concurrency import gather
 from sopo.core.errors import InputError
 from sopo.core.example import Example
-from sopo.core.sentences import asides, sentences
-from sopo.recipes.factuality.judges import GRADES, ChatJudge, Judge
+from sopo.core.sentences import asides, sentence_spans, sentences
+from sopo.core.verdicts import gold_verdicts
+from sopo.recipes.factuality.judges import GRADES, ChatJudge, DetectorJudge, Flags, Judge
 
 _ASKING = (
     "about does from have that their there these they this what when where which while will with would your"
@@ -69,27 +70,50 @@ def judge_long(answers: Answers, judges: Sequence[Judge], by_sentence: bool, by_
     ruled: dict[Example, bool | None] = {_blind(c): shares_a_word(c) for c in every_claim if by_words}
     views: Views = {}
     for judge in judges:
-        support = judge.supported(every_claim)
+        support = _support(judge, claims, by_sentence)
         relevant = relevance.get(judge.name, next(iter(relevance.values()), ruled))
         judged = {}
         for answer, each in claims.items():
-            found = [Claim(c.response, support[c], relevant.get(_blind(c), True)) for c in each]
+            verdicts = zip(each, support[answer], strict=True)
+            found = [Claim(c.response, holds, relevant.get(_blind(c), True)) for c, holds in verdicts]
             is_failed = texts[answer] is None or any(None in (c.supported, c.relevant) for c in found)
             judged[answer] = Judged(answer, is_failed, found)
         views[judge.name] = {name: [judged[answer] for answer in each] for name, each in answers.items()}
     return views
 
 
+def _support(
+    judge: Judge, claims: Mapping[Example, list[Example]], by_sentence: bool
+) -> dict[Example, list[bool | None]]:
+    if by_sentence and isinstance(judge, DetectorJudge) and judge.reads_in_place:
+        flags = judge.flagged(_bare(answer) for answer, each in claims.items() if each)
+        return {a: [is_clear(a, c.response, flags[_bare(a)]) for c in each] for a, each in claims.items()}
+    support = judge.supported(claim for each in claims.values() for claim in each)
+    return {answer: [support[claim] for claim in each] for answer, each in claims.items()}
+
+
+def is_clear(answer: Example, sentence: str, flags: Flags | None) -> bool | None:
+    """Whether no letter or digit of the sentence is flagged, wherever it stands in the answer."""
+    text = answer.response
+    places = [span for span in sentence_spans(text) if text[span.start : span.end].strip() == sentence]
+    return None if flags is None else not any(gold_verdicts(replace(answer, spans=tuple(flags)), places))
+
+
 async def judge_answer(answer: Example, judge: Judge, by_sentence: bool, with_relevance: bool) -> Judged:
     """One answer as it is written, judged by this judge alone. An aside counts only if it is unsupported."""
     chat = judge if isinstance(judge, ChatJudge) else None
+    in_place = judge if isinstance(judge, DetectorJudge) and judge.reads_in_place else None
+    has_text = any(map(str.isalnum, answer.response))
+    flags = await in_place.flags(answer) if in_place and has_text else []
 
     async def judged(text: str) -> Claim:
         claim = replace(answer, response=text)
         relevant: bool | None = True
         if with_relevance and claim.question:
             relevant = await chat.is_relevant(_blind(claim)) if chat else shares_a_word(claim)
-        return Claim(text, await judge.supports(claim), relevant)
+        return Claim(
+            text, is_clear(answer, text, flags) if in_place else await judge.supports(claim), relevant
+        )
 
     is_asked = not by_sentence and answer.response.strip()
     texts = await chat.claims_of(_blind(answer)) if chat and is_asked else sentences(answer.response)

@@ -33,12 +33,13 @@ class Detectors:
             given = config.sft.dialogues or write_beside(folder, "dialogues", [d.to_row() for _, d in gold])
             sft = {"dialogues": given, "revise_share": 0, "clean_share": 1}
         rows = [*(stored(example, "train") for example in labelled), *scoring_rows(self.pools)]
-        self._run(folder, rows, scores_start=False, sft=sft, train={"steps": 0})
+        split = "test" if config.scores_start else "validation"
+        self._run(folder, rows, scores_start=False, split=split, sft=sft, train={"steps": 0})
 
     def next_round(self, model: str | Path, planted: Sequence[Example], seed: int, folder: Path) -> None:
         """The control has no `planted` rows. A tagger's steps are those of its cold start again."""
         rows, sft = mix(self.config, self.pools, planted, seed), self.config.sft
-        changes = {"seed": seed, "student": {"model": str(model)}}
+        changes: Row = {"seed": seed, "student": {"model": str(model)}}
         stage = sft if self.config.student.answer == "tags" else None
         self._run(folder, rows, scores_start=model == self.config.student.model, sft=stage, **changes)
 
@@ -52,10 +53,12 @@ class Detectors:
         )
         return recognise(spec).open(spec)
 
-    def _run(self, folder: Path, rows: list[Row], scores_start: bool, **changes: Any) -> None:
+    def _run(
+        self, folder: Path, rows: list[Row], scores_start: bool, split: str = "test", **changes: Any
+    ) -> None:
         data: Row = {"source": write_beside(folder, "data", rows), "tasks": (), "validation_share": 0}
         data["overlong"] = "skip"  # a planted row that has outgrown the limit must stop nothing
         if self.config.student.answer == "verdicts":  # each stage has one use for its rows
             data["cold_start_share"] = 1 - 1e-9 if changes["sft"] is not None else 1e-9
-        scoring = {"split": "test", "base": scores_start or bool(self.config.eval.earlier)}
+        scoring = {"split": split, "base": scores_start or bool(self.config.eval.earlier)}
         train(self.config.detector_stage(data=data, eval=scoring, **changes), folder)

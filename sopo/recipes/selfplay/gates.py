@@ -49,15 +49,21 @@ async def sentence_gate(place: Place, new: str, judge: Judge) -> str:
     context, known_text = place.example.context, _known_text(place.example)
     if _scripts(new) - _scripts(known_text) or max(map(len, WORD.split(new))) > _LONGEST_GAP:
         return "faithful"
-    verdict, before = await judge(context, new), await judge(context, place.sentence)
-    if verdict is None or before is None:
+    # The sentence that it rewords is faithful, and far easier for the judge to read than the context.
+    for premise in (place.sentence, context) if place.replaces else (context,):
+        if (verdict := await judge(premise, new)) is None or verdict.entails:
+            return "entailed" if verdict else "unjudged"
+    assert verdict
+    is_entity = _has_new_entity(new, Span(0, len(new)), known_text)
+    is_baseless = bool(new_sentences(Example(id="", context=known_text, response=new)))
+    if not (verdict.contradicts or is_entity or (is_baseless and place.replaces)):
+        return "baseless" if is_baseless else "faithful"
+    if (before := await judge(context, place.sentence)) is None:
         return "unjudged"
     holds = {
-        "entailed": verdict.entails,
         "contradiction": verdict.contradicts and not before.contradicts,
-        "entity": before.entails and _has_new_entity(new, Span(0, len(new)), known_text),
-        "baseless": (before.entails or not place.replaces)
-        and new_sentences(Example(id="", context=known_text, response=new)),
+        "entity": is_entity and before.entails,
+        "baseless": is_baseless and (before.entails or not place.replaces),
     }
     return next((kind for kind, passes in holds.items() if passes), "faithful")
 

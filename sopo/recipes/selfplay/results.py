@@ -14,14 +14,15 @@ from sopo.rl.stats import mean_details
 _SYSTEMS = {"detector": "span F1", "untrained": "untrained planting", "control": "control"}
 
 
-def record_round(folder: Path, number: int, test: list[Example]) -> Row:
+def record_round(folder: Path, number: int, test: list[Example], has_start: bool) -> Row:
     evaluations = {
         name: folder / name / "eval/final"
         for name in ("control", "untrained", "detector")
         if (folder / name / "summary.json").exists()
     }
     earlier = folder.with_name(f"round-{number - 1}") / "detector"
-    evaluations["before"] = earlier / "eval/final" if earlier.exists() else folder / "detector/eval/base"
+    if has_start or number > 1:
+        evaluations["before"] = earlier / "eval/final" if earlier.exists() else folder / "detector/eval/base"
     # A run with no RL steps has only its cold start's scores.
     paths = [path if path.exists() else path.with_name("sft") for path in evaluations.values()]
     files = [path / "predictions.jsonl" for path in paths]
@@ -51,12 +52,12 @@ def record_round(folder: Path, number: int, test: list[Example]) -> Row:
 def describe(figures: Row) -> str:
     return (
         "round {round}: {gate_pass_rate:.1%} of the rewrites pass a gate. The detector's held-out span F1 "
-        "goes from {span_f1[before]:.2%} to {span_f1[detector]:.2%}"
+        "is {span_f1[detector]:.2%}"
     ).format(**figures)
 
 
 def rounds_table(rounds: Sequence[Row]) -> Table:
-    start = percent(rounds[0]["span_f1"]["before"])
+    start = percent(rounds[0]["span_f1"].get("before"))
     names = [name for name in _SYSTEMS if name != "untrained" or name in rounds[0]["span_f1"]]
     rows = [["0", *"----", *(start if name in rounds[0]["span_f1"] else "-" for name in names), *"--"]]
     for each in rounds:

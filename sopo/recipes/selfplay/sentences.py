@@ -28,8 +28,9 @@ class Place:
         return self.example.response[slice(*self.old)]
 
     def prompt(self, request: Prompt) -> str:
-        so_far = replace(self.example, response=self.example.response[: self.old.end])
-        return request.fill(so_far, sentence=self.sentence if self.replaces else "")
+        """Shown the whole response, a small model mostly repeats it."""
+        alone = replace(self.example, response=self.sentence)
+        return request.fill(alone, sentence=self.sentence if self.replaces else "")
 
     def planted(self, answer: str) -> Example | None:
         """With the answer's first sentence as its one span. None if that says nothing new."""

@@ -1,0 +1,65 @@
+"""A trained run's belief trees as a detector: it flags the sentences that they find unlikely."""
+
+from dataclasses import asdict, replace
+from functools import partial
+from pathlib import Path
+
+from sopo.config_files import read_config
+from sopo.core.concurrency import gather
+from sopo.core.detection import Detection, Judged, failed, scored
+from sopo.core.errors import InputError
+from sopo.core.example import Example
+from sopo.core.verdicts import UNTUNED_THRESHOLD, judged_spans
+from sopo.models.identity import identities
+from sopo.models.kinds import refuse_options
+from sopo.models.predictor import Unopened
+from sopo.models.spec import ModelSpec
+from sopo.recipes.btprop.calibration import Calibration
+from sopo.recipes.btprop.corpus import Corpus, passages
+from sopo.recipes.btprop.scoring import open_edges, open_grower
+from sopo.recipes.btprop.tree import posterior
+from sopo.recipes.config import BtpropConfig
+from sopo.training.run.folder import RunFolder
+
+
+def recognise_trees(spec: ModelSpec) -> Unopened:
+    refuse_options(spec, "a belief tree", "prompt", "precision")
+    folder = Path(spec.model)
+    config, generator = (
+        read_config(BtpropConfig, folder / "config.toml"),
+        RunFolder(folder / "generator").model,
+    )
+    fit = Calibration.read(folder, config.judge.model)
+    threshold = UNTUNED_THRESHOLD if spec.threshold is None else spec.threshold
+    settings = {"threshold": threshold, "generator": identities(str(generator))[0].weights, **asdict(fit)}
+    return Unopened(settings, partial(TreePredictor, config, generator, fit, threshold))
+
+
+class TreePredictor:
+    def __init__(
+        self, config: BtpropConfig, generator: Path, fit: Calibration, threshold: float, _: ModelSpec
+    ) -> None:
+        self._pages, self._fit, self._threshold = config.btprop.pages, fit, threshold
+        self._grower = open_grower(config, open_edges(config), generator, None)
+
+    async def predict(self, example: Example, seed: int, group: str = "") -> Detection:
+        """As in training, a sentence is judged against the passages that match it best."""
+        try:
+            corpus = Corpus(passages([example]))
+        except InputError:
+            return failed("input", "the context holds no words to search")
+        sentences, claims = judged_spans(example.response), []
+        for start, end in sentences:
+            found = corpus.search(f"{example.question or ''} {example.response[start:end]}", self._pages)
+            evidence = "\n\n".join(corpus.pages[page] for page in found) or example.context
+            claims.append(replace(example, context=evidence, response=example.response[start:end]))
+        judged = []
+        for span, claim, grown in zip(
+            sentences, claims, await gather(map(self._grower.grow, claims)), strict=True
+        ):
+            if not grown.root or grown.unjudged:
+                cause = self._grower.edges.judge.causes.get(claim.response, "its tree lacks a statement")
+                return failed("request", f"the sentence at {span.start} got no verdict: {cause}")
+            belief = self._fit.blend(grown.root.score, posterior(grown.root, self._fit.emissions))
+            judged.append(scored(example.response, span, 1 - belief))
+        return Judged.of([each for each in judged if each.agreement >= self._threshold], judged)
