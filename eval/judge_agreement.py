@@ -1,5 +1,6 @@
-"""Sets the judges of a `sopo factuality` run on RAGTruth's responses beside its human labels.
+"""Sets the judges of a `sopo factuality` run on RAGTruth's test responses beside the human labels.
 
+The run needs `--claims sentences`.
 Usage: python eval/judge_agreement.py FOLDER [SOURCE]
 """
 
@@ -76,7 +77,11 @@ def tables(judges: list[str], generators: list[str], counts: Array) -> list[Tabl
 
 def main(folder: str, source: str = "ragtruth") -> None:
     rows = [row for _, row in read_jsonl(Path(folder) / "verdicts.jsonl")]
-    show_tables(tables(*count(rows, load_examples(source, "test"))))
+    try:
+        counts = count(rows, load_examples(source, "test"))
+    except (KeyError, ValueError) as error:
+        sys.exit(f"{folder} is no run on {source}'s test rows with --claims sentences: {error!s:.200}")
+    show_tables(tables(*counts))
 
 
 if __name__ == "__main__":

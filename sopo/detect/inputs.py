@@ -21,6 +21,7 @@ _SAMPLING = ("temperature", "max_tokens", "seed")  # a log that names its model 
 def to_example(file: UserFile, record: Record) -> Example:
     (context, response, question), place = file.texts(record), record.place
     if file.find_context and _is_nothing(context, is_named=False):
+        _require_response(response, place)
         context = file.find_context(response, question)
     try:
         text = read_context(context, place, file.limits)
@@ -28,10 +29,14 @@ def to_example(file: UserFile, record: Record) -> Example:
         raise InputError(f"{place}: `context` must hold only text and JSON values ({error})") from None
     if _is_nothing(context, is_named=False):
         raise NoContext(f"{place}: no context to check the response against")
-    if not response.strip() or PLACEHOLDER.fullmatch(response):
-        raise InputError(f"{place}: the response is {response.strip() or 'empty':.40}")
+    _require_response(response, place)
     is_asked = question and not PLACEHOLDER.fullmatch(question)
     return Example(id="", context=text, response=response, question=question if is_asked else None)
+
+
+def _require_response(response: str, place: str) -> None:
+    if not response.strip() or PLACEHOLDER.fullmatch(response):
+        raise InputError(f"{place}: the response is {response.strip() or 'empty':.40}")
 
 
 def open_row(row: Mapping[str, Any], place: str, limits: Limits) -> UserFile:

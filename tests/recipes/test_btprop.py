@@ -95,13 +95,20 @@ def test_a_corpus_stands_in_only_for_a_missing_context(sopo, tmp_path):
         {"response": "Zebras!"}
     ]
     given = {"model": "word-overlap", "corpus": tmp_path / "pages", "out": tmp_path / "checked.jsonl"}
-    assert sopo("detect", save(tmp_path / "logs.jsonl", rows), *flags(given))[0] == 1
+    assert sopo("detect", save(tmp_path / "logs.jsonl", [*rows, {"response": " "}]), *flags(given))[0] == 1
     found = [row["failure"] or row["status"] for row in load(tmp_path / "checked.jsonl")]
-    assert found == ["clean", "clean", "hallucinated", "no_context"]
+    assert found == ["clean", "clean", "hallucinated", "no_context", "input"]
 
     (tmp_path / "pages/otters.md").write_text(other)
     code, output, _ = sopo("detect", "--response", said, *flags(given | {"out": tmp_path / "one.jsonl"}))
     assert (code, output.split()[0]) == (0, "hallucinated")
+
+
+def test_a_corpus_beside_the_logs_is_no_log_and_an_unknown_context_column_is_pointed_out(sopo, tmp_path):
+    save(tmp_path / "logs.jsonl", [{"response": "Otters swim.", "kb_snippets": "Beavers build."}])
+    pages = save(tmp_path / "pages.jsonl", [{"text": "Otters swim."}])
+    code, output, errors = sopo("detect", tmp_path, "--model", "word-overlap", "--corpus", pages)
+    assert (code, len(output.splitlines()), "--map context=COLUMN" in errors) == (0, 1, True)
 
 
 def test_a_claim_without_evidence_or_verdict_gets_no_score(btprop, endpoint, tmp_path):

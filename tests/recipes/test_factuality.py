@@ -10,9 +10,10 @@ from scipy.stats import binomtest
 from sopo import Example
 from sopo.core.answer import format_answer
 from sopo.core.chat import Reply
+from sopo.core.example import Span
 from sopo.core.sentences import sentences
 from sopo.data.sources import load_examples
-from sopo.recipes.factuality.judging import Claim, judge_answer
+from sopo.recipes.factuality.judging import Claim, is_clear, judge_answer
 from sopo.recipes.factuality.replies import read_choice, read_claims
 from sopo.recipes.factuality.scores import f1_at_k
 from tests.support.examples import load, save
@@ -255,6 +256,13 @@ def test_sentences_leave_out_headings_and_refusals():
     claims = ["Bake at 3.5 bar.", "Dr. Li left the U.S. on Jan. 5.", 'He said "I can\'t stay", e.g. twice.']
     text = f"## Title\n**Steps:**\n1. {' '.join(claims)}\nI cannot say more. The passages do not mention it."
     assert sentences(text) == claims
+
+
+def test_a_sentence_is_supported_only_if_no_copy_of_it_is_flagged():
+    answer = Example(id="", context="", response="ZEUS BUILT IT. Zeus built it. It stands.")
+    assert [is_clear(answer, text, [Span(0, 14)]) for text in sentences(answer.response)] == [False, True]
+    with pytest.raises(ValueError, match="not a sentence"):
+        is_clear(answer, "It was built by Zeus.", [])
 
 
 def test_a_rule_reads_answers_in_place_and_is_set_beside_the_labels(sopo, tmp_path):

@@ -89,7 +89,8 @@ def _sources(arguments: argparse.Namespace, scratch: Path) -> Iterator[tuple[Pat
     for number, path in enumerate(dict.fromkeys(Path(name or "-") for name in arguments.files or ["-"])):
         is_stdin, copy = path == Path("-"), scratch / f"input-{number}"
         if path.is_dir() or path.is_file():
-            found = files_in(path, _outputs(arguments)) if path.is_dir() else [path]
+            others = [*_outputs(arguments), *filter(None, [arguments.corpus])]
+            found = files_in(path, others) if path.is_dir() else [path]
             yield from ((each, str(each)) for each in found)
         else:
             with reading(path), copy.open("wb") as target:

@@ -7,6 +7,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from sopo.core.console import say
 from sopo.core.errors import InputError
 from sopo.core.files import Row
 from sopo.data.fields import as_id, read_string
@@ -32,8 +33,12 @@ class UserFile(UserTable):
         is_ragtruth = beside and "source_id" in self.columns.keys and not self.columns.has("context")
         self._sources = read_sources(beside[0]) if is_ragtruth else {}
         self.find_context = options.find_context
-        if not (self._sources or self.form or self.find_context):
-            self.columns.require("context")
+        if not (self._sources or self.form):
+            if self.find_context and not self.columns.has("context"):
+                advice = options.advise("context", "COLUMN", "if one holds it, use")
+                say(f"{self.name}: no column is known as the context, so the corpus is searched{advice}")
+            else:
+                self.columns.require("context")
 
     def texts(self, record: Record) -> tuple[Any, str, str | None]:
         """The context, as it is stored; the response; and the question."""

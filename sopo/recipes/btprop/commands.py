@@ -10,7 +10,7 @@ from sopo.core.files import Row, write_jsonl, write_record
 from sopo.core.seeds import digest
 from sopo.engines.loading import load_renderer
 from sopo.engines.ranks import join_ranks
-from sopo.recipes.btprop.calibration import Calibration
+from sopo.recipes.btprop.calibration import FILE, Calibration
 from sopo.recipes.btprop.claims import Claims, sample
 from sopo.recipes.btprop.scoring import Scorer, summarise
 from sopo.recipes.btprop.task import ParaphraseTask
@@ -73,6 +73,8 @@ def train_generator(config: BtpropConfig, out: Path) -> Row | None:
         truths = [not claim.hallucinated for claim in training]
         is_fitted = config.btprop.fit_emissions
         fit = Calibration(Curve.fit(list(priors.values()), truths)) if is_fitted else Calibration()
+        if (out / FILE).exists():  # an earlier release fitted a table
+            fit = Calibration(Calibration.read(out, config.judge.model).emissions)
         task = ParaphraseTask(scorer.edges, fit.emissions, priors)
         generator = train_stage(out / "generator", lambda folder: run_task(stage, task, training, folder))
         summary = ranks.first(lambda: _evaluate(scorer, parts, fit, generator))

@@ -15,7 +15,7 @@ from sopo.models.kinds import refuse_options
 from sopo.models.predictor import Unopened
 from sopo.models.spec import ModelSpec
 from sopo.recipes.btprop.calibration import Calibration
-from sopo.recipes.btprop.corpus import Corpus, passages
+from sopo.recipes.btprop.corpus import Corpus
 from sopo.recipes.btprop.scoring import open_edges, open_grower
 from sopo.recipes.btprop.tree import posterior
 from sopo.recipes.config import BtpropConfig
@@ -45,7 +45,7 @@ class TreePredictor:
     async def predict(self, example: Example, seed: int, group: str = "") -> Detection:
         """As in training, a sentence is judged against the passages that match it best."""
         try:
-            corpus = Corpus(passages([example]))
+            corpus = Corpus({str(number): text for number, text in enumerate(example.passages)})
         except InputError:
             return failed("input", "the context holds no words to search")
         sentences, claims = judged_spans(example.response), []

@@ -33,8 +33,10 @@ def open_grower(config: BtpropConfig, edges: Edges, generator: Path | None, out:
     def chat(model: str | Path, calls: str) -> Chat:
         return frozen_chat(config, model, config.rollout.max_turn_tokens, 0, out and out / calls)
 
-    writer = chat(config.student.model, "calls.jsonl")
-    return Grower(edges, writer, chat(generator, "generator-calls.jsonl") if generator else writer)
+    trained = chat(generator, "generator-calls.jsonl") if generator else None
+    is_enough = trained and set(config.btprop.kinds) == {"paraphrases"}
+    writer = trained if trained and is_enough else chat(config.student.model, "calls.jsonl")
+    return Grower(edges, writer, trained or writer)
 
 
 class Scorer:

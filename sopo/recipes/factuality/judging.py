@@ -94,8 +94,10 @@ def _support(
 
 def is_clear(answer: Example, sentence: str, flags: Flags | None) -> bool | None:
     """Whether no letter or digit of the sentence is flagged, wherever it stands in the answer."""
-    text = answer.response
-    places = [span for span in sentence_spans(text) if text[span.start : span.end].strip() == sentence]
+    text, said = answer.response, sentence.casefold()
+    places = [span for span in sentence_spans(text) if text[slice(*span)].strip().casefold() == said]
+    if not places:
+        raise ValueError(f"not a sentence of the answer: {sentence!r:.80}")
     return None if flags is None else not any(gold_verdicts(replace(answer, spans=tuple(flags)), places))
 
 
