@@ -81,6 +81,8 @@ class SelfPlaySection(Section):
     """Of the detector's prompts."""
     faithful_share: float = Field(default=0.2, ge=0, lt=1)
     """Of the same; labelled rows make up the rest."""
+    twin_share: float = Field(default=0.0, ge=0, le=1)
+    """Of the faithful ones: planted responses again, with a context that holds the new sentence."""
     control: bool = False
     """Also train a detector for as many steps, with labelled hallucinations in place of planted ones."""
     untrained_control: bool = False
@@ -123,11 +125,6 @@ class SelfPlayConfig(RecipeConfig):
         return bool(self.eval.every) or self.student.answer != "quotes"  # the others need a threshold
 
     @property
-    def scores_start(self) -> bool:
-        """Under `eval.base = false`, a tagger's cold start is scored on the validation rows alone."""
-        return self.eval.base or self.student.answer != "tags"
-
-    @property
     def rows_a_round(self) -> int:
         if self.sft and self.student.answer == "tags":
             return self.sft.steps * self.sft.batch_size
@@ -165,6 +162,8 @@ class SelfPlayConfig(RecipeConfig):
                 if generator.writes == "sentence"
                 else generator.prompt == "plant-sentence"
             ),
+            "selfplay.twin_share needs generator.writes sentence": self.selfplay.twin_share
+            and generator.writes != "sentence",
             "generator.swap_steps teach it to write a response": generator.swap_steps
             and generator.writes == "sentence",
             "one vLLM engine serves every stage, so the generator and the detector need one base model; "

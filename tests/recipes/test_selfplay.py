@@ -1,11 +1,14 @@
 import json
 import shutil
 from collections import Counter
+from dataclasses import replace
 from statistics import fmean
 
 import pytest
 
 from sopo import Example, Span, load_examples
+from sopo.core.example import Passages
+from sopo.data.fields import read_context
 from sopo.recipes.config import SelfPlayConfig
 from sopo.recipes.selfplay.rows import Pools, mix, read_pools
 from tests.support.examples import load, save
@@ -143,6 +146,27 @@ def test_half_of_the_faithful_rows_are_the_generators_own():
     }
 
 
+@pytest.mark.parametrize("passages", [["The sky is red. So is the sea.", "Grass is green."], ["..."]])
+def test_a_twin_is_a_planted_response_whose_context_holds_the_new_sentence(passages):
+    faithful = Example(id="f", context=Passages.of(passages), response="It is red.")
+    false = replace(faithful, response="It is red. It rains.", spans=(Span(11, 20),))
+    config = SelfPlayConfig(
+        train={"steps": 1, "prompts_per_step": 20},
+        selfplay={"twin_share": 0.75},
+        generator={"writes": "sentence", "prompt": "plant-sentence"},
+    )
+    pools = Pools([false], [faithful], [], [])
+    rows = mix(config, pools, [false], 1)
+    twins = [row for row in rows if row["id"].startswith("twin")]
+    assert (len(rows), len(twins)) == (20, 3)
+    for twin in twins:
+        assert (twin["response"], twin["spans"], twin["labelled_by"]) == (false.response, [], "model")
+        grown = read_context(twin["context"], "twin")
+        assert grown.count(" It rains.") == 1
+        assert grown.replace(" It rains.", "") == faithful.context
+    assert not any("labelled_by" in row for row in mix(config, pools, [], 1))
+
+
 def test_a_generator_that_plants_nothing_stops_the_run(selfplay, tmp_path):
     code, _, errors = selfplay(generator__swap_steps=0)
     assert (code, "rewards tie in 100% of the groups" in errors) == (1, True)
@@ -157,6 +181,7 @@ def test_a_generator_that_plants_nothing_stops_the_run(selfplay, tmp_path):
         ({"generator.max_tokens": 3}, "longer than generator.max_tokens"),
         ({"sampler.backend": "vllm", "generator.model": "other"}, "vllm-server"),
         ({"generator.writes": "sentence"}, "plant-sentence"),
+        ({"selfplay.twin_share": 0.5}, "needs generator.writes sentence"),
         ({"generator.prompt": "absent"}, "plant-brief"),
     ],
 )

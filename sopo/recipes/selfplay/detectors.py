@@ -33,7 +33,7 @@ class Detectors:
             given = config.sft.dialogues or write_beside(folder, "dialogues", [d.to_row() for _, d in gold])
             sft = {"dialogues": given, "revise_share": 0, "clean_share": 1}
         rows = [*(stored(example, "train") for example in labelled), *scoring_rows(self.pools)]
-        split = "test" if config.scores_start else "validation"
+        split = "test" if config.eval.base or config.student.answer != "tags" else "validation"
         self._run(folder, rows, scores_start=False, split=split, sft=sft, train={"steps": 0})
 
     def next_round(self, model: str | Path, planted: Sequence[Example], seed: int, folder: Path) -> None:

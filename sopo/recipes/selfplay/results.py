@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from sopo.config import Config
+from sopo.config_files import read_config
 from sopo.core.example import Example
 from sopo.core.files import Row, read_jsonl, read_record, write_record
 from sopo.core.table import Table, percent
@@ -14,14 +16,14 @@ from sopo.rl.stats import mean_details
 _SYSTEMS = {"detector": "span F1", "untrained": "untrained planting", "control": "control"}
 
 
-def record_round(folder: Path, number: int, test: list[Example], has_start: bool) -> Row:
+def record_round(folder: Path, number: int, test: list[Example]) -> Row:
     evaluations = {
         name: folder / name / "eval/final"
         for name in ("control", "untrained", "detector")
         if (folder / name / "summary.json").exists()
     }
     earlier = folder.with_name(f"round-{number - 1}") / "detector"
-    if has_start or number > 1:
+    if not earlier.exists() or read_config(Config, earlier / "config.toml").eval.split == "test":
         evaluations["before"] = earlier / "eval/final" if earlier.exists() else folder / "detector/eval/base"
     # A run with no RL steps has only its cold start's scores.
     paths = [path if path.exists() else path.with_name("sft") for path in evaluations.values()]

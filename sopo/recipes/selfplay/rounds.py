@@ -83,8 +83,7 @@ class Game:
             if settings.untrained_control:
                 planting = folder / _UNTRAINED
                 untrained = self._learn_from(first_generator, untrained, seed, planting, folder / "untrained")
-            record = partial(record_round, folder, number, self.pools.test, self.config.scores_start)
-            figures.append(self.ranks.first(record))
+            figures.append(self.ranks.first(partial(record_round, folder, number, self.pools.test)))
             say(describe(figures[-1]))
         return figures
 

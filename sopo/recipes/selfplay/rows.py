@@ -16,8 +16,11 @@ from sopo.data.userfiles.reader import UserFile
 from sopo.data.userfiles.record import FileOptions
 from sopo.engines.ranks import join_ranks
 from sopo.recipes.config import SelfPlayConfig
+from sopo.recipes.selfplay.sentences import supported_twin
 from sopo.training.run.folder import held_out
 from sopo.training.schedule import row_at
+
+_WRITTEN = ("planted", "twin", "reworded")
 
 
 @dataclass(frozen=True)
@@ -72,16 +75,18 @@ def mix(config: SelfPlayConfig, pools: Pools, written: Sequence[Example], seed: 
     false, faithful = round(size * shares.planted_share), int(size * shares.faithful_share)
     planted, reworded = [e for e in written if e.spans], [e for e in written if not e.spans]
     real = [example for example in pools.labelled if example.spans]
-    # Without its faithful sentences, the generator's style would give every planted one away.
-    reworded = cycle(reworded, min(len(reworded), faithful // 2), seed)
+    # Without these faithful rows, the generator's style would give every planted sentence away.
+    twins = cycle(planted, int(faithful * shares.twin_share) if planted else 0, seed)
+    reworded = cycle(reworded, min(len(reworded), (faithful - len(twins)) // 2), seed)
     drawn = {
         "planted" if planted else "hallucinated": cycle(planted or real, false, seed),
+        "twin": list(map(supported_twin, twins)),
         "reworded": reworded,
-        "faithful": cycle(pools.faithful, faithful - len(reworded), seed),
+        "faithful": cycle(pools.faithful, faithful - len(twins) - len(reworded), seed),
         "labelled": cycle(pools.labelled, size - false - faithful, seed),
     }
     rows = [
-        stored(replace(example, id=f"{kind}-{number}:{example.id}"), "train", kind in ("planted", "reworded"))
+        stored(replace(example, id=f"{kind}-{number}:{example.id}"), "train", kind in _WRITTEN)
         for kind, examples in drawn.items()
         for number, example in enumerate(examples)
     ]

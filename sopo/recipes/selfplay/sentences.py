@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass, replace
 
-from sopo.core.example import Example, Span
+from sopo.core.example import Example, Passages, Span
 from sopo.core.prompts import Prompt
 from sopo.core.seeds import derive_random
-from sopo.core.sentences import claim_spans
+from sopo.core.sentences import claim_spans, sentence_spans
 from sopo.recipes.selfplay.edits import WORD, difference
 
 _LEAST_WORDS = 4
@@ -42,3 +42,12 @@ class Place:
         before = response[: self.old.start] if self.replaces else response[: self.old.end] + " "
         span = Span(len(before), len(before) + len(new))
         return replace(self.example, response=before + new + response[self.old.end :], spans=(span,))
+
+
+def supported_twin(planted: Example) -> Example:
+    """The same response, made faithful by a context that holds the new sentence."""
+    passages = planted.passages
+    ends = [(index, span.end) for index, text in enumerate(passages) for span in sentence_spans(text)]
+    index, end = derive_random("twin", planted.id).choice(ends or [(0, 0)])
+    passages[index] = f"{passages[index][:end]} {planted.quotes[0]}{passages[index][end:]}"
+    return replace(planted, context=Passages.of(passages), spans=())
