@@ -10,7 +10,7 @@ from sopo import Example, Span, load_examples
 from sopo.core.example import Passages
 from sopo.data.fields import read_context
 from sopo.recipes.config import SelfPlayConfig
-from sopo.recipes.selfplay.rows import Pools, mix, read_pools
+from sopo.recipes.selfplay.rows import Pools, mix, read_pools, write_beside
 from tests.support.examples import load, save
 from tests.support.models import write_encoder
 from tests.support.runs import COLOURS, flags, launch, same_weights
@@ -164,7 +164,26 @@ def test_a_twin_is_a_planted_response_whose_context_holds_the_new_sentence(passa
         grown = read_context(twin["context"], "twin")
         assert grown.count(" It rains.") == 1
         assert grown.replace(" It rains.", "") == faithful.context
+        assert len(replace(false, context=grown).passages) == len(passages)
     assert not any("labelled_by" in row for row in mix(config, pools, [], 1))
+
+
+def test_a_source_of_the_control_holds_no_row_twice():
+    faithful = Example(id="f", context="red", response="It is red.", source_id="s")
+    false = replace(faithful, id="p", response="It is blue.", spans=(Span(6, 10),))
+    config = SelfPlayConfig(train={"steps": 1, "prompts_per_step": 20})
+    rows = mix(config, Pools([false, faithful], [faithful], [], []), [], 1)
+    assert len({(row["source_id"], row["response"]) for row in rows}) == 20
+    assert len({row["source_id"] for row in rows}) == 13  # the copies of the false row
+
+
+def test_a_begun_stage_keeps_its_rows(tmp_path):
+    stage = tmp_path / "detector"
+    write_beside(stage, "data", [{"id": "unused"}])
+    write_beside(stage, "data", [{"id": "begun"}])
+    stage.mkdir()
+    write_beside(stage, "data", [{"id": "later"}])
+    assert load(tmp_path / "detector-data.jsonl") == [{"id": "begun"}]
 
 
 def test_a_generator_that_plants_nothing_stops_the_run(selfplay, tmp_path):

@@ -176,9 +176,8 @@ class Game:
                 "to learn. Try a larger generator or generator.swap_steps, with a new --out"
                 + (", or go on without selfplay.untrained_control" if folder.name == _UNTRAINED else "")
             )
-        write_jsonl(
-            folder / "planted.jsonl", {(row["context"], row["response"]): row for row in rows}.values()
-        )
+        distinct = {(str(row["context"]), row["response"]): row for row in rows}
+        write_jsonl(folder / "planted.jsonl", distinct.values())
 
     def _rewrite(self, generator: str | Path, detector: str | Path, seed: int, calls: Path) -> list[Row]:
         config, task = self.config, self._task(detector, calls.with_stem("detector-calls"))

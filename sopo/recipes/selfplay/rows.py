@@ -1,5 +1,6 @@
 """The rows that self-play reads, and the files that it trains each detector on."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -85,11 +86,14 @@ def mix(config: SelfPlayConfig, pools: Pools, written: Sequence[Example], seed: 
         "faithful": cycle(pools.faithful, faithful - len(twins) - len(reworded), seed),
         "labelled": cycle(pools.labelled, size - false - faithful, seed),
     }
-    rows = [
-        stored(replace(example, id=f"{kind}-{number}:{example.id}"), "train", kind in _WRITTEN)
-        for kind, examples in drawn.items()
-        for number, example in enumerate(examples)
-    ]
+    rows, copies = [], Counter[str]()
+    for kind, examples in drawn.items():
+        for number, example in enumerate(examples):
+            copies[example.shown] += 1
+            # A tagger takes a source's rows in one step, where a row's copies would be wasted.
+            source = f"{example.source_id}/{copies[example.shown]}"
+            named = replace(example, id=f"{kind}-{number}:{example.id}", source_id=source)
+            rows.append(stored(named, "train", kind in _WRITTEN))
     return rows + scoring_rows(pools)
 
 
@@ -100,11 +104,12 @@ def scoring_rows(pools: Pools) -> list[Row]:
 
 def stored(example: Example, split: str, is_planted: bool = False) -> Row:
     origin = {"labelled_by": "model"} if is_planted else {}
-    return {"format_version": FORMAT_VERSION, **labelled_row(example), "split": split, **origin}
+    passages = {"context": example.passages} if len(example.passages) > 1 else {}
+    return {"format_version": FORMAT_VERSION, **labelled_row(example), **passages, "split": split, **origin}
 
 
 def write_beside(stage: Path, kind: str, rows: list[Row]) -> str:
-    """Not in the stage's folder, which must be empty when its run begins."""
+    """Not in the stage's folder, which must be empty when its run begins. A begun stage keeps its rows."""
     path = stage.with_name(f"{stage.name}-{kind}.jsonl")
-    join_ranks().first(lambda: write_jsonl(path, rows))
+    join_ranks().first(lambda: None if stage.exists() and path.exists() else write_jsonl(path, rows))
     return str(path)
