@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from glob import glob
 from pathlib import Path
 
 from sopo.core.errors import InputError
@@ -55,6 +56,8 @@ def _systems(argument: str) -> list[System]:
     holds_results = path.is_file() or (path / "run.json").exists() or (path / "eval.json").exists()
     members = [_member(path)] if holds_results else []
     members = members or [_member(p) for kind in ("seed", "run") for p in sorted(path.glob(f"{kind}-*/"))]
+    if not path.exists():
+        members = [_member(Path(match)) for match in sorted(glob(text))]
     if not members:
         raise InputError(f"{path} is not a predictions file, nor the folder of a run, evaluation or sweep")
     return [System(name or text.rstrip("/"), members)]

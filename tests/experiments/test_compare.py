@@ -34,6 +34,16 @@ def test_each_system_is_compared_with_the_first(sopo, files, tmp_path):
     assert "finds 40,1,100.00" in (tmp_path / "tables" / "scores.csv").read_text()
 
 
+def test_a_pattern_stands_for_the_seeds_that_it_matches(sopo, files, tmp_path):
+    data, detector = files
+    detector(10), detector(12), detector(40)
+    command = ["compare", "word-overlap", "--data", data, "--json"]
+    seeds = json.loads(sopo(*command[:2], f"ours={tmp_path}/1?.jsonl", *command[2:])[1])["systems"][1]
+    assert seeds["value"] == pytest.approx((20 / 50 + 24 / 52) / 2)
+    code, _, errors = sopo(*command[:2], f"{tmp_path}/3?.jsonl", *command[2:])
+    assert (code, "3?.jsonl is not a predictions file" in errors) == (2, True)
+
+
 def test_missing_rows_need_partial_and_hard_rows_are_those_always_failed(sopo, files):
     data, detector = files
     command = ["compare", detector(30), detector(20, 36), "--data", data, "--json"]
