@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from glob import glob
+from fnmatch import fnmatch
 from pathlib import Path
 
 from sopo.core.errors import InputError
@@ -57,7 +57,7 @@ def _systems(argument: str) -> list[System]:
     members = [_member(path)] if holds_results else []
     members = members or [_member(p) for kind in ("seed", "run") for p in sorted(path.glob(f"{kind}-*/"))]
     if not path.exists():
-        members = [_member(Path(match)) for match in sorted(glob(text))]
+        members = [_member(p) for p in sorted(path.parent.glob("*")) if fnmatch(p.name, path.name)]
     if not members:
         raise InputError(f"{path} is not a predictions file, nor the folder of a run, evaluation or sweep")
     return [System(name or text.rstrip("/"), members)]
