@@ -11,9 +11,11 @@ from sopo.core.keys import SECRET_NAME
 
 COLD_START_SHARE = 5_090 / 15_090  # the paper's
 DEFAULT_DETECTOR = "default-detector"
+BLANK_STUDENT = "blindspot-blank"
+USUAL_RESCUE = 0.1
 Precision = Literal["auto", "fp32", "bf16"]
 Answer = Literal["quotes", "verdicts", "tags"]
-RuleStyle = Literal["try-again", "question", "pointer", "leak"]
+RuleStyle = Literal["try-again", "question", "pointer", "leak", "hint-column"]
 _FUNCTION = r"[\w.]+:[\w.]+"
 _NOT_FOR_TAGS = (
     *("sft.dialogues", "sft.revise_share", "sft.clean_share", "sft.reuse"),
@@ -29,7 +31,7 @@ class Section(BaseModel):
 
 class StudentConfig(Section):
     model: str = Field(default="Qwen/Qwen3-4B-Thinking-2507", min_length=1)
-    """Hugging Face id or folder; for tags, also `default-detector`."""
+    """Hugging Face id or folder, or the tiny `blindspot-blank`; for tags, also `default-detector`."""
     prompt: str = "reasoning"
     """`reasoning`, `brief` or the path of a prompt file. Other answer forms read both names as their own."""
     answer: Answer = "quotes"
@@ -44,7 +46,7 @@ class StudentConfig(Section):
 
 class DataConfig(Section):
     source: str = "ragtruth"
-    """`ragtruth`, `ragtruth:FOLDER`, `synthetic`, `balanced` or a labelled file."""
+    """`ragtruth`, `ragtruth:FOLDER`, `synthetic`, `balanced`, `blindspot` or a labelled file."""
     tasks: tuple[str, ...] = ()
     """Keep only these tasks; comma-separated as a flag."""
     validation_share: float = Field(default=0.05, ge=0, lt=1)
@@ -65,7 +67,7 @@ class SftConfig(Section):
     learning_rate: float = Field(default=1e-5, gt=0)
     """Peak rate; it falls linearly after the warm-up."""
     dialogues: str = ""
-    """JSONL file of `messages`. Without it, targets are the cold-start part's gold lists."""
+    """JSONL file of `messages`, or `blindspot`. Without it, targets are the cold-start part's gold lists."""
     revise_share: float = Field(default=0.0, ge=0, le=1)
     """Share of gold-list dialogues that open with a wrong attempt and a rule teacher's hint."""
     hint_styles: tuple[RuleStyle, ...] = Field(default=("pointer",), min_length=1)
@@ -237,7 +239,7 @@ class RewardConfig(Section):
     discount: float = Field(default=0.1, ge=0, le=1)
     """Under credit by turn, the weight of each later turn."""
     rescue: float = Field(default=0.0, ge=0)
-    """Weight of learning a revised answer as if it were the first; 0.1 is usual."""
+    """Weight of learning a revised answer as if it were the first. Under `sopo-rescue`, 0 means 0.1."""
     turns: Literal["mean", "last"] = "mean"
     """How turn scores become the episode's reward."""
     scaling: Literal["centred", "plain", "after", "none"] = "centred"
@@ -276,10 +278,14 @@ class LossConfig(Section):
 
 
 class TrainConfig(Section):
-    method: Literal["sopo", "grpo", "capo"] = "sopo"
-    """`grpo` and `capo` use no teacher."""
+    method: Literal["sopo", "sopo-rescue", "grpo", "capo"] = "sopo"
+    """`sopo` is the paper's. `sopo-rescue` also learns from revisions. `grpo` and `capo` use no teacher."""
     steps: int = Field(default=632, ge=0)
     """RL steps. Raise it to go on with a finished run."""
+    max_flops: float = Field(default=0.0, ge=0)
+    """RL ends early once it has cost this many FLOPs; 0 is no limit."""
+    stop_at_f1: float = Field(default=0.0, ge=0, le=1)
+    """RL ends early once validation span F1 reaches this fraction; 0 is no limit."""
     prompts_per_step: int = Field(default=64, ge=1)
     """Groups sampled a step, over all ranks."""
     learning_rate: float = Field(default=1e-6, gt=0)
@@ -368,6 +374,8 @@ class LogConfig(Section):
     """Write events to `tensorboard/` in the run folder."""
     wandb_project: str = ""
     """Send metrics to this Weights & Biases project."""
+    group: str = ""
+    """The Weights & Biases group, and with the seed the run's name. A sweep sets it to the variant."""
 
 
 class Config(Section):
@@ -392,7 +400,14 @@ class Config(Section):
     @property
     def has_teacher(self) -> bool:
         guided = self.rollout.max_turns > 1 and self.rollout.feedback_probability > 0
-        return self.train.method == "sopo" and self.train.steps > 0 and guided
+        return self.train.method in ("sopo", "sopo-rescue") and self.train.steps > 0 and guided
+
+    @property
+    def reward_rules(self) -> RewardConfig:
+        """The `[reward]` section, with what `train.method` adds to it."""
+        if self.train.method == "sopo-rescue" and not self.reward.rescue:
+            return self.reward.model_copy(update={"rescue": USUAL_RESCUE})
+        return self.reward
 
     @model_validator(mode="after")
     def _possible(self) -> Self:
@@ -410,6 +425,8 @@ class Config(Section):
             )
         if self.eval.earlier and not self.eval.base:
             raise ValueError("eval.earlier compares with the starting model, so it needs eval.base")
+        if self.train.steps and self.train.stop_at_f1 and not self.eval.every:
+            raise ValueError("train.stop_at_f1 needs validation, so eval.every must be above 0")
         if self.sampler.max_lag and self.train.refill_rounds:
             raise ValueError("train.refill_rounds needs sampler.max_lag 0")
         if server_root(self.teacher.base_url) in map(server_root, self.sampler.urls):

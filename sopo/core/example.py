@@ -1,9 +1,9 @@
 """One response to check, with its labels."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from itertools import accumulate
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 
 class Span(NamedTuple):
@@ -42,6 +42,8 @@ class Example:
     task: str = ""
     source_id: str = ""  # shared by the responses to one context
     label: bool | None = None  # whether it hallucinates, where that is known and the spans are not
+    # The row's further columns, for teachers and reward functions. No student or detector reads them.
+    columns: Mapping[str, Any] = field(default_factory=dict, hash=False, repr=False)
 
     @property
     def hallucinated(self) -> bool:

@@ -133,4 +133,6 @@ def labelled_row(example: Example) -> Row:
     ]
     if example.label is not None:
         raise InputError(f"id {example.id} has a case label and no spans, so it is for evaluation only")
-    return {name: value for name, value in vars(example).items() if name != "label"} | {"spans": spans}
+    own = {name: value for name, value in vars(example).items() if name not in ("label", "columns")}
+    further = {name: value for name, value in example.columns.items() if name not in own}
+    return own | {"spans": spans} | further

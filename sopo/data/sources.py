@@ -6,6 +6,7 @@ from pathlib import Path
 from sopo.config import DataConfig
 from sopo.core.errors import InputError
 from sopo.core.example import Example
+from sopo.data import blindspot
 from sopo.data.benchmarks import BENCHMARKS
 from sopo.data.dataset import Dataset, Parts
 from sopo.data.labelled import read_labelled
@@ -16,7 +17,7 @@ from sopo.data.userfiles.record import FileOptions, read_pairs
 
 SPLITS = ("test", "train", "validation", "coldstart", "rl")
 SOURCES = (
-    "a labelled file, synthetic[:SEED], balanced[:SEED], "
+    "a labelled file, synthetic[:SEED], balanced[:SEED], blindspot[:SEED], "
     f"or NAME[:PATH] for ragtruth, {', '.join(BENCHMARKS)}"
 )
 
@@ -27,6 +28,8 @@ def load_dataset(source: str) -> Dataset:
         return read_ragtruth(Path(argument).expanduser() if argument else download_ragtruth())
     if name in MIXES and (not argument or argument.isdecimal()):
         return synthetic_dataset(int(argument or 0), name)
+    if name == blindspot.NAME and (not argument or argument.isdecimal()):
+        return blindspot.blindspot_dataset(int(argument or 0))
     if name in BENCHMARKS:
         return BENCHMARKS[name](Path(argument).expanduser() if argument else None)
     if (path := Path(source).expanduser()).is_file():

@@ -12,6 +12,7 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, Genera
 from sopo.config import Precision
 from sopo.core.errors import InputError
 from sopo.engines.attention import IMPLEMENTATION, shares_prefixes
+from sopo.engines.blank import model_source
 from sopo.engines.devices import dtype_of, has_gpu
 from sopo.engines.matmul import use_fastest_products
 from sopo.rl.render import Renderer
@@ -44,7 +45,7 @@ def quietly() -> Iterator[None]:
 def load_model_config(name: str | Path, layers: int = 0, revision: str | None = None) -> Any:
     """With `layers`, that of the model cut to so many."""
     with loading(name):
-        config = AutoConfig.from_pretrained(name, revision=revision)
+        config = AutoConfig.from_pretrained(model_source(name), revision=revision)
     if layers and layers < (text := config.get_text_config()).num_hidden_layers:
         if getattr(text, "layer_types", None):
             text.layer_types = text.layer_types[:layers]
@@ -55,7 +56,8 @@ def load_model_config(name: str | Path, layers: int = 0, revision: str | None = 
 def save_cut_model(name: str | Path, layers: int, folder: Path) -> None:
     """An ordinary model of the lowest `layers` layers, so that every engine can load it."""
     with loading(name), quietly():
-        model = AutoModelForCausalLM.from_pretrained(name, config=load_model_config(name, layers))
+        shape = load_model_config(name, layers)
+        model = AutoModelForCausalLM.from_pretrained(model_source(name), config=shape)
     # The head never read this layer, and at full scale its first verdicts would be wrong with certainty.
     if shares_prefixes(model.config) and layers < load_model_config(name).num_hidden_layers:
         model.model.norm.weight.data *= _CUT_SCALE
@@ -65,7 +67,7 @@ def save_cut_model(name: str | Path, layers: int, folder: Path) -> None:
 def load_renderer(name: str | Path, thinking: bool = True) -> Renderer:
     config = load_model_config(name).get_text_config()
     with loading(name):
-        tokenizer = AutoTokenizer.from_pretrained(name)
+        tokenizer = AutoTokenizer.from_pretrained(model_source(name))
     window = getattr(config, "max_position_embeddings", tokenizer.model_max_length)
     return Renderer(tokenizer, window, thinking, _stop_ids(name, config))
 
@@ -79,7 +81,7 @@ def encoder_window(config: Any, tokenizer: Any) -> int:
 def _stop_ids(name: str | Path, config: Any) -> list[int]:
     """Those at which transformers' own `generate` would stop."""
     with suppress(OSError):  # the file is optional
-        config = GenerationConfig.from_pretrained(name)
+        config = GenerationConfig.from_pretrained(model_source(name))
     ids = getattr(config, "eos_token_id", None)
     return [ids] if isinstance(ids, int) else ids or []
 
@@ -92,7 +94,7 @@ def load_model(name: str | Path, precision: Precision) -> Any:
     attention = IMPLEMENTATION if shares_prefixes(config) else None
     with loading(name):
         model, report = AutoModelForCausalLM.from_pretrained(
-            name,
+            model_source(name),
             config=config,
             dtype=dtype_of(precision),
             attn_implementation=attention,

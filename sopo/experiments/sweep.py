@@ -14,9 +14,11 @@ from sopo.config_files import find_toml, load_config, read_toml
 from sopo.core.errors import InputError
 from sopo.core.files import Row
 from sopo.teacher.llm import styles_in
+from sopo.training.run.folder import RunFolder
 from sopo.training.supervised.reuse import shapes_cold_start
 
 COLD_STARTS = "cold-starts"
+SHARED_MODEL = "cold start"  # as a variant's student.model, the model of the sweep's shared cold start
 
 
 class _File(BaseModel):
@@ -72,8 +74,12 @@ def read_sweep(
         for variant, changes in file.variants.items():
             if not re.fullmatch(r"\w[\w. -]*", variant) or variant in (COLD_STARTS, "cold start", "tables"):
                 raise InputError(f"{path}: `{variant}` cannot name a variant's folder")
-            values = common | _dotted(changes)
+            values = {"log.group": variant} | common | _dotted(changes)
             try:
+                if values.get("student.model") == SHARED_MODEL:
+                    start = _cold_start(load_config(base, common | {"train.steps": 0}), out)
+                    values["student.model"] = str(RunFolder(start.folder).sft_model)
+                    cold_starts.setdefault(start.folder, start)
                 config = load_config(base, values)
                 if config.sft and config.train.steps and not config.sft.reuse:
                     own = {key: value for key, value in _dotted(changes).items() if shapes_cold_start(key)}

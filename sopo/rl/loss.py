@@ -47,12 +47,15 @@ def policy_loss(
     return RowLoss(loss, sums)
 
 
-def rescue_loss(logprobs: Tensor, weight: float) -> RowLoss:
-    """A revised answer's likelihood with no hint. It was not sampled there, and has no importance ratio."""
-    return RowLoss(
-        -weight * (logprobs * (logprobs.detach() >= _RESCUE_FLOOR)).sum(),
-        {"rescued": logprobs.new_tensor(len(logprobs))},
-    )
+def rescue_loss(logprobs: Tensor, weight: float, learns_whole: bool = False) -> RowLoss:
+    """The loss of a revised answer, given the prompt alone. It has no importance ratio.
+
+    Very unlikely tokens are left out. With `learns_whole`, a revision that did better than the first answers
+    keeps them, since the step that the student never takes alone is the very one that it has to learn.
+    """
+    keeps_all = learns_whole and weight > 0
+    counted = logprobs if keeps_all else logprobs * (logprobs.detach() >= _RESCUE_FLOOR)
+    return RowLoss(-weight * counted.sum(), {"rescued": logprobs.new_tensor(len(logprobs))})
 
 
 def supervised_loss(logprobs: Tensor) -> RowLoss:

@@ -57,7 +57,7 @@ class ScoredEpisodes:
         """A group in which nothing was scored stays as it is, and teaches nothing."""
         played = group.trajectories
         if scored := [each for each in played if not any(turn.error for turn in each.turns)]:
-            group = with_credit(replace(group, trajectories=scored), self.config.reward)
+            group = with_credit(replace(group, trajectories=scored), self.config.reward_rules)
         for turn in group.trajectories[0].turns[:1]:  # once a group, so that its mean is the step's share
             turn.details = turn.details | {"unscored": 1 - len(scored) / len(played)}
         return group

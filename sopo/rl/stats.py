@@ -18,6 +18,7 @@ def rollout_stats(groups: Sequence[Group]) -> dict[str, Any]:
     hinted = [turn.score for trajectory in trajectories for turn in trajectory.turns[1:]]
     calls, failures = sum(item.calls for item in feedback), sum(item.error is not None for item in feedback)
     leaks = sum(item.leaks for item in feedback)
+    recovered = sum(each.ending is Ending.SOLVED and len(each.turns) > 1 for each in trajectories)
     hard = [
         g for g in groups if not any(t.ending is Ending.SOLVED and len(t.turns) == 1 for t in g.trajectories)
     ]
@@ -28,6 +29,8 @@ def rollout_stats(groups: Sequence[Group]) -> dict[str, Any]:
         "reward": fmean(trajectory.reward for trajectory in scored),
         "first_turn_f1": fmean(trajectory.turns[0].score for trajectory in scored),
         "hinted_turn_f1": fmean(hinted) if hinted else None,
+        "hints": len(hinted),
+        "recovered": recovered / len(hinted) if hinted else None,
         "empty_on_faithful": _empty_share([g for g in groups if not g.example.spans]),
         "empty_on_hallucinated": _empty_share([g for g in groups if g.example.spans]),
         "faithful_groups": sum(not group.example.spans for group in groups),

@@ -83,7 +83,7 @@ class DetectionTask:
 
     def grade(self, group: Group) -> Group:
         damped = self.config.train.method == "capo" and not group.example.spans
-        reward = self.config.reward
+        reward = self.config.reward_rules
         rewarded = with_rewards(group, reward, self.running_f1)
         return with_credit(rewarded, reward, reward.clean_weight if damped else 1.0)
 

@@ -93,9 +93,10 @@ class Group:
 
     def to_row(self) -> Row:
         label = {} if self.example.label is None else {"label": self.example.label}
+        columns = {"columns": self.example.columns} if self.example.columns else {}
         return {
             "format_version": FORMAT_VERSION,
-            "example": labelled_row(replace(self.example, label=None)) | label,
+            "example": labelled_row(replace(self.example, label=None, columns={})) | label | columns,
             "kept": self.kept,
             "prompt_ids": self.prompt_ids,
             "choices": self.choices,

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from sopo.core.answer import format_answer, parse_answer
+from sopo.core.errors import InputError
 from sopo.core.example import Example, Span
 from sopo.core.locate import locate
 from sopo.core.spans import count_characters
@@ -94,14 +95,26 @@ def _point_near(example: Example, span: Span) -> list[str]:
     return [f'Does the context back up what follows "{cue}"?', by_number] if len(cue) > 3 else [by_number]
 
 
+def has_own_hint(example: Example) -> bool:
+    hint = example.columns.get("hint")
+    return isinstance(hint, str) and bool(hint.strip())
+
+
+def _own_hint(example: Example, _attempt: str) -> str:
+    """Returns the text of the row's `hint` column."""
+    if not has_own_hint(example):
+        raise InputError(f"id {example.id} has no text in a `hint` column, which `hint-column` needs")
+    return str(example.columns["hint"])
+
+
 def _short(quote: str, most: int = _QUOTE_CHARACTERS) -> str:
     return quote if len(quote) <= most else quote[:most] + "..."
 
 
-# From the one that gives away least.
 _STYLES: dict[str, Callable[[Example, str], str]] = {
     "try-again": lambda example, attempt: "That is not right yet. Try again.",
     "question": _question,
     "pointer": _pointer,
     "leak": lambda example, attempt: f"The answer is {format_answer(example.quotes)}",
+    "hint-column": _own_hint,
 }

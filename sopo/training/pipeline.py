@@ -14,7 +14,7 @@ from sopo.core.signals import deferred_signals
 from sopo.engines.ranks import Ranks, join_ranks
 from sopo.rl.packing import TrainingRow
 from sopo.training.checks.servers import check_servers
-from sopo.training.run.folder import RunFolder
+from sopo.training.run.folder import RunFolder, early_limits
 from sopo.training.run.opening import opened
 from sopo.training.student import Trainee
 from sopo.training.supervised.reuse import reuse_cold_start
@@ -58,7 +58,7 @@ def run_job(job: Job[AnyStudent]) -> Row:
     ranks, config, run = join_ranks(), job.config, job.run
     with opened(run, config, job.identity, job.details), deferred_signals():
         if ranks.first(lambda: run.is_finished(config)):
-            say(f"{run.path} is finished; raise train.steps to go on")
+            say(f"{run.path} is finished; raise train.steps, or the limit that ended it, to go on")
         else:
             ranks.first(lambda: _prepare(job))
             with closing(job.student(ranks)) as student:
@@ -76,6 +76,8 @@ def _prepare(job: Job[AnyStudent]) -> None:
 def _run_stages(job: Job[AnyStudent], student: AnyStudent) -> Row:
     config, run, ranks = job.config, job.run, student.ranks
     summary: Row = {"steps": config.train.steps, "updates": 0}
+    if limits := early_limits(config):
+        summary["limits"] = limits
     start = base = student.untrained(run.cut_model)
     # Nothing waits for the base model's score, so it comes last. But servers are left with the trained model.
     if config.eval.base and config.sampler.urls:

@@ -11,6 +11,7 @@ from sopo.core.files import commit, partial_path, remove_folder
 from sopo.core.prompts import Prompt
 from sopo.core.seeds import digest
 from sopo.core.verdicts import UNTUNED_THRESHOLD
+from sopo.engines.blank import model_source
 from sopo.engines.learning.learner import Learner, load_learner
 from sopo.engines.loading import load_model_config, save_cut_model
 from sopo.engines.ranks import Ranks
@@ -62,7 +63,7 @@ class Student:
                 self.finish_export(folder)
 
         if not settings.layers:
-            return settings.model
+            return model_source(settings.model)
         self.ranks.first(cut)
         return folder
 

@@ -3,7 +3,6 @@
 import importlib.util
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 from sopo.config import Config
 from sopo.core.chat import user
@@ -23,7 +22,8 @@ from sopo.rl.packing import TrainingRow
 from sopo.rl.render import Renderer
 from sopo.training.run.folder import held_out
 from sopo.training.run.identity import coaching_prompt, identity_of
-from sopo.training.supervised.dialogues import gold_rows, read_dialogues, training_row
+from sopo.training.supervised.dialogues import gold_rows, training_row
+from sopo.training.supervised.sources import load_dialogues
 
 
 @dataclass(frozen=True)
@@ -156,7 +156,7 @@ def read_sft_rows(
     if config.sft is None or config.sft.reuse:
         return []
     if config.sft.dialogues:
-        dialogues = read_dialogues(Path(config.sft.dialogues))
+        dialogues = load_dialogues(config.sft.dialogues)
         rows = ((each.name, each.name, training_row(each, renderer)) for each in dialogues)
     else:
         rows = ((e.source_id, f"id {e.id}", row) for e, row in gold_rows(config, examples, prompt, renderer))

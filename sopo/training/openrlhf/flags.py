@@ -9,7 +9,7 @@ from sopo.core.errors import InputError
 
 # The values that each of these settings may have, and why.
 _ONLY: dict[str, tuple[tuple[object, ...], str]] = {
-    "train.method": (("sopo", "grpo"), "nothing runs after normalisation"),
+    "train.method": (("sopo", "grpo"), "it trains only on samples, and nothing runs after normalisation"),
     "reward.scaling": (("centred", "plain", "none"), "nothing runs after normalisation"),
     "student.answer": (("quotes",), "each of its actions is fed back to the model"),
     "reward.function": (("f1",), "it divides every reward by its group's std"),
@@ -29,6 +29,8 @@ _ONLY: dict[str, tuple[tuple[object, ...], str]] = {
     "eval.every": ((0, Config().eval.every), "it keeps the last model"),
     "loss.max_token_ratio": ((Config().loss.max_token_ratio,), "it has one mask, which is the sequence's"),
     "sampler.max_gap": ((0.0,), "it has no guard against stale weights"),
+    "train.max_flops": ((0.0,), "it never stops early"),
+    "train.stop_at_f1": ((0.0,), "it never stops early"),
     "train.max_idle_steps": ((Config().train.max_idle_steps,), "it never stops early"),
 }
 DIFFERENCES = (

@@ -8,6 +8,7 @@ from sopo.core.console import progress, say
 from sopo.core.errors import SopoError
 from sopo.core.files import Row, read_log
 from sopo.training.reinforce.health import Health
+from sopo.training.reinforce.limits import limit_reached
 from sopo.training.reinforce.step import Stepper
 from sopo.training.run.checkpoints import Checkpoints, Progress
 from sopo.training.run.folder import RunFolder
@@ -16,7 +17,7 @@ from sopo.training.student import Student
 from sopo.training.validation import Validate, Validation, is_due, keep_if_best
 
 
-class _Idle(SopoError):
+class NothingToLearn(SopoError):
     on_every_rank = True
 
 
@@ -34,21 +35,26 @@ class Loop:
         self.student, self.stepper, self.run, self.validate = student, stepper, run, validate
         self.config, self.ranks = student.config, student.ranks
         self.checkpoints = Checkpoints(run.checkpoints, "step", self.config.checkpoint, stepper.learner)
+        self._flops = 0.0  # of all the steps so far
 
     def train(self) -> Row:
         """Leaves the best model in the run folder's `model/`, and returns what the summary says of it."""
         with closing(self.stepper):
             state = self.checkpoints.resume()
             self.ranks.first(lambda: self.run.rewind(state.step, state.validated_step))
-            health = Health(self.ranks.first(lambda: read_log(self.run.metrics)))
+            earlier = self.ranks.first(lambda: read_log(self.run.metrics))
+            health = Health(earlier)
+            self._flops = sum(line.get("flops", 0.0) for line in earlier)
             try:
                 self._take_steps(state, health)
             except SopoError as error:
                 self.checkpoints.save_after(error, state)
                 raise
             self.checkpoints.save(state)
-            if not state.updates:
-                raise _Idle(f"none of the {state.step} steps had anything to learn from. {health.cause()}")
+            if not state.updates and state.step:
+                raise NothingToLearn(
+                    f"none of the {state.step} steps had anything to learn from. {health.cause()}"
+                )
             if state.best_step is None:
                 self.student.export(self.stepper.learner, self.run.model)
             else:
@@ -68,10 +74,11 @@ class Loop:
         ):
             self._rescore_best(state)
             self._validate_if_due(state, track)
-            while state.step < config.train.steps:
+            while not (limit := limit_reached(config.train, state, self._flops)):
                 self.ranks.check_signals()
                 groups, metrics = self.stepper.step(state)
                 self.ranks.first(partial(self.run.record_step, groups, metrics))
+                self._flops += metrics["flops"]
                 track(metrics)
                 say(_describe(metrics))
                 for warning in health.new_warnings(metrics):
@@ -79,7 +86,7 @@ class Loop:
                 advance()
                 if state.idle_steps >= config.train.max_idle_steps:
                     idle, state.idle_steps = state.idle_steps, 0
-                    raise _Idle(
+                    raise NothingToLearn(
                         f"{idle} steps in a row had nothing to learn from; the last kept "
                         f"{metrics['kept_groups']} of {metrics['groups']} groups. "
                         f"{health.cause()}. The same command resumes"
@@ -87,6 +94,8 @@ class Loop:
                 self._validate_if_due(state, track)
                 if state.step % config.checkpoint.every == 0:
                     self.checkpoints.save(state)
+            if state.step < config.train.steps:
+                say(f"RL ends after step {state.step}, since it has reached {limit}")
 
     def _rescore_best(self, state: Progress) -> None:
         """A resumed run may validate in another way than the one that chose its best model."""
@@ -100,9 +109,9 @@ class Loop:
             state.best_f1 = self.validate(sampler).score
 
     def _validate_if_due(self, state: Progress, track: Callable[[Row], None]) -> None:
-        if not (
-            self.validate and is_due(self.student, state, self.config.eval.every, self.config.train.steps)
-        ):
+        train = self.config.train
+        last_step = state.step if limit_reached(train, state, self._flops) else train.steps
+        if not (self.validate and is_due(self.student, state, self.config.eval.every, last_step)):
             return
         self.stepper.sync.publish(state.step)
         result = self.at_start if self.at_start and not state.step else self.validate(self.stepper.sampler)

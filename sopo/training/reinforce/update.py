@@ -49,7 +49,7 @@ class PolicyUpdate:
 
     def _loss(self, row: TrainingRow, new: Tensor, old: Tensor, frozen: Tensor | None) -> RowLoss:
         if row.rescue:
-            return rescue_loss(new, row.rescue)
+            return rescue_loss(new, row.rescue, learns_whole=self.config.train.method == "sopo-rescue")
         sampled, advantage = new.new_tensor(row.sampler_logprobs), new.new_tensor(row.advantage)
         return policy_loss(new, old, sampled, advantage, self.config.loss, frozen)
 

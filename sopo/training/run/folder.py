@@ -28,6 +28,7 @@ from sopo.rl.trajectory import Group
 # These may change when a run resumes: they say where things are, or how long and how carefully to go on.
 # A moved data or prompt file is judged by its content.
 ADJUSTABLE = (
+    *("train.max_flops", "train.stop_at_f1"),
     *("train.steps", "train.max_idle_steps", "data.source", "student.prompt", "teacher.style"),
     *("teacher.base_url", "teacher.api_key_env", "teacher.concurrency", "teacher.timeout"),
     *(
@@ -135,8 +136,10 @@ class RunFolder:
         copy_folder(source, self.model)
 
     def is_finished(self, config: Config) -> bool:
-        ended = self.summary.exists() and self.model.exists()
-        return ended and read_record(self.summary)["steps"] == config.train.steps
+        if not (self.summary.exists() and self.model.exists()):
+            return False
+        summary = read_record(self.summary)
+        return summary["steps"] == config.train.steps and summary.get("limits", {}) == early_limits(config)
 
     def read_config(self) -> Config:
         if not (self.path / "run.json").is_file():
@@ -147,6 +150,12 @@ class RunFolder:
 
     def _rollouts(self, step: int) -> Path:
         return self.path / "rollouts" / f"step-{step:06}.jsonl"
+
+
+def early_limits(config: Config) -> dict[str, float]:
+    """The settings that may end RL before `train.steps`, where they are set."""
+    limits = {"max_flops": config.train.max_flops, "stop_at_f1": config.train.stop_at_f1}
+    return {name: value for name, value in limits.items() if value}
 
 
 def best_model(checkpoints: Path, step: int, name: str = "best") -> Path:

@@ -1,14 +1,13 @@
 """The contents of a config's files, which must not change while its run is resumed."""
 
 import inspect
-from pathlib import Path
 
 from sopo.config import Config
-from sopo.core.errors import InputError
-from sopo.core.files import Row, content_hash
+from sopo.core.files import Row
 from sopo.core.prompts import Prompt, student_prompt
 from sopo.rl.hooks import load_function
 from sopo.teacher.llm import teacher_prompt
+from sopo.training.supervised.sources import dialogues_hash
 
 
 def coaching_prompt(config: Config) -> Prompt | None:
@@ -17,12 +16,10 @@ def coaching_prompt(config: Config) -> Prompt | None:
 
 def identity_of(config: Config, data_hashes: dict[str, str]) -> Row:
     coaching, dialogues = coaching_prompt(config), config.sft and config.sft.dialogues
-    if dialogues and not Path(dialogues).is_file():
-        raise InputError(f"sft.dialogues: there is no file {dialogues}; `sopo coldstart` writes one")
     by_rule = config.teacher.rule_style if config.has_teacher and not coaching else None
     return {
         "data": data_hashes,
-        "sft dialogues": content_hash(Path(dialogues)) if dialogues else None,
+        "sft dialogues": dialogues_hash(dialogues) if dialogues else None,
         "student prompt": student_prompt(config.student.prompt, config.student.answer).text,
         "teacher prompt": coaching.text if coaching else None,
         "rule teacher's style": by_rule,

@@ -14,25 +14,26 @@ _SETTINGS = (
     "lora.*",
     "learner.frozen_layers",
     "rollout.max_*_tokens",
-    "eval.test_rows",
-    "eval.split",
 )
+_HELD_OUT = ("eval.test_rows", "eval.split")
 _FILES = {"data.source": "data", "sft.dialogues": "sft dialogues", "student.prompt": "student prompt"}
 
 
 def shapes_cold_start(setting: str) -> bool:
     """Runs that agree on all such settings can share a cold start."""
-    return setting != "sft.reuse" and any(fnmatch(setting, pattern) for pattern in _SETTINGS)
+    patterns = (*_SETTINGS, *_HELD_OUT)
+    return setting != "sft.reuse" and any(fnmatch(setting, pattern) for pattern in patterns)
 
 
 def reuse_cold_start(run: RunFolder, other: RunFolder) -> None:
-    """Gives `run` the model and scores that `other` had after its cold start."""
+    """Gives `run` the model of `other`'s cold start, and its scores if both runs hold out the same rows."""
     if not ((other.path / "eval/sft/scores.json").exists() and other.sft_model.exists()):
         raise InputError(f"sft.reuse: {other.path} is not a run with a finished cold start")
     ours, theirs = _origin(run), _origin(other)
-    if changed := [key for key in ours if ours[key] != theirs.get(key)]:
-        raise InputError(f"sft.reuse: {other.path} has another {', '.join(changed)}")
-    for name in ("eval/base", "eval/sft", "sft"):
+    changed = [key for key in ours if ours[key] != theirs.get(key)]
+    if refused := [key for key in changed if key not in _HELD_OUT]:
+        raise InputError(f"sft.reuse: {other.path} has another {', '.join(refused)}")
+    for name in ["sft"] if changed else ["eval/base", "eval/sft", "sft"]:
         if (other.path / name).exists():
             copy_folder(other.path / name, run.path / name)
 
