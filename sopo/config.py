@@ -1,7 +1,7 @@
 """The typed configuration."""
 
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, Literal, Self, get_args
 from urllib.parse import urlsplit
 
@@ -442,8 +442,8 @@ class Config(Section):
         if self.train.steps:
             raise ValueError("a tagger learns from labels alone, so train.steps must be 0")
         ours, plain = flatten(self), {key: default for key, default, _ in settings()}
-        if changed := [key for key in _NOT_FOR_TAGS if ours[key] != plain[key]]:
-            raise ValueError(f"{changed[0]} does not apply to a tagger")
+        if given := [key for key in _NOT_FOR_TAGS if ours[key] != plain[key]]:
+            raise ValueError(f"{given[0]} does not apply to a tagger")
         return self
 
 
@@ -453,6 +453,15 @@ def flatten(config: Config) -> dict[str, Any]:
     sections = {name: table for name, table in values.items() if isinstance(table, dict)}
     flat = {f"{name}.{key}": value for name, table in sections.items() for key, value in table.items()}
     return flat | {name: value for name, value in values.items() if name not in sections}
+
+
+def changed(config: Config, values: Mapping[str, Any]) -> Config:
+    """A checked copy of `config` with other values for some settings, which are named as `section.key`."""
+    sections = config.model_dump(exclude_none=True)
+    for name, value in values.items():
+        section, key = name.split(".")
+        sections[section][key] = value
+    return type(config).model_validate(sections)
 
 
 def settings(kind: type[Config] = Config) -> Iterator[tuple[str, Any, str]]:

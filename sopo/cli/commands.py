@@ -27,6 +27,7 @@ _JOBS = {
         "score": ("checking.score:define", "score any detector's predictions"),
     },
     "study": {
+        "pilot": ("study.pilot:define", "find out in a set time whether a teacher's hints help on a task"),
         "ablate": ("study.ablate:define", "train variants x seeds, and compare them"),
         "screen": ("study.screen:define", "replay a run's failed first turns under each teacher prompt"),
         "compare": ("study.compare:define", "compare systems with the first, by a paired bootstrap"),

@@ -22,6 +22,11 @@ def add_count(add: Callable[..., object], flag: str, meaning: str, default: int 
     add(flag, type=positive_integer, default=default, metavar="N", help=meaning)
 
 
+def add_level(add: Callable[..., object]) -> None:
+    meaning = "also give the cost of reaching this validation span F1, from 0 to 1; default: train.stop_at_f1"
+    add("--level", type=share, metavar="F1", help=meaning)
+
+
 def add_allow_failed(add: Callable[..., object]) -> None:
     meaning = "of the rows, from 0 to 1, that may fail without exit code 1; default: 0"
     add("--allow-failed", type=share, default=0.0, metavar="SHARE", help=meaning)

@@ -1,4 +1,4 @@
-"""A table of results, for the terminal, the report, Markdown and CSV."""
+"""A table of results, for the terminal, the report, Markdown, CSV and LaTeX."""
 
 import csv
 import io
@@ -10,6 +10,12 @@ from pathlib import Path
 from sopo.core.files import write_text
 
 _NUMBERS = re.compile(r"[-+]?\d[\d.,]*(e[-+]?\d+)?%?|-")
+_LATEX = str.maketrans(
+    {character: f"\\{character}" for character in "#$%&_{}"}
+    | {character: f"{{{character}}}" for character in "[*"}  # a row's end would take these as its options
+    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
+    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"}
+)
 
 
 @dataclass(frozen=True)
@@ -31,11 +37,26 @@ class Table:
         csv.writer(text).writerows(map(disarm, row) for row in [self.header, *self.rows])
         return text.getvalue()
 
+    def latex(self) -> str:
+        """A `table` environment, which needs the booktabs package."""
+        header, *rows = (" & ".join(map(_latex, row)) + r" \\" for row in [self.header, *self.rows])
+        caption = _latex(f"{self.title}. {self.note}".strip())
+        alignment = "l" + "r" * (len(self.header) - 1)
+        lines = [
+            r"\begin{table}",
+            r"\centering",
+            rf"\caption{{{caption}}}",
+            rf"\begin{{tabular}}{{{alignment}}}",
+        ]
+        lines += [r"\toprule", header, r"\midrule", *rows, r"\bottomrule", r"\end{tabular}", r"\end{table}"]
+        return "\n".join(lines) + "\n"
+
 
 def export(tables: Sequence[Table], folder: Path) -> None:
     for table in tables:
         write_text(folder / f"{table.name}.md", table.markdown())
         write_text(folder / f"{table.name}.csv", table.csv())
+        write_text(folder / f"{table.name}.tex", table.latex())
 
 
 def percent(fraction: float | None, sign: str = "") -> str:
@@ -44,6 +65,10 @@ def percent(fraction: float | None, sign: str = "") -> str:
 
 def _escape(cell: str) -> str:
     return re.sub(r"([\\`*_|<>&]|\](?=[(\[]))", r"\\\1", " ".join(cell.splitlines()))
+
+
+def _latex(cell: str) -> str:
+    return " ".join(cell.split()).translate(_LATEX)
 
 
 def disarm(cell: str) -> str:

@@ -11,6 +11,7 @@ from sopo.core.files import Row, check_version, content_hash
 from sopo.data.case_labels import CaseLabels
 from sopo.data.dataset import Dataset
 from sopo.data.fields import read_context, read_spans, read_string
+from sopo.data.userfiles.columns import ALIASES, LABEL_ALIASES
 from sopo.data.userfiles.labels import read_labels
 from sopo.data.userfiles.reader import UserFile
 from sopo.data.userfiles.record import FileOptions, Record
@@ -103,7 +104,16 @@ def _read_example(file: UserFile, record: Record, number: int) -> Example:
         response=response,
         task=_optional(file, record, "task") or file.ragtruth_source(record).get("task", ""),
         source_id=file.id_of(record, "source_id") or source_of(context),
+        columns=_further_columns(file, record),
     )
+
+
+def _further_columns(file: UserFile, record: Record) -> Row:
+    """The row's columns that hold none of our fields. One that has a field's name becomes `original_NAME`."""
+    fields = [*ALIASES, *LABEL_ALIASES]
+    used = {"format_version", *(file.columns.name_in(record.row, field) for field in fields)}
+    further = {name: value for name, value in record.row.items() if name not in used}
+    return {f"original_{name}" if name in fields else name: value for name, value in further.items()}
 
 
 def _read_spans(file: UserFile, record: Record, response: str, names: set[str]) -> tuple[Span, ...]:
@@ -134,5 +144,4 @@ def labelled_row(example: Example) -> Row:
     if example.label is not None:
         raise InputError(f"id {example.id} has a case label and no spans, so it is for evaluation only")
     own = {name: value for name, value in vars(example).items() if name not in ("label", "columns")}
-    further = {name: value for name, value in example.columns.items() if name not in own}
-    return own | {"spans": spans} | further
+    return {**own, "spans": spans, **example.columns}

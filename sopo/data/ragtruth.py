@@ -48,7 +48,8 @@ def read_ragtruth(folder: Path) -> Dataset:
         seen.add(name)
         response = read_string(required(row, "response", place), "response", place)
         spans = read_spans(required(row, "labels", place), response, place)
-        return Example(id=name, response=response, spans=spans, source_id=source_id, **read_source(source_id))
+        texts = {"response": response, **read_source(source_id)}
+        return Example(id=name, spans=spans, source_id=source_id, columns=_further_columns(row), **texts)
 
     test, train, skipped = [read(*each) for each in rows["test"]], [], []
     tested = {example.source_id for example in test}
@@ -68,6 +69,17 @@ def read_ragtruth(folder: Path) -> Dataset:
         first = "\n  ".join(skipped[:10])
         say(f"Skipping {len(skipped):,} training rows, which a run's run.json lists:\n  {first}")
     return Dataset(train, test, hashes, notes=notes)
+
+
+def _further_columns(row: Row) -> Row:
+    """The generator's details, and each gold span's type and note in reading order."""
+    described = [label for label in row["labels"] if isinstance(label, dict) and "label_type" in label]
+    labels = sorted(described, key=lambda label: (int(label["start"]), int(label["end"])))
+    return {
+        **{name: row[name] for name in ("model", "temperature", "quality") if name in row},
+        "label_types": [label["label_type"] for label in labels],
+        "label_notes": [label.get("meta") or "" for label in labels],
+    }
 
 
 def _find(folder: Path, name: str) -> Path:

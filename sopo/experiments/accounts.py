@@ -38,6 +38,13 @@ def running_costs(run: RunFolder) -> dict[str, list[float]]:
     }
 
 
+def recovery(system: System) -> float | None:
+    """The share of hints that were followed by a right answer, over all the steps of the system's runs."""
+    steps = [line for run in system.runs for line in read_log(run.metrics) if line.get("hints")]
+    hints = sum(line["hints"] for line in steps)
+    return sum(line["recovered"] * line["hints"] for line in steps) / hints if hints else None
+
+
 def matches(system: System, baseline: System, kind: str) -> list[Match]:
     """Each run is held to the cost of the baseline's run of the same seed, or else to their mean."""
     spent = {run.read_config().seed: running_costs(run).get(kind) for run in baseline.runs}

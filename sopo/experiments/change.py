@@ -10,7 +10,7 @@ from sopo.data.sources import load_parts
 from sopo.eval.predictions import read_predictions
 from sopo.eval.primary import METRICS
 from sopo.experiments.comparison import compare
-from sopo.experiments.systems import Scored
+from sopo.experiments.systems import Scored, System
 from sopo.training.run.folder import RunFolder, earlier_rows, held_out
 
 
@@ -22,7 +22,10 @@ def describe_change(run: RunFolder) -> Iterator[str]:
     def result(examples: Sequence[Example], prefix: str) -> Row:
         files = [run.path / "eval" / (prefix + stage) / "predictions.jsonl" for stage in stages]
         answers = (read_predictions(file, examples, partial=False)[0] for file in files)
-        return compare(stages, Scored(list(examples), "", "span_f1", [[each] for each in answers]))
+        return compare(
+            [System(stage, []) for stage in stages],
+            Scored(list(examples), "", "span_f1", [[each] for each in answers]),
+        )
 
     if config.eval.split == "test":  # the validation rows chose the model and its threshold
         yield _sentence("held-out rows", result(held_out(config, load_parts(config.data)), ""))

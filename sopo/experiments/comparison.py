@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 from statistics import fmean, stdev
 
+import numpy as np
+
 from sopo.core.errors import InputError
 from sopo.core.example import Example
 from sopo.core.files import Row
@@ -14,14 +16,21 @@ from sopo.eval.bootstrap import DRAWS, Array, Estimate, p_value, resample
 from sopo.eval.predictions import Prediction
 from sopo.eval.primary import METRICS, mean_ratio
 from sopo.eval.slices import slices
-from sopo.experiments.systems import Scored
+from sopo.experiments.accounts import recovery
+from sopo.experiments.pairing import partners
+from sopo.experiments.systems import Scored, System
 
 HARD_F1 = 0.6  # the method's mark of success
 
 
 def compare(
-    names: Sequence[str], scored: Scored, metric: str | None = None, unit: str = "source", draws: int = DRAWS
+    compared: Sequence[System],
+    scored: Scored,
+    metric: str | None = None,
+    unit: str = "source",
+    draws: int = DRAWS,
 ) -> Row:
+    """Each system's score with its interval, and its difference from the first system's."""
     examples, metric = scored.examples, _choose_metric(scored, metric)
     tables = [[METRICS[metric].table(examples, answers) for answers in runs] for runs in scored.predictions]
     units = [example.source_id if unit == "source" else example.id for example in examples]
@@ -31,18 +40,36 @@ def compare(
     def estimate_of(value: float, drawn: Array, least: float) -> Row:
         return asdict(Estimate.of(value, drawn) if count >= FEWEST_UNITS else Estimate(value, least, 1.0))
 
-    for name, runs, counts, sample in zip(names, scored.predictions, tables, samples, strict=True):
+    for each, runs, counts, sample in zip(compared, scored.predictions, tables, samples, strict=True):
         values = [float(mean_ratio(table.sum(0))) for table in counts]
         spread = {"values": values, "std": stdev(values) if len(values) > 1 else None}
         estimate = estimate_of(fmean(values), sample.clip(0, 1), 0.0)
-        systems.append({"name": name, **estimate, **spread, **_habits(examples, runs), "difference": None})
-    gaps = [sample - samples[0] for sample in samples[1:]]
+        habits = _habits(examples, runs) | {"recovered": recovery(each)}
+        systems.append({"name": each.name, **estimate, **spread, **habits, "difference": None})
+    orders = [partners(each, compared[0]) for each in compared[1:]]
+    gaps = [
+        _paired_gap(ours, [tables[0][place] for place in order], units, draws)
+        if order
+        else sample - samples[0]
+        for ours, sample, order in zip(tables[1:], samples[1:], orders, strict=True)
+    ]
     raw = [p_value(gap, count) for gap in gaps]
-    for system, gap, p, corrected in zip(systems[1:], gaps, raw, holm(raw), strict=True):
+    for system, gap, order, p, corrected in zip(systems[1:], gaps, orders, raw, holm(raw), strict=True):
         difference = estimate_of(system["value"] - systems[0]["value"], gap, -1.0)
-        system["difference"] = {**difference, "p": p, "p_holm": corrected}
+        system["difference"] = {**difference, "p": p, "p_holm": corrected, "paired_seeds": bool(order)}
     method = {"metric": metric, "n": len(examples), "unit": unit, "units": count, "draws": draws}
     return method | {"split": scored.split, "systems": systems}
+
+
+def _paired_gap(ours: Sequence[Array], theirs: Sequence[Array], units: Sequence[str], draws: int) -> Array:
+    """Draws of the mean difference, whose error comes from the spread of the differences seed by seed."""
+
+    def difference(sums: Array) -> Array:
+        our_sums, their_sums = np.split(sums, 2, axis=-1)
+        return mean_ratio(our_sums) - mean_ratio(their_sums)
+
+    side_by_side = [np.hstack(pair) for pair in zip(ours, theirs, strict=True)]
+    return resample([side_by_side], difference, units, draws)[0]
 
 
 def has_spans(scored: Scored) -> bool:
@@ -104,12 +131,20 @@ def score_table(result: Row, name: str = "scores", title: str = "Scores") -> Tab
         )
     header = ["system", "runs", METRICS[result["metric"]].title, "std", "95% interval", "difference"]
     header += ["its interval", "Holm p", "tokens", "flagged %", "no answer %"]
+    if any(system["recovered"] is not None for system in result["systems"]):
+        header.append("recovered %")
+        for row, system in zip(rows, result["systems"], strict=True):
+            row.append(percent(system["recovered"]))
     note = (
         f"{result['n']:,} {result['split']} rows. Differences are from {result['systems'][0]['name']}. "
         f"Intervals come from {result['draws']:,} paired draws of the {result['units']:,} {result['unit']}s"
     )
     several = any(len(system["values"]) > 1 for system in result["systems"])
     note += ", and allow for the spread between runs by Student's t." if several else "."
+    if paired := [s["name"] for s in result["systems"][1:] if s["difference"]["paired_seeds"]]:
+        note += f" Seeds that share a cold start are paired for {', '.join(paired)}."
+    if "recovered %" in header:
+        note += " Recovered is the share of hints in training that were followed by a right answer."
     if result["units"] < FEWEST_UNITS:
         note += f" Fewer than {FEWEST_UNITS} can show nothing, so each interval is the whole range."
     return Table(name, title, header, rows, note)

@@ -30,9 +30,9 @@ from sopo.rl.forms import FORMS, Seat
 from sopo.rl.render import Renderer
 from sopo.rl.sampling import Sampler
 from sopo.rl.task import Teacher, count_turn, is_solved
-from sopo.rl.trajectory import Turn
+from sopo.rl.trajectory import Group, Turn
 from sopo.teacher.leaks import LeakGuard
-from sopo.teacher.rule import RuleTeacher
+from sopo.teacher.rule import RuleTeacher, has_own_hint
 from sopo.training.run.folder import RunFolder
 from sopo.training.teachers import guarded_teacher, teacher_spec
 
@@ -46,15 +46,19 @@ class Attempt:
     turn: Turn
 
 
+def failed_attempt(group: Group, success_f1: float) -> Attempt | None:
+    """One of the group's first turns that parses and is wrong, if it has any."""
+    example, firsts = group.example, [played.turns[0] for played in group.trajectories]
+    failed = [turn for turn in firsts if not (turn.error or is_solved(example, turn, turn.score, success_f1))]
+    return Attempt(example, group.prompt_ids, derive_random(example.id).choice(failed)) if failed else None
+
+
 def failed_attempts(run: RunFolder, limit: int) -> list[Attempt]:
     """One for each example, from the earliest steps, whose policy is closest to RL's first."""
     success, attempts = run.read_config().rollout.success_f1, dict[str, Attempt]()
     for group in (group for step in run.rollout_steps() for group in run.read_rollouts(step)):
-        example, firsts = group.example, [played.turns[0] for played in group.trajectories]
-        failed = [t for t in firsts if not (t.error or is_solved(example, t, t.score, success))]
-        if failed and example.id not in attempts:
-            turn = derive_random(example.id).choice(failed)
-            attempts[example.id] = Attempt(example, group.prompt_ids, turn)
+        if attempt := failed_attempt(group, success):
+            attempts.setdefault(group.example.id, attempt)
         if len(attempts) == limit:
             break
     if not attempts:
@@ -67,16 +71,16 @@ class Screen:
     config: Config
     renderer: Renderer
     sampler: Sampler
-    attempts: Sequence[Attempt]
+    attempts: Sequence[Attempt] = ()
 
     def replay(self, name: str, teacher: Teacher, out: Path) -> list[Row]:
-        work, count = partial(self._second_turn, teacher=teacher), len(self.attempts)
+        work, count = partial(self.second_turn, teacher=teacher), len(self.attempts)
         with progress(name, count) as advance:
             rows = run_async(map_at_once(work, self.attempts, count, advance))
         write_jsonl(out / f"{name}.jsonl", rows)
         return rows
 
-    async def _second_turn(self, attempt: Attempt, teacher: Teacher) -> Row:
+    async def second_turn(self, attempt: Attempt, teacher: Teacher) -> Row:
         rules, example, first = self.config.rollout, attempt.example, attempt.turn
         seed = derive_seed(self.config.seed, "screen", example.id)  # the same under every prompt
         feedback = await teacher.feedback(example, first.text, seed)
@@ -136,9 +140,13 @@ class Screen:
         return Table("screen", "Recovery after one hint", header, body, note)
 
 
-def _teachers(config: Config, styles: Mapping[str, str], out: Path) -> dict[str, Teacher]:
+def _teachers(
+    config: Config, styles: Mapping[str, str], attempts: Sequence[Attempt], out: Path
+) -> dict[str, Teacher]:
     if config.teacher.backend == "rule":
-        return {style: LeakGuard(RuleTeacher(style), style != "leak") for style in get_args(RuleStyle)}
+        has_hints = all(has_own_hint(attempt.example) for attempt in attempts)
+        usable = [style for style in get_args(RuleStyle) if has_hints or style != "hint-column"]
+        return {style: LeakGuard(RuleTeacher(style), style != "leak") for style in usable}
     chat = open_chat(teacher_spec(config, out / "calls.jsonl"))
     teachers: dict[str, Teacher] = {CONTROL: RuleTeacher(CONTROL), "rule": LeakGuard(RuleTeacher(), True)}
     for name, style in styles.items():
@@ -160,6 +168,6 @@ def run_screen(
         sampler = VllmSampler(model, config.student.precision, config.sampler, join_ranks())
     else:  # a run's servers are left alone, since it may still be using them
         sampler = TransformersSampler(model, config.student.precision, config.sampler)
-    screen, teachers = Screen(config, renderer, sampler, attempts), _teachers(config, styles, out)
+    screen, teachers = Screen(config, renderer, sampler, attempts), _teachers(config, styles, attempts, out)
     with deferred_signals():
         return screen.table({name: screen.replay(name, teacher, out) for name, teacher in teachers.items()})

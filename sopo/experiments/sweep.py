@@ -9,7 +9,7 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from sopo.config import Config, SftConfig, TrainConfig, flatten
+from sopo.config import Config, SftConfig, TrainConfig, changed, flatten
 from sopo.config_files import find_toml, load_config, read_toml
 from sopo.core.errors import InputError
 from sopo.core.files import Row
@@ -99,6 +99,7 @@ def _cold_start(config: Config, out: Path) -> Job:
     # What only RL uses is left out too, so that changing it does not refuse the cold start.
     rl_only: Row = {name: getattr(Config(), name) for name in ("teacher", "reward", "loss")}
     config = config.model_copy(update=rl_only | {"train": TrainConfig(steps=0)})
+    config = changed(config, {"log.group": "cold start"})
     name = hashlib.sha256(repr(chosen).encode()).hexdigest()[:8]
     return Job("cold start", config, out / COLD_STARTS / name)
 

@@ -14,22 +14,28 @@ from sopo.data.sources import load_parts
 from sopo.experiments.accounts import MATCHED, Match, accounts, cost_table, matches, rl_systems
 from sopo.experiments.comparison import compare, score_table
 from sopo.experiments.launcher import Command, run_all
+from sopo.experiments.levels import level_costs, level_table
 from sopo.experiments.systems import SWEEP_FILE, Member, System, read_systems, sweep_systems
 from sopo.models.card import saved_threshold
 from sopo.training.run.folder import held_out
 
 
-def tabulate(out: Path, failed: Sequence[str], jobs: int) -> list[Table]:
+def finished_systems(out: Path, failed: Sequence[str]) -> list[System]:
     lost = {out / name for name in failed}
     systems = [
         System(system.name, [m for m in system.members if m.run and m.run.path not in lost])
         for system in sweep_systems(out)
     ]
-    systems = [system for system in systems if system.members]
+    return [system for system in systems if system.members]
+
+
+def tabulate(out: Path, systems: list[System], jobs: int, level: float | None) -> list[Table]:
     shared = read_record(out / SWEEP_FILE)["shared_machine"]
     if not systems:
         return []
     tables = [_scores(systems, "scores", "Scores")]
+    if level and (arrivals := level_costs(systems, level)):
+        tables.append(level_table(arrivals))
     if trained := rl_systems(systems):
         costs = cost_table(accounts(trained))
         warning = " The runs shared a machine, so their times are not those of a run alone." * shared
@@ -39,12 +45,13 @@ def tabulate(out: Path, failed: Sequence[str], jobs: int) -> list[Table]:
         for kind, name in MATCHED.items():
             if not (shared and kind == "device_hours") and (matched := _score_matches(trained, kind, jobs)):
                 title = f"Scores at the {name} of {trained[0].name}"
-                tables.append(_scores(matched, f"matched-{name.lower()}", title))
+                tables.append(_scores(trained, f"matched-{name.lower()}", title, matched))
     return tables
 
 
-def _scores(systems: list[System], name: str, title: str) -> Table:
-    return score_table(compare([system.name for system in systems], read_systems(systems)), name, title)
+def _scores(systems: list[System], name: str, title: str, scored: Sequence[System] = ()) -> Table:
+    """`scored` holds the models' answers, where they are not the final ones of `systems`."""
+    return score_table(compare(systems, read_systems(scored or systems)), name, title)
 
 
 def _score_matches(systems: list[System], kind: str, jobs: int) -> list[System]:

@@ -11,7 +11,7 @@ from sopo.core.outage import Breaker
 from sopo.core.prompts import Prompt
 from sopo.rl.trajectory import Feedback, Turn
 
-TEACHER_FIELDS = ("gold", "attempt", "earlier")
+TEACHER_FIELDS = ("gold", "attempt", "earlier", "columns")
 
 
 def teacher_prompt(style: str) -> Prompt:
@@ -37,7 +37,9 @@ class ChatTeacher:
     ) -> Feedback:
         gold = json.dumps(example.quotes, ensure_ascii=False)
         turns = [{"attempt": turn.text, "hint": turn.feedback and turn.feedback.text} for turn in earlier]
-        request = self.prompt.fill(example, gold=gold, attempt=attempt, earlier=turns)
+        request = self.prompt.fill(
+            example, gold=gold, attempt=attempt, earlier=turns, columns=example.columns
+        )
         reply = Reply("")
         try:
             reply = await self.chat.reply([user(request)], seed, example.id)

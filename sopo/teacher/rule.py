@@ -103,7 +103,7 @@ def has_own_hint(example: Example) -> bool:
 def _own_hint(example: Example, _attempt: str) -> str:
     """Returns the text of the row's `hint` column."""
     if not has_own_hint(example):
-        raise InputError(f"id {example.id} has no text in a `hint` column, which `hint-column` needs")
+        raise InputError(f"the style hint-column needs text in the `hint` column of {example.id}")
     return str(example.columns["hint"])
 
 

@@ -5,7 +5,7 @@ import shlex
 import shutil
 from pathlib import Path
 
-from sopo.cli.options import add_count, names
+from sopo.cli.options import add_count, add_level, names
 from sopo.cli.printing import show_tables
 from sopo.cli.settings import take_settings
 from sopo.core.errors import InputError, SopoError
@@ -29,13 +29,16 @@ def define(parser: argparse.ArgumentParser) -> None:
         "--launcher", type=shlex.split, default=[], metavar="COMMAND", help='such as "deepspeed --num_gpus 8"'
     )
     add_count(add, "--jobs", "runs at once", 1)
+    add_level(add)
     add("--dry-run", action="store_true", help="check every variant's config, and list the runs")
 
 
 def run(arguments: argparse.Namespace) -> None:
     from sopo.experiments import ablate
+    from sopo.experiments.figures import export_levels
+    from sopo.experiments.levels import own_level
     from sopo.experiments.sweep import read_sweep
-    from sopo.experiments.sweep_tables import tabulate
+    from sopo.experiments.sweep_tables import finished_systems, tabulate
 
     out = arguments.out or Path("runs") / Path(arguments.sweep).stem
     sweep = read_sweep(
@@ -52,12 +55,16 @@ def run(arguments: argparse.Namespace) -> None:
         ablate.check_sweep(sweep)
         ablate.record_sweep(sweep, out, arguments.jobs)
         failed = ablate.train_sweep(sweep, out, arguments.launcher, arguments.jobs)
-        tables = tabulate(out, failed, arguments.jobs)
+        systems = finished_systems(out, failed)
+        level = arguments.level or own_level(systems)
+        tables = tabulate(out, systems, arguments.jobs, level)
         remove_folder(out / "tables")
         export(tables, out / "tables")
+        if level:
+            export_levels(systems, level, out / "tables")
     show_tables(tables)
     if failed:
         raise SopoError(
             f"the tables lack these runs, which failed: {', '.join(failed)}. The same command resumes"
         )
-    print(f"As Markdown and CSV: {out / 'tables'}. For curves and dialogues: sopo report {out}")
+    print(f"As Markdown, CSV and LaTeX: {out / 'tables'}. For curves and dialogues: sopo report {out}")

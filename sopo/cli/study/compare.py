@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from sopo.cli.options import add_allow_failed, add_count, add_data, is_tolerated
+from sopo.cli.options import add_allow_failed, add_count, add_data, add_level, is_tolerated
 from sopo.cli.printing import show_result
 from sopo.core.errors import GateFailed, InputError, SopoError
 from sopo.core.table import export, percent
@@ -14,6 +14,7 @@ _SYSTEMS = (
     "a predictions file, the folder of a run, an evaluation, a variant or a sweep, "
     "or a baseline: flag-everything or word-overlap"
 )
+_EXPORT = "also write the tables as Markdown, CSV and LaTeX, and any figures as SVG and PDF"
 
 
 def define(parser: argparse.ArgumentParser) -> None:
@@ -28,7 +29,8 @@ def define(parser: argparse.ArgumentParser) -> None:
     add_count(add, "--draws", "of the bootstrap", DRAWS)
     add("--hard", metavar="SYSTEM", help="use only the rows that every run of this system fails")
     add("--partial", action="store_true", help="use the rows that all systems have")
-    add("--export", type=Path, metavar="DIR", help="also write the tables as Markdown and CSV")
+    add_level(add)
+    add("--export", type=Path, metavar="DIR", help=_EXPORT)
     add("--json", action="store_true", help="print one JSON object, with fractions")
     unlabelled = "without labels: two results of `sopo detect`, the old one first"
     add = parser.add_argument_group(unlabelled).add_argument
@@ -42,12 +44,13 @@ def define_report(parser: argparse.ArgumentParser) -> None:
     add("systems", nargs="+", metavar="[NAME=]RUN", help="the folder of a run, a variant or a sweep")
     add("--out", type=Path, default=Path("report.html"), metavar="FILE", help="default: report.html")
     add("--data", metavar="SOURCE", help="if the runs' data has moved")
-    add("--export", type=Path, metavar="DIR", help="also write tables as Markdown and CSV, and curves as SVG")
+    add("--export", type=Path, metavar="DIR", help=_EXPORT)
 
 
 def compare(arguments: argparse.Namespace) -> None:
     from sopo.experiments import comparison
     from sopo.experiments.accounts import accounts, cost_table
+    from sopo.experiments.levels import level_costs, level_table, own_level
     from sopo.experiments.systems import find_systems, read_systems
 
     systems, hard = find_systems(arguments.systems), find_systems([arguments.hard] if arguments.hard else [])
@@ -63,20 +66,29 @@ def compare(arguments: argparse.Namespace) -> None:
         raise InputError("--hard takes one system, not a sweep")
     scored = read_systems(systems + hard, arguments.data, arguments.split, arguments.tasks, arguments.partial)
     scored = comparison.hard_rows(scored) if hard else scored
-    names = [system.name for system in systems]
-    result = comparison.compare(names, scored, arguments.metric, arguments.unit, arguments.draws)
+    result = comparison.compare(systems, scored, arguments.metric, arguments.unit, arguments.draws)
     costs = accounts(systems)
     tables = [comparison.score_table(result), *([cost_table(costs)] if costs else [])]
+    level = arguments.level or own_level(systems)
+    arrivals = level_costs(systems, level) if level else []
+    if arguments.level and not arrivals:
+        raise InputError("--level reads the validations of runs, and none of these systems has any")
+    if arrivals:
+        tables.append(level_table(arrivals))
     if arguments.export:
         export(tables, arguments.export)
-    show_result(result | {"costs": costs}, tables, arguments.json)
+    if arguments.export and level:
+        from sopo.experiments.figures import export_levels  # matplotlib is slow to import
+
+        export_levels(systems, level, arguments.export)
+    show_result(result | {"costs": costs, "levels": arrivals}, tables, arguments.json)
 
 
 def _compare_rates(files: dict[str, Path], arguments: argparse.Namespace) -> None:
     from sopo.detect.rates.paired import change_table, compare_rates, read_verdicts
     from sopo.detect.results.sheet import lines_file
 
-    for flag in ("metric", "split", "tasks", "hard", "partial"):
+    for flag in ("metric", "split", "tasks", "hard", "partial", "level"):
         if getattr(arguments, flag):
             raise InputError(f"--{flag} needs labels; pass --data")
     if arguments.unit != "source":

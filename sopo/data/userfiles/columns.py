@@ -88,6 +88,11 @@ class Columns:
         shown = ", ".join(f"`{key:.40}`" for key in list(self.keys)[:30]) or "no fields"
         return InputError(f"{self._name}: {cause}. Its rows have {shown}")
 
+    def name_in(self, row: Row, field: str) -> str | None:
+        """The column of `row` that holds `field`, or the path to it."""
+        held = (key for key in self._columns.get(field) or [] if key in row)
+        return self.paths.get(field) or next(held, None)
+
     def get(self, row: Row, field: str, is_cells: bool) -> tuple[str, Any]:
         """The column's name, and its value; None for a missing one, or for a data frame's NaN."""
         if key := self.paths.get(field):

@@ -1,6 +1,5 @@
 """Training curves, against steps and against FLOPs."""
 
-import io
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,6 +12,7 @@ from matplotlib.ticker import MaxNLocator
 from sopo.core.files import Row, read_log
 from sopo.eval.bootstrap import Array
 from sopo.experiments.accounts import running_costs
+from sopo.experiments.figures import COLOURS, STYLE
 from sopo.experiments.systems import System
 from sopo.rl.stats import ending_shares
 from sopo.training.run.folder import RunFolder
@@ -22,6 +22,7 @@ _PANELS = {
     "validation": "Validation span F1",
     "reward": "Reward",
     "first_turn_f1": "First-turn F1",
+    "recovered": "Recovery after a hint",
     "cold_start": "Cold start's loss, by its own step",
     "empty_on_faithful": "Empty on faithful rows",
     "empty_on_hallucinated": "Empty on hallucinated rows",
@@ -36,6 +37,7 @@ _PANELS = {
     "no_hint": "Episodes left without a hint",
 }
 _SHARES = (
+    "recovered",
     "empty_on_faithful",
     "empty_on_hallucinated",
     "solved",
@@ -46,19 +48,17 @@ _SHARES = (
     "no_hint",
 )
 _NO_HINT = ("no_teacher", "teacher_failed", "hint_withheld", "context_full")
-_STYLE: Any = {"text.parse_math": False, "svg.fonttype": "none", "svg.hashsalt": "sopo", "font.size": 9}
-_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
 _DASHES = ("-", "--", ":", "-.")
 
 
-def draw_curves(systems: Sequence[System], axis: str) -> bytes:
-    """As SVG. A thin line is one run, and a thick one the mean of a system's runs, smoothed."""
-    with matplotlib.rc_context(_STYLE):
-        figure = Figure(figsize=(14, 7.6), layout="constrained")
-        panels = dict(zip(_PANELS, figure.subplots(3, 5).flat, strict=True))
+def draw_curves(systems: Sequence[System], axis: str) -> Figure:
+    """A thin line is one run, and a thick one the mean of a system's runs, smoothed."""
+    with matplotlib.rc_context(STYLE):
+        figure = Figure(figsize=(13, 9.6), layout="constrained")
+        panels = dict(zip(_PANELS, figure.subplots(4, 4).flat, strict=True))
         handles = []
         for index, system in enumerate(systems):
-            look: Any = {"color": _COLOURS[index % 7], "linestyle": _DASHES[index // 7 % 4]}
+            look: Any = {"color": COLOURS[index % 7], "linestyle": _DASHES[index // 7 % 4]}
             handles.append(Line2D([], [], **look))
             runs = [_series(run, axis) for run in system.runs]
             for key, panel in panels.items():
@@ -73,9 +73,7 @@ def draw_curves(systems: Sequence[System], axis: str) -> bytes:
         figure.supxlabel(AXES[axis], fontsize=10)
         names = [system.name for system in systems]
         figure.legend(handles, names, loc="outside upper center", ncols=min(len(names), 6), frameon=False)
-        picture = io.BytesIO()
-        figure.savefig(picture, format="svg", metadata={"Date": None, "Creator": None})
-    return picture.getvalue()
+    return figure
 
 
 def _series(run: RunFolder, axis: str) -> dict[str, Array]:

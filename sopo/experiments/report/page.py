@@ -14,6 +14,8 @@ from sopo.experiments.accounts import accounts, cost_table, rl_systems
 from sopo.experiments.audit import figures
 from sopo.experiments.audit.tables import audit_tables, drift_table, overview, warnings
 from sopo.experiments.comparison import compare, has_spans, score_table, slice_table
+from sopo.experiments.figures import export_figure, export_levels, picture_of
+from sopo.experiments.levels import level_costs, level_table, own_level
 from sopo.experiments.report.curves import AXES, draw_curves
 from sopo.experiments.report.dialogues import KINDS, sample_dialogues
 from sopo.experiments.systems import Member, System, is_finished, read_systems
@@ -26,6 +28,9 @@ def write_report(
     trained = rl_systems(systems)
     tables, notices = _score_tables(systems, data)
     tables += [cost_table(accounts(trained))] if trained else []
+    level = own_level(systems)
+    if level and (arrivals := level_costs(systems, level)):
+        tables.append(level_table(arrivals))
     audits, warned = _audit_tables(trained)
     tables, notices = tables + audits, notices + warned
     charted = trained or [s for s in systems if any(run.sft_metrics.exists() for run in s.runs)]
@@ -35,7 +40,7 @@ def write_report(
         names=[system.name for system in systems],
         notices=notices,
         tables=tables,
-        curves={axis: b64encode(picture).decode() for axis, picture in curves.items()},
+        curves={axis: b64encode(picture_of(figure, "svg")).decode() for axis, figure in curves.items()},
         dialogues=sample_dialogues(trained),
         kinds=KINDS,
     )
@@ -44,8 +49,10 @@ def write_report(
         say(notice)
     if exports:
         export(tables, exports)
-        for axis, picture in curves.items():
-            write_text(exports / f"curves-{axis}.svg", picture.decode())
+        for axis, figure in curves.items():
+            export_figure(figure, exports, f"curves-{axis}")
+        if level:
+            export_levels(systems, level, exports)
 
 
 def _score_tables(systems: Sequence[System], data: str | None) -> tuple[list[Table], list[str]]:
@@ -65,7 +72,7 @@ def _score_tables(systems: Sequence[System], data: str | None) -> tuple[list[Tab
         return [], [*notices, f"No scores: {error}"]
     names = [system.name for system in ready]
     sliced = [slice_table(names, scored)] if has_spans(scored) else []
-    return [score_table(compare(names, scored)), *sliced], notices
+    return [score_table(compare(ready, scored)), *sliced], notices
 
 
 def _audit_tables(systems: Sequence[System]) -> tuple[list[Table], list[str]]:
@@ -86,4 +93,5 @@ def _stages(system: System) -> list[System]:
     folder = system.runs[0].path / "eval"
     names = {"sft": "cold start", "final": "final", "base": "base model"}
     order = list(names) if (folder / "sft").exists() else ["base", "final"]
-    return [System(names[stage], [Member(folder / stage)]) for stage in order if (folder / stage).exists()]
+    members = {stage: Member(folder / stage) for stage in order} | {"final": system.members[0]}
+    return [System(names[stage], [members[stage]]) for stage in order if (folder / stage).exists()]

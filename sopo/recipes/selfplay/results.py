@@ -10,7 +10,7 @@ from sopo.core.files import Row, read_jsonl, read_record, write_record
 from sopo.core.table import Table, percent
 from sopo.eval.predictions import read_predictions
 from sopo.experiments.comparison import compare
-from sopo.experiments.systems import Scored
+from sopo.experiments.systems import Scored, System
 from sopo.rl.stats import mean_details
 
 _SYSTEMS = {"detector": "span F1", "untrained": "untrained planting", "control": "control"}
@@ -31,7 +31,10 @@ def record_round(folder: Path, number: int, test: list[Example]) -> Row:
     scored = Scored(
         test, "held-out", "span_f1", [[read_predictions(file, test, partial=False)[0]] for file in files]
     )
-    systems = {system["name"]: system for system in compare(list(evaluations), scored)["systems"]}
+    systems = {
+        system["name"]: system
+        for system in compare([System(name, []) for name in evaluations], scored)["systems"]
+    }
     gap = systems["detector"]["difference"] if "control" in systems else None
     rates = mean_details([row["details"] for _, row in read_jsonl(folder / "rewrites.jsonl")])
     figures = {

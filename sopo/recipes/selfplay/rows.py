@@ -105,7 +105,8 @@ def scoring_rows(pools: Pools) -> list[Row]:
 def stored(example: Example, split: str, is_planted: bool = False) -> Row:
     origin = {"labelled_by": "model"} if is_planted else {}
     passages = {"context": example.passages} if len(example.passages) > 1 else {}
-    return {"format_version": FORMAT_VERSION, **labelled_row(example), **passages, "split": split, **origin}
+    row = labelled_row(replace(example, columns={}))  # they would describe the response before any planting
+    return {"format_version": FORMAT_VERSION, **row, **passages, "split": split, **origin}
 
 
 def write_beside(stage: Path, kind: str, rows: list[Row]) -> str:

@@ -20,6 +20,7 @@ from sopo.engines.sampling.decoding import cache_tokens
 from sopo.engines.sampling.vllm_engine import prepare_vllm
 from sopo.rl.packing import TrainingRow
 from sopo.rl.render import Renderer
+from sopo.teacher.rule import rule_hint
 from sopo.training.run.folder import held_out
 from sopo.training.run.identity import coaching_prompt, identity_of
 from sopo.training.supervised.dialogues import gold_rows, training_row
@@ -64,6 +65,7 @@ def read_inputs(config: Config) -> Inputs:
     rl, lengths = limit.fitting(pool, prompt.fill, renderer)
     sft_rows = read_sft_rows(config, parts.coldstart, prompt, renderer, limit)
     limit.report()
+    check_columns(config, coaching, rl)
     validation = fixed_sample(parts.validation, config.eval.validation_rows)
     parts = replace(parts, rl=rl, validation=validation, test=held_out(config, parts))
     validates = (config.train.steps and config.eval.every) or validates_cold_start(config) or judges
@@ -77,6 +79,23 @@ def read_inputs(config: Config) -> Inputs:
     return Inputs(
         parts, sft_rows, prompt, coaching, renderer, dataset.provenance, identity, limit.skipped, lengths
     )
+
+
+def check_columns(config: Config, coaching: Prompt | None, examples: Sequence[Example]) -> None:
+    """Refuses a row that lacks a column which the teacher will need."""
+    reads_columns = coaching is not None and "columns" in coaching.variables
+    reads_hints = coaching is None and config.has_teacher and config.teacher.style == "hint-column"
+    for example in examples if reads_columns or reads_hints else ():
+        try:
+            if coaching:
+                coaching.fill(example, gold="[]", attempt="", earlier=[], columns=example.columns)
+            else:
+                rule_hint(example, "", "hint-column")
+        except InputError as error:
+            names = ", ".join(example.columns) or "none"
+            raise InputError(
+                f"{config.data.source}, id {example.id}: {error}. The row's further columns are: {names}"
+            ) from None
 
 
 def require_rows(config: Config, parts: Mapping[str, Sequence[object]]) -> None:

@@ -1,6 +1,5 @@
 """The RL loop: steps, validation, logs and checkpoints."""
 
-from collections.abc import Callable
 from contextlib import closing
 from functools import partial
 
@@ -12,7 +11,7 @@ from sopo.training.reinforce.limits import limit_reached
 from sopo.training.reinforce.step import Stepper
 from sopo.training.run.checkpoints import Checkpoints, Progress
 from sopo.training.run.folder import RunFolder
-from sopo.training.run.trackers import trackers
+from sopo.training.run.trackers import Tracker, trackers
 from sopo.training.student import Student
 from sopo.training.validation import Validate, Validation, is_due, keep_if_best
 
@@ -79,7 +78,8 @@ class Loop:
                 groups, metrics = self.stepper.step(state)
                 self.ranks.first(partial(self.run.record_step, groups, metrics))
                 self._flops += metrics["flops"]
-                track(metrics)
+                track.metrics(metrics)
+                track.dialogues(state.step, groups)
                 say(_describe(metrics))
                 for warning in health.new_warnings(metrics):
                     say(f"Warning: {warning}.")
@@ -108,7 +108,7 @@ class Loop:
             sampler = self.student.sampler(self.checkpoints.best_model(state.best_step))
             state.best_f1 = self.validate(sampler).score
 
-    def _validate_if_due(self, state: Progress, track: Callable[[Row], None]) -> None:
+    def _validate_if_due(self, state: Progress, track: Tracker) -> None:
         train = self.config.train
         last_step = state.step if limit_reached(train, state, self._flops) else train.steps
         if not (self.validate and is_due(self.student, state, self.config.eval.every, last_step)):
@@ -116,7 +116,7 @@ class Loop:
         self.stepper.sync.publish(state.step)
         result = self.at_start if self.at_start and not state.step else self.validate(self.stepper.sampler)
         keep_if_best(self.student, self.checkpoints, state, result, self.run.validation, "step")
-        track({"step": state.step, **result.tracked})
+        track.metrics({"step": state.step, **result.tracked})
 
 
 def _describe(metrics: Row) -> str:
@@ -133,6 +133,8 @@ def _describe(metrics: Row) -> str:
     line += "; " + ", ".join(
         f"{n} {name.replace('_', ' ')}" for name, n in sorted(metrics["endings"].items())
     )
+    if metrics["hints"]:
+        line += "; recovered after {recovered:.0%} of {hints} hints"
     if metrics["teacher_failures"] or metrics["teacher_leaks"]:
         line += "; of {teacher_calls} teacher calls {teacher_failures} failed and {teacher_leaks} leaked"
     return line.format(**metrics)

@@ -139,7 +139,8 @@ class RunFolder:
         if not (self.summary.exists() and self.model.exists()):
             return False
         summary = read_record(self.summary)
-        return summary["steps"] == config.train.steps and summary.get("limits", {}) == early_limits(config)
+        ended_by = summary["steps"], summary.get("limits", {})
+        return ended_by == (config.train.steps, early_limits(config))
 
     def read_config(self) -> Config:
         if not (self.path / "run.json").is_file():

@@ -68,7 +68,7 @@ def train_sft(
                     ):
                         result = validate(learner, state.step)
                         keep_if_best(student, checkpoints, state, result, run.sft_validation, f"{name} step")
-                        track({"step": state.step, **result.tracked})
+                        track.metrics({"step": state.step, **result.tracked})
                     if state.step == settings.steps:
                         break
                     if state.step % config.checkpoint.every == 0:
@@ -76,7 +76,7 @@ def train_sft(
                     ranks.check_signals()
                     metrics = _step(learner, settings, state, rows, update)
                     ranks.first(partial(log_step, run.sft_metrics, metrics))
-                    track(metrics)
+                    track.metrics(metrics)
                     say(name + " step {step}: loss {loss:.3f}, {seconds:.1f} s".format(**metrics))
                     advance()
             except SopoError as error:

@@ -1,0 +1,73 @@
+"""Measures on the starting model how often a whole group fails, and how often a hint mends a failure."""
+
+from functools import partial
+from pathlib import Path
+
+from sopo.core.concurrency import gather, run_async
+from sopo.core.console import progress
+from sopo.core.example import Example
+from sopo.core.files import FORMAT_VERSION, Row, read_log, write_jsonl
+from sopo.core.seeds import derive_seed
+from sopo.experiments.pilot.clock import Clock
+from sopo.experiments.screen import Screen, failed_attempt
+from sopo.rl.rollout import Rollout
+from sopo.rl.task import DetectionTask, Teacher
+from sopo.rl.trajectory import Ending
+from sopo.teacher.rule import RuleTeacher
+from sopo.training.checks.preflight import Inputs
+from sopo.training.schedule import draw
+from sopo.training.student import Student
+from sopo.training.teachers import make_teacher
+
+FEEDBACK = ("teacher", "try_again", "leak")
+_MOST_PROMPTS = 512
+_SHARE_OF_TIME = 0.3  # of what is left after the cold start
+
+
+def measure_hints(student: Student, start: str | Path, inputs: Inputs, log: Path, clock: Clock) -> None:
+    """Adds a row to `log` for each prompt, a batch at a time, until there are enough or its time is up."""
+    config, ranks, examples = student.config, student.ranks, inputs.parts.rl
+    rows = ranks.first(partial(read_log, log))
+    total = min(_MOST_PROMPTS, len(examples))
+    if len(rows) >= total:
+        return
+    teacher, _ = make_teacher(config, inputs.teacher_prompt)
+    assert teacher
+    teachers = dict(zip(FEEDBACK, (teacher, RuleTeacher("try-again"), RuleTeacher("leak")), strict=True))
+    sampler, unguided = student.sampler(start), DetectionTask(config, inputs.prompt, None)
+    rollout = Rollout(unguided, student.renderer, sampler, config.rollout, config.student.answer)
+    screen = Screen(config, student.renderer, sampler)
+
+    def try_batch(positions: range) -> list[Row]:
+        ours = [
+            draw(examples, derive_seed(config.seed, "pilot"), at)
+            for at in positions[ranks.rank :: ranks.count]
+        ]
+        return run_async(gather(_try_prompt(rollout, screen, teachers, *drawn) for drawn in ours))
+
+    kept_for_training = (1 - _SHARE_OF_TIME) * clock.seconds_left()
+    with progress("trying hints", total, len(rows)) as advance:
+        while len(rows) < total and (not rows or clock.seconds_left() > kept_for_training):
+            ranks.check_signals()
+            positions = range(len(rows), min(len(rows) + config.train.prompts_per_step, total))
+            rows += [row for share in ranks.each(partial(try_batch, positions)) for row in share]
+            ranks.first(partial(write_jsonl, log, rows))
+            for _ in positions:
+                advance()
+
+
+async def _try_prompt(
+    rollout: Rollout, screen: Screen, teachers: dict[str, Teacher], example: Example, seed: int
+) -> Row:
+    """Samples a group of first turns, and gives one that failed a second turn after each kind of feedback."""
+    group = await rollout.group(example, seed)
+    row: Row = {
+        "format_version": FORMAT_VERSION,
+        "id": example.id,
+        "source_id": example.source_id,
+        "group_failed": all(played.ending is not Ending.SOLVED for played in group.trajectories),
+    }
+    if attempt := failed_attempt(group, rollout.config.success_f1):
+        seconds = await gather(screen.second_turn(attempt, teacher) for teacher in teachers.values())
+        row |= dict(zip(teachers, seconds, strict=True))
+    return row

@@ -1,0 +1,109 @@
+"""Trains the guided method and GRPO to equal FLOPs, in rounds that grow for as long as there is time."""
+
+import gc
+import math
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from sopo.config import Config, changed
+from sopo.core.console import say
+from sopo.core.files import read_log, read_record
+from sopo.engines.ranks import join_ranks
+from sopo.experiments.pilot.clock import Clock
+from sopo.training.detector_job import train
+from sopo.training.reinforce.loop import NothingToLearn
+from sopo.training.run.folder import RunFolder
+
+CEILING = 0.95  # at this span F1 a method has little left to learn, and more rounds would hide its lead
+_ENDLESS = 100_000  # steps; the FLOPs end a run
+_ONE_STEP = 1.0  # FLOPs, which any step exceeds
+_MARGIN = 0.8  # of the time left, since later steps may be slower
+_WORK_TO_OVERHEAD = 2  # a round should train at least so many times as long as it loads and scores
+_LEAST_GROWTH = 0.25  # a smaller last round would hardly change the result
+
+
+@dataclass(frozen=True)
+class Spent:
+    steps: int
+    flops: float
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Runner:
+    """One of the two methods."""
+
+    config: Config
+    run: RunFolder
+
+    @classmethod
+    def of(cls, config: Config, method: str, out: Path) -> "Runner":
+        """It keeps its last model, and warms up over as many steps as the config's whole run would."""
+        warmup_steps = max(math.ceil(config.learner.warmup_share * config.train.steps), 1)
+        settings = {
+            "train.method": method,
+            "train.steps": _ENDLESS,
+            "train.max_idle_steps": _ENDLESS,
+            "learner.warmup_share": (warmup_steps - 0.5) / _ENDLESS,
+            "log.group": method,
+        }
+        return cls(changed(config, settings), RunFolder(out / method))
+
+    def train_to(self, flops: float) -> None:
+        """Takes steps until they have cost at least `flops`, and scores the model."""
+        with suppress(NothingToLearn):  # every group so far has tied, so it is still the starting model
+            train(changed(self.config, {"train.max_flops": flops}), self.run.path)
+        gc.collect()  # the other method needs the memory
+
+    def spent(self) -> Spent:
+        steps = join_ranks().first(lambda: read_log(self.run.metrics))
+        return Spent(len(steps), sum(s["flops"] for s in steps), sum(s["seconds"] for s in steps))
+
+    def scores_folder(self) -> Path | None:
+        """None if it has had nothing to learn from."""
+        folder = self.run.path / "eval" / "final"
+        return folder if (folder / "scores.json").exists() else None
+
+    def span_f1(self) -> float:
+        folder = self.scores_folder()
+        return read_record(folder / "scores.json")["span"]["f1"] if folder else 0.0
+
+
+def race(guided: Runner, grpo: Runner, clock: Clock) -> None:
+    """The first round is one guided step, and is always taken. GRPO goes second, and never gets less."""
+    state = clock.state
+    while True:
+        if not state.is_round_open:
+            flops = _next_budget(guided, grpo, clock) if state.flops else _ONE_STEP
+            if flops is None:
+                return
+            state.flops, state.is_round_open = flops, True
+            clock.save()
+        left_before, stepping_before = clock.seconds_left(), _step_seconds(guided, grpo)
+        say(f"Pilot: a round of {guided.config.train.method} and grpo, with {max(left_before, 0):.0f} s left")
+        guided.train_to(state.flops)
+        grpo.train_to(guided.spent().flops)
+        stepping = _step_seconds(guided, grpo) - stepping_before
+        state.round_overhead = max(left_before - clock.seconds_left() - stepping, 0.0)
+        state.is_round_open = False
+        clock.save()
+
+
+def _step_seconds(guided: Runner, grpo: Runner) -> float:
+    return guided.spent().seconds + grpo.spent().seconds
+
+
+def _next_budget(guided: Runner, grpo: Runner, clock: Clock) -> float | None:
+    """Twice the FLOPs so far, or more where rounds are dear, or what time allows. None ends the race."""
+    if join_ranks().first(lambda: max(guided.span_f1(), grpo.span_f1())) >= CEILING:
+        return None
+    ours, theirs, overhead = guided.spent(), grpo.spent(), clock.state.round_overhead
+    seconds_a_flop = ours.seconds / ours.flops + theirs.seconds / theirs.flops
+    one_step = ours.flops / ours.steps  # by which a run may pass its budget
+    affordable = (_MARGIN * clock.seconds_left() - overhead) / seconds_a_flop - one_step
+    if affordable < _LEAST_GROWTH * ours.flops:
+        return None
+    wanted = max(ours.flops, _WORK_TO_OVERHEAD * overhead / seconds_a_flop)
+    leaves_another_round = affordable > 3 * wanted + overhead / seconds_a_flop
+    return ours.flops + (wanted if leaves_another_round else affordable)
