@@ -152,5 +152,9 @@ def _cheaper_cell(ours: Sequence[Row], theirs: Sequence[Row]) -> str:
         for run in ours
         if run["seed"] in their_runs and run["flops_computed"] is not None
     ]
-    wins = sum(run["reached"] and run["flops_computed"] < other["flops_computed"] for run, other in pairs)
+    wins = sum(run["reached"] and _rank(run) < _rank(other) for run, other in pairs)
     return f"{wins} of {len(pairs)}" if pairs else "-"
+
+
+def _rank(run: Row) -> tuple[float, bool]:
+    return run["flops_computed"], not run["reached"]

@@ -33,6 +33,14 @@ def test_variants_share_a_cold_start_unless_their_students_differ():
     ]
 
 
+def test_a_variant_may_go_on_from_the_shared_cold_start():
+    sweep = plan("guidance")
+    (start,) = sweep.cold_starts
+    models = {job.variant: job.config.student.model for job in sweep.runs}
+    assert (models["sft"], models["grpo"]) == (str(start.folder / "sft/model"), "blindspot-blank")
+    assert all(job.config.log.group == job.variant for job in sweep.runs)
+
+
 def test_a_folder_of_prompts_becomes_the_variants(tmp_path):
     for name in ("mine", "yours"):
         (tmp_path / f"{name}.txt").write_text("{{ response }} {{ gold }}")
@@ -63,6 +71,8 @@ def test_a_reused_cold_start_gives_the_same_run_and_another_is_refused(train):
     assert (code, "Cold start" in errors, history(second)) == (0, False, history(first))
     code, errors, _ = train("third", **cold | {"sft.steps": 3}, sft__reuse=first)
     assert (code, "has another sft.steps" in errors) == (2, True)
+    fourth = train("fourth", **cold, sft__reuse=first, eval__split="validation")[2]
+    assert all(row["id"].startswith("validation") for row in load(fourth / "eval/sft/predictions.jsonl"))
 
 
 @pytest.mark.slow

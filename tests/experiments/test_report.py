@@ -46,7 +46,12 @@ def test_markup_in_a_run_stays_text_and_the_page_needs_nothing_else(sopo, run, t
     assert "".join(text for text, _ in marks) == ATTACK + " red"
     assert [text for text, kind in marks if "gold" in kind] == ["red"]
     assert "&lt;script&gt;$x$" in (tmp_path / "export/curves-flops.svg").read_text()
-    assert {"scores.md", "slices.csv", "costs.csv"} <= {path.name for path in (tmp_path / "export").iterdir()}
+    assert {"scores.md", "slices.csv", "costs.tex"} <= {path.name for path in (tmp_path / "export").iterdir()}
+    assert (tmp_path / "export/curves-flops.pdf").read_bytes().startswith(b"%PDF")
+    assert (
+        "recovered %" in page
+        and "Recovery after a hint" in (tmp_path / "export/curves-steps.svg").read_text()
+    )
 
 
 def test_an_unfinished_run_of_632_steps_reads_few_rollouts(sopo, run, tmp_path, monkeypatch):

@@ -79,6 +79,13 @@ def test_the_rescue_leaves_out_unlikely_tokens():
     assert (loss.item(), logprobs.grad.tolist()) == (pytest.approx(0.5), pytest.approx([-0.1, 0, -0.1]))
 
 
+@pytest.mark.parametrize(("weight", "gradient"), [(0.1, [-0.1, -0.1]), (-0.1, [0.1, 0])])
+def test_only_a_better_revision_is_learnt_whole(weight, gradient):
+    logprobs = torch.tensor([-1.0, -5.5], requires_grad=True)
+    rescue_loss(logprobs, weight, learns_whole=True).loss.backward()
+    assert logprobs.grad.tolist() == pytest.approx(gradient)
+
+
 @pytest.fixture
 def own(tmp_path, monkeypatch):
     """Writes a function into a module in the working directory, and returns its name."""

@@ -280,12 +280,17 @@ def test_metrics_reach_tensorboard_and_wandb(train, monkeypatch, tmp_path):
 
     monkeypatch.setenv("WANDB_MODE", "offline")
     monkeypatch.setenv("WANDB_CACHE_DIR", str(tmp_path / "cache"))
-    _, _, run = train(log__tensorboard=True, log__wandb_project="sopo")
+    monkeypatch.setenv("WANDB_DATA_DIR", str(tmp_path / "data"))
+    _, _, run = train(log__tensorboard=True, log__wandb_project="sopo", log__group="two-turns")
     events = EventAccumulator(str(run / "tensorboard")).Reload().Scalars("reward")
     assert [e.value for e in events] == pytest.approx(
         [line["reward"] for line in load(run / "metrics.jsonl")]
     )
-    assert b"first_turn_f1" in next(run.glob("wandb/offline-*/*.wandb")).read_bytes()
+    logged = next(run.glob("wandb/offline-*/*.wandb")).read_bytes()
+    assert b"first_turn_f1" in logged and b"two-turns/seed-1" in logged
+    (dialogue,) = EventAccumulator(str(run / "tensorboard")).Reload().Tensors("dialogues/1/text_summary")
+    assert b"\n    Teacher: " in dialogue.tensor_proto.string_val[0]
+    assert "Teacher: " in next(run.glob("wandb/offline-*/files/media/table/*.json")).read_text()
 
 
 @pytest.mark.slow
