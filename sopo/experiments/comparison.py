@@ -47,12 +47,12 @@ def compare(
         habits = _habits(examples, runs) | {"recovered": recovery(each)}
         systems.append({"name": each.name, **estimate, **spread, **habits, "difference": None})
     orders = [partners(each, compared[0]) for each in compared[1:]]
-    gaps = [
-        _paired_gap(ours, [tables[0][place] for place in order], units, draws)
-        if order
-        else sample - samples[0]
-        for ours, sample, order in zip(tables[1:], samples[1:], orders, strict=True)
-    ]
+    gaps = []
+    for ours, sample, order in zip(tables[1:], samples[1:], orders, strict=True):
+        if order:
+            gaps.append(_paired_gap(ours, [tables[0][place] for place in order], units, draws))
+        else:
+            gaps.append(sample - samples[0])
     raw = [p_value(gap, count) for gap in gaps]
     for system, gap, order, p, corrected in zip(systems[1:], gaps, orders, raw, holm(raw), strict=True):
         difference = estimate_of(system["value"] - systems[0]["value"], gap, -1.0)

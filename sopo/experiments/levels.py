@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass
 from itertools import accumulate
 from statistics import median
 
+from sopo.core.errors import InputError
 from sopo.core.files import Row, read_log
 from sopo.core.table import Table, percent
 from sopo.experiments.accounts import recovery, running_costs
@@ -64,12 +65,16 @@ def validation_curve(run: RunFolder) -> list[Point]:
 
 
 def arrival(run: RunFolder, level: float) -> Arrival | None:
-    """None for a run that was never validated."""
-    curve = validation_curve(run)
-    if not curve:
+    """None for a run that was never validated, or that is still on its way."""
+    config, curve = run.read_config(), validation_curve(run)
+    if first := next((point for point in curve if point.span_f1 >= level), None):
+        return Arrival(config.seed, True, first)
+    if not (curve and run.is_finished(config)):
         return None
-    first = next((point for point in curve if point.span_f1 >= level), None)
-    return Arrival(run.read_config().seed, first is not None, first or curve[-1])
+    stop = config.train.stop_at_f1
+    if config.train.steps and stop and curve[-1].span_f1 >= stop:
+        raise InputError(f"{run.path} was stopped at {stop:g}, so its cost of reaching {level:g} is unknown")
+    return Arrival(config.seed, False, curve[-1])
 
 
 def median_cost(arrivals: Sequence[Arrival], kind: str) -> Median | None:
@@ -88,7 +93,7 @@ def own_level(systems: Sequence[System]) -> float | None:
 
 
 def level_costs(systems: Sequence[System], level: float) -> list[Row]:
-    """One record for each system whose runs were all validated."""
+    """One record for each system whose runs were all validated, and have all arrived or ended."""
     records = []
     for system in systems:
         arrivals = [found for run in system.runs if (found := arrival(run, level))]
@@ -152,9 +157,10 @@ def _cheaper_cell(ours: Sequence[Row], theirs: Sequence[Row]) -> str:
         for run in ours
         if run["seed"] in their_runs and run["flops_computed"] is not None
     ]
-    wins = sum(run["reached"] and _rank(run) < _rank(other) for run, other in pairs)
+    wins = sum(_is_cheaper(run, other) for run, other in pairs)
     return f"{wins} of {len(pairs)}" if pairs else "-"
 
 
-def _rank(run: Row) -> tuple[float, bool]:
-    return run["flops_computed"], not run["reached"]
+def _is_cheaper(run: Row, other: Row) -> bool:
+    ours, theirs = run["flops_computed"], other["flops_computed"]
+    return bool(run["reached"] and (ours < theirs if other["reached"] else ours <= theirs))

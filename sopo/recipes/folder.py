@@ -16,8 +16,10 @@ from sopo.training.run.opening import opened
 from sopo.training.student import rest_engines
 
 _JUDGE_KEYS = ("base_url", "api_key_env", "concurrency", "max_tokens", "max_failures")
+# Later stages are built on a finished one, so these cannot change.
+_LENGTH_OF_RL = ("train.steps", "train.max_flops", "train.stop_at_f1")
 _ADJUSTABLE = (
-    *(key for key in ADJUSTABLE if key != "train.steps"),  # later stages are built on a finished one
+    *(key for key in ADJUSTABLE if key not in _LENGTH_OF_RL),
     *(f"{section}.{key}" for section in ("judge", "entailment") for key in _JUDGE_KEYS),
 )
 

@@ -44,6 +44,7 @@ def run_task(config: Config, task: ScoredTask, examples: Sequence[Example], out:
         "task": type(task).__name__,
         "examples or their prompts": digest([(example, task.prompt(example)) for example in examples]),
         "sft dialogues": content_hash(Path(config.sft.dialogues)) if config.sft else None,
+        "examples' columns": digest([dict(example.columns) for example in examples]),
         **own_code(config),
     }
     run, details = RunFolder(out), {"skipped": limit.skipped}

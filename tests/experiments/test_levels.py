@@ -1,6 +1,6 @@
 import pytest
 
-from sopo import load_examples
+from sopo import InputError, load_examples
 from sopo.config_files import load_config, write_config
 from sopo.core.files import write_record
 from sopo.eval.predictions import read_predictions
@@ -25,6 +25,9 @@ def make_run(tmp_path):
             [versioned | {"step": n, "span": {"f1": f}} for n, f in enumerate(scores)],
         )
         (folder / "sft").mkdir()
+        (folder / "model").mkdir()
+        limits = {"stop_at_f1": level} if (level := settings.get("train.stop_at_f1")) else {}
+        write_record(folder / "summary.json", {"steps": 40, "limits": limits})
         save(folder / "sft/metrics.jsonl", [versioned | {"name": cold_start}])
 
     return make
@@ -64,6 +67,16 @@ def test_a_median_that_is_not_reached_is_only_a_bound(make_run, tmp_path):
         ">5.000",
         "0 of 2",
     ]
+
+
+def test_a_run_that_is_going_or_was_stopped_lower_is_no_failure(make_run, tmp_path):
+    make_run("done", 1, [0, 1])
+    make_run("going", 1, [0, 0.5])
+    (tmp_path / "going/seed-1/summary.json").unlink()
+    assert [line["system"] for line in table_of(tmp_path, "done", "going")] == ["done"]
+    make_run("stopped", 1, [0, 0.85], **{"train.stop_at_f1": 0.8})
+    with pytest.raises(InputError, match=r"stopped at 0\.8"):
+        table_of(tmp_path, "stopped")
 
 
 def test_the_level_defaults_to_the_one_that_the_runs_stop_at(make_run, tmp_path):

@@ -5,6 +5,7 @@ import pytest
 
 from sopo.eval.bootstrap import Estimate
 from sopo.experiments.pilot.finding import Finding, TrainingFigures, hint_figures
+from sopo.experiments.pilot.race import Runner
 from sopo.training.run.folder import RunFolder
 from tests.support.examples import load
 from tests.support.runs import flags, launch
@@ -15,7 +16,10 @@ def finding(attempts, teacher, try_again, lead):
     counts = {"teacher": teacher, "try_again": try_again, "leak": attempts}
     rows = [
         {"source_id": n, "group_failed": True}
-        | {kind: {"recovered": n < count} for kind, count in counts.items()}
+        | {
+            kind: {"recovered": n < count, "feedback": {"text": "Sure?" if n else None}}
+            for kind, count in counts.items()
+        }
         for n in range(attempts)
     ]
     rows.append({"source_id": "solved at once", "group_failed": False})
@@ -30,6 +34,7 @@ def finding(attempts, teacher, try_again, lead):
         ((200, 100, 10, 0.2), "guidance helps"),
         ((200, 100, 10, 0.02), "too little to tell"),
         ((200, 100, 10, -0.2), "grpo is better"),
+        ((400, 24, 5, 0.3), "guidance helps"),
         ((200, 62, 60, 0.2), "hints do not help"),
         ((200, 0, 0, 0), "hints do not help"),
         ((4, 2, 2, 0), "too little to tell"),
@@ -40,6 +45,7 @@ def finding(attempts, teacher, try_again, lead):
 def test_the_finding_follows_the_intervals(figures, verdict):
     found = finding(*figures)
     assert json.loads(json.dumps(found.to_row()))["verdict"] == verdict
+    assert ("That counts 1 of" in found.text()) == bool(figures[0])
     assert len(found.tables()[0].rows) == (4 if figures[0] else 1)
 
 
@@ -65,6 +71,15 @@ def test_a_pilot_with_no_time_takes_one_round_and_never_sees_the_test_rows(sopo,
     assert len(scored) >= 18 and all(name.startswith("validation") for name in scored)
     assert pilot(**cold_start)[1] == result
     assert sopo("report", tmp_path / "pilot", "--out", tmp_path / "report.html")[0] == 0
+
+
+def test_more_minutes_try_more_hints_and_take_more_steps(pilot, monkeypatch):
+    first = pilot()[1]
+    monkeypatch.setattr(Runner, "span_f1", lambda runner: float(runner.spent().steps > 3))  # ends the race
+    later = pilot(minutes=60)[1]
+    assert (first["hints"]["groups"], later["hints"]["groups"]) == (4, 10)
+    assert later["training"]["flops"]["grpo"] >= later["training"]["flops"]["guided"]
+    assert later["training"]["steps"]["guided"] > 1
 
 
 def test_an_interrupted_pilot_resumes_and_other_settings_are_refused(pilot, tmp_path, monkeypatch):

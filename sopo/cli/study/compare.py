@@ -72,7 +72,7 @@ def compare(arguments: argparse.Namespace) -> None:
     level = arguments.level or own_level(systems)
     arrivals = level_costs(systems, level) if level else []
     if arguments.level and not arrivals:
-        raise InputError("--level reads the validations of runs, and none of these systems has any")
+        raise InputError("--level reads the validations of finished runs, and these systems have none")
     if arrivals:
         tables.append(level_table(arrivals))
     if arguments.export:

@@ -11,6 +11,7 @@ from sopo.engines.ranks import Ranks
 @dataclass
 class State:
     seconds: float = 0.0  # spent by all the commands so far
+    hint_seconds: float = 0.0  # the part of them that went on trying hints
     flops: float = 0.0  # that each method is to reach in the latest round of training; 0 before the first
     is_round_open: bool = False
     round_overhead: float = 0.0  # the seconds of the last round that went on loading and scoring
@@ -19,13 +20,13 @@ class State:
 class Clock:
     def __init__(self, path: Path, minutes: float, started: float, ranks: Ranks) -> None:
         """`started` is when this command began, by `time.monotonic`."""
-        self._path, self._allowed, self._ranks = path, 60 * minutes, ranks
+        self._path, self.allowed, self._ranks = path, 60 * minutes, ranks
         self.state = ranks.first(lambda: State(**read_record(path)["state"]) if path.exists() else State())
         self._zero = started - self.state.seconds
 
     def seconds_left(self) -> float:
         """The first rank's reading, so that all ranks decide alike."""
-        return self._ranks.first(lambda: self._allowed - (time.monotonic() - self._zero))
+        return self._ranks.first(lambda: self.allowed - (time.monotonic() - self._zero))
 
     def save(self) -> None:
         self.state.seconds = time.monotonic() - self._zero

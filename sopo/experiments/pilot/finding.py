@@ -10,6 +10,7 @@ from sopo.core.proportions import newcombe, wilson
 from sopo.core.table import Table, percent
 from sopo.eval.bootstrap import Estimate
 from sopo.experiments.pilot.hints import FEEDBACK
+from sopo.experiments.pilot.race import CEILING
 
 Verdict = Literal["guidance helps", "hints do not help", "grpo is better", "too little to tell"]
 
@@ -26,6 +27,7 @@ class HintFigures:
     groups_failed: Estimate
     recovered: dict[str, Estimate]  # by kind of feedback; empty if there were no attempts
     gain: Estimate | None  # of the teacher's hint over "try again"
+    without_hint: int = 0  # attempts whose hint was withheld or whose call failed
 
 
 @dataclass(frozen=True)
@@ -55,7 +57,9 @@ def hint_figures(rows: Sequence[Row]) -> HintFigures:
     alike *= max(1 - 2 / sources, 0)  # a few attempts that agree by chance must not close the interval
     control, taught = recovered["try_again"].value, recovered["teacher"].value
     interval = newcombe((control * sources, sources), (taught * sources, sources), alike)
-    return HintFigures(len(rows), len(tried), groups_failed, recovered, Estimate(taught - control, *interval))
+    without_hint = sum(row["teacher"]["feedback"]["text"] is None for row in tried)
+    gain = Estimate(taught - control, *interval)
+    return HintFigures(len(rows), len(tried), groups_failed, recovered, gain, without_hint)
 
 
 def _sources(rows: Sequence[Row]) -> int:
@@ -75,10 +79,10 @@ class Finding:
     @property
     def verdict(self) -> Verdict:
         gain, lead = self.hints.gain, self.training.lead
-        if gain and gain.high < USEFUL_GAIN:
-            return "hints do not help"
         if gain and gain.low > 0 and lead.low > 0:
             return "guidance helps"
+        if gain and gain.high < USEFUL_GAIN:
+            return "hints do not help"
         return "grpo is better" if lead.high < 0 else "too little to tell"
 
     def text(self) -> str:
@@ -86,15 +90,24 @@ class Finding:
             "guidance helps": "Guidance helps on this task.",
             "hints do not help": "Hints do not help this student.",
             "grpo is better": "GRPO does better than guidance at this cost.",
-            "too little to tell": "There is too little to tell. Raise --minutes to go on.",
+            "too little to tell": "There is too little to tell.",
         }
-        return " ".join([opening[self.verdict], self._about_hints(), self._about_training()])
+        sentences = [opening[self.verdict], self._about_hints(), self._about_training()]
+        best = max(self.training.span_f1[name].value for name in ("grpo", "guided"))
+        if self.verdict == "too little to tell" and best < CEILING:
+            sentences.append("The same command with more --minutes goes on.")
+        return " ".join(sentences)
 
     def _about_hints(self) -> str:
         gain = self.hints.gain
         if gain is None:
             return "No first answer was both wrong and readable, so no hint could be tried."
         text = f'Against "try again", the teacher\'s hint changes recovery by {_points(gain)}.'
+        if self.hints.without_hint:
+            text += (
+                f" That counts {self.hints.without_hint:,} of {self.hints.attempts:,} attempts as failed "
+                "because their hint was withheld as a leak, or never came."
+            )
         if self.verdict != "hints do not help":
             return text
         if self.hints.recovered["leak"].low > self.hints.recovered["try_again"].high:

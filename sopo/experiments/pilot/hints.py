@@ -1,5 +1,6 @@
 """Measures on the starting model how often a whole group fails, and how often a hint mends a failure."""
 
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
@@ -21,7 +22,13 @@ from sopo.training.teachers import make_teacher
 
 FEEDBACK = ("teacher", "try_again", "leak")
 _MOST_PROMPTS = 512
-_SHARE_OF_TIME = 0.3  # of what is left after the cold start
+_SHARE_OF_TIME = 0.3
+
+
+def wants_more(rows: Sequence[Row], inputs: Inputs, clock: Clock) -> bool:
+    """Whether to try another batch of prompts. The first is always tried."""
+    has_time = clock.state.hint_seconds < _SHARE_OF_TIME * clock.allowed and clock.seconds_left() > 0
+    return not rows or (len(rows) < min(_MOST_PROMPTS, len(inputs.parts.rl)) and has_time)
 
 
 def measure_hints(student: Student, start: str | Path, inputs: Inputs, log: Path, clock: Clock) -> None:
@@ -29,8 +36,6 @@ def measure_hints(student: Student, start: str | Path, inputs: Inputs, log: Path
     config, ranks, examples = student.config, student.ranks, inputs.parts.rl
     rows = ranks.first(partial(read_log, log))
     total = min(_MOST_PROMPTS, len(examples))
-    if len(rows) >= total:
-        return
     teacher, _ = make_teacher(config, inputs.teacher_prompt)
     assert teacher
     teachers = dict(zip(FEEDBACK, (teacher, RuleTeacher("try-again"), RuleTeacher("leak")), strict=True))
@@ -45,13 +50,14 @@ def measure_hints(student: Student, start: str | Path, inputs: Inputs, log: Path
         ]
         return run_async(gather(_try_prompt(rollout, screen, teachers, *drawn) for drawn in ours))
 
-    kept_for_training = (1 - _SHARE_OF_TIME) * clock.seconds_left()
     with progress("trying hints", total, len(rows)) as advance:
-        while len(rows) < total and (not rows or clock.seconds_left() > kept_for_training):
+        while wants_more(rows, inputs, clock):
             ranks.check_signals()
+            left_before = clock.seconds_left()
             positions = range(len(rows), min(len(rows) + config.train.prompts_per_step, total))
             rows += [row for share in ranks.each(partial(try_batch, positions)) for row in share]
             ranks.first(partial(write_jsonl, log, rows))
+            clock.state.hint_seconds += left_before - clock.seconds_left()
             for _ in positions:
                 advance()
 

@@ -14,7 +14,7 @@ from sopo.eval.bootstrap import Estimate
 from sopo.experiments.comparison import compare
 from sopo.experiments.pilot.clock import Clock
 from sopo.experiments.pilot.finding import Finding, TrainingFigures, hint_figures
-from sopo.experiments.pilot.hints import measure_hints
+from sopo.experiments.pilot.hints import measure_hints, wants_more
 from sopo.experiments.pilot.race import Runner, race
 from sopo.experiments.systems import SWEEP_FILE, Member, System, read_systems
 from sopo.training.checks.preflight import check_packages, read_inputs
@@ -48,15 +48,13 @@ def run_pilot(config: Config, out: Path, minutes: float, started: float) -> Find
         if config.sft:
             config = changed(config, {"sft.reuse": str(out / "cold-start")})
         guided, grpo = Runner.of(config, config.train.method, out), Runner.of(config, "grpo", out)
-        variants = {runner.run.path.name: [runner.run.path.name] for runner in (grpo, guided)}
-        sweep = {"baseline": "grpo", "variants": variants, "shared_machine": False}
-        ranks.first(lambda: write_record(out / SWEEP_FILE, sweep))  # for `sopo report` and `sopo compare`
         race(guided, grpo, clock)
         finding = Finding(
             hint_figures(read_log(out / "start" / _HINTS)), _training_figures(start_scores, guided, grpo)
         )
         if ranks.rank:
             return None
+        _record_as_sweep(out, [grpo, guided])
         write_record(out / "pilot.json", finding.to_row())
         export(finding.tables(), out / "tables")
         return finding
@@ -94,7 +92,7 @@ def _study_start(config: Config, out: Path, clock: Clock) -> Path:
             train(changed(config, {"train.steps": 0, "log.group": "cold start"}), cold_start.path)
             gc.collect()
         scores = cold_start.path / "eval" / "sft" if config.sft else run.path / "eval" / "base"
-        if clock.state.flops:  # training has begun, so this stage is over
+        if not wants_more(ranks.first(lambda: read_log(run.path / _HINTS)), inputs, clock):
             return scores
         student = Student(config, inputs.prompt, inputs.renderer, ranks, run.sync)
         with closing(student), deferred_signals():
@@ -103,6 +101,13 @@ def _study_start(config: Config, out: Path, clock: Clock) -> Path:
                 evaluate(student, start, inputs.parts.test, inputs.provenance, scores, 0)
             measure_hints(student, start, inputs, run.path / _HINTS, clock)
     return scores
+
+
+def _record_as_sweep(out: Path, runners: list[Runner]) -> None:
+    """Lets `sopo report` and `sopo compare` read the folder. It lists the methods that have learnt."""
+    names = [runner.run.path.name for runner in runners if runner.scores_folder()]
+    variants = {name: [name] for name in names}
+    write_record(out / SWEEP_FILE, {"baseline": "grpo", "variants": variants, "shared_machine": False})
 
 
 def _training_figures(start_scores: Path, guided: Runner, grpo: Runner) -> TrainingFigures:

@@ -45,7 +45,7 @@ class Runner:
             "train.method": method,
             "train.steps": _ENDLESS,
             "train.max_idle_steps": _ENDLESS,
-            "learner.warmup_share": (warmup_steps - 0.5) / _ENDLESS,
+            "learner.warmup_share": (warmup_steps - 0.5) / _ENDLESS,  # the schedule rounds it up
             "log.group": method,
         }
         return cls(changed(config, settings), RunFolder(out / method))
@@ -95,15 +95,20 @@ def _step_seconds(guided: Runner, grpo: Runner) -> float:
 
 
 def _next_budget(guided: Runner, grpo: Runner, clock: Clock) -> float | None:
-    """Twice the FLOPs so far, or more where rounds are dear, or what time allows. None ends the race."""
+    """The FLOPs that each method is to reach in the next round, or None to end the race."""
     if join_ranks().first(lambda: max(guided.span_f1(), grpo.span_f1())) >= CEILING:
         return None
-    ours, theirs, overhead = guided.spent(), grpo.spent(), clock.state.round_overhead
+    ours, theirs = guided.spent(), grpo.spent()
+    # Time is turned into the FLOPs that both methods could take in it.
     seconds_a_flop = ours.seconds / ours.flops + theirs.seconds / theirs.flops
-    one_step = ours.flops / ours.steps  # by which a run may pass its budget
-    affordable = (_MARGIN * clock.seconds_left() - overhead) / seconds_a_flop - one_step
+    time_left = _MARGIN * clock.seconds_left() / seconds_a_flop
+    overhead = clock.state.round_overhead / seconds_a_flop
+    overshoot = ours.flops / ours.steps  # a run ends only after a whole step
+
+    affordable = time_left - overhead - overshoot
     if affordable < _LEAST_GROWTH * ours.flops:
         return None
-    wanted = max(ours.flops, _WORK_TO_OVERHEAD * overhead / seconds_a_flop)
-    leaves_another_round = affordable > 3 * wanted + overhead / seconds_a_flop
-    return ours.flops + (wanted if leaves_another_round else affordable)
+    # A round doubles the FLOPs so far, or does more where loading and scoring are slow.
+    wanted = max(ours.flops, _WORK_TO_OVERHEAD * overhead)
+    is_last_round = affordable - wanted < 2 * wanted + overhead
+    return ours.flops + (affordable if is_last_round else wanted)

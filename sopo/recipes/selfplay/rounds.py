@@ -26,9 +26,9 @@ from sopo.recipes.selfplay.results import describe, record_round
 from sopo.recipes.selfplay.rows import Pools, cycle, read_pools, stored, write_beside
 from sopo.recipes.selfplay.swaps import swap_dialogues
 from sopo.recipes.selfplay.task import PlantTask, request_for, wrap
-from sopo.training.checks.preflight import LengthFilter, check_packages, check_room
+from sopo.training.checks.preflight import LengthFilter, check_packages, check_room, teacher_reads_columns
 from sopo.training.checks.servers import check_servers
-from sopo.training.run.identity import identity_of
+from sopo.training.run.identity import coaching_prompt, identity_of
 from sopo.training.task_job import run_task
 from sopo.training.teachers import check_teacher
 
@@ -43,12 +43,17 @@ _UNTRAINED = "untrained-planting"
 def selfplay(config: SelfPlayConfig, out: Path) -> list[Row] | None:
     """Returns each round's figures on the first rank."""
     game = Game(config, out.resolve())  # stages keep paths, which must not depend on how `out` is spelt
-    data = {"rows": digest(asdict(game.pools))}
+    data = {"rows": digest(asdict(game.pools, dict_factory=_without_columns))}
     identity = identity_of(config, data) | {"task": "self-play", "generator prompt": game.request.text}
     with recipe_folder(out, config, identity, _ADJUSTABLE):
         game.judge.keep_verdicts(out)
         figures = game.play()
     return figures if game.ranks.rank == 0 else None
+
+
+def _without_columns(fields: list[tuple[str, object]]) -> Row:
+    """Self-play never reads a row's further columns, so they are no part of a run's identity."""
+    return {name: value for name, value in fields if name != "columns"}
 
 
 class Game:
@@ -58,6 +63,8 @@ class Game:
         self.request = Prompt.find(config.generator.prompt, "configs/recipes/selfplay", ["sentence"])
         self.base_generator = config.generator.model or config.student.model
         check_packages(config)
+        if teacher_reads_columns(config, coaching_prompt(config)):
+            raise InputError("planted rows have no further columns, so self-play's teacher cannot read any")
         self.pools = self._usable(read_pools(config))
         self.detectors = Detectors(config, self.pools)
         self.ranks.first(lambda: check_teacher(config))
@@ -215,6 +222,8 @@ class Game:
             student={"model": str(model), "answer": "quotes", "layers": 0},
             sft=sft,
             reward={"function": "f1", "advantage": "auto"},  # the config's are the detector's
-            train=training | {"method": "grpo"} | ({"steps": 0} if sft else {}),
+            train=training
+            | {"method": "grpo", "max_flops": 0.0, "stop_at_f1": 0.0}
+            | ({"steps": 0} if sft else {}),
             rollout={"max_turns": 1, "max_turn_tokens": settings.max_tokens},
         )

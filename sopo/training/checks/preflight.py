@@ -81,11 +81,17 @@ def read_inputs(config: Config) -> Inputs:
     )
 
 
+def teacher_reads_columns(config: Config, coaching: Prompt | None) -> bool:
+    if coaching:
+        return "columns" in coaching.variables
+    return config.has_teacher and config.teacher.style == "hint-column"
+
+
 def check_columns(config: Config, coaching: Prompt | None, examples: Sequence[Example]) -> None:
     """Refuses a row that lacks a column which the teacher will need."""
-    reads_columns = coaching is not None and "columns" in coaching.variables
-    reads_hints = coaching is None and config.has_teacher and config.teacher.style == "hint-column"
-    for example in examples if reads_columns or reads_hints else ():
+    if not teacher_reads_columns(config, coaching):
+        return
+    for example in examples:
         try:
             if coaching:
                 coaching.fill(example, gold="[]", attempt="", earlier=[], columns=example.columns)

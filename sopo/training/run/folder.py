@@ -80,6 +80,21 @@ class RunFolder:
                 f"{self.path} is already at RL step {max(saved)}, and this command stops at "
                 f"{config.train.steps}; choose another --out"
             )
+        if passed := self._passed_limit(config, max(saved, default=0)):
+            raise InputError(f"{self.path} has already gone past {passed}; choose another --out")
+
+    def _passed_limit(self, config: Config, step: int) -> str | None:
+        """The name of a limit that would have ended the run before `step`, if there is one."""
+        train = config.train
+        if train.max_flops:
+            flops = sum(line.get("flops", 0.0) for line in read_log(self.metrics) if line["step"] < step)
+            if flops >= train.max_flops:
+                return "train.max_flops"
+        if train.stop_at_f1:
+            scores = [line["span"]["f1"] for line in read_log(self.validation) if line["step"] < step]
+            if max(scores, default=0.0) >= train.stop_at_f1:
+                return "train.stop_at_f1"
+        return None
 
     def used_onednn(self) -> bool | None:
         """None for a new run. One that does not say is from a release that always used it."""

@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from sopo.config import DEFAULT_DETECTOR, Config, flatten
+from sopo.config import BLANK_STUDENT, DEFAULT_DETECTOR, Config, flatten
 from sopo.core.files import Row, read_record, write_text
 from sopo.core.table import Table, percent
 from sopo.training.run.folder import RunFolder
@@ -15,7 +15,7 @@ _SYSTEMS = {
     "word_overlap": "Word overlap",
     "flag_all": "Flag everything",
 }
-_LOCAL = {DEFAULT_DETECTOR: "SOPO's default detector"}
+_LOCAL = {DEFAULT_DETECTOR: "SOPO's default detector", BLANK_STUDENT: "A tiny untrained model"}
 _ALWAYS = ("seed", "student.answer")
 _COLD_START = ("sft.steps", "sft.batch_size", "sft.learning_rate")
 _RL = ("train.method", "train.steps", "train.prompts_per_step", "train.learning_rate", "rollout.group_size")
@@ -55,7 +55,7 @@ Load it with `sopo.Detector(FOLDER)`, which reads the prompt and the answer form
 def write_model_card(run: RunFolder, config: Config, summary: Row) -> None:
     base = config.student.model
     header = {"library_name": "transformers", "tags": ["sopo", "hallucination-detection"]}
-    on_hub = not Path(base).exists() and base != DEFAULT_DETECTOR
+    on_hub = not Path(base).exists() and base not in _LOCAL
     header |= {"base_model": base} if on_hub else {}
     tables = [_scores(config, summary), _data(run, config), _settings(config)]
     text = _CARD.format(

@@ -12,6 +12,9 @@ def test_a_flop_limit_ends_rl_and_raising_it_goes_on(train):
     assert "is finished" in train(**limited)[1]
     assert train(**limited | {"train.max_flops": sum(costs[:3])})[0] == 0
     assert [line["flops"] for line in load(run / "metrics.jsonl")] == costs[:3]
+    for lowered in (limited, limited | {"train.max_flops": 0, "train.stop_at_f1": 0.01}):
+        code, errors, _ = train(**lowered)
+        assert (code, "has already gone past" in errors) == (2, True)
 
 
 def test_a_level_that_the_start_has_reached_takes_no_step(train, guesser):
