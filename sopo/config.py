@@ -22,11 +22,21 @@ _NOT_FOR_TAGS = (
     *("sampler.backend", "eval.temperature", "eval.every", "train.learning_rate"),
     "rollout.max_episode_tokens",
 )
-VARIABLE_NAME = r"^[A-Z_][A-Z0-9_]*$"
+KEY_VARIABLE = r"^([A-Z_][A-Z0-9_]*)?$"  # a variable's name, or nothing
 
 
 class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _no_switch_as_number(cls, values: Any) -> Any:
+        """Refuses `true` for a number, which Python would read as 1."""
+        for name, value in values.items() if isinstance(values, dict) else ():
+            field = cls.model_fields.get(name)
+            if isinstance(value, bool) and field and field.annotation in (int, float):
+                raise ValueError(f"{name} takes a number, not true or false")
+        return values
 
 
 class StudentConfig(Section):
@@ -120,7 +130,7 @@ class SamplerConfig(Section):
     """The servers, such as http://127.0.0.1:8001; comma-separated as a flag. Their weights are replaced."""
     max_lag: int = Field(default=0, ge=0)
     """Batches that the servers sample ahead of the update."""
-    api_key_env: str = Field(default="VLLM_API_KEY", pattern=VARIABLE_NAME)
+    api_key_env: str = Field(default="VLLM_API_KEY", pattern=KEY_VARIABLE)
     """Name of the environment variable that holds the servers' key."""
     timeout: float = Field(default=1800.0, gt=0)
     """Seconds a server may take over a request."""
@@ -174,8 +184,8 @@ class TeacherConfig(EndpointConfig):
     """`auto` withholds, except under the `leak` style."""
     base_url: str = ""
     """The endpoint, usually ending in `/v1`."""
-    api_key_env: str = Field(default="OPENAI_API_KEY", pattern=VARIABLE_NAME)
-    """Name of the environment variable that holds the key."""
+    api_key_env: str = Field(default="", pattern=KEY_VARIABLE)
+    """The environment variable with the key. Without it, only api.openai.com gets one: OPENAI_API_KEY."""
     temperature: float = Field(default=0.7, ge=0)
     """Sampling temperature."""
     top_k: int = Field(default=0, ge=0)

@@ -30,7 +30,7 @@ def test_flags_override_the_file():
         ({"rollout.top_p": 0.8}, "rollout.top_p is not a setting"),
         ({"rollout.temperature": 0}, "rollout.temperature"),
         ({"train.learning_rate": "nan"}, "train.learning_rate"),
-        ({"train.method": "ppo"}, "'sopo', 'grpo' or 'capo'"),
+        ({"train.method": "ppo"}, "'sopo-rescue', 'grpo' or 'capo'"),
         ({"rollout.max_turn_tokens": 9999}, "must be below"),
         ({"teacher.backend": "local"}, "needs teacher.model"),
         ({"teacher.model": "big"}, "rule teacher has no"),
@@ -97,3 +97,15 @@ def test_a_config_extends_a_shipped_one_or_a_neighbour_but_not_itself(tmp_path):
         (tmp_path / "base.toml").write_text(f'extends = "{parent}"')
         with pytest.raises(InputError, match=cause):
             load_config(str(tmp_path / "mine.toml"))
+
+
+def test_true_is_no_number(tmp_path):
+    (tmp_path / "config.toml").write_text("[sft]\nepochs = true")
+    with pytest.raises(InputError, match="epochs takes a number"):
+        load_config(str(tmp_path / "config.toml"))
+
+
+def test_the_command_tells_its_version(sopo, capfd):
+    with pytest.raises(SystemExit):
+        sopo("--version")
+    assert capfd.readouterr().out.startswith("sopo 0.")

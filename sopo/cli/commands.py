@@ -58,6 +58,10 @@ def parse(words: list[str]) -> argparse.Namespace:
 def _choose(words: list[str]) -> str:
     parser = _parser("sopo", "train, evaluate and run hallucination span detectors")
     parser.add_argument("command", choices=_COMMANDS, metavar="COMMAND", help="each has its own --help")
+    if words == ["--version"]:  # finding it takes a moment, which no other command should wait for
+        from importlib.metadata import version
+
+        parser.add_argument("--version", action="version", version=f"sopo {version('sopo')}")
     parser.epilog = "\n".join(
         f"{job}:\n" + "".join(f"  {name:<12}{summary}\n" for name, (_, summary) in commands.items())
         for job, commands in _JOBS.items()

@@ -42,7 +42,8 @@ def add_model(parser: argparse.ArgumentParser, temperature: str = "0, which is g
     add("--seed", type=int, default=1, help="default: 1")
     add_capacity(add)
     add_endpoint(add)
-    add("--api-key-env", default="OPENAI_API_KEY", metavar="NAME", help="default: OPENAI_API_KEY")
+    key = "the variable with the endpoint's key; default: OPENAI_API_KEY for api.openai.com, else none"
+    add("--api-key-env", default="", metavar="NAME", help=key)
     add("--precision", choices=get_args(Precision), default="auto", help="default: bf16 on a GPU, else fp32")
     add("--sampler", choices=SAMPLERS, default="transformers", help="default: transformers")
     add("--vllm-args", default="{}", metavar="JSON", help="further arguments for --sampler vllm")

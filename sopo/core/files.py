@@ -143,11 +143,20 @@ def write_text(path: Path, text: str) -> None:
 
 @contextmanager
 def whole_file(path: Path) -> Iterator[BinaryIO]:
-    """Takes the place of `path` only once it is complete."""
+    """Takes the place of `path` only once it is complete. A link is written through, and stays a link."""
+    path = path.resolve()
     path.parent.mkdir(parents=True, exist_ok=True)
-    with partial_path(path).open("wb") as file:
+    with open_replacement(path) as file:
         yield file
     commit(path)
+
+
+def open_replacement(path: Path) -> BinaryIO:
+    """Opens `partial_path(path)` for writing, with the permissions of the file that it is to replace."""
+    file = partial_path(path).open("wb")
+    with suppress(OSError):  # there is no earlier file, or the file system has no modes
+        os.fchmod(file.fileno(), path.stat().st_mode & 0o777 | 0o600)
+    return file
 
 
 def commit(path: Path) -> None:

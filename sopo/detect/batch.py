@@ -80,12 +80,14 @@ class Batch:
     async def _check_all(
         self, journal: Journal, output: OrderedOutput, on_row: OnRow, advance: Callable[[], None]
     ) -> None:
-        items = iter(self._logs)
+        items, total = iter(self._logs), len(self._logs)
 
         async def work() -> None:
             for item in items:
                 fingerprint, detection = await self._check(item.example, journal)
-                output.put(item.position, _head(item) | detection.to_dict() | {"fingerprint": fingerprint})
+                output.put(
+                    item.position, _head(item, total) | detection.to_dict() | {"fingerprint": fingerprint}
+                )
                 on_row(item, detection)
                 advance()
                 await asyncio.sleep(0)  # rows that need no model must not keep Ctrl-C waiting
@@ -108,10 +110,11 @@ class Batch:
         return faults.get((await self._checker.probe()).failure or "")
 
 
-def _head(item: Item) -> Row:
+def _head(item: Item, total: int) -> Row:
+    """Every line says how many there are, so that a result which was cut off cannot pass for a whole one."""
     source = source_of(item.example.context) if isinstance(item.example, Example) else None
     head = {"format_version": FORMAT_VERSION, "file": item.file, "row": item.number, "id": item.id}
-    head |= {"group": item.group, "source_id": source}
+    head |= {"group": item.group, "source_id": source, "total": total}
     return {name: value for name, value in head.items() if value is not None}
 
 

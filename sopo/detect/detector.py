@@ -42,7 +42,7 @@ class Detector:
         max_tokens: int | None = None,
         window_characters: int | None = None,
         concurrency: int = 32,
-        api_key_env: str = "OPENAI_API_KEY",
+        api_key_env: str = "",
         timeout: float = 600.0,
         retries: int = 4,
         headers: Mapping[str, str] | None = None,

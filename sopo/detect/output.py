@@ -4,15 +4,18 @@ import os
 import sys
 from pathlib import Path
 
-from sopo.core.files import Row, encode, json_line, partial_path
+from sopo.core.files import Row, encode, json_line, open_replacement, partial_path
 from sopo.core.store import Store
 
 
 class OrderedOutput:
     def __init__(self, out: Path | None, earlier_lines: int) -> None:
         """An earlier OUT stays in place until the new one is as long. None is standard output."""
-        self._out, self._earlier_lines = out, earlier_lines
-        self._file = (partial_path(out) if earlier_lines else out).open("wb") if out else sys.stdout.buffer
+        self._out, self._earlier_lines = out and out.resolve(), earlier_lines  # a link is written through
+        if self._out is None:
+            self._file = sys.stdout.buffer
+        else:
+            self._file = open_replacement(self._out) if earlier_lines else self._out.open("wb")
         self._written = 0
         self._waiting = Store()  # behind one stalled row, any number may wait
 

@@ -20,6 +20,7 @@ from sopo.rl.render import Renderer
 transformers.utils.logging.disable_progress_bar()
 
 _CUT_SCALE = 0.15
+_STOCK_PIECES = 4  # that a blank tokenizer may hold beside its special tokens
 
 
 @contextmanager
@@ -64,10 +65,20 @@ def save_cut_model(name: str | Path, layers: int, folder: Path) -> None:
     model.save_pretrained(folder)
 
 
+def load_tokenizer(name: str | Path, **options: Any) -> Any:
+    """Refuses the blank tokenizer that transformers makes for a folder without tokenizer files."""
+    tokenizer = AutoTokenizer.from_pretrained(name, **options)
+    if len(tokenizer) <= len(tokenizer.all_special_tokens) + _STOCK_PIECES:
+        raise InputError(
+            f"{name} has no tokenizer files, so no text could be read; copy them from its source"
+        )
+    return tokenizer
+
+
 def load_renderer(name: str | Path, thinking: bool = True) -> Renderer:
     config = load_model_config(name).get_text_config()
     with loading(name):
-        tokenizer = AutoTokenizer.from_pretrained(model_source(name))
+        tokenizer = load_tokenizer(model_source(name))
     window = getattr(config, "max_position_embeddings", tokenizer.model_max_length)
     return Renderer(tokenizer, window, thinking, _stop_ids(name, config))
 

@@ -60,8 +60,8 @@ def read_sweep(
         faults = (f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors())
         raise InputError(f"{path}: {'; '.join(faults)}") from None
     if styles:
-        file.variants = {name: {"teacher.style": style} for name, style in styles_in(styles).items()}
-    baseline = file.baseline if file.baseline and not styles else next(iter(file.variants))
+        file.baseline = _replace_with_styles(file, styles)
+    baseline = file.baseline or next(iter(file.variants))
     if baseline not in file.variants:
         raise InputError(f"{path}: the baseline {baseline} is not one of the variants")
     if any("seed" in values for values in (overrides, file.settings, *file.variants.values())):
@@ -90,6 +90,22 @@ def read_sweep(
             except InputError as error:
                 raise InputError(f"{path}, variant {variant}: {error}") from None
     return Sweep(list(cold_starts.values()), runs, baseline)
+
+
+def _replace_with_styles(file: _File, folder: Path) -> str:
+    """Makes a variant of each prompt in the folder, and returns the baseline's name.
+
+    A baseline stays unless it only chooses a style, which the prompts replace.
+    """
+    variants: dict[str, Row] = {name: {"teacher.style": style} for name, style in styles_in(folder).items()}
+    baseline = file.variants.get(file.baseline)
+    if baseline is None or _dotted(baseline).keys() <= {"teacher.style"}:
+        file.variants = variants
+        return ""
+    if file.baseline in variants:
+        raise InputError(f"{folder}: {file.baseline}.txt has the name of the sweep's baseline; rename it")
+    file.variants = {file.baseline: baseline, **variants}
+    return file.baseline
 
 
 def _cold_start(config: Config, out: Path) -> Job:

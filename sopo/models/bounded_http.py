@@ -6,13 +6,15 @@ from typing import Any
 import httpx2
 import openai
 
+from sopo.core.addresses import is_local
+
 MOST_BYTES = 16_000_000
 
 
 class BoundedClient(openai.DefaultAsyncHttpxClient):
-    def __init__(self, seconds: float) -> None:
+    def __init__(self, seconds: float, url: str) -> None:
         """The library's own time-out starts again with every byte."""
-        super().__init__()
+        super().__init__(trust_env=not is_local(url))
         self._seconds = seconds
 
     async def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
@@ -24,6 +26,8 @@ class BoundedClient(openai.DefaultAsyncHttpxClient):
         except TimeoutError:
             raise httpx2.ReadTimeout("the reply did not end in time", request=request) from None
         response.headers.pop("content-encoding", None)  # it is unpacked by now
+        if response.status_code == 429 and b"insufficient_quota" in body:
+            response.headers["x-should-retry"] = "false"  # which OpenAI's client obeys
         return httpx2.Response(response.status_code, headers=response.headers, content=body, request=request)
 
 

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
-from transformers import AutoModelForSequenceClassification, AutoTokenizer
+from transformers import AutoModelForSequenceClassification
 
 from sopo.config import Precision
 from sopo.core.chat import TooLong
 from sopo.core.errors import InputError, SopoError
 from sopo.engines.devices import device, dtype_of
-from sopo.engines.loading import encoder_window, load_model_config, loading
+from sopo.engines.loading import encoder_window, load_model_config, load_tokenizer, loading
 from sopo.models.batcher import Batcher
 
 
@@ -37,7 +37,7 @@ class Classifier:
         self._name, self._columns = name, _columns(name, config, Verdict._fields[: 1 + needs_contradiction])
         with loading(name):
             # A spelled-out separator must stay text.
-            self._tokenizer = AutoTokenizer.from_pretrained(name, split_special_tokens=True)
+            self._tokenizer = load_tokenizer(name, split_special_tokens=True)
             model = AutoModelForSequenceClassification.from_pretrained(name, dtype=dtype_of(precision))
         self._model = model.to(device()).eval()
         self._window = encoder_window(config, self._tokenizer)

@@ -17,13 +17,17 @@ class Identity(NamedTuple):
 
 
 def identities(model: str) -> list[Identity]:
-    """Work is stored under the first. Release 85b9f50 knew a folder by its files' times."""
-    files = sorted(folder_of(model).glob("*.safetensors"))
+    """Work is stored under the first. Release 85b9f50 knew a folder by its files' times.
+
+    Releases up to 5d89016 knew a folder without safetensors by its name alone.
+    """
+    safetensors = sorted(folder_of(model).glob("*.safetensors"))
+    files = safetensors or sorted(folder_of(model).glob("*model*.bin"))
     if not files:
         return [Identity(model, [])]
     setup = sorted({file for pattern in _SETUP for file in folder_of(model).glob(pattern)})
     by_content = [_hash(file.resolve(), file.stat().st_ctime_ns) for file in files + setup]
-    by_time = [f"{file.name} {file.stat().st_mtime_ns}" for file in files]
+    by_time = [f"{file.name} {file.stat().st_mtime_ns}" for file in safetensors]
     return [Identity("", by_content), Identity(model, by_time)]
 
 

@@ -6,6 +6,7 @@ from functools import partial
 
 import openai
 
+from sopo.core.addresses import key_variable
 from sopo.core.chat import ChatFailure, Forbidden, Message, Reply, TooLong
 from sopo.core.concurrency import on_network_thread
 from sopo.core.console import say
@@ -24,7 +25,8 @@ _MARKER = re.compile(
     r"<(?=[|\uff5c]|/?(?:tool_call|tool_response|s|start_of_turn|end_of_turn)>)|\[(?=/?INST])"
     rf"|(?={ANY_MARK.pattern})."
 )
-_OUTAGES = (429, 502, 503, 504)  # a 500 or a time-out may be the fault of one request
+_OUTAGES = (429, 502, 503, 504, 529)  # a 500 or a time-out may be the fault of one request
+_NO_KEY = "if it needs a key, name the key's environment variable with --api-key-env or `api_key_env`"
 
 
 class _Refused(ChatFailure):
@@ -36,7 +38,9 @@ class _Refused(ChatFailure):
 class RemoteChat:
     def __init__(self, spec: ModelSpec, max_tokens: int) -> None:
         self._spec, self._has_answered, self._answers_as = spec, spec.has_answered, ""
-        key, headers = read_key(spec.api_key_env), read_headers(spec.headers)
+        address = spec.base_url or ""
+        self._key_variable = key_variable(spec.api_key_env, address)
+        key, headers = read_key(self._key_variable), read_headers(spec.headers)
         hidden = (v for name, v in headers.items() if v != spec.headers[name] or SECRET_NAME.search(name))
         self._secrets = [key, *hidden]
         options: Row = {"temperature": spec.temperature, "max_tokens": max_tokens, "seed": 0}
@@ -50,7 +54,7 @@ class RemoteChat:
             default_headers=headers,
             timeout=spec.timeout,
             max_retries=spec.retries,
-            http_client=BoundedClient(spec.timeout),
+            http_client=BoundedClient(spec.timeout, address),
         )
         self._slots = asyncio.Semaphore(spec.concurrency)
         self._patience = Patience(spec.model, spec.patience)
@@ -103,7 +107,10 @@ class RemoteChat:
         spec = self._spec
         message = f"{spec.base_url} answered {status}: {self._shown(words)}"
         if status in (401, 403):
-            return (Forbidden if status == 403 else SopoError)(f"{message}; check {spec.api_key_env}")
+            advice = f"check {self._key_variable}" if self._key_variable else _NO_KEY
+            return (Forbidden if status == 403 else SopoError)(f"{message}; {advice}")
+        if status == 429 and "insufficient_quota" in words:
+            return SopoError(f"{message}; the account has no credit left, so waiting will not help")
         if status == 404:
             return SopoError(f"{message}; check the address and the model's name")
         if status == 413 or (status not in _OUTAGES and is_overflow(words)):

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, field, replace
 from typing import Self, get_args
 
-from sopo.config import DEFAULT_DETECTOR, VARIABLE_NAME, Precision, check_url
+from sopo.config import DEFAULT_DETECTOR, KEY_VARIABLE, Precision, check_url
 from sopo.core.chat import Bill
 from sopo.core.errors import InputError
 from sopo.core.files import Row
@@ -23,7 +23,7 @@ class ModelSpec:
     temperature: float = 0.0
     seed: int = 1
     precision: Precision = "auto"
-    api_key_env: str = "OPENAI_API_KEY"
+    api_key_env: str = ""
     concurrency: int = 32
     timeout: float = 600.0
     cache_gb: float = 8.0
@@ -47,7 +47,7 @@ class ModelSpec:
                 check_url(self.base_url)
             except ValueError as error:
                 raise InputError(str(error)) from None
-        is_default, is_variable = self.model == DEFAULT_DETECTOR, re.match(VARIABLE_NAME, self.api_key_env)
+        is_default, is_variable = self.model == DEFAULT_DETECTOR, re.match(KEY_VARIABLE, self.api_key_env)
         faults = {
             "the model needs a name": not self.model,
             "with a base_url, name the model that it serves": self.base_url and is_default,

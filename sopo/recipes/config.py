@@ -5,7 +5,7 @@ from typing import Any, Literal, Self
 from pydantic import Field, ValidationError, model_validator
 
 from sopo.config import (
-    VARIABLE_NAME,
+    KEY_VARIABLE,
     Config,
     EndpointConfig,
     Precision,
@@ -26,8 +26,8 @@ class JudgeConfig(EndpointConfig):
     """`auto` is bf16 on a GPU and fp32 on a CPU."""
     base_url: str = ""
     """The endpoint, usually ending in `/v1`."""
-    api_key_env: str = Field(default="OPENAI_API_KEY", pattern=VARIABLE_NAME)
-    """Name of the environment variable that holds the key."""
+    api_key_env: str = Field(default="", pattern=KEY_VARIABLE)
+    """The environment variable with the key. Without it, only api.openai.com gets one: OPENAI_API_KEY."""
     concurrency: int = Field(default=32, ge=1)
     """Pairs of texts judged at once."""
     max_tokens: int = Field(default=1024, ge=1)

@@ -77,6 +77,10 @@ def tagger_job(config: Config, out: Path) -> TaggerJob:
     rows = _rows_by_source(parts.coldstart, reader, limit, shares)
     limit.report()
     require_rows(config, {"test": parts.test, "validation": parts.validation, "training": rows})
+    if not any(example.spans for example in parts.coldstart):
+        raise InputError(
+            f"{config.data.source}: no training row has a span, so the tagger would learn to flag nothing"
+        )
     identity = identity_of(config, dataset.hashes) | {"student prompt": reader.prompt.text}
     identity["starting model"] = identities(config.student.model)[0].weights or None
     details: Row = details_of(parts, dataset.provenance, limit.skipped)

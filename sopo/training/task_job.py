@@ -11,6 +11,7 @@ from sopo.core.files import Row, content_hash
 from sopo.core.seeds import digest
 from sopo.engines.loading import load_renderer
 from sopo.engines.ranks import Ranks
+from sopo.models.identity import identities
 from sopo.rl.render import Renderer
 from sopo.rl.scored_task import ScoredEpisodes, ScoredTask
 from sopo.training.checks.preflight import LengthFilter, check_packages, check_room
@@ -45,6 +46,7 @@ def run_task(config: Config, task: ScoredTask, examples: Sequence[Example], out:
         "examples or their prompts": digest([(example, task.prompt(example)) for example in examples]),
         "sft dialogues": content_hash(Path(config.sft.dialogues)) if config.sft else None,
         "examples' columns": digest([dict(example.columns) for example in examples]),
+        "starting model": identities(config.student.model)[0].weights or None,
         **own_code(config),
     }
     run, details = RunFolder(out), {"skipped": limit.skipped}

@@ -4,7 +4,7 @@ import json
 import pytest
 
 from sopo import InputError, load_examples
-from sopo.data.labelled import labelled_row
+from sopo.data.labelled import labelled_row, read_labelled
 from tests.support.examples import row, save
 
 CAFE = "🙂 Café\r\nopened in 1987."
@@ -89,3 +89,9 @@ def test_an_unreadable_file_is_named_with_its_cause(tmp_path, content, cause):
     (tmp_path / "a.jsonl").write_bytes(content)
     with pytest.raises(InputError, match=f"a.jsonl.*{cause}"):
         load_examples(str(tmp_path / "a.jsonl"))
+
+
+def test_a_split_column_in_another_case_keeps_test_rows_out_of_training(tmp_path):
+    rows = [row(str(n), Split="test" if n else "train", Question="When?") for n in range(3)]
+    data = read_labelled(save(tmp_path / "rows.jsonl", rows))
+    assert (len(data.train), len(data.test), data.test[0].question) == (1, 2, "When?")

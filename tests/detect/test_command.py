@@ -45,7 +45,7 @@ def test_standard_input_gives_lines_alone_on_standard_output(detect, monkeypatch
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(text.encode())))
     code, output, errors = detect("-")
     assert (code, json.loads(output)["id"], json.loads(output)["status"]) == (0, "1", "hallucinated")
-    assert "Hallucination rate" in errors
+    assert "Flag rate" in errors
 
 
 def test_one_example_is_coloured_and_cannot_drive_the_terminal(detect, monkeypatch):
@@ -203,7 +203,7 @@ def test_results_of_format_version_1_resume(detect, endpoint, tmp_path):
     source = save(tmp_path / "logs.jsonl", [{"id": "a", "context": "In 1978.", "response": "In 1987."}])
     out = save(tmp_path / "out.jsonl", [json.loads(VERSION_1)])
     assert (detect(source, "--out", out)[0], endpoint.requests) == (0, [])
-    assert load(out) == [json.loads(VERSION_1) | {"source_id": ANY}]
+    assert load(out) == [json.loads(VERSION_1) | {"source_id": ANY, "total": 1}]
 
 
 def test_each_by_counts(detect, tmp_path):

@@ -237,7 +237,7 @@ def test_a_wrong_key_raises_without_showing_it(remote, endpoint, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "sk-secret")
     endpoint.script = [(401, {"error": {"message": "sk-secret is wrong"}})]
     with pytest.raises(SopoError, match=r"401: \[key\] is wrong; check OPENAI_API_KEY$"):
-        remote().detect(CONTEXT, RESPONSE)
+        remote(api_key_env="OPENAI_API_KEY").detect(CONTEXT, RESPONSE)
 
 
 @pytest.mark.parametrize(
@@ -270,7 +270,7 @@ def test_a_403_fails_its_row_unless_every_row_gets_one(remote, endpoint):
     endpoint.script = [403]
     assert remote().detect(CONTEXT, RESPONSE).failure == "request"
     endpoint.script = [403, 403]
-    with pytest.raises(SopoError, match="403: scripted failure; check"):
+    with pytest.raises(SopoError, match="403: scripted failure"):
         remote().detect(CONTEXT, RESPONSE)
 
 

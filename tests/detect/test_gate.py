@@ -152,3 +152,49 @@ def test_a_group_of_one_flagged_row_is_not_beyond_chance(detect, tmp_path):
     rows = [each | {"app": "a" if n else "b"} for n, each in enumerate(answers(40, [0, 1]))]
     output = detect(save(tmp_path / "a.jsonl", rows), "--by", "app", "--out", tmp_path / "o", "--json")[1]
     assert json.loads(output)["by"]["app"]["values"]["b"]["difference"]["p_holm"] == pytest.approx(2 * 2 / 40)
+
+
+def contexts_of(name, sizes, flagged):
+    """`flagged` gives the number of flags in a context of some size."""
+    return [
+        Verdict(f"{name}{context}-{n}", "hallucinated" if n < flagged(size) else "clean", f"{name}{context}")
+        for context, size in enumerate(sizes)
+        for n in range(size)
+    ]
+
+
+@pytest.mark.parametrize("new_name", ["old", "new"], ids=["paired", "unpaired"])
+@pytest.mark.parametrize(
+    ("sizes", "share"), [([30] * 10, 0.3), ([30] * 6, 0.3), ([300] * 6, 0.3), ([300] + [1] * 20, 1)]
+)
+def test_a_plain_rise_from_no_flags_fires(sizes, share, new_name):
+    old = contexts_of("old", sizes, lambda _: 0)
+    new = contexts_of(new_name, sizes, lambda size: round(share * size))
+    assert (compare_rates(old, new)["change"], compare_rates(new, old)["change"]) == ("rose", "fell")
+
+
+def test_no_truncation_of_a_result_passes_the_gate(sopo, checked, tmp_path):
+    old, new = checked("old.jsonl", answers(9, [])), checked("new.jsonl", answers(9, [7, 8])).read_bytes()
+    ends = [place + 1 for place, byte in enumerate(new) if byte == ord("\n")][:-1]
+    for end in [0, *ends, *(end + 30 for end in ends)]:
+        (tmp_path / "cut.jsonl").write_bytes(new[:end])
+        assert sopo("compare", old, tmp_path / "cut.jsonl", "--fail-on-rise")[0] == 2
+
+
+def test_a_baseline_that_does_not_say_its_length_still_gates(sopo, checked, tmp_path):
+    new = checked("new.jsonl", answers(9, []))
+    old = save(
+        tmp_path / "old.jsonl", [{k: v for k, v in line.items() if k != "total"} for line in load(new)]
+    )
+    assert sopo("compare", old, new, "--fail-on-rise")[0] == 0
+
+
+def test_another_detector_is_no_rise_and_a_pattern_is_not_read_in_part(sopo, checked, tmp_path):
+    old = checked("old.jsonl", answers(20, []))
+    code, _, errors = sopo(
+        "compare", old, checked("b.jsonl", answers(20, range(20)), "--seed", 2), "--fail-on-rise"
+    )
+    assert (code, "different detectors" in errors) == (1, True)
+    checked("new-1.jsonl", answers(20, [])), checked("new-2.jsonl", answers(20, range(10)))
+    code, _, errors = sopo("compare", old, f"{tmp_path}/new-?.jsonl", "--fail-on-rise")
+    assert (code, "several files" in errors) == (2, True)

@@ -57,4 +57,4 @@ def test_one_source_shows_no_difference(sopo, tmp_path):
     data = save(tmp_path / "gold.jsonl", [row(n) for n in range(20)])
     none = save(tmp_path / "none.jsonl", [{"id": n, "spans": []} for n in range(20)])
     gap = json.loads(sopo("compare", none, data, "--data", data, "--json")[1])["systems"][1]["difference"]
-    assert gap == {"value": 1, "low": -1, "high": 1, "p": 1, "p_holm": 1}
+    assert gap == {"value": 1, "low": -1, "high": 1, "p": 1, "p_holm": 1, "paired_seeds": False}

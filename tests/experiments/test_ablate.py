@@ -48,6 +48,21 @@ def test_a_folder_of_prompts_becomes_the_variants(tmp_path):
     assert styles == {name: str(tmp_path / f"{name}.txt") for name in ("mine", "yours")}
 
 
+def test_prompts_keep_a_baseline_without_a_teacher(tmp_path):
+    (tmp_path / "mine.txt").write_text("{{ response }}")
+    (tmp_path / "sweep.toml").write_text(
+        'config = "one-node"\nbaseline = "grpo"\nvariants.grpo.train.method = "grpo"'
+    )
+    sweep = plan(tmp_path / "sweep.toml", tmp_path)
+    assert (sweep.baseline, {job.variant for job in sweep.runs}) == ("grpo", {"grpo", "mine"})
+
+
+def test_a_dry_run_refuses_what_the_sweep_would(sopo, tmp_path):
+    (tmp_path / "sweep.toml").write_text('config = "demo"\nvariants.a.student.prompt = "missing.txt"')
+    code, _, errors = sopo("ablate", tmp_path / "sweep.toml", "--dry-run", "--out", tmp_path / "out")
+    assert (code, "missing.txt" in errors) == (2, True)
+
+
 @pytest.mark.parametrize(
     ("text", "cause"),
     [

@@ -4,6 +4,7 @@ import pytest
 
 from sopo.models import identity, language_model
 from sopo.models.card import ModelCard
+from sopo.models.identity import identities
 from tests.support.examples import row, save
 
 
@@ -38,3 +39,13 @@ def test_a_copy_is_the_same_model_until_it_changes(job, model, monkeypatch, by_a
         file.write(b" ")
     code, _, errors = job(copy)
     assert (code, "choose a new --out" in errors) == (2, True)
+
+
+def test_weights_in_torch_format_count_too(tmp_path):
+    found = []
+    for content in (b"old", b"new"):
+        (tmp_path / content.decode()).mkdir()
+        (tmp_path / content.decode() / "pytorch_model.bin").write_bytes(content)
+        found.append(identities(str(tmp_path / content.decode())))
+    assert found[0][0] != found[1][0] and found[0][0].name == ""
+    assert found[0][1] == (str(tmp_path / "old"), [])  # as earlier releases knew it

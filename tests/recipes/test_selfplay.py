@@ -8,8 +8,10 @@ import pytest
 
 from sopo import Example, Span, load_examples
 from sopo.core.example import Passages
+from sopo.core.seeds import digest
 from sopo.data.fields import read_context
 from sopo.recipes.config import SelfPlayConfig
+from sopo.recipes.selfplay.rounds import pools_hash
 from sopo.recipes.selfplay.rows import Pools, mix, read_pools, write_beside
 from tests.support.examples import load, save
 from tests.support.models import write_encoder
@@ -41,6 +43,27 @@ def game_settings(judged, tmp_path):
 @pytest.fixture
 def selfplay(sopo, guesser, game_settings):
     return lambda **changes: sopo("selfplay", guesser, *flags(game_settings | changes))
+
+
+def test_a_teacher_that_reads_columns_is_refused_at_once(selfplay, tmp_path):
+    code, _, errors = selfplay(**{"teacher.style": "hint-column"})
+    assert (code, "no further columns" in errors, (tmp_path / "game").exists()) == (2, True, False)
+
+
+def test_columns_do_not_change_the_identity_of_a_stored_run():
+    example = Example(id="a", context="c", response="r", columns={"note": "n"})
+    fields = {
+        "id": "a",
+        "context": "c",
+        "response": "r",
+        "question": None,
+        "spans": (),
+        "task": "",
+        "source_id": "",
+        "label": None,
+    }
+    stored = {"labelled": [fields], "faithful": [], "validation": [], "test": []}
+    assert pools_hash(Pools([example], [], [], [])) == digest(stored)
 
 
 def test_a_round_on_two_ranks_with_validation(guesser, game_settings, tmp_path):

@@ -66,7 +66,7 @@ def test_passing_faults_are_retried_into_one_feedback(teacher, endpoint):
     assert (feedback.text, feedback.error, feedback.tokens, len(endpoint.requests)) == ("When?", None, 7, 3)
 
 
-@pytest.mark.parametrize("status", [429, 503])
+@pytest.mark.parametrize("status", [429, 503, 529])
 def test_an_outage_under_many_calls_is_waited_out(teacher, endpoint, status):
     coach = teacher(retries=0, patience=8)
     ask(coach)
@@ -123,9 +123,9 @@ def test_only_failures_in_a_row_stop_the_run(teacher, endpoint):
 def test_a_wrong_key_stops_the_run_and_is_never_shown(teacher, endpoint, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "sk-secret")
     endpoint.script = [(status, {"error": {"message": "bad key sk-secret"}}) for status in (400, 401)]
-    assert "sk-secret" not in ask(teacher()).error
+    assert "sk-secret" not in ask(teacher(api_key_env="OPENAI_API_KEY")).error
     with pytest.raises(SopoError, match=r"401: bad key \[key\]; check OPENAI_API_KEY$"):
-        ask(teacher())
+        ask(teacher(api_key_env="OPENAI_API_KEY"))
     assert endpoint.keys == ["Bearer sk-secret"] * 2
 
 

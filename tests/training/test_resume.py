@@ -123,3 +123,11 @@ def test_moved_data_is_accepted_but_changed_data_or_settings_are_not(sopo, guess
     code, _, errors = sopo(*command)
     assert (code, "the data changed" in errors) == (2, True)
     assert_same_run(tmp_path / "run", unbroken)
+
+
+def test_other_starting_weights_refuse_a_resume(train, guesser, tmp_path):
+    start = shutil.copytree(guesser.parent / "sft" / "model", tmp_path / "start")
+    run = train(student__model=start, train__steps=1, eval__every=0)[2]
+    shutil.copy(run / "model" / "model.safetensors", start)
+    code, errors, _ = train(student__model=start, train__steps=2, eval__every=0)
+    assert (code, "the starting model changed" in errors) == (2, True)

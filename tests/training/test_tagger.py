@@ -260,3 +260,9 @@ def test_the_documented_commands_distil_the_demos_student(sopo, config, tiny, tm
     assert [each.quotes for each in rows] == [[span.text for span in found.spans] for found in said]
     assert "40 rows are model-labelled" in Path("runs/tagger/model/README.md").read_text()
     assert Detector("runs/tagger/model").detect("city: Paris", "It is in Tokyo.").score is not None
+
+
+def test_rows_that_are_all_faithful_are_refused(tune, tmp_path):
+    rows = [each | {"spans": []} for each in shouted_rows(40, "train")]
+    code, _, errors, run = tune(data__source=save(tmp_path / "faithful.jsonl", rows))
+    assert (code, "no training row has a span" in errors, run.exists()) == (2, True, False)

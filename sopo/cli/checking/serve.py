@@ -15,6 +15,7 @@ KEY_VARIABLE = "SOPO_API_KEY"
 
 def define(parser: argparse.ArgumentParser) -> None:
     parser.epilog = f"If {KEY_VARIABLE} is set, clients must send it as `Authorization: Bearer KEY`."
+    parser.epilog += " A --host that other machines can reach needs it."
     parser.set_defaults(run=run)
     add = parser.add_argument
     add("--host", default="127.0.0.1", help="default: 127.0.0.1")
@@ -34,12 +35,12 @@ def run(arguments: argparse.Namespace) -> None:
     from sopo.detect.server.gate import ServerOptions, is_loopback
 
     host, key, checking = arguments.host, read_key(KEY_VARIABLE), check_options(arguments)
+    if not (key or is_loopback(host)):
+        raise InputError(f"anyone who reaches {host} could use the model; set {KEY_VARIABLE} to a key")
     options = ServerOptions(host=host, key=key, max_bytes=arguments.max_bytes, max_queue=arguments.max_queue)
     with _bind(host, arguments.port) as listener:  # before the model, which is slow to load
         checker = Checker(checking)
         checker.load()
-        if not (key or is_loopback(host)):
-            say(f"Anyone who reaches {host} can use the model; set {KEY_VARIABLE} to require a key")
         config = uvicorn.Config(make_app(checker, options), log_level="warning", timeout_graceful_shutdown=30)
         listener.listen(config.backlog)
         say(f"Serving on http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}")

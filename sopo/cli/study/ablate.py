@@ -45,6 +45,7 @@ def run(arguments: argparse.Namespace) -> None:
         arguments.sweep, out, arguments.overrides, arguments.config, arguments.seeds, arguments.styles
     )
     if arguments.dry_run:
+        ablate.check_sweep(sweep)
         print("\n".join(str(job.folder) for job in sweep.cold_starts + sweep.runs))
         return
     if arguments.launcher and not shutil.which(arguments.launcher[0]):

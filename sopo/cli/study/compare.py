@@ -58,6 +58,8 @@ def compare(arguments: argparse.Namespace) -> None:
         each.name: each.members[0].path for each in systems if each.members and each.members[0].path.is_file()
     }
     if len(files) == len(systems) == 2 and not arguments.data:
+        if several := [each.name for each in systems if len(each.members) > 1]:
+            raise InputError(f"{several[0]} stands for several files; without --data, compare two at a time")
         _compare_rates(files, arguments)
         return
     if arguments.fail_on_rise or arguments.allow_failed:
@@ -101,13 +103,14 @@ def _compare_rates(files: dict[str, Path], arguments: argparse.Namespace) -> Non
     show_result(result, [table], arguments.json)
     if not arguments.fail_on_rise:
         return
-    if result["change"] == "rose":
-        rates = " to ".join(percent(result[side]["rate"]) for side in ("old", "new"))
-        raise GateFailed(f"the rate rose from {rates}% (p = {result['difference']['p']:.4f})")
-    if result["change"] == "unknown":
-        raise SopoError(f"{result['contexts']} contexts are too few to tell whether the rate rose")
     if not result["same_detector"]:
         raise SopoError("the files are from different detectors or settings; check both with the same ones")
+    if result["change"] == "rose":
+        p = min(result["difference"]["p"], result["difference"]["p_by_context"])
+        rates = " to ".join(percent(result[side]["rate"]) for side in ("old", "new"))
+        raise GateFailed(f"the rate rose from {rates}% (p = {p:.4f})")
+    if result["change"] == "unknown":
+        raise SopoError(f"{result['contexts']} contexts are too few to tell whether the rate rose")
     for name, summary in zip(files, (result["old"], result["new"]), strict=True):
         if not is_tolerated(summary, arguments.allow_failed):
             raise SopoError(

@@ -25,7 +25,7 @@ from sopo.recipes.factuality.scores import default_k
 
 _FIELDS = ("id", "question", "response", "context", "reference")
 _EPILOG = """A judge is MODEL, a folder or Hugging Face id, or NAME URL [KEY_VARIABLE].
-The variable defaults to OPENAI_API_KEY.
+Without a variable, only api.openai.com gets a key: OPENAI_API_KEY.
 
   sopo factuality base.jsonl tuned.jsonl --out DIR --judge NAME URL --detector runs/one-node/model"""
 

@@ -106,7 +106,8 @@ class UserFile(UserTable):
     def _adapt(self, aliases: Aliases, first: Row) -> tuple[Aliases, dict[str, str]]:
         if "spans" in aliases and not self._is_cells and OWN_FIELDS.issubset(first):
             self.is_own_form = True
-            return dict.fromkeys(aliases, ()), {}
+            # The optional fields may be spelt in any case, as in any other file.
+            return {field: () if field in OWN_FIELDS else (field,) for field in aliases}, {}
         if "spans" in aliases and "text" in first:  # what Label Studio and doccano call the labelled text
             names = aliases["response"]
             return {**aliases, "response": (*names, "text") if "spans" in first else ("text", *names)}, {}

@@ -1,7 +1,7 @@
 """Whether the rate of flagged rows differs between two results of `sopo detect`. It needs no labels."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple, get_args
@@ -12,10 +12,11 @@ from sopo.core.files import Row, check_version, read_jsonl
 from sopo.core.proportions import FEWEST_UNITS
 from sopo.core.table import Table
 from sopo.detect.journal import journal_path
+from sopo.detect.rates.by_context import Counts, change_by_context
 from sopo.detect.rates.rate import Rate
 from sopo.detect.rates.tally import RATE_HEADER, difference_cells, rate_cells
 
-Counts = dict[str, tuple[int, int]]  # the checked rows and the flags of each context
+_BY_CONTEXT_P = 0.02  # the second test has to be stricter, so that both together keep to 5%
 
 
 class Verdict(NamedTuple):
@@ -28,15 +29,20 @@ class Verdict(NamedTuple):
 def read_verdicts(path: Path) -> list[Verdict]:
     if journal_path(path).exists():
         raise InputError(f"{path} is not finished; run its `sopo detect` again")
-    verdicts = []
+    verdicts, lines_by_total = [], Counter[int]()
     for place, row in read_jsonl(path):
         if not ({"id", "fingerprint"} <= row.keys() and row.get("status") in get_args(Status)):
             raise InputError(f"{place} is not from `sopo detect`; to score predictions, pass --data")
         check_version(row, place)
         if row["status"] != "error" and not row.get("source_id"):
             raise InputError(f"{place} has no `source_id`; run its `sopo detect` again, which asks no model")
+        if isinstance(row.get("total"), int) and row["total"] > 0:  # older results do not say
+            lines_by_total[row["total"]] += 1
         detector = str(row["fingerprint"] or "").partition("-")[0]
         verdicts.append(Verdict(str(row["id"]), row["status"], str(row.get("source_id")), detector))
+    for total, lines in lines_by_total.items():
+        if lines % total:  # several whole results may have been joined
+            raise InputError(f"{path} has {lines:,} of its {total:,} rows; run its `sopo detect` again")
     if all(verdict.status == "error" for verdict in verdicts):
         raise InputError(f"{path} has no checked row")
     return verdicts
@@ -47,7 +53,12 @@ def compare_rates(old: Sequence[Verdict], new: Sequence[Verdict]) -> Row:
     (before, old_counts), (after, new_counts) = _count(old, {}), _count(new, _partners(old, new))
     difference = after.rise_from(before, _correlation(old_counts, new_counts))
     contexts, (low, high) = min(len(old_counts), len(new_counts)), difference["interval"]
-    change = "none" if low <= 0 <= high or difference["p"] >= 0.05 else "rose" if low > 0 else "fell"
+    score, difference["p_by_context"] = change_by_context(old_counts, new_counts)
+    shown_by_rows = not low <= 0 <= high and difference["p"] < 0.05
+    shown_by_context = difference["p_by_context"] < _BY_CONTEXT_P and score * difference["value"] > 0
+    change = "none"
+    if shown_by_rows or shown_by_context:
+        change = "rose" if difference["value"] > 0 else "fell"
     return {
         "old": before.summary(),
         "new": after.summary(),
@@ -105,8 +116,9 @@ def change_table(names: Sequence[str], result: Row) -> Table:
         "none": "No change is shown, though any within the interval is possible.",
         "unknown": f"Fewer than {FEWEST_UNITS} contexts are too few to tell.",
     }[result["change"]]
+    note += f" Counting each context once, p is {result['difference']['p_by_context']:.4f}."
     note += f" Contexts that are paired: {result['paired_contexts']:,}."
     if not result["same_detector"]:
         note += " The files are from different detectors or settings, which may be the whole cause."
     header = ["", *RATE_HEADER, "difference", "its interval", "p"]
-    return Table("change", "Hallucination rate", header, rows, note)
+    return Table("change", "Flag rate", header, rows, note)

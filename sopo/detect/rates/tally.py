@@ -1,4 +1,4 @@
-"""The hallucination rate of a batch and of its groups. Its memory does not grow with the batch."""
+"""The flag rate of a batch and of its groups. Its memory does not grow with the batch."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -96,7 +96,7 @@ def rate_tables(summary: Row) -> list[Table]:
     header = [" / ".join(summary["by"]) if crossed else "", *RATE_HEADER]
     return [
         *(_column_table(column, result) for column, result in summary["by"].items()),
-        Table("rate", "Hallucination rate", header, rows, note),
+        Table("rate", "Flag rate", header, rows, note),
     ]
 
 

@@ -6,6 +6,7 @@ from typing import Any
 import openai
 
 from sopo.config import SamplerConfig, server_root
+from sopo.core.addresses import is_local
 from sopo.core.errors import SopoError
 from sopo.core.files import Row
 from sopo.core.keys import describe, read_key
@@ -20,7 +21,11 @@ class VllmClient:
         self.url, self._variable = server_root(url), config.api_key_env
         self._key = read_key(config.api_key_env)
         self._http = openai.AsyncOpenAI(
-            base_url=self.url, api_key=self._key or "none", timeout=config.timeout, max_retries=0
+            base_url=self.url,
+            api_key=self._key or "none",
+            timeout=config.timeout,
+            max_retries=0,
+            http_client=openai.DefaultAsyncHttpxClient(trust_env=not is_local(url)),
         )
 
     async def models(self) -> list[Row]:

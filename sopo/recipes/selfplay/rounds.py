@@ -43,7 +43,7 @@ _UNTRAINED = "untrained-planting"
 def selfplay(config: SelfPlayConfig, out: Path) -> list[Row] | None:
     """Returns each round's figures on the first rank."""
     game = Game(config, out.resolve())  # stages keep paths, which must not depend on how `out` is spelt
-    data = {"rows": digest(asdict(game.pools, dict_factory=_without_columns))}
+    data = {"rows": pools_hash(game.pools)}
     identity = identity_of(config, data) | {"task": "self-play", "generator prompt": game.request.text}
     with recipe_folder(out, config, identity, _ADJUSTABLE):
         game.judge.keep_verdicts(out)
@@ -51,9 +51,13 @@ def selfplay(config: SelfPlayConfig, out: Path) -> list[Row] | None:
     return figures if game.ranks.rank == 0 else None
 
 
-def _without_columns(fields: list[tuple[str, object]]) -> Row:
-    """Self-play never reads a row's further columns, so they are no part of a run's identity."""
-    return {name: value for name, value in fields if name != "columns"}
+def pools_hash(pools: Pools) -> str:
+    """A hash of the rows, without their further columns, which self-play never reads."""
+
+    def without_columns(fields: list[tuple[str, object]]) -> Row:
+        return {name: value for name, value in fields if name != "columns"}
+
+    return digest(asdict(pools, dict_factory=without_columns))
 
 
 class Game:

@@ -18,6 +18,7 @@ from sopo.engines.devices import dtype_of
 from sopo.engines.loading import load_model_config, load_renderer
 from sopo.engines.sampling.decoding import cache_tokens
 from sopo.engines.sampling.vllm_engine import prepare_vllm
+from sopo.models.identity import identities
 from sopo.rl.packing import TrainingRow
 from sopo.rl.render import Renderer
 from sopo.teacher.rule import rule_hint
@@ -53,6 +54,7 @@ def read_inputs(config: Config) -> Inputs:
     coaching = coaching_prompt(config)
     dataset = load_dataset(config.data.source).only(config.data.tasks)
     identity = identity_of(config, dataset.hashes)
+    identity["starting model"] = identities(config.student.model)[0].weights or None
     parts = dataset.parts(config.data.validation_share, config.data.cold_start_share)
     renderer = load_renderer(config.student.model, config.student.thinking)
     check_room(config, renderer.window)

@@ -121,7 +121,7 @@ class RunFolder:
         changes += [
             f"the {name} changed"
             for name, value in identity.items()
-            if earlier_identity.get(name) not in (value, None) and value is not None
+            if earlier_identity.get(name) not in (value, None, []) and value is not None
         ]
         if changes:
             raise InputError(

@@ -6,7 +6,7 @@ from pydantic import Field, model_validator
 
 from sopo.config import (
     DEFAULT_DETECTOR,
-    VARIABLE_NAME,
+    KEY_VARIABLE,
     Config,
     EndpointConfig,
     Section,
@@ -47,8 +47,8 @@ class JudgeSection(EndpointConfig):
     """Hugging Face id, folder, or the name that the endpoint serves."""
     base_url: str = ""
     """The endpoint, usually ending in `/v1`. Without it, the model is loaded here."""
-    api_key_env: str = Field(default="OPENAI_API_KEY", pattern=VARIABLE_NAME)
-    """Name of the environment variable that holds the key."""
+    api_key_env: str = Field(default="", pattern=KEY_VARIABLE)
+    """The environment variable with the key. Without it, only api.openai.com gets one: OPENAI_API_KEY."""
     prompt: str = ""
     """A detector's; by default the one saved with it."""
     max_tokens: int = Field(default=0, ge=0)
