@@ -58,6 +58,8 @@ def draw_levels(systems: Sequence[System], level: float) -> Figure:
             panel.spines[["top", "right"]].set_visible(False)
         for panel in panels[len(systems) :]:
             panel.set_visible(False)
+        for panel in panels[len(systems) - columns : len(systems)]:  # the lowest of each column
+            panel.tick_params(labelbottom=True)
         figure.supxlabel(f"Computed FLOPs. Each line is one run, and grey is {systems[0].name}.", fontsize=10)
         figure.supylabel("Validation span F1", fontsize=10)
     return figure
