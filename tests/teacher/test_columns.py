@@ -71,3 +71,9 @@ def test_a_row_that_lacks_one_is_refused_before_training(train, noted):
             True,
             False,
         )
+
+
+def test_model_labelled_rows_still_say_so_after_prepare(sopo, tmp_path):
+    rows = [row(str(n), source_id=n, labelled_by="model:judge") for n in range(20)]
+    assert sopo("prepare", save(tmp_path / "rows.jsonl", rows), "--out", tmp_path / "parts")[0] == 0
+    assert {each["labelled_by"] for each in load(tmp_path / "parts/rl.jsonl")} == {"model:judge"}
