@@ -206,6 +206,11 @@ class TeacherConfig(EndpointConfig):
     """Those that serve it, for the account of device-hours."""
 
     @property
+    def has_known_size(self) -> bool:
+        """Whether its FLOPs can be counted. An endpoint does not tell how large its model is."""
+        return self.backend != "openai" or self.active_parameters > 0
+
+    @property
     def rule_style(self) -> str:
         """Stored runs name the setting's default, and had pointers."""
         return "pointer" if self.style == "socratic" else self.style

@@ -79,6 +79,15 @@ def test_a_run_that_is_going_or_was_stopped_lower_is_no_failure(make_run, tmp_pa
         table_of(tmp_path, "stopped")
 
 
+def test_a_served_teacher_of_unknown_size_is_not_free(make_run, tmp_path):
+    served = {"teacher.backend": "openai", "teacher.model": "m", "teacher.base_url": "http://127.0.0.1:1/v1"}
+    make_run("sized", 1, [0, 1], **served, **{"teacher.active_parameters": 3e9})
+    make_run("unsized", 1, [0, 1], **served)
+    sized, unsized = table_of(tmp_path, "sized", "unsized")
+    assert (sized["median FLOPs"], unsized["median FLOPs"], unsized["ratio"]) == ("10", "-", "-")
+    assert unsized["median steps"] == "1"
+
+
 def test_the_level_defaults_to_the_one_that_the_runs_stop_at(make_run, tmp_path):
     for name, level in (("a", 0.8), ("b", 0.0), ("c", 0.7)):
         make_run(name, 1, [0, 1], **{"train.stop_at_f1": level})

@@ -117,7 +117,7 @@ def _training_figures(start_scores: Path, guided: Runner, grpo: Runner) -> Train
     systems = [System(name, [Member(folder)]) for name, folder in folders.items()]
     result = compare(systems, read_systems(systems, guided.config.data.source), "span_f1")
     scores = {system["name"]: system for system in result["systems"]}
-    spent, teacher = {name: runner.spent() for name, runner in runners.items()}, guided.config.teacher
+    spent = {name: runner.spent() for name, runner in runners.items()}
     return TrainingFigures(
         method=guided.config.train.method,
         rows=result["n"],
@@ -125,7 +125,7 @@ def _training_figures(start_scores: Path, guided: Runner, grpo: Runner) -> Train
         lead=_estimate(scores["guided"]["difference"]),
         steps={name: each.steps for name, each in spent.items()},
         flops={name: each.flops for name, each in spent.items()},
-        counts_teacher=teacher.backend != "openai" or teacher.active_parameters > 0,
+        counts_teacher=guided.config.teacher.has_known_size,
     )
 
 
