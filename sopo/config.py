@@ -113,6 +113,8 @@ class RolloutConfig(Section):
     """Student tokens a turn."""
     max_episode_tokens: int = Field(default=32768, ge=2)
     """Prompt, turns and feedback together."""
+    margin_notes: bool = False
+    """For verdicts: a later turn shows each earlier verdict, and the feedback, beside its sentence."""
 
 
 class SamplerConfig(Section):
