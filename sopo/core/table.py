@@ -72,6 +72,16 @@ def _latex(cell: str) -> str:
 
 
 def disarm(cell: str) -> str:
-    """A spreadsheet would run a name such as `=cmd()` as a formula."""
-    is_formula = cell.lstrip().startswith(("=", "+", "-", "@")) and not _NUMBERS.fullmatch(cell)
-    return f"'{cell}" if is_formula else cell
+    """Puts a `'` before a cell such as `=cmd()`, which a spreadsheet would run as a formula."""
+    return f"'{cell}" if _is_formula(cell) else cell
+
+
+def rearm(cell: str) -> str:
+    """The text that `disarm` was given."""
+    return cell.removeprefix("'") if _is_formula(cell) else cell
+
+
+def _is_formula(cell: str) -> bool:
+    """After any `'` of its own, so that the one which `disarm` adds can be told from those."""
+    text = cell.lstrip("'")
+    return text.lstrip().startswith(("=", "+", "-", "@")) and not _NUMBERS.fullmatch(text)

@@ -16,7 +16,7 @@ class Served:
     sent: Row | None = None  # the options that it accepted
 
     def confirm(self, model: str | None, sent: Row | None) -> None:
-        """Notes a reply's model and its request's options, and refuses others than before. None is unknown."""
+        """Notes a reply's model and its request's options, and refuses a change. None is unknown."""
         if sent is not None:
             sent = {name: value for name, value in sent.items() if name not in _TOKEN_LIMITS}
         if changes := self.changes(Served(model, sent)):
