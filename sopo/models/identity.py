@@ -4,9 +4,11 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
+from sopo.config import BLANK_STUDENT
 from sopo.core.files import content_hash, parse_object, read_text
 from sopo.models.card import find_file, folder_of, read_card
 
+_BUILT_IN = ("word-overlap", BLANK_STUDENT)
 _ADAPTER = "adapter_config.json"
 # The same weights answer differently with another template, tokenizer or config.
 _SETUP = ("*config.json", "chat_template.*", "tokenizer.*", "*tokens*.json", "vocab.*", "merges.txt")
@@ -28,7 +30,7 @@ def identities(model: str, from_hub: bool = False) -> list[Identity]:
     weights = safetensors or sorted(folder.glob("*model*.bin"))
     if not weights:
         content = _hashes(_matching(folder, _SETUP + _OTHER_FILES))
-        if from_hub and not folder.is_dir():
+        if from_hub and not folder.is_dir() and model not in _BUILT_IN:
             content = _revision(model)
         return [Identity(model, content), Identity(model, [])] if content else [Identity(model, [])]
     files = weights + _matching(folder, _SETUP)
