@@ -14,6 +14,14 @@ from sopo.detect.checker import CheckOptions, default_temperature
 from sopo.models.spec import SAMPLERS, ModelSpec
 
 
+class _Chosen(argparse.Action):
+    """Stores a value, and notes that the user gave it."""
+
+    def __call__(self, _: object, arguments: argparse.Namespace, value: object, flag: object = None) -> None:
+        setattr(arguments, self.dest, value)
+        arguments.chosen = getattr(arguments, "chosen", frozenset()) | {self.dest}
+
+
 def add_capacity(add: Callable[..., object]) -> None:
     for name, kind, metavar, meaning in [
         ("concurrency", positive_integer, "N", "calls at once"),
@@ -31,15 +39,17 @@ def add_endpoint(add: Callable[..., object]) -> None:
         add(flag, type=kind, default={}, metavar="JSON", help=f"for every request; {meaning}")
 
 
-def add_model(parser: argparse.ArgumentParser, temperature: str = "0, which is greedy") -> None:
+def add_model(
+    parser: argparse.ArgumentParser, temperature: str = "the one that it was scored at, or 0"
+) -> None:
     add = parser.add_argument_group("the model").add_argument
     kinds = "folder, Hugging Face id, word-overlap, or the name that --base-url serves"
     add("--model", default=DEFAULT_DETECTOR, help=f"{kinds}; default: SOPO's own")
     add("--base-url", metavar="URL", help="an OpenAI-compatible endpoint, such as `vllm serve`")
     add("--prompt", help="reasoning, brief or a file; default: the one saved with the model")
     add_count(add, "--max-tokens", "tokens in an answer; default: as trained, or 8192")
-    add("--temperature", type=non_negative, help=f"default: {temperature}")
-    add("--seed", type=int, default=1, help="default: 1")
+    add("--temperature", type=non_negative, action=_Chosen, help=f"default: {temperature}")
+    add("--seed", type=int, default=1, action=_Chosen, help="default: 1")
     add_capacity(add)
     add_endpoint(add)
     key = "the variable with the endpoint's key; default: OPENAI_API_KEY for api.openai.com, else none"
@@ -60,7 +70,7 @@ def model_values(arguments: argparse.Namespace, temperature: float = 0.0) -> dic
 
 
 def add_checking(parser: argparse.ArgumentParser) -> None:
-    add_model(parser, "0, or 1 with several samples")
+    add_model(parser, "the one that it was scored at, or 0; 1 with several samples")
     add = parser.add_argument_group("checking").add_argument
     add("--samples", type=positive_integer, default=1, metavar="K", help="answers that vote; default: 1")
     flags = "of votes, or the probability, that flags text; default: the model's own, or 0.5"

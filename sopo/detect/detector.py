@@ -38,7 +38,7 @@ class Detector:
         samples: int = 1,
         threshold: float | None = None,
         temperature: float | None = None,
-        seed: int = 1,
+        seed: int | None = None,
         max_tokens: int | None = None,
         window_characters: int | None = None,
         concurrency: int = 32,
@@ -56,6 +56,7 @@ class Detector:
         max_depth: int = DEFAULT_LIMITS.depth,
     ) -> None:
         os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+        drawing = {"temperature": temperature, "seed": seed}
         options = CheckOptions(
             model="a function" if callable(model) else os.path.expanduser(model),  # noqa: PTH111 (or a hub id)
             base_url=base_url,
@@ -63,7 +64,8 @@ class Detector:
             samples=samples,
             threshold=threshold,
             temperature=default_temperature(samples) if temperature is None else temperature,
-            seed=seed,
+            seed=CheckOptions.seed if seed is None else seed,
+            chosen=frozenset(name for name, value in drawing.items() if value is not None),
             max_tokens=max_tokens,
             window_characters=window_characters,
             concurrency=concurrency,

@@ -4,13 +4,14 @@ import hashlib
 import json
 from collections.abc import Awaitable, Callable, Iterable
 from contextvars import ContextVar
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import TypeVar
 
 from sopo.core.chat import PROBE, Chat, Message, Reply
 from sopo.core.files import Row
 from sopo.core.store import Store
+from sopo.models.served import Served
 
 T = TypeVar("T")
 
@@ -39,6 +40,10 @@ class ReplyCache:
         self._store = Store(path)
         self._settings = [[each, extra_body] if extra_body else each for each in settings]
         self.new_calls = 0
+        # A call with no messages stands for the endpoint itself.
+        record = next(filter(None, map(self._store.get, self._keys([], 0))), None)
+        self._stored = Served(**record["served"]) if record else Served()
+        self.served = replace(self._stored)  # an endpoint must go on being what gave the stored replies
 
     def find(self, messages: list[Message], seed: int, max_tokens: int) -> Reply | None:
         keys = self._keys(messages, seed)
@@ -52,6 +57,9 @@ class ReplyCache:
         return Reply(**record["reply"])
 
     def add(self, messages: list[Message], seed: int, max_tokens: int, reply: Reply) -> None:
+        if self.served != self._stored:
+            self._store.add({"key": self._keys([], 0)[0], "served": asdict(self.served)})
+            self._stored = replace(self.served)
         key = self._keys(messages, seed)[0]
         self._store.add({"key": key, "max_tokens": max_tokens, "reply": asdict(reply)})
         self.new_calls += 1

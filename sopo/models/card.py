@@ -1,4 +1,4 @@
-"""The note that a trained model's folder carries: the prompt and limits that it was trained with."""
+"""The note that a trained model's folder carries: the prompt, limits and temperature that it is used with."""
 
 from pathlib import Path
 
@@ -18,6 +18,7 @@ class ModelCard(BaseModel):
     max_tokens: int
     answer: Answer = "quotes"
     threshold: float = Field(default=UNTUNED_THRESHOLD, ge=0, le=1)  # the probability that flags text
+    temperature: float = Field(default=0.0, ge=0)  # at which it was scored
     layers: int = Field(default=0, ge=0)  # that an adapter keeps of its base model; 0 is all
 
     @property

@@ -27,12 +27,12 @@ def recognise_language_model(spec: ModelSpec) -> Unopened:
 
 def _open(card: ModelCard, prompt: Prompt, spec: ModelSpec) -> Predictor:
     if card.answer == "quotes":
-        chat = open_chat(replace(spec, max_tokens=card.max_tokens, thinking=card.thinking))
-        return QuotePredictor(chat, prompt)
+        own = replace(spec, max_tokens=card.max_tokens, thinking=card.thinking, temperature=card.temperature)
+        return QuotePredictor(open_chat(own), prompt)
     from sopo.engines.loading import load_renderer  # torch
 
     renderer = load_renderer(spec.model, card.thinking)
-    return VerdictPredictor(renderer, open_sampler(spec), prompt, card.threshold, spec.temperature)
+    return VerdictPredictor(renderer, open_sampler(spec), prompt, card.threshold, card.temperature)
 
 
 def _find_card(spec: ModelSpec) -> ModelCard:
@@ -51,10 +51,12 @@ def _find_card(spec: ModelSpec) -> ModelCard:
         say(f"{spec.model} carries no prompt of its own; using `{prompt}` (see --prompt)")
     if prompt and "{{" not in prompt:
         prompt = student_prompt(prompt, answer).text
+    has_temperature = spec.temperature or "temperature" in spec.chosen
     return ModelCard(
         prompt=prompt or card.prompt,
         thinking=card.thinking,
         max_tokens=spec.max_tokens or card.max_tokens,
         answer=answer,
         threshold=card.threshold if spec.threshold is None else spec.threshold,
+        temperature=spec.temperature if has_temperature else card.temperature,
     )

@@ -10,13 +10,14 @@ from sopo.core.addresses import key_variable
 from sopo.core.chat import ChatFailure, Forbidden, Message, Reply, TooLong
 from sopo.core.concurrency import on_network_thread
 from sopo.core.console import say
-from sopo.core.errors import SopoError
+from sopo.core.errors import InputError, SopoError
 from sopo.core.files import Row
 from sopo.core.keys import SECRET_NAME, read_headers, read_key, redact
 from sopo.core.outage import Patience, ServerDown
 from sopo.core.reasoning import ANY_MARK
 from sopo.models.bounded_http import BoundedClient
 from sopo.models.dialects import is_overflow, own_words, parse_body, read_reply, without_refused
+from sopo.models.served import Served
 from sopo.models.spec import ModelSpec
 
 # The server applies the chat template, so spelled-out control tokens are broken with a
@@ -37,7 +38,8 @@ class _Refused(ChatFailure):
 
 class RemoteChat:
     def __init__(self, spec: ModelSpec, max_tokens: int) -> None:
-        self._spec, self._has_answered, self._answers_as = spec, spec.has_answered, ""
+        self._spec, self._has_answered = spec, spec.has_answered
+        self._served = spec.served or (spec.cache.served if spec.cache else Served())
         address = spec.base_url or ""
         self._key_variable = key_variable(spec.api_key_env, address)
         key, headers = read_key(self._key_variable), read_headers(spec.headers)
@@ -84,10 +86,15 @@ class RemoteChat:
                     options, cause = fewer, str(refusal)
         if cause:
             self._remember(options, cause)
-        return self._read(text)
+        return self._read(text, options)
 
     def _remember(self, options: Row, cause: str) -> None:
-        """Only once they have worked, since an error may name an option by chance."""
+        """Keeps to the options that the endpoint took, unless they lack one that the user chose.
+
+        This waits until they have worked, since an error may name an option by chance.
+        """
+        if lost := sorted(self._spec.chosen & self._options.keys() - options.keys()):
+            raise InputError(f"{cause}\nThe endpoint does not take the {' or '.join(lost)} that you gave")
         if gone := [name for name in self._options if name not in options]:
             new = "".join(f", and with {name}" for name in options if name not in self._options)
             say(f"{cause}\nGoing on without {', '.join(gone)}{new}; the server's defaults apply")
@@ -119,20 +126,14 @@ class RemoteChat:
             return ServerDown(message)
         return _Refused(message, words) if status in (400, 422) else ChatFailure(message)
 
-    def _read(self, text: str) -> Reply:
+    def _read(self, text: str, options: Row) -> Reply:
         body = parse_body(text)
         if not (isinstance(body, dict) and body.get("choices")):  # gateways send errors with a 200
             raise self._failure(200, f"not a chat completion: {own_words(text)}")
         self._has_answered = True
         if self._spec.bill:
             self._spec.bill.add(body.get("usage"))
-        name = str(body.get("model") or self._answers_as)
-        self._answers_as = self._answers_as or name
-        if name != self._answers_as:
-            raise SopoError(
-                f"{self._spec.base_url} answered as {self._shown(self._answers_as)}, and now as "
-                f"{self._shown(name)}. To keep their results apart, name one exact model"
-            )
+        self._served.confirm(self._shown(body["model"]) if body.get("model") else None, options)
         try:
             return read_reply(body)
         except ChatFailure as error:

@@ -9,6 +9,7 @@ from sopo.core.chat import Bill
 from sopo.core.errors import InputError
 from sopo.core.files import Row
 from sopo.models.cache import ReplyCache
+from sopo.models.served import Served
 
 DEFAULT_MAX_TOKENS = 8192
 SAMPLERS = ("transformers", "vllm")
@@ -40,6 +41,8 @@ class ModelSpec:
     has_answered: bool = False  # until it has, it may be a wrong address, and is not waited for
     cache: ReplyCache | None = None
     bill: Bill | None = None  # where an endpoint's tokens are totalled
+    served: Served | None = None  # what the endpoint was when this job began
+    chosen: frozenset[str] = frozenset()  # the user's own options, which no default or endpoint overrides
 
     def __post_init__(self) -> None:
         if self.base_url is not None:

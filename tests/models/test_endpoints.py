@@ -11,6 +11,7 @@ from sopo.config_files import load_config
 from sopo.core.answer import format_answer
 from sopo.core.chat import ChatFailure
 from sopo.core.prompts import Prompt
+from sopo.models.card import ModelCard
 from sopo.models.dialects import is_overflow, own_words, read_reply
 from sopo.models.quotes import QuotePredictor
 from tests.support.endpoint import completion
@@ -135,3 +136,20 @@ def test_an_endpoint_that_turns_into_another_model_stops_the_job(detector, endpo
     assert [one.detect(CONTEXT, RESPONSE).status for _ in range(2)] == ["clean"] * 2
     with pytest.raises(SopoError, match="answered as a, and now as b"):
         one.detect(CONTEXT, RESPONSE)
+
+
+@pytest.mark.parametrize("option", [{"temperature": 0}, {"seed": 1}])
+def test_an_option_that_the_user_gave_is_never_dropped(detector, sopo, endpoint, option):
+    ((name, value),) = option.items()
+    endpoint.answer = lambda request: REFUSALS[name] if name in request else FLAGGED
+    with pytest.raises(InputError, match=f"does not take the {name} that you gave"):
+        detector(**option).detect(CONTEXT, RESPONSE)
+    words = ["detect", "--model=m", "--base-url", endpoint.url, "--context", CONTEXT, "--response", RESPONSE]
+    assert (sopo(*words)[0], sopo(*words, f"--{name}={value}")[0]) == (0, 2)
+
+
+def test_a_model_is_asked_at_the_temperature_that_it_was_scored_at(endpoint, tmp_path):
+    ModelCard(prompt=PROMPT, thinking=True, max_tokens=9, temperature=0.6).write(tmp_path)
+    for options in ({}, {"temperature": 0}, {"temperature": 0.2}):
+        Detector(tmp_path, endpoint.url, **options).detect(CONTEXT, RESPONSE)
+    assert [request["temperature"] for request in endpoint.requests] == [0.6, 0, 0.2]
