@@ -26,7 +26,7 @@ from sopo.engines.sampling.vllm_engine import VllmSampler
 from sopo.eval.bootstrap import DRAWS, p_value, resample
 from sopo.eval.primary import mean_ratio
 from sopo.models.opening import open_chat
-from sopo.rl.forms import FORMS, Seat
+from sopo.rl.forms import FORMS, Hint, Seat
 from sopo.rl.render import Renderer
 from sopo.rl.sampling import Sampler
 from sopo.rl.task import Teacher, count_turn, is_solved
@@ -95,7 +95,7 @@ class Screen:
             return unanswered
         form = FORMS[self.config.student.answer](Seat(self.renderer, self.sampler, rules, example, ""))
         history = attempt.prompt_ids + first.shown_ids
-        second = await form.turn(history, self.renderer.follow_up(history, feedback.text), seed, False)
+        second = await form.turn(history, Hint(feedback.text, first), seed, False)
         if second is None:
             return unanswered
         counts, error = count_turn(example, second)

@@ -77,13 +77,21 @@ class Renderer:
             raise InputError(f"{self.tokenizer.name_or_path} cannot tell yes from no by one token")
         return yes, no
 
-    def feed(self, response: str, sentences: Sequence[Span]) -> tuple[list[int], list[int]]:
-        """The response with a mark after each sentence, and how many of those ids precede each verdict."""
+    def feed(
+        self, response: str, sentences: Sequence[Span], notes: Sequence[str] = ()
+    ) -> tuple[list[int], list[int]]:
+        """Encodes the response with any note and a mark after each sentence.
+
+        Returns the ids, and how many of them precede each verdict.
+        """
         if not sentences:
             return [], []
         opening = self._encode(f"\n{_THINK_END}\n\n") if self._opens_thinking else []
         mark, ends = self._encode(_VERDICT_MARK), [0, *(end for _, end in sentences)]
-        pieces = [self._encode(self._escape(response[start:end])) + mark for start, end in pairwise(ends)]
+        texts = [response[start:end] for start, end in pairwise(ends)]
+        if notes:
+            texts = [text + note for text, note in zip(texts, notes, strict=True)]
+        pieces = [self._encode(self._escape(text)) + mark for text in texts]
         return list(chain(opening, *pieces)), list(accumulate(map(len, pieces), initial=len(opening)))[1:]
 
     def text(self, sampled: list[int]) -> str:

@@ -6,7 +6,7 @@ from sopo.config import RolloutConfig
 from sopo.core.concurrency import gather
 from sopo.core.example import Example
 from sopo.core.seeds import derive_seed
-from sopo.rl.forms import FORMS, Form, Seat
+from sopo.rl.forms import FORMS, Form, Hint, Seat
 from sopo.rl.render import Renderer
 from sopo.rl.sampling import Sampler
 from sopo.rl.task import Task
@@ -39,9 +39,10 @@ class Rollout:
 
     async def _episode(self, group: Group, form: Form, seed: int) -> Trajectory:
         turns: list[Turn] = []
-        history, lead = group.prompt_ids, list[int]()
+        history = group.prompt_ids
+        hint: Hint | None = None
         while turn := await form.turn(
-            history, lead, derive_seed(seed, len(turns)), len(turns) + 1 < self.task.max_turns
+            history, hint, derive_seed(seed, len(turns)), len(turns) + 1 < self.task.max_turns
         ):
             outcome = await self.task.respond(group.example, [*turns, turn], seed)
             if turns and outcome.error and turn.cut and len(turn.ids) < self.config.max_turn_tokens:
@@ -53,5 +54,5 @@ class Rollout:
                 return Trajectory(turns, outcome.ending)
             assert outcome.feedback and outcome.feedback.text is not None
             history = history + turn.shown_ids
-            lead = self.renderer.follow_up(history, outcome.feedback.text)
+            hint = Hint(outcome.feedback.text, turn)
         return Trajectory(turns, Ending.CONTEXT_FULL)

@@ -1,6 +1,5 @@
 """A teacher with no model: it works from the difference between answer and gold."""
 
-import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -13,7 +12,6 @@ from sopo.core.verdicts import judged_spans
 from sopo.rl.trajectory import Feedback, Turn
 from sopo.teacher.leaks import is_leak, missed_spans, words_of
 
-_SENTENCE_END = re.compile(r"(?<=[.!?])(?<!\d\.)\s+|(?<=\d\.)\s+(?=[A-Z])|\s*\n\s*")
 _CUE_WORDS = 4
 _QUOTE_CHARACTERS = 80
 _PASSAGE_CHARACTERS = 200
@@ -88,10 +86,12 @@ def _pointer(example: Example, attempt: str) -> str:
 
 
 def _point_near(example: Example, span: Span) -> list[str]:
-    breaks = [match.end() for match in _SENTENCE_END.finditer(example.response) if match.end() <= span.start]
-    start = max([0, *breaks, *(end for _, end in example.spans if end <= span.start)])
+    """Returns questions that name the span's sentence, by its words before the span or by its number."""
+    sentences = judged_spans(example.response)
+    index = next((i for i, sentence in enumerate(sentences) if span.start < sentence.end), len(sentences) - 1)
+    start = max([sentences[index].start, *(end for _, end in example.spans if end <= span.start)])
     cue = " ".join(example.response[start : span.start].split()[-_CUE_WORDS:])
-    by_number = f"Does the context back up sentence {len(breaks) + 1} of the response?"
+    by_number = f"Does the context back up sentence {index + 1} of the response?"
     return [f'Does the context back up what follows "{cue}"?', by_number] if len(cue) > 3 else [by_number]
 
 

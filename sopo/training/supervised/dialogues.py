@@ -12,6 +12,7 @@ from sopo.core.chat import Message, user
 from sopo.core.errors import InputError
 from sopo.core.example import Example
 from sopo.core.files import FORMAT_VERSION, Row, read_jsonl
+from sopo.core.margin_notes import margin_notes
 from sopo.core.prompts import Prompt
 from sopo.core.seeds import derive_random
 from sopo.core.verdicts import as_answer, flagged_spans, gold_verdicts, judged_spans
@@ -22,6 +23,7 @@ from sopo.rl.reward import turn_score
 from sopo.rl.trajectory import Turn
 from sopo.teacher.rule import rule_hint
 
+_SLIP_COUNTS = (1, 1, 2, 3)
 _CLAUSE_END = re.compile(r"\w+(?=[.,;!?]|$)")
 
 
@@ -61,7 +63,7 @@ def gold_rows(
             (e, training_row(dialogue, renderer)) for e, dialogue in gold_dialogues(config, examples, prompt)
         )
     return (
-        (example, verdict_row(example, prompt, renderer, config.sft.revise_share, config.seed, style))
+        (example, verdict_row(example, prompt, renderer, config, style))
         for example, style in _taught(config, examples)
         if judged_spans(example.response)
     )
@@ -85,21 +87,39 @@ def _taught(config: Config, examples: Sequence[Example]) -> Iterator[tuple[Examp
 
 
 def verdict_row(
-    example: Example, prompt: Prompt, renderer: Renderer, revise_share: float, seed: int, style: str
+    example: Example, prompt: Prompt, renderer: Renderer, config: Config, style: str
 ) -> TrainingRow:
-    """The first turn is always trained: a wrong attempt is not fed back, and shows only in its hint."""
+    """Lays out the gold verdicts as a first turn, and for some rows again after a hint on a wrong attempt.
+
+    The first turn is always trained, since the wrong attempt shows only in the second turn's hint and notes.
+    """
+    assert config.sft
     sentences, opening = judged_spans(example.response), renderer.prompt([user(prompt.fill(example))])
     gold, (fed, places) = gold_verdicts(example, sentences), renderer.feed(example.response, sentences)
     turns = [Turn(fed, [renderer.choices[flagged] for flagged in gold], [], "", places=places)]
-    draw = derive_random(seed, "revise", example.id)
-    if draw.random() < revise_share:
-        # A miss is as likely as a false flag, so that the hint alone does not tell the verdict.
-        kind = draw.choice(sorted(set(gold)))
-        slip = draw.choice([index for index, flagged in enumerate(gold) if flagged == kind])
-        wrong = flagged_spans(sentences, (flagged != (index == slip) for index, flagged in enumerate(gold)))
-        lead = renderer.follow_up(fed, rule_hint(example, as_answer(example.response, wrong), style))
+    draw = derive_random(config.seed, "revise", example.id)
+    if draw.random() < config.sft.revise_share:
+        has_notes = config.rollout.margin_notes
+        # With one slip alone, a student who sees its earlier verdicts would learn to trust all the others.
+        slips = draw.choice(_SLIP_COUNTS) if has_notes else 1
+        wrong = flagged_spans(sentences, _with_slips(gold, slips, draw))
+        hint = rule_hint(example, as_answer(example.response, wrong), style)
+        lead = renderer.follow_up(fed, hint)
+        if has_notes:
+            notes = margin_notes(example.response, sentences, wrong, hint)
+            fed, places = renderer.feed(example.response, sentences, notes)
         turns.append(replace(turns[0], lead_ids=lead + fed, places=[len(lead) + place for place in places]))
     return lay_out(opening, turns, renderer.choices)
+
+
+def _with_slips(gold: list[bool], count: int, draw: random.Random) -> list[bool]:
+    """Makes up to `count` verdicts wrong. Where both can happen, a miss is as likely as a false flag."""
+    verdicts = list(gold)
+    for _ in range(count):
+        kind = draw.choice(sorted(set(gold)))
+        slip = draw.choice([index for index, flagged in enumerate(gold) if flagged == kind])
+        verdicts[slip] = not kind
+    return verdicts
 
 
 def gold_dialogue(

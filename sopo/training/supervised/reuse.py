@@ -14,6 +14,7 @@ _SETTINGS = (
     "lora.*",
     "learner.frozen_layers",
     "rollout.max_*_tokens",
+    "rollout.margin_notes",
 )
 _HELD_OUT = ("eval.test_rows", "eval.split")
 _FILES = {"data.source": "data", "sft.dialogues": "sft dialogues", "student.prompt": "student prompt"}
