@@ -25,15 +25,16 @@ class Match:
 
 
 def running_costs(run: RunFolder) -> dict[str, list[float]]:
-    """Totals after each RL step. A kind that the run did not log is left out."""
+    """Returns the totals after each RL step, leaving out any kind of cost that is unknown."""
     config, lines = run.read_config(), read_log(run.metrics)
     for line in lines:
         if "seconds" in line:
             devices = line["devices"] + config.teacher.devices * config.has_teacher
             line["device_hours"] = line["seconds"] * devices / 3600
+    knows_flops = not config.has_teacher or config.teacher.has_known_size
     return {
         kind: list(accumulate(line[kind] for line in lines))
-        for kind in _KINDS
+        for kind in (_KINDS if knows_flops else ("device_hours",))
         if lines and all(kind in line for line in lines)
     }
 
@@ -94,7 +95,7 @@ def cost_table(rows: Sequence[Row]) -> Table:
     def cost(row: Row, kind: str) -> list[str]:
         ratio = row[f"{kind}_ratio"]
         return [
-            "-" if row[kind] is None else f"{row[kind]:.4g}",
+            "unknown" if row[kind] is None else f"{row[kind]:.4g}",
             "-" if ratio is None else f"{ratio - 1:+.1%}",
         ]
 

@@ -45,9 +45,7 @@ def validation_curve(run: RunFolder) -> list[Point]:
     """The validations of the RL stage, or of the supervised stage for a run without RL."""
     config = run.read_config()
     if config.train.steps:
-        is_cost_known = not config.has_teacher or config.teacher.has_known_size
-        costs = running_costs(run) if is_cost_known else {}
-        log = run.validation
+        costs, log = running_costs(run), run.validation
     else:  # a supervised step counts every token that it reads, which is not the paper's estimate
         each_step = (line.get("flops", 0.0) for line in read_log(run.sft_metrics))
         costs, log = {"flops_computed": list(accumulate(each_step))}, run.sft_validation

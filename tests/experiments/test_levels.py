@@ -4,6 +4,7 @@ from sopo import InputError, load_examples
 from sopo.config_files import load_config, write_config
 from sopo.core.files import write_record
 from sopo.eval.predictions import read_predictions
+from sopo.experiments.accounts import running_costs
 from sopo.experiments.comparison import compare
 from sopo.experiments.levels import level_costs, level_table, own_level
 from sopo.experiments.systems import Scored, find_systems
@@ -86,6 +87,8 @@ def test_a_served_teacher_of_unknown_size_is_not_free(make_run, tmp_path):
     sized, unsized = table_of(tmp_path, "sized", "unsized")
     assert (sized["median FLOPs"], unsized["median FLOPs"], unsized["ratio"]) == ("10", "-", "-")
     assert unsized["median steps"] == "1"
+    systems = find_systems([str(tmp_path / name) for name in ("sized", "unsized")])
+    assert [running_costs(system.runs[0]).get("flops") for system in systems] == [[10], None]
 
 
 def test_the_level_defaults_to_the_one_that_the_runs_stop_at(make_run, tmp_path):

@@ -25,7 +25,7 @@ def finding(attempts, teacher, try_again, lead):
     rows.append({"source_id": "solved at once", "group_failed": False})
     scores = dict.fromkeys(("start", "grpo", "guided"), Estimate(0.5, 0.4, 0.6))
     gap = Estimate(lead, lead - 0.05, lead + 0.05)
-    return Finding(hint_figures(rows), TrainingFigures("sopo", 100, scores, gap, {}, {}, True))
+    return Finding(hint_figures(rows), TrainingFigures("sopo", 100, scores, gap, {}, {}))
 
 
 @pytest.mark.parametrize(
@@ -100,6 +100,10 @@ def test_an_interrupted_pilot_resumes_and_other_settings_are_refused(pilot, tmp_
 def test_a_pilot_needs_a_teacher_and_a_folder_of_its_own(pilot, tmp_path):
     code, _, errors = pilot(train__method="grpo")
     assert (code, "has no teacher" in errors) == (2, True)
+    code, _, errors = pilot(
+        teacher__backend="openai", teacher__model="m", teacher__base_url="http://127.0.0.1:9"
+    )
+    assert (code, "teacher.active_parameters" in errors) == (2, True)
     (tmp_path / "pilot").mkdir()
     (tmp_path / "pilot/notes.txt").touch()
     assert (pilot()[0], [path.name for path in (tmp_path / "pilot").iterdir()]) == (2, ["notes.txt"])

@@ -38,7 +38,6 @@ class TrainingFigures:
     lead: Estimate  # of guided over grpo
     steps: dict[str, int]  # of grpo and guided, as are the FLOPs
     flops: dict[str, float]
-    counts_teacher: bool  # False for a served teacher of unknown size
 
 
 def hint_figures(rows: Sequence[Row]) -> HintFigures:
@@ -117,8 +116,6 @@ class Finding:
     def _about_training(self) -> str:
         training = self.training
         text = f"At equal FLOPs, {training.method} differs from GRPO by {_points(training.lead)} of span F1."
-        if not training.counts_teacher:
-            text += " The teacher's FLOPs are left out, since teacher.active_parameters is not set."
         return f"{text} This is one seed, with one learning rate for both methods."
 
     def tables(self) -> list[Table]:

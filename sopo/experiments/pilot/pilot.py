@@ -36,6 +36,11 @@ def run_pilot(config: Config, out: Path, minutes: float, started: float) -> Find
             "a pilot compares a guided method with GRPO, and this config has no teacher. It needs "
             "train.method sopo or sopo-rescue, some train.steps, and a second turn that may get feedback"
         )
+    if not config.teacher.has_known_size:
+        raise InputError(
+            "a pilot gives both methods equal FLOPs, the teacher's included. Set teacher.active_parameters "
+            "to the size of the served teacher, or to your estimate of it"
+        )
     config, ranks = _on_validation_rows(config), join_ranks()
     check_packages(config)
     with ExitStack() as stack:
@@ -125,7 +130,6 @@ def _training_figures(start_scores: Path, guided: Runner, grpo: Runner) -> Train
         lead=_estimate(scores["guided"]["difference"]),
         steps={name: each.steps for name, each in spent.items()},
         flops={name: each.flops for name, each in spent.items()},
-        counts_teacher=guided.config.teacher.has_known_size,
     )
 
 

@@ -20,6 +20,7 @@ _ENDLESS = 100_000  # steps; the FLOPs end a run
 _ONE_STEP = 1.0  # FLOPs, which any step exceeds
 _MARGIN = 0.8  # of the time left, since later steps may be slower
 _WORK_TO_OVERHEAD = 2  # a round should train at least so many times as long as it loads and scores
+_SMALL_OVERHEAD = 0.05  # of the time left
 _LEAST_GROWTH = 0.25  # a smaller last round would hardly change the result
 
 
@@ -108,7 +109,9 @@ def _next_budget(guided: Runner, grpo: Runner, clock: Clock) -> float | None:
     affordable = time_left - overhead - overshoot
     if affordable < _LEAST_GROWTH * ours.flops:
         return None
-    # A round doubles the FLOPs so far, or does more where loading and scoring are slow.
-    wanted = max(ours.flops, _WORK_TO_OVERHEAD * overhead)
+    # A round doubles the FLOPs so far. In a longer one both methods might pass the ceiling, and tie,
+    # so it does more only where loading and scoring take much of the time.
+    is_overhead_large = overhead > _SMALL_OVERHEAD * time_left
+    wanted = max(ours.flops, _WORK_TO_OVERHEAD * overhead) if is_overhead_large else ours.flops
     is_last_round = affordable - wanted < 2 * wanted + overhead
     return ours.flops + (affordable if is_last_round else wanted)
