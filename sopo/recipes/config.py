@@ -193,12 +193,12 @@ class BtpropSection(Section):
     """The children that are asked for; comma-separated as a flag."""
     variants: int = Field(default=3, ge=1)
     """Paraphrases asked for, and the most premises that are used."""
-    contradictions: bool = True
+    contradictions: bool = False
     """Keep children that contradict their parent. A small entailment model's are mostly its own mistakes."""
     trained: str = ""
     """For `score`: the folder of a `train` run, whose generator, emissions and blend are used."""
     fit_emissions: bool = True
-    """For `train`: fit the emissions to the training claims, in place of the published table."""
+    """False takes the published table of emissions, which was made for another judge."""
     penalty: float = Field(default=0.1, ge=0)
     """Off the reward for each unrelated, identical, surplus or missing paraphrase."""
     train_claims: int = Field(default=0, ge=0)

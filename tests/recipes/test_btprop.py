@@ -48,6 +48,9 @@ def test_training_reports_four_systems_and_its_generator_scores_new_claims(btpro
         "blended",
     ]
     assert (summary["n"], summary["false"]) == (9, 6)
+    threshold = json.loads((tmp_path / "out/calibration.json").read_text())["threshold"]
+    for row in load(tmp_path / "out/scores.jsonl"):
+        assert (1 - row["probability"] < threshold) == row["supported"]
     assert any(line["grad_norm"] for line in load(tmp_path / "out/generator/metrics.jsonl"))
 
     endpoint.requests.clear()
@@ -118,6 +121,7 @@ def test_a_claim_without_evidence_or_verdict_gets_no_score(btprop, endpoint, tmp
     rows = load(tmp_path / "out/scores.jsonl")
     assert [row["status"] for row in rows] == ["scored", "no_evidence", "error"]
     assert [row["probability"] is None for row in rows] == [False, True, True]
+    assert rows[0]["probability"] == pytest.approx(rows[0]["prior"], abs=1e-5)  # no worse than the judge
     assert "Perhaps." in rows[2]["error"]
     assert (code, "1 claims have no score" in errors) == (1, True)
     endpoint.answer = by_colour

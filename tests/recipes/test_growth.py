@@ -39,7 +39,8 @@ def grow(replies, **settings):
 
 
 def test_edges_are_labelled_both_ways_and_unrelated_children_dropped():
-    root = grow({("paraphrases", "a b"): "Here:\n1. b a\n2. a\n3. a b c\n- not a b\nz\nA b."}, variants=6)
+    replies = {("paraphrases", "a b"): "Here:\n1. b a\n2. a\n3. a b c\n- not a b\nz\nA b."}
+    root = grow(replies, variants=6, contradictions=True)
     relations = {child.text: child.relation for child in root.children}
     assert relations == {
         "b a": "equivalent",
@@ -48,7 +49,7 @@ def test_edges_are_labelled_both_ways_and_unrelated_children_dropped():
         "not a b": "contradiction",
     }
     assert [child.score for child in root.children] == [0.1, 0.95, 0.1, 0.1]
-    assert not grow({("paraphrases", "a b"): "not a b"}, contradictions=False).children
+    assert not grow({("paraphrases", "a b"): "not a b"}).children
 
 
 @pytest.mark.parametrize(("depth", "below"), [(1, []), (2, ["a a"])])

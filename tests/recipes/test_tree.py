@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from sopo.recipes.btprop.calibration import Calibration
 from sopo.recipes.btprop.tree import Curve, Emissions, Node, bin_of, posterior
 
 # P(child true | parent), by the parent's state.
@@ -83,3 +84,17 @@ def test_a_fitted_curve_keeps_the_ranking_within_a_bin_and_rules_nothing_out():
     assert alone[1] == pytest.approx(
         posterior(Node("", 0.002, children=[Node("", 0.04743, "equivalent")]), curve), abs=1e-4
     )
+
+
+@pytest.mark.parametrize(("false_share", "threshold"), [(0.5, 0.35), (0.05, 0.8)])
+def test_the_threshold_rises_where_false_claims_are_rare(false_share, threshold):
+    doubts = {True: [0.1, 0.1, 0.1, 0.7], False: [0.6, 0.6, 0.9, 0.9]}
+    rows = [{"prior": 1 - d, "posterior": 0.5, "supported": truth} for truth in doubts for d in doubts[truth]]
+    fitted = Calibration.unfitted().with_threshold(rows, false_share)
+    assert fitted.threshold == pytest.approx(threshold, abs=1e-4)
+
+
+def test_until_it_is_fitted_a_tree_cannot_overrule_the_judge():
+    fit, root = Calibration.unfitted(), Node("", 0.15, children=[Node("", 0.99, "equivalent")])
+    believed = posterior(root, fit.emissions)
+    assert believed > 0.9 and fit.blend(root.score, believed) == pytest.approx(0.15, abs=1e-5)

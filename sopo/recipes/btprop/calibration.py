@@ -8,6 +8,7 @@ import numpy as np
 
 from sopo.core.errors import InputError
 from sopo.core.files import Row, read_record, write_record
+from sopo.core.verdicts import UNTUNED_THRESHOLD
 from sopo.recipes.btprop.tree import Curve, Emissions, Node, posterior
 
 FILE = "calibration.json"
@@ -17,6 +18,12 @@ FILE = "calibration.json"
 class Calibration:
     emissions: Emissions | Curve = field(default_factory=Emissions)
     weight: float | None = None  # of the posterior in the blend, if one was fitted
+    threshold: float = UNTUNED_THRESHOLD  # as a detector, it flags a sentence that is this likely to be false
+
+    @classmethod
+    def unfitted(cls) -> "Calibration":
+        """Takes the judge's scores as they are. Only labels can show that the tree deserves any weight."""
+        return cls(Curve(slope=1.0, middle=0.0), weight=0.0)
 
     def alone(self, score: float) -> float:
         """The judge's score on the posterior's scale."""
@@ -33,9 +40,24 @@ class Calibration:
         weight = np.clip(moves @ errors / (moves @ moves), 0, 1) if moves.any() else 0
         return replace(self, weight=float(weight))
 
+    def with_threshold(self, rows: Sequence[Row], false_share: float) -> "Calibration":
+        """Fits the threshold with the best F1 on these claims, were `false_share` of them false."""
+        doubts = np.array([1 - self.blend(row["prior"], row["posterior"]) for row in rows])
+        is_false = np.array([not row["supported"] for row in rows])
+        levels = np.unique(doubts)
+        if len(levels) < 2 or len(set(is_false)) < 2:
+            return self
+
+        def f1(threshold: float) -> float:
+            hits = false_share * np.mean(doubts[is_false] >= threshold)
+            false_alarms = (1 - false_share) * np.mean(doubts[~is_false] >= threshold)
+            return float(2 * hits / (false_share + hits + false_alarms))
+
+        return replace(self, threshold=float(max((levels[:-1] + levels[1:]) / 2, key=f1)))
+
     def write(self, folder: Path, judge: str) -> None:
         record = {"emissions": asdict(self.emissions), "blend_weight": self.weight, "judge": judge}
-        write_record(folder / FILE, record)
+        write_record(folder / FILE, record | {"threshold": self.threshold})
 
     @classmethod
     def read(cls, folder: Path, judge: str) -> "Calibration":
@@ -45,4 +67,6 @@ class Calibration:
         if record["judge"] != judge:
             raise InputError(f"{folder} was fitted to the scores of {record['judge']}, not of {judge}")
         kind = Curve if "slope" in record["emissions"] else Emissions
-        return cls(kind(**record["emissions"]), record["blend_weight"])
+        return cls(
+            kind(**record["emissions"]), record["blend_weight"], record.get("threshold", UNTUNED_THRESHOLD)
+        )

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
+from statistics import fmean
 
 from sopo.core.console import say
 from sopo.core.errors import InputError
@@ -29,7 +30,7 @@ def score_claims(config: BtpropConfig, out: Path) -> Row:
         raise InputError("`sopo btprop score` runs in one process; leave out the launcher")
     claims, settings = Claims(config), config.btprop
     chosen = claims.in_order if settings.claims else _parts(config, claims)["test"]
-    fit, generator = Calibration(), None
+    fit, generator = Calibration.unfitted() if settings.fit_emissions else Calibration(), None
     if settings.trained:
         fit = Calibration.read(Path(settings.trained), config.judge.model)
         generator = RunFolder(Path(settings.trained) / "generator").model
@@ -40,7 +41,9 @@ def score_claims(config: BtpropConfig, out: Path) -> Row:
         rows = scorer.score(claims.with_evidence(chosen), fit, generator)
         data = claims.dataset
         fitted_on = {claim.id for claim in data.train + data.validation if settings.claims and data.test}
-        return _finish(out, {"trained" if generator else "untrained": rows}, fit.weight, fitted_on)
+        if generator:
+            return _finish(out, {"trained": rows}, fit.weight, fitted_on)
+        return _finish(out, {"untrained": rows}, None, fitted_on)
 
 
 def train_generator(config: BtpropConfig, out: Path) -> Row | None:
@@ -94,12 +97,19 @@ def _evaluate(scorer: Scorer, parts: Mapping[str, list[Example]], fit: Calibrati
     say("Fitting the blend, and scoring the held-out claims before and after training")
     rows = scorer.score(parts["validation"], fit, generator)
     write_jsonl(scorer.out / "validation.jsonl", rows)
-    blended = fit.with_blend([row for row in rows if row["status"] == "scored"])
+    scored = [row for row in rows if row["status"] == "scored"]
+    blended = fit.with_blend(scored).with_threshold(scored, _false_share(scorer))
     blended.write(scorer.out, scorer.config.judge.model)
     runs = {"untrained": scorer.score(parts["test"], fit)}
     write_jsonl(scorer.out / "untrained.jsonl", runs["untrained"])
     runs["trained"] = scorer.score(parts["test"], blended, generator)
     return _finish(scorer.out, runs, blended.weight)
+
+
+def _false_share(scorer: Scorer) -> float:
+    """Returns the share of false claims in the whole validation part, before any balancing."""
+    claims = scorer.claims.dataset.parts(scorer.config.data.validation_share).validation
+    return fmean(claim.hallucinated for claim in claims if claim.label is not None)
 
 
 def _finish(

@@ -9,7 +9,7 @@ from sopo.core.concurrency import gather
 from sopo.core.detection import Detection, Judged, failed, scored
 from sopo.core.errors import InputError
 from sopo.core.example import Example
-from sopo.core.verdicts import UNTUNED_THRESHOLD, judged_spans
+from sopo.core.verdicts import judged_spans
 from sopo.models.identity import identities
 from sopo.models.kinds import refuse_options
 from sopo.models.predictor import Unopened
@@ -30,8 +30,8 @@ def recognise_trees(spec: ModelSpec) -> Unopened:
         RunFolder(folder / "generator").model,
     )
     fit = Calibration.read(folder, config.judge.model)
-    threshold = UNTUNED_THRESHOLD if spec.threshold is None else spec.threshold
-    settings = {"threshold": threshold, "generator": identities(str(generator))[0].weights, **asdict(fit)}
+    threshold = fit.threshold if spec.threshold is None else spec.threshold
+    settings = {"generator": identities(str(generator))[0].weights, **asdict(fit), "threshold": threshold}
     return Unopened(settings, partial(TreePredictor, config, generator, fit, threshold))
 
 
