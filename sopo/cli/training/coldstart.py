@@ -46,7 +46,7 @@ def run(arguments: argparse.Namespace) -> None:
     parts = load_parts(config.data)
     if not (examples := fixed_sample(parts.rl if arguments.distill else parts.coldstart, arguments.limit)):
         raise InputError(f"{config.data.source} has no training rows to write about")
-    from sopo.training.supervised.writer import Writer
+    from sopo.training.supervised.writer import Writer, check_balance
     from sopo.training.teachers import guarded_teacher, teacher_spec
 
     path = arguments.out / ("distill.jsonl" if arguments.distill else "dialogues.jsonl")
@@ -76,5 +76,6 @@ def run(arguments: argparse.Namespace) -> None:
             )
         if not rows:
             raise SopoError(f"no answer was good enough; the replies are in {arguments.out / 'calls.jsonl'}")
+        check_balance(examples, rows)
         write_jsonl(path, rows)
     print(f"{len(rows):,} dialogues, written by {settings.model}. Train on them with --sft.dialogues {path}")

@@ -5,11 +5,13 @@ import json
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from statistics import fmean
 
 from sopo.core.answer import LIST_OPENING, format_answer, parse_answer
 from sopo.core.chat import Chat, ChatFailure, Message, Reply, TooLong, user
 from sopo.core.concurrency import map_at_once
 from sopo.core.console import progress
+from sopo.core.errors import SopoError
 from sopo.core.example import Example
 from sopo.core.files import FORMAT_VERSION, Row
 from sopo.core.outage import Breaker
@@ -20,6 +22,7 @@ from sopo.rl.reward import turn_score
 from sopo.rl.task import Teacher
 
 _EXAMPLES_IN_FLIGHT = 64
+_MOST_SKEW = 4  # one kind of example may be kept so many times as often as the other
 _DISTILL = Prompt.find("distill", "teacher/writing", ("task", "gold"))
 
 
@@ -127,6 +130,22 @@ class Writer:
     def _row(self, example: Example, kind: str, messages: Sequence[object], f1: float) -> Row:
         record = {"id": example.id, "kind": kind, "f1": f1, "written_by": self.model}
         return {"format_version": FORMAT_VERSION, **record, "messages": list(messages)}
+
+
+def check_balance(examples: Sequence[Example], rows: Sequence[Row]) -> None:
+    """Refuses dialogues that have lost most of the examples with an error, or most of the faithful ones."""
+    written = {row["id"] for row in rows}
+    with_errors = [example.id in written for example in examples if example.spans]
+    faithful = [example.id in written for example in examples if not example.spans]
+    if not (with_errors and faithful):
+        return
+    lower, higher = sorted([fmean(with_errors), fmean(faithful)])
+    if lower * _MOST_SKEW < higher:
+        raise SopoError(
+            f"the writer answered {sum(with_errors):,} of {len(with_errors):,} examples with an error well "
+            f"enough, and {sum(faithful):,} of {len(faithful):,} faithful ones. A student would learn that "
+            "skew. Use a stronger writer, more --candidates or a lower --min-f1"
+        )
 
 
 def _assistant(content: str) -> Message:
