@@ -50,6 +50,7 @@ def with_rewards(group: Group, config: RewardConfig, running_f1: float) -> Group
 
 def with_credit(group: Group, config: RewardConfig, factor: float = 1.0) -> Group:
     """`factor` scales all that the group is trained with, as CAPO needs."""
+    _check_range(group, config)
     played = with_advantages(group.trajectories, config, factor)
     if config.advantage_name == "paper" and not config.rescue:
         return replace(group, trajectories=played)
@@ -67,6 +68,20 @@ def with_credit(group: Group, config: RewardConfig, factor: float = 1.0) -> Grou
         return replace(trajectory, turns=turns, advantage=trajectory.advantage if first is None else first)
 
     return replace(group, trajectories=list(starmap(credited, enumerate(played))))
+
+
+def _check_range(group: Group, config: RewardConfig) -> None:
+    """Refuses rewards outside 0 to 1 where the scaling by turn count would rank the episodes wrongly."""
+    is_scaled = config.advantage_name == "paper" and config.scaling in ("centred", "plain")
+    if not is_scaled or all(len(trajectory.turns) == 1 for trajectory in group.trajectories):
+        return
+    for turn in (turn for trajectory in group.trajectories for turn in trajectory.turns):
+        if not -TIE_TOLERANCE <= turn.earned <= 1 + TIE_TOLERANCE:
+            raise SopoError(
+                f"id {group.example.id}: a turn's reward is {turn.earned:g}, but reward.scaling "
+                f"{config.scaling} needs rewards from 0 to 1. Rescale them, or set reward.scaling to "
+                "after or none, which rank episodes alike at any scale"
+            )
 
 
 def _credits(rewards: Rewards, example: Example, config: RewardConfig) -> list[list[Credit]] | None:

@@ -114,8 +114,18 @@ def test_an_advantage_of_ones_own_is_by_episode_or_by_turn(own, function, expect
 
 
 def test_a_reward_of_ones_own_leaves_the_score_alone(own):
-    group = group_of([[0, 1], [1]], function=own("lambda attempt: attempt.hit / attempt.turn"))
-    assert [(t.reward, t.turns[-1].score) for t in group.trajectories] == [(1, 1), (4, 1)]
+    group = group_of([[0, 1], [1]], function=own("lambda attempt: attempt.hit / attempt.turn / 8"))
+    assert [(t.reward, t.turns[-1].score) for t in group.trajectories] == [(0.125, 1), (0.5, 1)]
+
+
+def test_rewards_beyond_0_to_1_are_refused_where_their_scale_would_change_the_ranking(own):
+    percent = own("lambda attempt: 100 * attempt.f1")
+    with pytest.raises(SopoError, match=r"id bridge: a turn's reward is 100, .* from 0 to 1"):
+        group_of([[0, 1], [1]], function=percent)
+    for scores, scaling in [([[0], [1]], "centred"), ([[0, 1], [1], [0]], "after")]:
+        scaled, plain = (group_of(scores, function=name, scaling=scaling) for name in (percent, "f1"))
+        expected = pytest.approx([t.advantage for t in plain.trajectories])
+        assert [t.advantage for t in scaled.trajectories] == expected
 
 
 @pytest.mark.parametrize(
