@@ -9,6 +9,7 @@ from sopo.config_files import find_toml, read_config
 from sopo.core.errors import InputError
 from sopo.core.example import Example
 from sopo.rl.scored_task import ScoredTask
+from sopo.training.task_code import scoring_digest
 
 
 def train_task(
@@ -28,4 +29,4 @@ def train_task(
         raise InputError("a task scores its own answers, so reward.function does not apply")
     from sopo.training.task_job import run_task  # torch
 
-    return run_task(resolved, task, examples, Path(out))
+    return run_task(resolved, task, examples, Path(out), scoring_digest(task))

@@ -21,11 +21,14 @@ from sopo.training.reinforce.step import Stepper
 from sopo.training.run.folder import RunFolder
 from sopo.training.run.identity import own_code
 from sopo.training.student import Student
-from sopo.training.supervised.dialogues import read_dialogues, training_row
+from sopo.training.supervised.dialogue_files import read_dialogues
+from sopo.training.supervised.dialogues import training_row
 
 
-def run_task(config: Config, task: ScoredTask, examples: Sequence[Example], out: Path) -> Path:
-    """Returns the last model's folder."""
+def run_task(
+    config: Config, task: ScoredTask, examples: Sequence[Example], out: Path, scoring: str | None = None
+) -> Path:
+    """Trains on a task, and returns the last model's folder. A run resumes only with the same `scoring`."""
     if config.sft and (config.sft.reuse or not config.sft.dialogues):
         raise InputError("a task's cold start needs sft.dialogues, and takes no sft.reuse")
     if config.student.answer != "quotes":
@@ -43,6 +46,7 @@ def run_task(config: Config, task: ScoredTask, examples: Sequence[Example], out:
         raise InputError(f"{limit.origin}: no rows are left to train on")
     identity = {
         "task": type(task).__name__,
+        "task's way of scoring": scoring,
         "examples or their prompts": digest([(example, task.prompt(example)) for example in examples]),
         "sft dialogues": content_hash(Path(config.sft.dialogues)) if config.sft else None,
         "examples' columns": digest([dict(example.columns) for example in examples]),

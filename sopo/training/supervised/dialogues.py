@@ -1,22 +1,19 @@
-"""Dialogues for supervised training: the user's own, or written from gold labels."""
+"""Dialogues for supervised training, and those that are written from gold labels."""
 
 import random
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 from sopo.config import Config
 from sopo.core.answer import format_answer
 from sopo.core.chat import Message, user
-from sopo.core.errors import InputError
 from sopo.core.example import Example
-from sopo.core.files import FORMAT_VERSION, Row, read_jsonl
+from sopo.core.files import FORMAT_VERSION, Row
 from sopo.core.margin_notes import margin_notes
 from sopo.core.prompts import Prompt
 from sopo.core.seeds import derive_random
 from sopo.core.verdicts import as_answer, flagged_spans, gold_verdicts, judged_spans
-from sopo.data.fields import read_string
 from sopo.rl.packing import TrainingRow, lay_out
 from sopo.rl.render import Renderer
 from sopo.rl.reward import turn_score
@@ -148,25 +145,3 @@ def _wrong_quotes(example: Example, success_f1: float, draw: random.Random) -> l
     candidates = [[], *([word] for word in _CLAUSE_END.findall(example.response))]
     draw.shuffle(candidates)
     return next((quotes for quotes in candidates if turn_score(example, quotes) < success_f1), None)
-
-
-def read_dialogues(path: Path) -> list[Dialogue]:
-    """Rows of `messages`; an assistant message with `"weight": 0` is context only."""
-    dialogues = []
-    for place, row in read_jsonl(path):
-        messages = row.get("messages")
-        if not (isinstance(messages, list) and all(isinstance(message, dict) for message in messages)):
-            raise InputError(f"{place}: `messages` must be a list of objects with `role` and `content`")
-        roles = " ".join(str(message.get("role")) for message in messages)
-        if not re.fullmatch(r"(system )?user assistant( user assistant)*", roles):
-            raise InputError(
-                f"{place}: roles must alternate user and assistant, after an optional system message"
-            )
-        texts = [read_string(message.get("content"), "content", place) for message in messages]
-        first = 2 if roles.startswith("system") else 1
-        opening: list[Message] = [{"role": messages[i]["role"], "content": texts[i]} for i in range(first)]
-        answers = [(texts[i], messages[i].get("weight") != 0) for i in range(first, len(messages), 2)]
-        if not any(trained for _, trained in answers):
-            raise InputError(f"{place}: every assistant message has weight 0")
-        dialogues.append(Dialogue(place, opening, answers, texts[first + 1 :: 2]))
-    return dialogues

@@ -8,7 +8,8 @@ from sopo.core.files import content_hash
 from sopo.core.seeds import digest
 from sopo.data import blindspot
 from sopo.training.supervised.blindspot import DIALOGUES, blindspot_dialogues
-from sopo.training.supervised.dialogues import Dialogue, read_dialogues
+from sopo.training.supervised.dialogue_files import read_dialogues
+from sopo.training.supervised.dialogues import Dialogue
 
 _HASHED_DIALOGUES = 200  # they all come from one random stream, so the first ones stand for the rest
 

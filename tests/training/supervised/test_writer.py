@@ -4,7 +4,7 @@ import pytest
 
 from sopo import parse_answer
 from sopo.core.answer import format_answer
-from sopo.training.supervised.dialogues import read_dialogues
+from sopo.training.supervised.dialogue_files import read_dialogues
 from tests.support.endpoint import completion
 from tests.support.examples import load
 from tests.support.runs import COLOURS, flags
@@ -90,3 +90,10 @@ def test_a_higher_token_limit_repeats_only_the_replies_that_were_cut(coldstart, 
     for limit, calls in [(10, 3), (10, 3), (20, 4), (30, 4)]:
         coldstart("--candidates=1", f"--teacher.max_tokens={limit}")
         assert len(endpoint.requests) == calls
+
+
+def test_a_writer_that_never_flags_is_refused(coldstart, endpoint, tmp_path):
+    endpoint.answer = lambda _: format_answer([])
+    code, _, errors = coldstart("--candidates=1", "--data.source=balanced", "--limit=40")
+    assert (code, (tmp_path / "dialogues.jsonl").exists()) == (1, False)
+    assert "answered 0 of" in errors and "learn that skew" in errors
