@@ -6,11 +6,13 @@ import pytest
 import torch
 
 from sopo import Detector, InputError, SopoError, load_examples
+from sopo.config_files import load_config
 from sopo.core.chat import user
 from sopo.core.prompts import student_prompt
 from sopo.core.verdicts import judged_spans
 from sopo.engines.loading import load_renderer
 from sopo.selftest.learning import colour_rows
+from sopo.training.checks.preflight import read_inputs
 from sopo.training.run.folder import RunFolder
 from tests.support.examples import load, save
 from tests.support.models import stock_model, write_model
@@ -85,7 +87,7 @@ def test_a_trained_model_gives_the_same_verdicts_everywhere(train, sopo, config,
     [
         {"learner.zero_stage": 3, "rollout.temperature": 0.7},
         {"learner.frozen_layers": 1, "reward.function": "additive", "reward.rescue": 0.1},
-        {"lora.rank": 2, "teacher.style": "question"},
+        {"lora.rank": 2, "teacher.style": "question", "rollout.margin_notes": True},
     ],
 )
 def test_rl_has_hints_and_resumes_to_the_same_weights(train, settings):
@@ -97,6 +99,21 @@ def test_rl_has_hints_and_resumes_to_the_same_weights(train, settings):
     assert history(whole)[:2] == history(parts)[:2]
     (group, *_) = RunFolder(whole).read_rollouts(1)
     assert all(len(turn.ids) == len(turn.places) == 3 for t in group.trajectories for turn in t.turns)
+
+
+def test_rl_shows_the_margin_notes_that_the_cold_start_teaches(train, config):
+    run = train(rollout__margin_notes=True, train__steps=1)
+    decode = load_renderer(run / "model").tokenizer.decode
+    episodes = [t.turns for group in RunFolder(run).read_rollouts(1) for t in group.trajectories]
+    revisions = [turns[:2] for turns in episodes if len(turns) > 1]
+    assert revisions
+    for first, second in revisions:
+        assert "before" not in decode(first.lead_ids)
+        assert decode(second.lead_ids).count("(before: no)") == len(first.spans)
+        assert f"Teacher: {first.feedback.text} =>" in decode(second.lead_ids)
+
+    inputs = read_inputs(load_config(str(config), {"rollout.margin_notes": True, "sft.revise_share": 1}))
+    assert all(decode(row.ids).count("(before: ") == 3 for rows in inputs.sft_rows for row in rows)
 
 
 def test_a_groups_first_turns_cost_one_pass(train):
