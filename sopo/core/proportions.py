@@ -1,7 +1,6 @@
 """Intervals and tests for counts of yes and no."""
 
 import math
-from bisect import bisect_left
 from collections.abc import Sequence
 
 Count = tuple[float, float]  # hits, and their total
@@ -27,16 +26,6 @@ def newcombe(first: Count, second: Count, correlation: float = 0.0, z: float = _
 
     below, above = joined(new - new_low, old_high - old), joined(new_high - new, old - old_low)
     return new - old - below, new - old + above
-
-
-def newcombe_p(first: Count, second: Count, correlation: float = 0.0) -> float:
-    """Two-sided: the level at which that interval first holds 0."""
-
-    def holds_zero(thousandths: int) -> bool:
-        low, high = newcombe(first, second, correlation, thousandths / 1000)
-        return low <= 0 <= high
-
-    return math.erfc(bisect_left(range(8000), True, key=holds_zero) / 1000 / math.sqrt(2))
 
 
 def fisher(first: Count, second: Count) -> float:

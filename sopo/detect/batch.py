@@ -1,10 +1,8 @@
 """Checks logs of any size, resumably."""
 
 import asyncio
-import hashlib
-import json
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing
 from pathlib import Path
 
 from sopo.core.concurrency import gather, run_async
@@ -21,6 +19,7 @@ from sopo.detect.inputs import refusal
 from sopo.detect.journal import Journal, journal_path
 from sopo.detect.logs import Item, Logs
 from sopo.detect.output import OrderedOutput
+from sopo.models.origin import Origin, json_hash
 
 MOST_GROUPS = 1000
 
@@ -29,53 +28,61 @@ OnRow = Callable[[Item, Detection], None]
 
 class Batch:
     def __init__(self, logs: Logs, checker: Checker, out: Path | None) -> None:
+        """The caller holds the lock of `out`."""
         self._logs, self._checker, self._out = logs, checker, out
-        self._settings = [_digest(settings)[:8] for settings in checker.settings]
+        known_as = [json_hash(each)[:8] for each in checker.settings]
+        settings = {name: value for name, value in checker.settings[0].items() if name != "model"}
+        self._origin = Origin.of(checker.options, settings, known_as)
         self._breaker = Breaker(checker.options.model, probe=self._probe)
 
     def run(self, on_row: OnRow) -> None:
-        out, count, is_finished = self._out, len(self._logs), False
-        with ExitStack() as stack:
-            journal = Journal(out, self._settings)
-            stack.callback(lambda: journal.close(is_finished))
-            earlier_lines = journal.take_over()
-            missing = journal.claim(self._fingerprints())
-            if earlier_lines:
-                say(f"{out} is resumed: {missing:,} of {count:,} rows are left for the model")
+        journal, count, is_finished = Journal(self._out, self._origin), len(self._logs), False
+        try:
+            missing = self._resume(journal)
+            if self._origin.served.model:  # only a reply tells whether the name still means that model
+                run_async(self._checker.probe())
+            if journal.earlier_lines:
+                say(f"{self._out} is resumed: {missing:,} of {count:,} rows are left for the model")
             if missing:
                 self._checker.load()
-            output = stack.enter_context(closing(OrderedOutput(out, earlier_lines)))
-            with deferred_signals(), progress("checking", count) as advance:
-                run_async(self._check_all(journal, output, on_row, advance))
-            output.publish()
+            journal.keep_unclaimed()
+            with closing(OrderedOutput(self._out, journal.earlier_lines)) as output:
+                with deferred_signals(), progress("checking", count) as advance:
+                    run_async(self._check_all(journal, output, on_row, advance))
+                output.publish()
             is_finished = True
+        finally:
+            journal.close(is_finished)
 
     def preview(self) -> Iterator[tuple[Item, bool]]:
         """Each row, and whether its answer is stored. It refuses what `run` would, and loads no model."""
-        out = self._out
-        has_begun = out and (out.exists() or journal_path(out).exists())
-        journal = Journal(out if has_begun else None, self._settings)
+        journal = Journal(self._out if self._out and has_begun(self._out) else None, self._origin)
         try:
-            journal.take_over()
-            journal.claim(self._fingerprints())
+            self._resume(journal)
             for item in self._logs:
-                example = item.example
-                yield item, isinstance(example, Example) and bool(journal.find(self._fingerprint(example)))
+                yield item, isinstance(item.example, Example) and bool(journal.find(item.example))
         finally:
             journal.close(is_finished=False)
 
-    def _fingerprints(self) -> Iterator[str]:
+    def _resume(self, journal: Journal) -> int:
+        """Returns the number of rows that are left for the model."""
+        logs = self._logs
+        journal.take_over()
+        missing = journal.claim(self._examples(logs))
+        # A sample of a grown log has other rows. A shorter result never takes the place of a longer one.
+        is_redrawn = journal.earlier_lines <= len(logs) < logs.total
+        journal.check_unclaimed(self._examples(Logs(logs.files)) if is_redrawn else ())
+        return missing
+
+    def _examples(self, items: Iterable[Item]) -> Iterator[Example]:
         groups = set()
-        for item in self._logs:
+        for item in items:
             groups.add(item.group)
             if len(groups) > MOST_GROUPS:
                 flags = " ".join(f"--by {column}" for column in self._logs.by)
                 raise InputError(f"{flags} gives more than {MOST_GROUPS:,} values")
             if isinstance(item.example, Example):
-                yield self._fingerprint(item.example)
-
-    def _fingerprint(self, example: Example) -> str:
-        return f"{self._settings[0]}-{_digest([example.context, example.question, example.response])[:24]}"
+                yield item.example
 
     async def _check_all(
         self, journal: Journal, output: OrderedOutput, on_row: OnRow, advance: Callable[[], None]
@@ -84,39 +91,37 @@ class Batch:
 
         async def work() -> None:
             for item in items:
-                fingerprint, detection = await self._check(item.example, journal)
-                output.put(
-                    item.position, _head(item, total) | detection.to_dict() | {"fingerprint": fingerprint}
-                )
+                detection = await self._check(item.example, journal)
+                stamp = journal.stamp(item.example if isinstance(item.example, Example) else None)
+                output.put(item.position, _head(item, total) | detection.to_dict() | stamp)
                 on_row(item, detection)
                 advance()
                 await asyncio.sleep(0)  # rows that need no model must not keep Ctrl-C waiting
 
         await gather(work() for _ in range(self._checker.options.concurrency))
 
-    async def _check(self, example: Example | InputError, journal: Journal) -> tuple[str | None, Detection]:
+    async def _check(self, example: Example | InputError, journal: Journal) -> Detection:
         if isinstance(example, InputError):
-            return None, refusal(example)
-        fingerprint = self._fingerprint(example)
-        if known := journal.find(fingerprint):
-            return fingerprint, known
+            return refusal(example)
+        if known := journal.find(example):
+            return known
         detection = await self._checker.check(example)
-        journal.add(fingerprint, detection)
+        journal.add(example, detection)
         await self._breaker.note(detection.error if detection.failure in UNREAD else None)
-        return fingerprint, detection
+        return detection
 
     async def _probe(self) -> str | None:
         faults = {"request": "on a trivial row too", "too_long": "--max-tokens leaves no room"}
         return faults.get((await self._checker.probe()).failure or "")
 
 
+def has_begun(out: Path) -> bool:
+    return out.exists() or journal_path(out).exists()
+
+
 def _head(item: Item, total: int) -> Row:
-    """Every line says how many there are, so that a result which was cut off cannot pass for a whole one."""
+    """Every line says which of how many it is, so that no part of a result can pass for the whole."""
     source = source_of(item.example.context) if isinstance(item.example, Example) else None
     head = {"format_version": FORMAT_VERSION, "file": item.file, "row": item.number, "id": item.id}
-    head |= {"group": item.group, "source_id": source, "total": total}
+    head |= {"group": item.group, "source_id": source, "position": item.position, "total": total}
     return {name: value for name, value in head.items() if value is not None}
-
-
-def _digest(value: object) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()

@@ -4,14 +4,16 @@ import os
 import sys
 from pathlib import Path
 
-from sopo.core.files import Row, encode, json_line, open_replacement, partial_path
+from sopo.core.files import Row, encode, open_replacement, partial_path
 from sopo.core.store import Store
+from sopo.detect.stored import format_line
 
 
 class OrderedOutput:
     def __init__(self, out: Path | None, earlier_lines: int) -> None:
         """An earlier OUT stays in place until the new one is as long. None is standard output."""
         self._out, self._earlier_lines = out and out.resolve(), earlier_lines  # a link is written through
+        self._is_array = out is not None and out.suffix.lower() == ".json"
         if self._out is None:
             self._file = sys.stdout.buffer
         else:
@@ -25,7 +27,7 @@ class OrderedOutput:
         if not due:
             self._waiting.remember(placed)
         while due:
-            self._file.write(encode(json_line(due["row"])))
+            self._file.write(encode(format_line(due["row"], self._is_array)))
             self._written += 1
             self._waiting.forget(self._written)
             due = self._waiting.get(self._written + 1)

@@ -1,7 +1,7 @@
 import pytest
 from scipy.stats import binomtest, fisher_exact
 
-from sopo.core.proportions import fisher, mcnemar, newcombe, newcombe_p, wilson
+from sopo.core.proportions import fisher, mcnemar, newcombe, wilson
 
 
 @pytest.mark.parametrize(("hits", "total"), [(0, 5), (5, 5), (3, 6), (30, 1000), (1450, 3000)])
@@ -17,13 +17,6 @@ def test_no_differing_pairs_are_no_evidence():
 def test_the_interval_of_a_difference_is_the_root_of_wilsons_margins():
     assert newcombe((48, 80), (56, 70)) == pytest.approx((0.0524, 0.3339), abs=1e-4)
     assert newcombe((0, 10), (0, 20)) == pytest.approx((-0.2775, 0.1611), abs=1e-4)
-
-
-@pytest.mark.parametrize("correlation", [0, 0.8])
-def test_the_p_value_agrees_with_that_interval(correlation):
-    for hits in range(31):
-        low, high = newcombe((12, 40), (hits, 30), correlation)
-        assert (newcombe_p((12, 40), (hits, 30), correlation) >= 0.05) == (low <= 0 <= high)
 
 
 @pytest.mark.parametrize("counts", [((5, 500), (1, 10)), ((9, 10), (300, 900)), ((0, 3), (0, 1))])

@@ -203,7 +203,8 @@ def test_results_of_format_version_1_resume(detect, endpoint, tmp_path):
     source = save(tmp_path / "logs.jsonl", [{"id": "a", "context": "In 1978.", "response": "In 1987."}])
     out = save(tmp_path / "out.jsonl", [json.loads(VERSION_1)])
     assert (detect(source, "--out", out)[0], endpoint.requests) == (0, [])
-    assert load(out) == [json.loads(VERSION_1) | {"source_id": ANY, "total": 1}]
+    added = {"source_id": ANY, "position": 1, "total": 1, "made_from": ANY, "made_by": ANY}
+    assert load(out) == [json.loads(VERSION_1) | added]
 
 
 def test_each_by_counts(detect, tmp_path):

@@ -98,7 +98,7 @@ def marks(page):
 
 
 def download(page, path):
-    with page.expect_download() as saved:
+    with page.expect_download(lambda file: file.suggested_filename == "reviewed.jsonl") as saved:
         page.keyboard.press("d")
     saved.value.save_as(path)
     return path
@@ -141,6 +141,7 @@ def test_spans_after_emoji_are_edited_survive_a_reload_and_download_as_labels(pr
         load(labels)[1] | {"id": n, "source_id": f"other {n}", "split": n} for n in ("validation", "test")
     ]
     small = ["--student.model", write_encoder(tmp_path / "encoder"), "--sft.learning_rate=1e-2"]
+    small += ["--eval.earlier="]
     small += ["--sft.epochs=60", "--lora.rank=0", "--learner.frozen_layers=0", "--out", tmp_path / "run"]
     assert sopo("train", "tune", "--data.source", save(labels, load(labels) + others), *small)[0] == 0
     found = Detector(tmp_path / "run/model", threshold=0.5).detect(ROW["contexts"], RESPONSE)
@@ -181,6 +182,38 @@ def test_other_data_and_other_tabs_never_overwrite_a_decision(profile, write):
     grown = visit(profile, write([CLEAN, ROW | {"id": "new", "answer": "In 1."}, ROW]))
     expect(grown.locator("#progress")).to_have_text("2 of 3 reviewed")
     expect(grown.locator("#response")).to_have_text("In 1.")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("ending", ["closing", "time", "the last row"])
+def test_decisions_reach_a_file_unasked_and_outlive_the_site_data(profile, write, tmp_path, ending):
+    profile.clock.install()
+    path = write([ROW, CLEAN])
+    page = visit(profile, path)
+    page.on("dialog", lambda question: question.dismiss())
+    page.keyboard.press("r")
+    with page.expect_download() as saved:
+        if ending == "closing":
+            page.close(run_before_unload=True)
+        elif ending == "time":
+            page.clock.fast_forward("05:00")
+        else:
+            page.keyboard.press("a")
+    saved.value.save_as(file := tmp_path / saved.value.suggested_filename)
+    assert load(file)[0].items() >= {"id": "cafe", "spans": [], "labelled_by": "reviewer"}.items()
+
+    page.evaluate("localStorage.clear()")
+    page = visit(profile, path)
+    expect(page.locator("#progress")).to_have_text("0 of 2 reviewed")
+    by_a_model = save(tmp_path / "model.jsonl", [load(file)[0] | {"labelled_by": "model:judge"}])
+    page.locator("#files").set_input_files(by_a_model)
+    expect(page.locator("#hint")).to_have_text(
+        "Decisions loaded: 0. Not saved by a review page: model.jsonl."
+    )
+    page.locator("#files").set_input_files(file)
+    expect(page.locator("#progress")).to_have_text(f"{len(load(file))} of 2 reviewed")
+    page.keyboard.press("k")
+    expect(page.locator("#state")).to_have_text("rejected")
 
 
 @pytest.mark.slow

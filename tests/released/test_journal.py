@@ -3,13 +3,13 @@ import shutil
 import sqlite3
 from contextlib import closing
 
-import pytest
-
-from sopo import InputError
 from sopo.core.detection import Detection
+from sopo.core.example import Example
 from sopo.detect.journal import Journal
+from sopo.models.origin import Origin
 
-CLEAN = Detection(status="clean")
+CLEAN, ORIGIN = Detection(status="clean"), Origin(known_as=["s"])
+EXAMPLE = Example(id="a", context="In 1978.", response="In 1987.")
 SET_UP = "PRAGMA journal_mode = WAL; CREATE TABLE answers (fingerprint TEXT, detection TEXT, wanted INTEGER);"
 
 
@@ -21,17 +21,11 @@ def killed(tmp_path, script):
         return shutil.copytree(live, tmp_path / "killed") / "out"
 
 
-def test_answers_that_are_only_in_the_write_ahead_log_are_kept_and_locked(tmp_path):
-    answer = json.dumps(CLEAN.to_dict())
-    out = killed(tmp_path, f"PRAGMA user_version = 1; INSERT INTO answers VALUES ('s-1', '{answer}', 1);")
-    journal = Journal(out, ["s"])
-    assert journal.find("s-1") == CLEAN
-    with pytest.raises(InputError, match="out is in use"):
-        Journal(out, ["s"])
-    journal.close(is_finished=True)
+def test_answers_that_are_only_in_the_write_ahead_log_are_kept(tmp_path):
+    answer, key = json.dumps(CLEAN.to_dict()), "s-2a141a8a174ac0a3e0074ea5"
+    out = killed(tmp_path, f"PRAGMA user_version = 1; INSERT INTO answers VALUES ('{key}', '{answer}', 1);")
+    assert Journal(out, ORIGIN).find(EXAMPLE) == CLEAN
 
 
 def test_a_journal_killed_before_its_first_answer_opens(tmp_path):
-    journal = Journal(killed(tmp_path, ""), ["s"])
-    assert journal.claim(["s-1"]) == 1
-    journal.close(is_finished=True)
+    assert Journal(killed(tmp_path, ""), ORIGIN).claim([EXAMPLE]) == 1

@@ -12,7 +12,8 @@ from tempfile import TemporaryDirectory
 from rich.console import Console
 from rich.text import Text
 
-from sopo.cli.checking.files import check_outputs, open_logs
+from sopo.cli.checking.files import open_logs
+from sopo.cli.checking.outputs import held_outputs
 from sopo.cli.models import add_checking, check_options
 from sopo.cli.options import add_allow_failed, add_count, check_btprop, is_tolerated, share
 from sopo.cli.printing import describe_failures, show_result
@@ -32,6 +33,7 @@ from sopo.detect.results.checked import Checked
 from sopo.detect.results.labels import write_labels
 from sopo.detect.results.review import CLEAN_SHARE, write_review
 from sopo.detect.results.sheet import lines_file, write_sheet
+from sopo.models.served import Served
 from sopo.recipes.btprop import calibration
 
 _EPILOG = """examples:
@@ -53,7 +55,7 @@ def define(parser: argparse.ArgumentParser) -> None:
     add_count(part, "--limit", "only the first N rows")
     add_count(part, "--sample", "only N rows, drawn by --seed")
     add = parser.add_argument_group("results").add_argument
-    add("--out", type=Path, help=".jsonl, .csv or .parquet; run again to resume; default: standard output")
+    add("--out", type=Path, help=".jsonl, .json, .csv or .parquet; rerun to resume; default: standard output")
     add("--report", type=Path, metavar="FILE.html", help="also write a page on which to correct the spans")
     clean = f"of that page's rows that were not flagged; default: {CLEAN_SHARE}"
     add("--clean-share", type=share, default=CLEAN_SHARE, metavar="SHARE", help=clean)
@@ -77,9 +79,8 @@ def define(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     arguments.out = None if arguments.out == Path("-") else arguments.out
-    options = replace(check_options(arguments), bill=Bill() if arguments.base_url else None)
-    check_outputs(arguments)
-    with TemporaryDirectory(prefix="sopo-") as scratch:
+    options = replace(check_options(arguments), bill=Bill() if arguments.base_url else None, served=Served())
+    with held_outputs(arguments), TemporaryDirectory(prefix="sopo-") as scratch:
         logs, checker = open_logs(arguments, options.limits, Path(scratch)), _checker(options)
         if not arguments.dry_run:
             _check(arguments, logs, checker, Path(scratch))

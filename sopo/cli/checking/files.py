@@ -1,4 +1,4 @@
-"""The files that `sopo detect` reads and writes."""
+"""The files that `sopo detect` reads."""
 
 import argparse
 import shutil
@@ -7,46 +7,17 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
+from sopo.cli.checking.outputs import output_paths
 from sopo.cli.options import check_btprop
 from sopo.core.errors import InputError
-from sopo.core.files import check_writable, reading, write_jsonl
-from sopo.core.pages import check_page_name
+from sopo.core.files import reading, write_jsonl
 from sopo.data.fields import Limits
 from sopo.data.userfiles.columns import ALIASES
 from sopo.data.userfiles.reader import UserFile
 from sopo.data.userfiles.record import FileOptions, read_pairs
 from sopo.detect.logs import Logs, by_fields, files_in
-from sopo.detect.results.seal import check_unedited
-from sopo.detect.results.sheet import SHEETS, lines_file
 
 _MOST_FILES = 500  # each keeps a temporary file open
-
-
-def check_outputs(arguments: argparse.Namespace) -> None:
-    out, paths = arguments.out, _outputs(arguments)
-    if out and out.suffix.lower() not in (".jsonl", ".ndjson", ".json", "", *SHEETS):
-        raise InputError(f"{out}: name the results .jsonl for JSON Lines, .csv or .parquet")
-    if arguments.labels and arguments.labels.suffix not in (".jsonl", ".json"):
-        raise InputError(f"{arguments.labels}: name the labels .jsonl, or .json for Label Studio")
-    if arguments.report:
-        check_page_name(arguments.report)
-    inputs = [path for path in map(Path, [*arguments.files, arguments.corpus or "."]) if path.is_file()]
-    for number, path in enumerate(paths):
-        if path.exists() and (not path.is_file() or any(map(path.samefile, inputs))):
-            raise InputError(f"{path} is {'the input' if path.is_file() else 'not a plain file'}")
-        if path.resolve() in map(Path.resolve, paths[:number]):
-            raise InputError(f"{path} would be written twice; give each output its own name")
-    if out and out != lines_file(out):
-        check_unedited(out)
-    if arguments.labels:
-        check_unedited(arguments.labels)
-    for path in [] if arguments.dry_run else paths:
-        check_writable(path)
-
-
-def _outputs(arguments: argparse.Namespace) -> list[Path]:
-    results = dict.fromkeys([arguments.out, lines_file(arguments.out)] if arguments.out else [])
-    return [path for path in (*results, arguments.report, arguments.labels) if path]
 
 
 def open_logs(arguments: argparse.Namespace, limits: Limits, scratch: Path) -> Logs:
@@ -89,7 +60,7 @@ def _sources(arguments: argparse.Namespace, scratch: Path) -> Iterator[tuple[Pat
     for number, path in enumerate(dict.fromkeys(Path(name or "-") for name in arguments.files or ["-"])):
         is_stdin, copy = path == Path("-"), scratch / f"input-{number}"
         if path.is_dir() or path.is_file():
-            others = [*_outputs(arguments), *filter(None, [arguments.corpus])]
+            others = [*output_paths(arguments), *filter(None, [arguments.corpus])]
             found = files_in(path, others) if path.is_dir() else [path]
             yield from ((each, str(each)) for each in found)
         else:

@@ -87,30 +87,40 @@ def compare(arguments: argparse.Namespace) -> None:
 
 
 def _compare_rates(files: dict[str, Path], arguments: argparse.Namespace) -> None:
-    from sopo.detect.rates.paired import change_table, compare_rates, read_verdicts
-    from sopo.detect.results.sheet import lines_file
+    from sopo.detect.rates.paired import change_table, compare_rates
+    from sopo.detect.rates.verdicts import detector_changes, read_result
 
     for flag in ("metric", "split", "tasks", "hard", "partial", "level"):
         if getattr(arguments, flag):
             raise InputError(f"--{flag} needs labels; pass --data")
     if arguments.unit != "source":
         raise InputError("--unit needs labels; pass --data")
-    old, new = (read_verdicts(lines_file(path)) for path in files.values())
-    result = compare_rates(old, new)
+    (old_name, new_name), (old, new) = files, map(read_result, files.values())
+    changes = detector_changes(old, new)
+    result = compare_rates(old.verdicts, new.verdicts)
+    result |= {"same_detector": not changes, "detector_changes": changes}
     table = change_table(list(files), result)
+    if arguments.fail_on_rise:
+        again = "run its `sopo detect` again, which keeps its verdicts"
+        if not new.is_recorded:
+            raise InputError(f"{new_name} is from an earlier release, and does not say it is whole; {again}")
+        if old.hides_claims:
+            raise InputError(f"{old_name} is from a release that did not rate empty retrieval; {again}")
     if arguments.export:
         export([table], arguments.export)
     show_result(result, [table], arguments.json)
     if not arguments.fail_on_rise:
         return
-    if not result["same_detector"]:
-        raise SopoError("the files are from different detectors or settings; check both with the same ones")
+    if changes:
+        raise SopoError(
+            f"the files are from different detectors or settings ({'; '.join(changes)}); "
+            "check both with the same ones"
+        )
+    rates = " to ".join(percent(result[side]["rate"]) for side in ("old", "new"))
     if result["change"] == "rose":
-        p = min(result["difference"]["p"], result["difference"]["p_by_context"])
-        rates = " to ".join(percent(result[side]["rate"]) for side in ("old", "new"))
-        raise GateFailed(f"the rate rose from {rates}% (p = {p:.4f})")
+        raise GateFailed(f"the rate rose from {rates}% (p = {result['difference']['p']:.4f})")
     if result["change"] == "unknown":
-        raise SopoError(f"{result['contexts']} contexts are too few to tell whether the rate rose")
+        raise SopoError(f"the rate went from {rates}%, in contexts that are too few to tell that from chance")
     for name, summary in zip(files, (result["old"], result["new"]), strict=True):
         if not is_tolerated(summary, arguments.allow_failed):
             raise SopoError(

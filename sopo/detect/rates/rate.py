@@ -2,70 +2,74 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
+from typing import Literal
 
+from sopo.core.detection import Detection, Status
 from sopo.core.files import Row
-from sopo.core.proportions import FEWEST_UNITS, Count, fisher, newcombe, newcombe_p, wilson
+from sopo.core.proportions import FEWEST_UNITS, Count, newcombe, wilson
+from sopo.detect.rates.chance import Context, total
+
+# A row is ungrounded if it makes claims though nothing was retrieved. It fails, and it counts as flagged.
+Outcome = Status | Literal["ungrounded"]
+UNSEEN = Context(0, 0)
+
+
+def outcome_of(detection: Detection) -> Outcome:
+    return "ungrounded" if detection.failure == "no_context" and detection.spans else detection.status
 
 
 @dataclass
 class Rate:
-    statuses: Counter[str] = field(default_factory=Counter)
-    # Over the contexts: their number, and the sums of rows², rows times flags, and flags².
-    _contexts: int = 0
-    _rows_squared: int = 0
-    _products: int = 0
-    _flags_squared: int = 0
+    outcomes: Counter[Outcome] = field(default_factory=Counter)
+    contexts: Counter[Context] = field(default_factory=Counter)  # how many there are of each kind
 
-    def add(self, status: str, rows: int, flags: int) -> tuple[int, int]:
-        """Takes the checked rows and the flags of this row's context so far, and returns them with it."""
-        self.statuses[status] += 1
-        new_rows, new_flags = rows + (status != "error"), flags + (status == "hallucinated")
-        self._contexts += bool(new_rows) - bool(rows)
-        self._rows_squared += new_rows**2 - rows**2
-        self._products += new_rows * new_flags - rows * flags
-        self._flags_squared += new_flags**2 - flags**2
-        return new_rows, new_flags
+    def add(self, outcome: Outcome, context: Context) -> Context:
+        """Takes this row's context as it has been counted so far, and returns it with the row."""
+        self.outcomes[outcome] += 1
+        if outcome == "error":
+            return context
+        grown = Context(context.rows + 1, context.flags + (outcome != "clean"))
+        self.contexts[grown] += 1
+        self.contexts[context] -= 1
+        if self.contexts[context] <= 0:
+            del self.contexts[context]
+        return grown
 
     def summary(self) -> Row:
-        flagged = self.statuses["hallucinated"]
-        checked = flagged + self.statuses["clean"]
+        outcomes = self.outcomes
         return {
-            "rows": self.statuses.total(),
-            "checked": checked,
-            "failed": self.statuses["error"],
-            "hallucinated": flagged,
-            "rate": flagged / checked if checked else None,
-            "interval": wilson(*self._independent()) if checked else None,
+            "rows": outcomes.total(),
+            "checked": outcomes["hallucinated"] + outcomes["clean"],
+            "failed": outcomes["error"] + outcomes["ungrounded"],
+            "hallucinated": outcomes["hallucinated"],
+            "ungrounded": outcomes["ungrounded"],
+            "rate": total(self.contexts).rate if self.contexts else None,
+            "interval": wilson(*self._independent()) if self.contexts else None,
         }
 
     def rise_from(self, base: "Rate", correlation: float = 0.0) -> Row:
-        """Both have checked rows. `correlation` is that of the two rates, where their rows are paired."""
-        old, new = base._independent(is_tested=True), self._independent(is_tested=True)
-        p = newcombe_p(old, new, correlation)
-        fewer, more = sorted((base._contexts, self._contexts))
-        if fewer < max(FEWEST_UNITS, more / 2):  # Wilson makes too much of a stray flag in the smaller one
-            p = max(p, fisher(old, new))
-        return {
-            "value": self.summary()["rate"] - base.summary()["rate"],
-            "interval": newcombe(old, new, correlation),
-            "p": p,
-        }
+        """Both have a rate. `correlation` is that of the two rates, where their rows are paired."""
+        old, new = base._independent(is_compared=True), self._independent(is_compared=True)
+        value = total(self.contexts).rate - total(base.contexts).rate
+        return {"value": value, "interval": newcombe(old, new, correlation)}
 
-    def _independent(self, is_tested: bool = False) -> Count:
+    def _independent(self, is_compared: bool = False) -> Count:
         """The flags and rows of a sample that would say as much, if no rows shared a context."""
-        flagged = self.statuses["hallucinated"]
-        checked = flagged + self.statuses["clean"]
-        worth = self._design_effect(flagged / checked, checked)
-        if is_tested and FEWEST_UNITS <= self._contexts < checked:
+        rows, flags = total(self.contexts)
+        # If a context's rows all agree, this many say as much as one, and the contexts are worth `units`.
+        most = sum(count * kind.rows**2 for kind, count in self.contexts.items()) / rows
+        worth, units = most, rows / most
+        if units >= FEWEST_UNITS and 0 < flags < rows:
+            worth = min(max(self._design_effect(flags / rows, rows), 1), most)
+        if is_compared and units >= FEWEST_UNITS and most > 1:
             # Few contexts measure their effect loosely. This is about (t / z)², as Korn and Graubard use.
-            worth *= 1 + 3 / (self._contexts - 1)
-        return flagged / worth, checked / worth
+            worth *= 1 + 3 / (units - 1)
+        return flags / worth, rows / worth
 
-    def _design_effect(self, rate: float, checked: int) -> float:
-        """Rows that say as much as one independent row. Where that cannot be measured, a context's all do."""
-        most = self._rows_squared / checked
-        if self._contexts < FEWEST_UNITS or rate in (0, 1):
-            return most
-        spread = self._flags_squared - 2 * rate * self._products + rate**2 * self._rows_squared
-        measured = self._contexts / (self._contexts - 1) * spread / (checked * rate * (1 - rate))
-        return min(max(measured, 1), most)
+    def _design_effect(self, rate: float, rows: int) -> float:
+        """A large context draws the rate towards its own, so its distance from that counts for more."""
+        spread = sum(
+            count * (kind.flags - rate * kind.rows) ** 2 / (1 - kind.rows / rows)
+            for kind, count in self.contexts.items()
+        )
+        return spread / (rows * rate * (1 - rate))

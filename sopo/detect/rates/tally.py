@@ -11,9 +11,11 @@ from sopo.core.seeds import derive_seed
 from sopo.core.store import Store
 from sopo.core.table import Table, percent
 from sopo.detect.logs import Item
-from sopo.detect.rates.rate import Rate
+from sopo.detect.rates.chance import DRAWS, Context, Sides, p_of_change
+from sopo.detect.rates.rate import UNSEEN, Rate, outcome_of
 
 _FAILURES_KEPT = 100
+_DRAWS_A_TEST = 200  # so that a p-value can be small enough for Holm's correction
 RATE_HEADER = ["rows", "checked", "failed", "hallucinated", "rate %", "95% interval"]
 
 
@@ -28,11 +30,11 @@ class Tally:
         self._failed: dict[int, tuple[str, Detection]] = {}
 
     def add(self, item: Item, detection: Detection) -> None:
-        context = derive_seed(item.example.context) if isinstance(item.example, Example) else None
+        context = derive_seed(item.example.context if isinstance(item.example, Example) else item.position)
         values = {"": "", self._crossed: item.group or "", **dict(zip(self._by, item.groups, strict=True))}
         for column, value in values.items():
-            rows, flags = (self._contexts.get([column, value, context]) or {}).get("counts", (0, 0))
-            counts = self._rates[column][value].add(detection.status, rows, flags)
+            counts = (self._contexts.get([column, value, context]) or {}).get("counts", UNSEEN)
+            counts = self._rates[column][value].add(outcome_of(detection), Context(*counts))
             self._contexts.remember({"key": [column, value, context], "counts": counts})
         if detection.failure:
             self._failures[detection.failure] += 1
@@ -59,13 +61,16 @@ class Tally:
     def _differences(self) -> Row:
         """Each value against its column's most common one, corrected for the tests of all the columns."""
         columns: Row = {}
+        draws = max(DRAWS, _DRAWS_A_TEST * sum(len(self._rates[column]) for column in self._by))
         for column in self._by:
             rates = self._rates[column]
             values: Row = {name: rates[name].summary() | {"difference": None} for name in sorted(rates)}
             base = max(values, key=lambda name: values[name]["checked"])
             for name, result in values.items():
-                if name != base and result["checked"]:
-                    result["difference"] = rates[name].rise_from(rates[base])
+                if name != base and rates[name].contexts and rates[base].contexts:
+                    gap = rates[name].rise_from(rates[base])
+                    sides = Sides(rates[base].contexts, rates[name].contexts)
+                    result["difference"] = gap | {"p": p_of_change(sides, gap["value"], draws)}
             columns[column] = {"base": base, "values": values}
         tests = [
             d for each in columns.values() for row in each["values"].values() if (d := row["difference"])
@@ -87,12 +92,19 @@ def difference_cells(gap: Row | None, p: str) -> list[str]:
     return [percent(gap["value"], "+"), interval, f"{gap[p]:.4f}"]
 
 
+def ungrounded_note(*summaries: Row) -> str:
+    counts = " and ".join(f"{summary['ungrounded']:,}" for summary in summaries)
+    note = f" Failed rows that make claims with no context, and so count as flagged: {counts}."
+    return note if any(summary["ungrounded"] for summary in summaries) else ""
+
+
 def rate_tables(summary: Row) -> list[Table]:
     crossed = summary["groups"] if len(summary["by"]) > 1 else {}
     rows = [[name, *rate_cells(result)] for name, result in [*crossed.items(), ("all rows", summary)]]
     note = "The rate is of checked rows, as this detector sees them. Its own errors are not in the interval."
+    note += ungrounded_note(summary)
     if summary["windowed"]:
-        note += f" Contexts read in windows, which clear a span more easily: {summary['windowed']:,}."
+        note += f" Contexts read in windows: {summary['windowed']:,}."
     header = [" / ".join(summary["by"]) if crossed else "", *RATE_HEADER]
     return [
         *(_column_table(column, result) for column, result in summary["by"].items()),

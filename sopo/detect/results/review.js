@@ -3,13 +3,15 @@
 const $ = (id) => document.getElementById(id);
 const { rows, contexts } = JSON.parse($("data").textContent);
 const PREFIX = "sopo-review-1:";
+const SAVED = `${PREFIX}saved:${location.pathname}`;
 const QUEUE_ROWS = 20;
+const SAVE_EVERY_MS = 300_000;
 
 const decisions = new Map(); // a row's key -> its spans, as [start, end]
 const changes = []; // [index, the decision before], to undo
 let index = 0;
 let current = 0; // the outlined span
-let isUnsaved = false;
+let timer = null; // for the next saving
 
 // Storage. Each row has its own entry, named for its text, so other pages and tabs cannot overwrite it.
 
@@ -31,8 +33,76 @@ function save(key, spans) {
     if (spans) localStorage.setItem(PREFIX + key, JSON.stringify(spans));
     else localStorage.removeItem(PREFIX + key);
   } catch {
-    isUnsaved = true;
     $("unsaved").hidden = false;
+  }
+  timer ??= setTimeout(autosave, SAVE_EVERY_MS);
+}
+
+// Files. The browser's storage can be cleared, so the page is never left with a decision that no file holds.
+
+let saved = null; // the decisions in the last file
+const snapshot = () => JSON.stringify(rows.filter(({ key }) => decisions.has(key)).map(({ key }) => [key, decisions.get(key)]));
+
+function isUnsaved() {
+  try {
+    saved ??= localStorage.getItem(SAVED);
+  } catch {
+    $("unsaved").hidden = false;
+  }
+  return decisions.size > 0 && snapshot() !== saved;
+}
+
+function download(name = "reviewed.jsonl") {
+  const lines = rows
+    .filter((row) => decisions.has(row.key))
+    .map(({ key, label }) => {
+      const spans = decisions.get(key).map(([start, end]) => ({ start, end, text: cut(label.response, start, end) }));
+      return JSON.stringify({ ...label, context: contexts[label.source_id], spans }) + "\n";
+    });
+  if (!lines.length) return hint("No row has been reviewed yet.");
+  const href = URL.createObjectURL(new Blob(lines, { type: "application/jsonl" }));
+  element("a", { href, download: name }).click();
+  $("saved").textContent = `${lines.length.toLocaleString("en")} saved in ${name}`;
+  saved = snapshot();
+  try {
+    localStorage.setItem(SAVED, saved);
+  } catch {
+    $("unsaved").hidden = false;
+  }
+}
+
+// Each file holds all the decisions so far. It is named for its time, so that an early one cannot pass for the last.
+function autosave() {
+  clearTimeout(timer);
+  timer = null;
+  if (isUnsaved()) download(`reviewed-${new Date().toISOString().slice(0, 19).replaceAll(":", "")}.jsonl`);
+}
+
+// Takes up the decisions in saved files, the newest first, for the rows that have none here.
+async function restore(files) {
+  const textOf = (label) => JSON.stringify([label.source_id, label.question, label.response]);
+  const keys = new Map(rows.map((row) => [textOf(row.label), row.key]));
+  const [before, unread] = [decisions.size, []];
+  for (const file of [...files].sort((one, other) => other.lastModified - one.lastModified)) {
+    const labels = labelsIn(await file.text());
+    if (!labels) unread.push(file.name);
+    for (const label of labels ?? []) {
+      const key = keys.get(textOf(label));
+      if (key && !decisions.has(key)) save(key, label.spans.map((span) => [span.start, span.end]));
+    }
+  }
+  nextUnreviewed(0);
+  const faults = unread.length ? ` Not saved by a review page: ${unread.join(", ")}.` : "";
+  hint(`Decisions loaded: ${decisions.size - before}.${faults}`);
+}
+
+// Null unless every line is a reviewer's. A model's labels must not pass for decisions.
+function labelsIn(text) {
+  try {
+    const labels = text.split("\n").filter(Boolean).map((line) => JSON.parse(line));
+    return labels.every((label) => label.labelled_by === "reviewer" && Array.isArray(label.spans)) ? labels : null;
+  } catch {
+    return null;
   }
 }
 
@@ -103,19 +173,6 @@ function undo() {
   go(changed);
 }
 
-function download() {
-  const lines = rows
-    .filter((row) => decisions.has(row.key))
-    .map(({ key, label }) => {
-      const spans = decisions.get(key).map(([start, end]) => ({ start, end, text: cut(label.response, start, end) }));
-      return JSON.stringify({ ...label, context: contexts[label.source_id], spans }) + "\n";
-    });
-  if (!lines.length) return hint("No row has been reviewed yet.");
-  const href = URL.createObjectURL(new Blob(lines, { type: "application/jsonl" }));
-  element("a", { href, download: "reviewed.jsonl" }).click();
-  isUnsaved = false;
-}
-
 // Moving
 
 function go(wanted) {
@@ -131,6 +188,7 @@ function next() {
   const isLast = index === rows.length - 1;
   go(index + 1);
   if (isLast) hint(`That was the last row. Not reviewed: ${rows.length - decisions.size}.`);
+  if (decisions.size === rows.length) autosave();
 }
 
 function nextUnreviewed(from = index + 1) {
@@ -257,7 +315,7 @@ function outline(number) {
 // Events
 
 const previous = () => go(index - 1);
-const BUTTONS = { accept, reject, mark, undo, previous, next, download };
+const BUTTONS = { accept, reject, mark, undo, previous, next, download: () => download(), load: () => $("files").click() };
 const KEYS = {
   a: accept,
   r: reject,
@@ -302,10 +360,16 @@ function listen() {
     load(row.key);
     render();
   });
-  addEventListener("beforeunload", (event) => isUnsaved && event.preventDefault());
+  $("files").onchange = () => restore($("files").files).then(() => ($("files").value = ""));
+  document.addEventListener("visibilitychange", () => document.hidden && autosave());
+  addEventListener("beforeunload", (event) => {
+    if (!isUnsaved()) return;
+    autosave();
+    event.preventDefault(); // the browser's question gives the download time to finish
+  });
 }
 
-$("download").hidden = $("review").hidden = !rows.length;
+$("download").hidden = $("load").hidden = $("review").hidden = !rows.length;
 if (rows.length) {
   rows.forEach((row) => load(row.key));
   listen();

@@ -13,15 +13,22 @@ def seal_path(path: Path) -> Path:
     return path.with_name(f".{path.name}.sha256")
 
 
-def check_unedited(path: Path) -> None:
+def is_unedited(path: Path) -> bool:
     seal = seal_path(path)
-    if path.exists() and not (seal.exists() and read_text(seal) == content_hash(path)):
+    return seal.exists() and content_hash(path) in read_text(seal).split()
+
+
+def check_unedited(path: Path) -> None:
+    if path.exists() and not is_unedited(path):
         raise InputError(f"{path} was edited, or is not from `sopo detect`; move it, or choose a new name")
 
 
 @contextmanager
 def sealed_file(path: Path) -> Iterator[BinaryIO]:
+    """The seal is written first and holds both versions' hashes, so it fits wherever the writing stops."""
     check_unedited(path)  # it may have been edited while the batch ran
     with whole_file(path) as file:
         yield file
-    write_text(seal_path(path), content_hash(path))
+        file.flush()
+        versions = [Path(file.name), path] if path.exists() else [Path(file.name)]
+        write_text(seal_path(path), "\n".join(map(content_hash, versions)))

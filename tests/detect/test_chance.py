@@ -1,0 +1,86 @@
+"""The gate, by seeded simulation. With `-s -m extra`, the whole grid prints the figures in docs/review.md."""
+
+from collections import Counter
+from itertools import product
+
+import numpy as np
+import pytest
+
+from sopo.detect.rates.chance import Context
+from sopo.detect.rates.paired import judge_change
+
+SIZES = {
+    "1 row": lambda draw, count: np.full(count, 1),
+    "30 rows": lambda draw, count: np.full(count, 30),
+    "300 rows": lambda draw, count: np.full(count, 300),
+    "1 to 300 rows": lambda draw, count: np.exp(draw.uniform(0, np.log(301), count)).astype(int),
+    "1 or 300 rows": lambda draw, count: np.where(draw.random(count) < 0.15, 300, 1),
+}
+
+
+def risks(draw, count, rate, do_differ):
+    return draw.beta(2 * rate, 2 * (1 - rate), count) if do_differ and rate else np.full(count, rate)
+
+
+def contexts(name, sizes, flags):
+    return {f"{name}{n}": Context(*map(int, each)) for n, each in enumerate(zip(sizes, flags, strict=True))}
+
+
+def share_that_fires(pairs, counts, sizes, rate, do_differ, is_paired, rise=0.0):
+    """`counts` and `sizes` give the old file's and the new one's. Paired contexts keep their risk."""
+    draw, changes = np.random.default_rng(0), Counter()
+    for _ in range(pairs):
+        old_rows, new_rows = (SIZES[size](draw, count) for count, size in zip(counts, sizes, strict=True))
+        old_risks, new_risks = (risks(draw, count, rate, do_differ) for count in counts)
+        if is_paired:
+            new_rows, new_risks = old_rows if sizes[0] == sizes[1] else new_rows, old_risks
+        old = contexts("old", old_rows, draw.binomial(old_rows, old_risks))
+        new_flags = draw.binomial(new_rows, new_risks + rise * (1 - new_risks))
+        changes[judge_change(old, contexts("old" if is_paired else "new", new_rows, new_flags))[0]] += 1
+    return changes["rose"] / pairs
+
+
+@pytest.mark.parametrize(
+    ("counts", "sizes", "rate", "do_differ", "is_paired"),
+    [
+        ((6, 6), ["30 rows"] * 2, 0, False, True),
+        ((6, 6), ["300 rows"] * 2, 0.25, False, True),
+        ((10, 10), ["1 to 300 rows"] * 2, 0.25, True, False),
+        ((30, 30), ["1 to 300 rows"] * 2, 0.01, True, False),
+        ((30, 30), ["1 or 300 rows"] * 2, 0.25, True, False),
+        ((300, 300), ["1 row"] * 2, 0.01, True, True),
+        ((6, 6), ["300 rows", "1 row"], 0.9, False, True),
+        ((300, 6), ["300 rows", "1 row"], 0.01, False, False),
+    ],
+)
+def test_the_gate_fires_on_at_most_one_in_twenty_equal_pairs(counts, sizes, rate, do_differ, is_paired):
+    assert share_that_fires(400, counts, sizes, rate, do_differ, is_paired) <= 0.05
+
+
+@pytest.mark.parametrize("new_name", ["old", "new"], ids=["paired", "unpaired"])
+@pytest.mark.parametrize("size", SIZES)
+@pytest.mark.parametrize("count", [6, 10, 300])
+def test_the_gate_fires_whenever_three_rows_in_ten_of_each_context_come_to_be_flagged(count, size, new_name):
+    draw = np.random.default_rng(0)
+    for _ in range(1 if count > 10 else 5):
+        rows = SIZES[size](draw, count)
+        old, new = contexts("old", rows, 0 * rows), contexts(new_name, rows, np.ceil(0.3 * rows))
+        assert judge_change(old, new)[0] == "rose"
+
+
+def test_the_gate_finds_most_rises_from_a_quarter_to_a_half():
+    assert share_that_fires(20, (30, 30), ["1 to 300 rows"] * 2, 0.25, True, True, rise=1 / 3) >= 0.9
+
+
+@pytest.mark.extra
+@pytest.mark.parametrize("is_paired", [True, False], ids=["paired", "unpaired"])
+@pytest.mark.parametrize("count", [6, 10, 30, 300])
+def test_the_whole_grid(count, is_paired):
+    cells = product(SIZES, [(0, False), *product([0.01, 0.25], [False, True])])
+    shares = [share_that_fires(500, [count] * 2, [size] * 2, *risk, is_paired) for size, risk in cells]
+    uneven = [count] * 2, ["1 to 300 rows"] * 2
+    plain = share_that_fires(50, *uneven, 0, False, is_paired, rise=0.3)
+    slight = share_that_fires(50, *uneven, 0.25, True, is_paired, rise=0.15)
+    print(f"\n{count} contexts, paired {is_paired}: mean {np.mean(shares):.1%}, worst {max(shares):.1%}")
+    print(f"of rises from 0 to 30%: {plain:.0%}; from 25 to 36%: {slight:.0%}")
+    assert max(shares) <= 0.05
