@@ -6,55 +6,80 @@ from typing import Any
 import jmespath
 
 from sopo.core.errors import InputError
-from sopo.data.fields import BOOLEANS
+from sopo.data.meanings import QUALITIES, VERDICTS, Meanings, asked, is_answer
 from sopo.data.userfiles.columns import plain
 from sopo.data.userfiles.reader import UserFile
 from sopo.data.userfiles.record import Record
 
-_VERDICTS = dict.fromkeys(("hallucinated", "hallucination", "unfaithful", "unsupported"), True)
-_VERDICTS |= dict.fromkeys(("faithful", "supported", "grounded", "clean", "nothallucinated"), False)
-# What yes means under a name. Under any other, such as `helpful`, it says nothing of support.
-_ASKS = _VERDICTS | dict.fromkeys(("faithfulness", "groundedness"), False) | {"label": True, "labels": True}
-_ANSWERS = BOOLEANS | {"yes": True, "no": False}
 _RESULTS = jmespath.compile("([?!was_cancelled && ground_truth] || [?!was_cancelled])[].result[]")
 _CHOICES = jmespath.compile("[?value.choices].[from_name, to_array(value.choices)]")
 
 
 class CaseLabels:
-    def __init__(self, file: UserFile) -> None:
-        self._file = file
-        named = (key for key in file.columns.keys if _asked(key) in _ASKS)
-        self._column = None if file.columns.has("spans") else next(named, None)
-        self.meanings: dict[str, bool] = {}  # of the labels that were read, for the user to check
+    def __init__(self, file: UserFile, meanings: Meanings) -> None:
+        self._file, self._meanings = file, meanings
+        keys = file.columns.keys
+        self._columns = [key for key in keys if asked(key) in VERDICTS]
+        if not (self._columns or file.columns.has("spans")):
+            self._columns = [key for key in keys if asked(key) in QUALITIES]
+        self._columns += [key for key in keys if plain(key) == "label"]
+        self.read_as: dict[str, bool] = {}  # the labels that were read, for the user to check
 
     def are_in(self, records: Iterable[Record]) -> bool:
         """Whether some row has such a label, and none has a span."""
         found = False
         for record in records:
-            key, value = self._get(record)
+            value = self._file.get(record, "spans", nested=True)[1]
             if isinstance(value, list) and (not all(map(_is_annotation, value)) or _regions(value)):
                 return False
-            found = found or any(_verdict(*pair) is not None for pair in _given(key, value))
+            is_bare = not isinstance(value, list) and is_answer(value)
+            found = found or is_bare or bool(self._verdicts(record))
         return found
 
     def read(self, record: Record) -> bool:
-        key, value = self._get(record)
-        verdicts = {f"{name}={label}": _verdict(name, label) for name, label in _given(key, value)}
-        known = {label: verdict for label, verdict in verdicts.items() if verdict is not None}
+        known, labels = self._verdicts(record), self._labels(record)
+        if not known and (bare := [(name, label) for name, label in labels if is_answer(label)]):
+            name, label = bare[0]
+            cause = f"`{name}` is {label}, which may mean hallucinated or supported"
+            raise self._meanings.unknown(record.place, cause, str(label))
         if len(set(known.values())) != 1:
-            cause = "its labels differ" if known else f"`{key}` must be yes or no, as in other rows"
-            raise InputError(f"{record.place}: {cause}; it has {', '.join(verdicts) or 'none':.120}")
-        self.meanings |= known
+            cause = "its labels differ" if known else "its label must be yes or no, as in other rows"
+            shown = ", ".join(f"{name}={label}" for name, label in labels) or "none"
+            raise InputError(f"{record.place}: {cause}; it has {shown:.120}")
+        self.read_as |= known
         return any(known.values())
 
-    def choices(self, record: Record) -> list[str]:
-        """Those in Label Studio's annotations, whatever they mean."""
-        return [str(choice) for _, choice in _choices(self._get(record)[1])]
+    def check_against_spans(self, record: Record, has_spans: bool) -> None:
+        """Refuses a row whose label for the whole response says, or may say, otherwise than its spans."""
+        known = self._verdicts(record)
+        if against := [label for label, verdict in known.items() if verdict != has_spans]:
+            cause = "has a span" if has_spans else "has no span, and would count as faithful"
+            raise InputError(f"{record.place}: it is labelled {against[0]:.80}, but {cause}; correct either")
+        choices = list(_choices(self._file.get(record, "spans", nested=True)[1]))
+        if choices and not (known or has_spans):
+            choice = str(choices[0][1])
+            cause = f"it has no span, and the meaning of its choice `{choice:.60}` is unknown"
+            raise self._meanings.unknown(record.place, cause, choice)
 
-    def _get(self, record: Record) -> tuple[str, Any]:
-        if self._column:
-            return self._column, record.row.get(self._column)
-        return self._file.get(record, "spans", nested=True)
+    def _verdicts(self, record: Record) -> dict[str, bool]:
+        """Each label of known meaning, as NAME=LABEL, and whether it means hallucinated."""
+        found = {
+            f"{name}={label}": self._meanings.verdict(name, label) for name, label in self._labels(record)
+        }
+        return {label: verdict for label, verdict in found.items() if verdict is not None}
+
+    def _labels(self, record: Record) -> list[tuple[str, Any]]:
+        """Each label, after the name of its column or of its control."""
+        key, value = self._file.get(record, "spans", nested=True)
+        cells = {name: record.row.get(name) for name in self._columns} | {key: value}
+        if record.row.get("annotation_id"):  # Label Studio's short exports give each control a column
+            used = self._file.columns.used_in(record.row)
+            texts = {name: cell for name, cell in record.row.items() if isinstance(cell, str)}
+            cells |= {
+                name: text for name, text in texts.items() if name not in used and plain(text) in VERDICTS
+            }
+        single = [(name, cell) for name, cell in cells.items() if isinstance(cell, str | int | float)]
+        return [*((name, cell) for name, cell in single if cell != ""), *_choices(value)]
 
 
 def _is_annotation(item: Any) -> bool:
@@ -68,19 +93,3 @@ def _regions(annotations: list[Any]) -> Any:
 def _choices(annotations: Any) -> Iterator[tuple[str, Any]]:
     for name, choices in _CHOICES.search(_RESULTS.search(annotations)) or ():
         yield from ((str(name or "choice"), choice) for choice in choices)
-
-
-def _given(key: str, value: Any) -> Iterable[tuple[str, Any]]:
-    """Each label, after the name of its column or of its control."""
-    return _choices(value) if isinstance(value, list) else [(key, value)]
-
-
-def _asked(name: str) -> str:
-    return plain(name).removeprefix("is")
-
-
-def _verdict(name: str, label: Any) -> bool | None:
-    answer = _ANSWERS.get(str(label).strip().casefold())
-    if answer is None:
-        return _VERDICTS.get(plain(str(label)))
-    return answer == _ASKS[_asked(name)] if _asked(name) in _ASKS else None

@@ -8,6 +8,7 @@ from typing import Any
 from sopo.core.errors import InputError
 from sopo.core.example import Passages, Span
 from sopo.core.files import Row
+from sopo.core.reasoning import CLOSES, OPENS
 
 
 @dataclass(frozen=True)
@@ -24,10 +25,16 @@ PLACEHOLDER = re.compile(
     r"\s*(#(N/A|(REF|VALUE|DIV/0|NULL|NUM|SPILL|CALC|ERROR)!|NAME\?)|nan|NaN|<NA>|undefined"
     r"|(\[object Object\],?\s*)++)\s*"
 )
+# What they print for nothing: `[]`, `['']`, `None`, `#N/A`.
+_NOTHING = re.compile(rf"(?:{PLACEHOLDER.pattern}|[\W_]|null|none|n/?a)*+", re.IGNORECASE)
+_SPLITS = {name: name for name in ("train", "validation", "test")} | {"training": "train", "testing": "test"}
+_SPLITS |= dict.fromkeys(("dev", "val", "valid"), "validation")
 
 
 class NoContext(InputError):
     """Nothing was retrieved, so nothing can support the response."""
+
+    response = ""  # the row's, if it has one
 
 
 def required(row: Row, key: str, place: str) -> Any:
@@ -66,6 +73,40 @@ def read_string(value: Any, key: str, place: str, limits: Limits = DEFAULT_LIMIT
         fault = "a byte that is not UTF-8 (is the encoding another?)" if is_byte else "half a surrogate pair"
         raise InputError(f"{place}: `{key}` has {fault} at offset {error.start}") from None
     return value
+
+
+def read_split(value: Any, key: str, place: str) -> str:
+    """`train`, `validation` or `test`, by any of their usual names; empty if the row has none."""
+    name = read_string("" if value is None else value, key, place).strip().casefold()
+    if name and name not in _SPLITS:
+        raise InputError(f"{place}: `{key}` must be one of train, validation, test, not {name!r:.80}")
+    return _SPLITS.get(name, "")
+
+
+def answer_start(response: str) -> int:
+    """Where the answer begins, after the model's reasoning. Reasoning that never ends leaves no answer."""
+    close = CLOSES.search(response)
+    if OPENS.match(response.lstrip()):
+        end = close.end() if close else len(response)
+    elif close and close[0] in response.splitlines() and not OPENS.search(response):
+        end = close.end()  # some chat templates put the opening mark into the prompt
+    else:
+        return 0
+    return len(response) - len(response[end:].lstrip())
+
+
+def is_nothing(value: Any) -> bool:
+    """Whether a context is empty. A record's keys say nothing, and a number says something only under one."""
+    waiting = [(value, False)]
+    while waiting:
+        item, is_named = waiting.pop()
+        if isinstance(item, dict):
+            waiting += [(inner, True) for inner in item.values()]
+        elif isinstance(item, list | tuple):
+            waiting += [(inner, is_named) for inner in item]
+        elif (is_named or isinstance(item, str)) and not _NOTHING.fullmatch(str(item)):
+            return False
+    return True
 
 
 def read_context(value: Any, place: str, limits: Limits = DEFAULT_LIMITS) -> str:

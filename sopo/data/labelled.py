@@ -1,8 +1,10 @@
 """Users' own labelled files."""
 
 import hashlib
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from sopo.core.console import say
 from sopo.core.errors import InputError
@@ -10,25 +12,27 @@ from sopo.core.example import Example, Span
 from sopo.core.files import Row, check_version, content_hash
 from sopo.data.case_labels import CaseLabels
 from sopo.data.dataset import Dataset
-from sopo.data.fields import read_context, read_spans, read_string
-from sopo.data.userfiles.columns import ALIASES, LABEL_ALIASES
-from sopo.data.userfiles.labels import read_labels
+from sopo.data.fields import answer_start, read_context, read_spans, read_split, read_string
+from sopo.data.meanings import UNMARKED, VERDICTS, Meanings
+from sopo.data.span_labels import label_names, read_labels
+from sopo.data.userfiles.columns import ALIASES, LABEL_ALIASES, is_passage_column, plain
 from sopo.data.userfiles.reader import UserFile
 from sopo.data.userfiles.record import FileOptions, Record
 
-_SPLIT_NAMES = {"training": "train", "testing": "test"} | dict.fromkeys(("dev", "val", "valid"), "validation")
+_FIELDS = {plain(field) for field in [*ALIASES, *LABEL_ALIASES]}
 
 
 def read_labelled(path: Path, options: FileOptions | None = None) -> Dataset:
     options = options or FileOptions(given_by="source")
     file = UserFile(path, options, labelled=True)
-    unreviewed, cases = _find_unreviewed(file), CaseLabels(file)
+    unreviewed, meanings = _find_unreviewed(file), Meanings(options)
+    cases = CaseLabels(file, meanings)
     has_cases = not file.is_own_form and cases.are_in(file)
     if not has_cases:
         file.columns.require("spans")
     splits: dict[str, list[Example]] = {"train": [], "validation": [], "test": []}
     places: dict[str, str] = {}
-    marked, names, choices = False, set[str](), set[str]()
+    marked = False
     for number, record in enumerate(file, 1):
         if number in unreviewed:
             continue
@@ -36,26 +40,21 @@ def read_labelled(path: Path, options: FileOptions | None = None) -> Dataset:
         if has_cases:
             example = replace(example, label=cases.read(record))
         else:
-            example = replace(example, spans=_read_spans(file, record, example.response, names))
-            choices.update(() if example.spans else cases.choices(record))
+            example = replace(example, spans=_read_spans(file, record, example.response, meanings))
+            cases.check_against_spans(record, bool(example.spans))
+        example = _without_reasoning(example, place)
         if places.setdefault(example.id, place) != place:
             raise InputError(f"{place}: id {example.id} is also at {places[example.id]}")
-        split = _optional(file, record, "split").strip().casefold()
-        split = _SPLIT_NAMES.get(split, split)
-        if split and split not in splits:
-            raise InputError(f"{place}: `split` must be one of {', '.join(splits)}, not {split!r:.80}")
+        key, value = file.get(record, "split")
+        split = read_split(value, key, place)
         marked = marked or bool(split)
         splits[split or ("test" if has_cases else "train")].append(example)
-    if len(names) > 1:
-        say(f"{path}: all its labels count as unsupported: {', '.join(sorted(names)):.300}")
-    if shown := ", ".join(sorted(choices))[:300]:
-        if not names:
-            raise InputError(f"{path}: its annotations hold choices ({shown}) and no spans")
-        say(f"{path}: tasks without a span count as faithful, whatever their choice: {shown}")
     hashes = {"file": content_hash(path)}
     if options != FileOptions(given_by="source"):
         given = sorted(options.mapping.items()), options.table, options.encoding
         hashes["options"] = source_of(repr(given))
+    if options.hallucinated or options.faithful:
+        hashes["meanings"] = source_of(repr((options.hallucinated, options.faithful)))
     notes: dict[str, object] = {"unreviewed_tasks": len(unreviewed)} if unreviewed else {}
     if by_model := sum(str(record.row.get("labelled_by")).startswith("model") for record in file):
         notes["model_labelled_rows"] = by_model
@@ -84,7 +83,7 @@ def _find_unreviewed(file: UserFile) -> set[int]:
 
 
 def _explain_cases(path: Path, cases: CaseLabels, training_rows: int) -> None:
-    flagged = ", ".join(sorted(label for label, verdict in cases.meanings.items() if verdict)) or "no label"
+    flagged = ", ".join(sorted(label for label, verdict in cases.read_as.items() if verdict)) or "no label"
     left = f", so its {training_rows:,} training rows are left out" if training_rows else ""
     say(f"{path}: {flagged:.200} counts as hallucinated. Without spans, it serves for evaluation only{left}")
 
@@ -109,23 +108,54 @@ def _read_example(file: UserFile, record: Record, number: int) -> Example:
 
 
 def _further_columns(file: UserFile, record: Record) -> Row:
-    """The row's columns that hold none of our fields. One that has a field's name becomes `original_NAME`."""
-    fields = [*ALIASES, *LABEL_ALIASES]
-    used = {"format_version", *(file.columns.name_in(record.row, field) for field in fields)}
-    further = {name: value for name, value in record.row.items() if name not in used}
-    return {f"original_{name}" if name in fields else name: value for name, value in further.items()}
+    """The columns that the example does not hold whole. One with a field's name becomes `original_NAME`."""
+    used, further = file.columns.used_in(record.row), {}
+    for name, value in record.row.items():
+        has_more = used.get(name) in ("question", "response") and file.holds_messages(value)
+        if name != "format_version" and (name not in used or has_more):
+            if plain(name) in _FIELDS or is_passage_column(name):
+                name = _unused_name(f"original_{name}", record.row)
+            further[name] = value
+    return further
 
 
-def _read_spans(file: UserFile, record: Record, response: str, names: set[str]) -> tuple[Span, ...]:
+def _unused_name(name: str, row: Mapping[str, Any]) -> str:
+    while name in row:
+        name = f"original_{name}"
+    return name
+
+
+def _without_reasoning(example: Example, place: str) -> Example:
+    """Only the answer is ever judged. The reasoning before it becomes a further column."""
+    start = answer_start(example.response)
+    if not start:
+        return example
+    if start == len(example.response) or any(span.start < start for span in example.spans):
+        cause = "a span lies in the model's reasoning" if example.spans else "the response is only reasoning"
+        raise InputError(f"{place}: {cause}, which is never judged")
+    spans = tuple(Span(span.start - start, span.end - start) for span in example.spans)
+    columns = {**example.columns, _unused_name("reasoning", example.columns): example.response[:start]}
+    return replace(example, response=example.response[start:], spans=spans, columns=columns)
+
+
+def _read_spans(file: UserFile, record: Record, response: str, meanings: Meanings) -> tuple[Span, ...]:
     """A row that nobody labelled must never pass for a faithful one."""
     key, value = file.get(record, "spans", nested=not file.is_own_form)
     if value in (None, "") and key != "spans" and record.row.get("annotation_id"):
         return ()  # Label Studio's short exports
     if value in (None, ""):
         raise InputError(f"{record.place}: `{key}` is missing or null; a faithful response has []")
-    if file.is_own_form or not isinstance(value, list):
+    if not isinstance(value, list):
         return read_spans(value, response, record.place)
-    return read_labels(value, response, record.place, names)
+    if file.is_own_form and not any(VERDICTS.get(plain(n)) is False for s in value for n in label_names(s)):
+        return read_spans(value, response, record.place)
+    is_doccano = key != "spans" and file.get(record, "response")[0] == "text"
+    if is_doccano and not (
+        value or record.row.get("annotation_id") or meanings.is_declared_faithful(UNMARKED)
+    ):
+        advice = file.options.advise("faithful", UNMARKED, "if every row was reviewed, use")
+        raise InputError(f"{record.place}: `{key}` is empty, as it is in a row that nobody labelled{advice}")
+    return read_labels(value, response, record.place, meanings)
 
 
 def _optional(file: UserFile, record: Record, field: str) -> str:

@@ -16,6 +16,7 @@ from sopo.data.userfiles.columns import ALIASES, LABEL_ALIASES
 from sopo.data.userfiles.record import FileOptions, read_pairs
 
 SPLITS = ("test", "train", "validation", "coldstart", "rl")
+_MEANINGS = ("hallucinated", "faithful")
 SOURCES = (
     "a labelled file, synthetic[:SEED], balanced[:SEED], blindspot[:SEED], "
     f"or NAME[:PATH] for ragtruth, {', '.join(BENCHMARKS)}"
@@ -38,9 +39,10 @@ def load_dataset(source: str) -> Dataset:
     if not (path := Path(file).expanduser()).is_file():
         raise InputError(f"{source}: expected {SOURCES}")
     pairs = re.split(r"(?<!&)&(?=\w+=(?!=))", query)  # JMESPath has ampersands of its own
-    values = read_pairs(pairs, [*ALIASES, *LABEL_ALIASES, "table", "encoding"])
+    values = read_pairs(pairs, [*ALIASES, *LABEL_ALIASES, "table", "encoding", *_MEANINGS])
     table, encoding = values.pop("table", ""), values.pop("encoding", "")
-    return read_labelled(path, FileOptions(values, table, encoding, given_by="source"))
+    hallucinated, faithful = (tuple(filter(None, values.pop(name, "").split(","))) for name in _MEANINGS)
+    return read_labelled(path, FileOptions(values, table, encoding, hallucinated, faithful, "source"))
 
 
 def load_parts(config: DataConfig) -> Parts:

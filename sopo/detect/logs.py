@@ -3,21 +3,36 @@
 import heapq
 import json
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path
 
 from sopo.core.console import say
 from sopo.core.errors import InputError
 from sopo.core.example import Example
-from sopo.core.files import Row
+from sopo.core.files import Row, reading
 from sopo.core.seeds import derive_seed
+from sopo.data.folders import visible_files
+from sopo.data.userfiles.columns import ALIASES, known_names, plain
+from sopo.data.userfiles.formats import Parser
+from sopo.data.userfiles.logs import find_form
 from sopo.data.userfiles.reader import UserFile
-from sopo.data.userfiles.record import Record
+from sopo.data.userfiles.record import FileOptions, Record
 from sopo.detect.inputs import to_example
 from sopo.detect.results.seal import seal_path
 
 BY_FILE = "@file"  # as a column of --by
-_FORMATS = {".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet", ".xlsx"}
+_FORMATS = {".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet", ".xlsx", ".xls"}
+_KNOWN = known_names(ALIASES, {})
+_FIRST_ROWS = 10
+# The fields by which a result, a file of labels, a sheet and a summary are known as SOPO's.
+_OUR_FILES = (
+    {"format_version", "fingerprint"},
+    {"format_version", "labelled_by"},
+    {"sopo_row", "sopo_status"},
+    {"rows", "checked", "rate", "billed"},
+)
 
 
 @dataclass(frozen=True)
@@ -28,7 +43,8 @@ class Item:
     id: str
     groups: tuple[str, ...]  # its value for each --by
     example: Example | InputError
-    row: Row  # as the user wrote it
+    row: Row  # as the user wrote it, in JSON's values
+    original: Row = field(default_factory=dict)  # the same, with Parquet's own values
 
     @property
     def group(self) -> str | None:
@@ -39,7 +55,7 @@ class Logs:
     def __init__(self, files: Sequence[UserFile], by: Sequence[str] = ()) -> None:
         """Each file was opened with `by_fields(by)` in its mapping."""
         self.files, self.by = files, by
-        self._fields = {column: field for field, column in by_fields(by).items()}
+        self._fields = {column: name for name, column in by_fields(by).items()}
         self.total = sum(file.count for file in files)
         self._chosen: Collection[int] = range(self.total)
 
@@ -66,12 +82,14 @@ class Logs:
         groups = tuple(file.name if column == BY_FILE else "(none)" for column in self.by)
         example: Example | InputError
         try:
+            if record.error:  # its cells may stand under the wrong names
+                raise InputError(record.error)
             name = file.id_of(record) or name
             groups = tuple(_group_name(file, record, self._fields.get(column)) for column in self.by)
             example = to_example(file, record)
         except InputError as error:
             example = error
-        return Item(position, origin, number, name, groups, example, record.row)
+        return Item(position, origin, number, name, groups, example, record.row, record.original)
 
 
 def by_fields(by: Sequence[str]) -> dict[str, str]:
@@ -79,22 +97,45 @@ def by_fields(by: Sequence[str]) -> dict[str, str]:
 
 
 def files_in(folder: Path, outputs: Collection[Path]) -> list[Path]:
-    """By name, at any depth, without hidden ones or the command's own `outputs`."""
+    """A folder's logs, without the command's own `outputs` or what SOPO wrote there earlier."""
     own = {path.resolve() for path in outputs}
     files = [
         path
-        for path in sorted(folder.rglob("*"))
-        if path.is_file() and path.resolve() not in own and path.suffix not in (".journal", ".partial")
-        if not any(part.startswith((".", "~$")) for part in path.relative_to(folder).parts)
+        for path in visible_files(folder)
+        if path.resolve() not in own and path.suffix not in (".journal", ".partial")
     ]
-    # Any of a name's endings counts, for `day.jsonl.gz` and a rotated `app.jsonl.1`.
-    logs = [path for path in files if _FORMATS & set(map(str.lower, path.suffixes)) and path.stat().st_size]
-    logs = [path for path in logs if not seal_path(path).exists()]  # an earlier run's copy of these rows
+    logs = list(filter(_is_log, files))
     if not logs:
         raise InputError(f"{folder} holds no file with rows that ends in {', '.join(sorted(_FORMATS))}")
     if others := [path.name for path in sorted(set(files) - set(logs))]:
-        say(f"{folder}: left out as empty, or not a log ({len(others):,}): {', '.join(others):.200}")
+        shown = ", ".join(others)
+        say(f"{folder}: left out as empty, SOPO's own, or not a log ({len(others):,}): {shown:.200}")
     return logs
+
+
+def _is_log(path: Path) -> bool:
+    """By its name, or by holding JSON rows that we can read, as `app.log` may."""
+    if not path.stat().st_size or seal_path(path).exists():
+        return False
+    parser = Parser(path, str(path), FileOptions(encoding="utf-8"), _KNOWN)  # the names that matter are ASCII
+    with reading(path):
+        names = _first_names(parser)
+    if any(marks <= names for marks in _OUR_FILES):
+        return False
+    # Any of a name's endings counts, for `day.jsonl.gz` and a rotated `app.jsonl.1`.
+    if _FORMATS & set(map(str.lower, path.suffixes)):
+        return True
+    has_response = not _KNOWN["response"].isdisjoint(map(plain, names))
+    return not parser.is_cells and (has_response or bool(find_form(names)[0]))
+
+
+def _first_names(parser: Parser) -> set[str]:
+    """The fields of a file's first whole row."""
+    with suppress(InputError, MemoryError):  # a log's fault is told when it is read
+        for record in islice(parser.records(), _FIRST_ROWS):
+            if not record.error:
+                return set(record.row)
+    return set()
 
 
 def _group_name(file: UserFile, record: Record, field: str | None) -> str:

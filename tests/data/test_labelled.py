@@ -95,3 +95,30 @@ def test_a_split_column_in_another_case_keeps_test_rows_out_of_training(tmp_path
     rows = [row(str(n), Split="test" if n else "train", Question="When?") for n in range(3)]
     data = read_labelled(save(tmp_path / "rows.jsonl", rows))
     assert (len(data.train), len(data.test), data.test[0].question) == (1, 2, "When?")
+
+
+def test_reasoning_is_no_part_of_a_labelled_response(read):
+    thought = "<think>Maybe 1980?</think>\n"
+    (example,) = read(row(response=thought + "In 1987.", spans=[[30, 34]]))
+    assert (example.response, example.quotes, example.columns) == (
+        "In 1987.",
+        ["1987"],
+        {"reasoning": thought},
+    )
+    with pytest.raises(InputError, match="line 1: a span lies in the model's reasoning"):
+        read(row(response=thought + "In 1987.", spans=[[13, 17]]))
+
+
+def test_further_columns_never_change_a_row_that_is_written_and_read_again(read, tmp_path):
+    given = {
+        "doc": "c",
+        "context": "x",
+        "context_2": "y",
+        "original_context": "z",
+        "Question": "x",
+        "ask": "q",
+    }
+    path = save(tmp_path / "a.jsonl", [given | {"answer": "r", "spans": []}])
+    (example,) = load_examples(f"{path}?context=doc&question=ask")
+    assert sorted(example.columns.values()) == ["x", "x", "y", "z"]
+    assert read(labelled_row(example)) == [example]

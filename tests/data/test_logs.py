@@ -11,7 +11,7 @@ from tests.support.examples import save
 Q, A, B, R = "When?", "It leaves at 7.", "Bikes are free.", "At 8."
 EARLIER = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Hi"}]
 ASKED = [*EARLIER, {"role": "assistant", "content": "Hello"}, {"role": "user", "content": Q}]
-CALL = {"role": "assistant", "content": "Let me look.", "tool_calls": [{"function": {"name": "find"}}]}
+CALL = {"role": "assistant", "content": None, "tool_calls": [{"function": {"name": "find"}}]}
 CHAT = [*ASKED, CALL, *({"role": "tool", "content": text} for text in (A, B))]
 ANSWER = {"role": "assistant", "content": R}
 COMPLETION = {"object": "chat.completion", "choices": [{"message": ANSWER}]}
@@ -134,8 +134,9 @@ def test_a_tools_log_is_read_as_lines_as_one_object_and_as_cells(tmp_path, tool)
         cells = [value if isinstance(value, str | None) else json.dumps(value) for value in row.values()]
         paths.append(tmp_path / "a.csv")
         paths[-1].write_text(as_csv([row, cells]))
+    earlier = "Be brief.\n\nHi\n\n" if "Be brief." in json.dumps(row) else ""
     for path in paths:
-        assert read(path) == [(f"{A}\n\n{B}", R, Q)], path.name
+        assert read(path) == [(f"{earlier}{A}\n\n{B}", R, Q)], path.name
 
 
 def test_a_span_that_calls_a_tool_is_left_out_and_one_that_speaks_of_it_is_not(tmp_path):
@@ -154,7 +155,7 @@ def test_the_form_is_named_and_a_mapping_goes_before_it(tmp_path, capfd):
     path = save(tmp_path / "a.jsonl", [{"messages": [*ASKED, ANSWER]}])
     assert read(path, mapping={"context": "messages[0].content"}) == [("Be brief.", R, Q)]
     assert "read as chat messages" in capfd.readouterr().err
-    assert "no context" in read(path)[0]
+    assert "no context" in read(save(path, [{"messages": [*ASKED[1:], ANSWER]}]))[0]
 
 
 @pytest.mark.parametrize(
@@ -215,6 +216,6 @@ def test_a_file_that_is_rewritten_never_gives_a_mix(tmp_path, monkeypatch):
     file = UserFile(path, FileOptions())
     save(path, [{"context": B, "response": R}])
     assert [record.row["context"] for record in file] == [A]
-    monkeypatch.setattr("sopo.data.userfiles.table.held_rows", lambda row: save(path, []) and [row])
+    monkeypatch.setattr("sopo.data.userfiles.table.held_rows", lambda row, _: save(path, []) and [row])
     with pytest.raises(InputError, match="rewritten"):
         UserFile(path, FileOptions())

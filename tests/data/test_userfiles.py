@@ -3,7 +3,9 @@ import gzip
 import io
 import json
 import re
+import tracemalloc
 from datetime import date
+from decimal import Decimal
 
 import pyarrow
 import pytest
@@ -209,6 +211,20 @@ def test_a_broken_csv_row_fails_alone(written):
         ),
         ('[\n{"context": "c", "response": "r"},\n{"con', "row 2: not valid JSON"),
         ('{"data": [{"a": 1}], "rows": [{"a": 1}]}', "both hold rows; use --table"),
+        ('{"results": [{"answer": 1}], "failed_results": [{"id": 2}]}', "`failed_results` both hold rows"),
+        ('{"failed": {"rows": [{"answer": 1}]}, "data": [{"answer": 1}]}', "`failed` both hold rows"),
+        ('{"passed": [{"answer": 1}], "failed": [{"answer": 2}]}', "`failed` both hold rows"),
+        ('{"data": [{"answer": 1}], "question": "q"}', "`question` stands beside `data`"),
+        ('{"testRunData": {"testCases": [], "conversationalTestCases": [{}]}}', "`conversationalTestCases`"),
+        ('[{"context": "c", "response": "x", "response": "r"}]', "row 1: `response` is given twice"),
+        ("context,passages,response\nc,d,r", "could be `context` or `passages`"),
+        ("context,passage_1,response\nc,d,r", "could be `context` or `passage_1`"),
+        ("context,response,response_2\nc,r,x", "could be `response` or `response_2`"),
+        (
+            '{"query": "When?", "query_by": {"type": "human"}, "reference_contexts": ["At nine."]}',
+            "no column for the response; use --map response=COLUMN",
+        ),
+        ('{"input": [{"role": "user", "content": "When?"}]}', "no column for the response"),
         ('{"context": ["c", "d"], "response": ["r"]}', "differ in length"),
         ('Monday\n"context" ,response\nc,r', "line 2: a quotation mark is out of place"),
         ("context,response\nc,r".encode("utf-16")[:-1], "cannot be read as text .*utf-16.*truncated"),
@@ -252,10 +268,18 @@ def test_training_reads_any_format_with_a_mapping_in_the_source(written):
         load_examples(str(path))
 
 
-def test_other_fields_of_our_own_form_keep_having_no_meaning(tmp_path):
-    row = {"id": 1, "context": "c", "response": "r", "spans": [], "input": "x", "contexts": "x", "text": "x"}
-    (example,) = load_examples(str(save(tmp_path / "a.jsonl", [row])))
-    assert (example.context, example.response, example.question) == ("c", "r", None)
+@pytest.mark.parametrize(
+    "row",
+    [
+        {"id": 1, "context": "c", "response": "r", "spans": [], "Query": "q", "contexts": "x", "text": "x"},
+        {"context": "c", "text": "r", "label": [[0, 1, "wrong"]], "input": "q", "answer": "x"},
+        {"context": "c", "answer": "r", "label": "faithful", "input": "q", "text": "x"},
+    ],
+)
+def test_a_labelled_row_has_the_same_texts_for_checking_and_for_training(tmp_path, row):
+    path = save(tmp_path / "a.jsonl", [row])
+    (example,) = load_examples(str(path))
+    assert read(path) == [(example.context, example.response, example.question)] == [("c", "r", "q")]
 
 
 def task(*annotations):
@@ -355,7 +379,7 @@ def test_our_own_form_takes_no_meaning_from_other_tools(tmp_path):
     assert load_examples(str(save(tmp_path / "a.json", [row])))[0].quotes == ["1987"]
     with pytest.raises(InputError, match="`spans` is missing"):
         load_examples(str(save(tmp_path / "a.jsonl", [row | {"spans": None, "annotation_id": 3}])))
-    with pytest.raises(InputError, match=r"choices \(Ungrammatical\) and no spans"):
+    with pytest.raises(InputError, match="its choice `Ungrammatical` is unknown"):
         load_examples(
             str(save(tmp_path / "a.jsonl", [task({"result": [{"value": {"choices": ["Ungrammatical"]}}]})]))
         )
@@ -374,6 +398,101 @@ def test_our_own_form_takes_no_meaning_from_other_tools(tmp_path):
 def test_another_encoding_is_found_and_named(written, capfd, response, encoding):
     assert read(written(f"context,response\nc,{response}\n".encode(encoding))) == [("c", response, None)]
     assert "if that is wrong, use --encoding" in capfd.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("response", "encoding"),
+    [("café", "mac-roman"), ("Мост открылся в прошлом году", "cp866"), ("Il coûte très cher.", "cp850")],
+)
+def test_a_doubtful_encoding_is_refused(written, response, encoding):
+    path = written(f"context,response\nc,{response}\n".encode(encoding))
+    with pytest.raises(InputError, match=r"its encoding is in doubt.*--encoding"):
+        read(path)
+    assert read(path, encoding=encoding) == [("c", response, None)]
+
+
+@pytest.mark.parametrize(("response", "encoding"), [("Most otevřeli.", "cp1250"), ("Мост открыт.", "cp1251")])
+def test_much_english_does_not_hide_the_encoding_of_a_few_words(written, response, encoding):
+    context = "The bridge opened in 1978, and is still run by the same family. " * 9
+    content = as_csv([["context", "response"], [context, response]]).encode(encoding)
+    assert read(written(content)) == [(context, response, None)]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "context,context_2,Context 10,response,context_3\na,b,c,r,",
+        "passage_2,response,passage_1\n\"['b', 'c']\",r,a",
+        '{"id": 1, "context": ["a", "b"], "context2": "c", "response": "r", "spans": []}',
+        '{"contexts": ["a", "b", "c"], "context": "a b c", "response": "r"}',
+        '{"context": "ideal", "retrieved_chunks": ["a", "b", "c"], "response": "r"}',
+    ],
+)
+def test_the_passages_of_every_context_column_are_used(written, content):
+    assert read(written(content)) == [("a\n\nb\n\nc", "r", None)]
+
+
+def test_columns_that_are_keyed_by_row_are_joined_by_their_keys(written):
+    columns = {"context": {"0": "a", "1": "b"}, "response": {"1": "B", "0": "A"}}
+    assert read(written(json.dumps(columns))) == [("a", "A", None), ("b", "B", None)]
+
+
+def test_nameless_columns_and_broken_rows_keep_their_cells(written):
+    lines = [",,id,context,response", "a,b,1,c,r", "d,e,2,c, too,r", 'f,g,3,"c"x,r']
+    rows = [record.row for record in UserFile(written("\n".join(lines)), FileOptions())]
+    assert [list(row.values()) for row in rows] == [lines[1].split(","), lines[2].split(","), [lines[3]]]
+    assert list(rows[1]) == ["Unnamed: 0", "Unnamed: 1", "id", "context", "response", "Unnamed: 5"]
+
+
+def test_only_our_own_sheets_lose_the_mark_before_a_formula(written):
+    rows = [["context", "response", "sopo_status"], ["c", "'- r", ""], ["c", "''- r", ""], ["c", "'r", ""]]
+    assert [texts[1] for texts in read(written(as_csv(rows)))] == ["- r", "'- r", "'r"]
+    assert read(written(as_csv(row[:2] for row in rows)))[0][1] == "'- r"
+
+
+def test_parquets_own_values_are_kept_beside_their_text(tmp_path):
+    row = {"context": "c", "response": "r", "day": date(1978, 5, 1), "fee": Decimal("1.50"), "raw": [b"\xff"]}
+    parquet.write_table(table := pyarrow.Table.from_pylist([row]), tmp_path / "a.parquet")
+    (record,) = file = UserFile(tmp_path / "a.parquet", FileOptions())
+    assert (record.original, record.row["day"], file.schema) == (row, "1978-05-01", table.schema)
+
+
+def test_a_context_that_is_merged_down_serves_each_row_and_a_merged_response_none(tmp_path):
+    rows = [["response", "context"], ["r", "c"], ["s"], [], ["t"], ["u", "d"], [None, "e"]]
+    book = load_workbook(path := workbook(tmp_path / "a.xlsx", logs=rows))
+    book["logs"].merge_cells("B2:B4")
+    book["logs"].merge_cells("A6:A7")
+    book.save(path)
+    first, second, third, *others = read(path)
+    assert (first, second, "row 5: no context" in third) == (("c", "r", None), ("c", "s", None), True)
+    assert ["its response is merged" in error for error in others] == [True, True]
+
+
+@pytest.mark.parametrize(
+    ("name", "start", "piece"),
+    [
+        ("a.json", '[{"response": "r", "context": "', "aaaa"),
+        ("a.json", '[{"response": "r", "context": "', 'a\\"\\\\'),
+        ("a.csv", "response,context\nr,", "aaaa"),
+    ],
+)
+def test_a_huge_field_is_refused_before_it_is_read_whole(written, monkeypatch, name, start, piece):
+    monkeypatch.setattr(FileOptions, "row_limit", 200_000)
+    path = written(gzip.compress((start + piece * 2_000_000).encode()), f"{name}.gz")
+    tracemalloc.start()
+    try:
+        with pytest.raises(InputError, match=r"(row 1|line 2): .*over the limit of 200,000 characters"):
+            read(path)
+        assert tracemalloc.get_traced_memory()[1] < 6_000_000
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize("shift", range(14))
+def test_an_emoji_survives_wherever_the_stream_divides_it(shift):
+    text = "a" * (2**16 - 10 - shift) + "\\🙂\\"
+    (record,) = json_records(io.StringIO(json.dumps([{"a": text}])), "a", FileOptions(), {})
+    assert record.row == {"a": text}
 
 
 @pytest.mark.timeout(60)  # a guard against a hang

@@ -157,3 +157,41 @@ def test_too_many_files_are_refused_before_any_is_read(sopo, tmp_path):
         (tmp_path / f"{number}.jsonl").write_text("not JSON")
     code, _, errors = sopo("detect", tmp_path, "--model", "word-overlap")
     assert code == 2 and "501 files are over the limit of 500" in errors
+
+
+def test_a_folder_is_read_through_its_links_and_each_file_once(detect, tmp_path):
+    (folder := tmp_path / "logs").mkdir()
+    (elsewhere := tmp_path / "may").mkdir()
+    save(folder / "app.log", nameless(1))
+    save(elsewhere / "a.jsonl", nameless(2))
+    for name, target in [("may", elsewhere), ("same", elsewhere), ("loop", folder)]:
+        (folder / name).symlink_to(target)
+    assert json.loads(detect(folder, "--dry-run", "--json")[1])["rows"] == 3
+    (folder / "june").symlink_to(tmp_path / "unmounted")
+    code, _, errors = detect(folder)
+    assert (code, "june is a link to nothing" in errors) == (2, True)
+
+
+def test_what_sopo_wrote_into_a_folder_is_no_log_under_any_name(detect, tmp_path):
+    (folder := tmp_path / "logs").mkdir()
+    source, labels = save(folder / "a.jsonl", nameless(2)), tmp_path / "labels.jsonl"
+    for name in ("x.jsonl", "y.json", "z.csv", "w.parquet"):
+        summary = detect(source, "--out", tmp_path / name, "--labels", labels, "--json")[1]
+        (tmp_path / name).rename(folder / name)
+    (folder / "summary.json").write_text(summary)
+    save(folder / "reviewed (1).jsonl", [row | {"labelled_by": "reviewer"} for row in load(labels)])
+    code, output, errors = detect(folder, "--out", tmp_path / "out.jsonl", "--json")
+    assert (code, json.loads(output)["rows"], "not a log (6)" in errors) == (0, 2, True)
+
+
+def test_a_corpus_has_no_hidden_page_and_loses_no_other(sopo, tmp_path):
+    claims = ["Purple elephants paint volcanoes.", "Ferries carry bicycles free."]
+    (corpus := tmp_path / "pages" / ".trash").mkdir(parents=True)
+    (corpus / "old.md").write_text(claims[0])
+    (corpus.parent / "b.rst").write_text(claims[1])
+    source = save(tmp_path / "a.jsonl", [{"response": claim} for claim in claims])
+    words = ["detect", source, "--model", "word-overlap", "--corpus", corpus.parent]
+    assert [json.loads(line)["status"] for line in sopo(*words)[1].splitlines()] == ["error", "clean"]
+    (corpus.parent / "c.html").write_text("<p>Dogs may come.</p>")
+    code, _, errors = sopo(*words)
+    assert (code, "convert or move the others (1): c.html" in errors) == (2, True)

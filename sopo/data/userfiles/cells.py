@@ -4,6 +4,7 @@ import ast
 import json
 import re
 import warnings
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -24,3 +25,14 @@ def decode_cell(cell: Any) -> Any:
             return list(map(ast.literal_eval, _STRING.findall(text)))
         return json.loads(json.dumps(ast.literal_eval(text)))
     return cell
+
+
+def strings_in(value: Any) -> Iterator[str]:
+    """Every string in a value, in order, without the space around it. Printed records are opened."""
+    waiting = [value]
+    while waiting:
+        item = decode_cell(waiting.pop())
+        if isinstance(item, str):
+            yield item.strip()
+        elif isinstance(item, dict | list):
+            waiting += reversed(item.values() if isinstance(item, dict) else item)

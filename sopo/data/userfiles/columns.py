@@ -15,10 +15,12 @@ from sopo.data.userfiles.record import FileOptions
 Aliases = Mapping[str, Sequence[str]]
 Known = Mapping[str, set[str]]  # the plain names under which each field may stand in a header
 
-# Best first. DeepEval's `context` is the ideal one, and its `retrieval_context` the one that was used.
+# Beside one of these, a `context` is the ideal one, as in DeepEval, and not the one that was used.
+RETRIEVED = ("retrieval_context", "retrieved_contexts", "retrieved_chunks", "retrieved_passages")
+# Best first.
 ALIASES: dict[str, tuple[str, ...]] = {
     "id": ("id",),
-    "context": ("retrieval_context", "retrieved_contexts", "contexts", "context", "source_info", "passages"),
+    "context": (*RETRIEVED, "contexts", "context", "source_info", "passages"),
     "response": ("response", "actual_output", "generated_answer", "llm_answer", "answer", "output"),
     "question": ("question", "user_input", "input", "query"),
 }
@@ -33,13 +35,19 @@ _MOST_SHAPES = 1000
 _MAKER, _TEXT = "(model|llm|rag|ai|gpt|(chat)?bot|assistant|system)", "(answer|output|response|text|reply)"
 _GENERATED = rf"{_MAKER}?(pred(iction|icted)?|generat(ed|ion)|completion){_TEXT}?|{_MAKER}{_TEXT}"
 # Beside a rival, such as a column that is plainly a model's, one of these is as likely to be the reference.
-_RIVALS = {name: f"{name}|{_GENERATED}" for name in ("response", "output", "answer")}
+_RIVALS = {name: rf"{name}\d*|actualoutput|{_GENERATED}" for name in ("response", "output", "answer")}
 _RIVALS["answer"] += "|output|reply|result"
+_NUMBERED = re.compile(r"((?:retriev(?:al|ed))?(?:context|passage|chunk))s?(\d{1,4})")
 
 
 def plain(name: str) -> str:
     """`actual_output`, `actualOutput` and `Actual Output` are one name."""
     return re.sub(r"[\W_]", "", name.casefold())
+
+
+def is_passage_column(name: str) -> bool:
+    """Whether it is one of several numbered columns for the context, as `context_2` is."""
+    return bool(_NUMBERED.fullmatch(plain(name)))
 
 
 def known_names(aliases: Aliases, mapping: Mapping[str, str]) -> Known:
@@ -53,7 +61,10 @@ class Columns:
     def __init__(self, name: str, options: FileOptions) -> None:
         self._name, self._options = name, options
         self.keys: dict[str, bool] = {}  # and whether each ever holds a value
-        self.notices: list[str] = []
+        self.passed_over: list[
+            tuple[str, str, str]
+        ] = []  # a field, its column, and another with a name of its
+        self.further_passages: list[str] = []  # the fields that stand for `context_2` and the like
         self.paths: dict[str, str] = {}  # JMESPath; an empty one stands for no value
         self._columns: dict[str, list[str]] = {}
         self._shapes: set[frozenset[str]] = set()
@@ -75,6 +86,8 @@ class Columns:
         for field, names in aliases.items():
             if field not in self.paths and field not in self._columns:
                 self._columns[field] = self._find(field, names) if names else [field]
+        if "context" in aliases and "context" not in {**paths, **self._options.mapping}:
+            self._add_passages()
 
     def has(self, field: str) -> bool:
         return bool(self.paths.get(field) or self._columns.get(field))
@@ -88,10 +101,14 @@ class Columns:
         shown = ", ".join(f"`{key:.40}`" for key in list(self.keys)[:30]) or "no fields"
         return InputError(f"{self._name}: {cause}. Its rows have {shown}")
 
-    def name_in(self, row: Row, field: str) -> str | None:
-        """The column of `row` that holds `field`, or the path to it."""
-        held = (key for key in self._columns.get(field) or [] if key in row)
-        return self.paths.get(field) or next(held, None)
+    def ambiguity(self, field: str, key: str, other: str) -> InputError:
+        advice = self._options.advise(field, "COLUMN")
+        return InputError(f"{self._name}: the {field} could be `{key}` or `{other}`{advice}")
+
+    def used_in(self, row: Row) -> dict[str, str]:
+        """The columns of `row` that hold our fields, each with its field."""
+        held = {field: [key for key in keys if key in row] for field, keys in self._columns.items()}
+        return {keys[0]: field for field, keys in held.items() if keys}
 
     def get(self, row: Row, field: str, is_cells: bool) -> tuple[str, Any]:
         """The column's name, and its value; None for a missing one, or for a data frame's NaN."""
@@ -110,8 +127,7 @@ class Columns:
 
     def _find(self, field: str, aliases: Sequence[str]) -> list[str]:
         """Rows may differ in their names. A column that ever stands beside a better one is never used."""
-        mapped = {name.casefold() for field, name in self._options.mapping.items() if field[:2] != "by"}
-        free = {key: plain(key) for key in self.keys if key.strip().casefold() not in mapped}
+        free = self._free()
         free.pop("_id", None)  # MongoDB's is a record
         found = [key for alias in map(plain, aliases) for key in free if free[key] == alias]
         found.sort(key=lambda key: (field == "context" and not self.keys[key], field == "id" and key != "id"))
@@ -120,15 +136,31 @@ class Columns:
             if (better := self._beside(key, chosen)) is None:
                 chosen.append(key)
             else:
-                advice = self._options.advise(field, key, "to change that, use")
-                self.notices.append(f"The {field} is `{better}`, not `{key}`{advice}")
+                self.passed_over.append((field, better, key))
         for key in chosen if field != "id" else []:
             pattern = _RIVALS.get(free[key], free[key]) if field == "response" else free[key]
             rivals = (other for other in free if other != key and re.fullmatch(pattern, free[other]))
             if other := self._beside(key, rivals):
-                advice = self._options.advise(field, "COLUMN")
-                raise InputError(f"{self._name}: the {field} could be `{key}` or `{other}`{advice}")
+                raise self.ambiguity(field, key, other)
         return chosen
+
+    def _free(self) -> dict[str, str]:
+        """The plain name of each column that the user has not given to a field."""
+        mapped = {name.casefold() for field, name in self._options.mapping.items() if field[:2] != "by"}
+        return {key: plain(key) for key in self.keys if key.strip().casefold() not in mapped}
+
+    def _add_passages(self) -> None:
+        """Numbered columns continue the context in the order of their numbers, or else begin it."""
+        matches = ((key, _NUMBERED.fullmatch(name)) for key, name in self._free().items())
+        numbered = sorted((int(match[2]), key, match[1]) for key, match in matches if match)
+        if numbered and not self._columns["context"]:
+            self._columns["context"] = [numbered.pop(0)[1]]
+        for _, key, stem in numbered:
+            first = self._columns["context"][0]
+            if not plain(first).startswith(stem):
+                raise self.ambiguity("context", first, key)
+            self.further_passages.append(f"context+{key}")
+            self._columns[f"context+{key}"] = [key]
 
     def _beside(self, key: str, others: Iterable[str]) -> str | None:
         return next((other for other in others if any({key, other} <= shape for shape in self._shapes)), None)

@@ -6,27 +6,40 @@ from collections.abc import Iterable, Iterator
 from copy import copy
 from datetime import datetime
 from functools import cache
-from itertools import chain, count, islice, repeat, tee
-from typing import IO, Any
+from itertools import chain, count, islice, tee, zip_longest
+from typing import IO, Any, NamedTuple
 
 from sopo.core.errors import InputError
+from sopo.core.files import Row
+from sopo.core.table import rearm
 from sopo.data.userfiles.columns import Known, plain
-from sopo.data.userfiles.record import FileOptions, Record
-
-Grid = Iterator[tuple[int, list[str] | str]]  # each row's number, and its cells or why it has none
+from sopo.data.userfiles.record import FileOptions, Record, unread
 
 _HEADER_ROWS = 30
 _UNCOMPUTED = "its formulas have no values; save it from a spreadsheet"
+_STRAY_MARK = "a quotation mark is out of place, or never closed"
+_OUR_COLUMN = "sopo_status"
+
+
+class Line(NamedTuple):
+    number: int
+    cells: list[str]
+    fault: str = ""
+
+
+Grid = Iterator[Line]
 
 
 def csv_records(text: IO[str], name: str, known: Known, most: int) -> Iterator[Record]:
     """The separator is the one under which a header names our fields."""
     csv.field_size_limit(max(most, csv.field_size_limit()))
-    head = list(islice(text, _HEADER_ROWS))
-    header, delimiter = max((_best_header(_split(head, each), known), each) for each in ",;\t|")
+    lines = _lines(text, name, most)
+    head = list(islice(lines, _HEADER_ROWS))
+    header, delimiter = max((_best_header(_split(head, name, each), known), each) for each in ",;\t|")
     start = -header[2]
     is_spaced = f"{delimiter} " in "".join(head[start - 1 : start])
-    rows = _split(chain(head[start - 1 :], text), delimiter, start, skipinitialspace=is_spaced, strict=True)
+    body = chain(head[start - 1 :], lines)
+    rows = _split(body, name, delimiter, start, skipinitialspace=is_spaced, strict=True)
     return _records(rows, f"{name}, line", is_sheet=False)
 
 
@@ -43,17 +56,22 @@ def xlsx_records(file: IO[bytes], name: str, options: FileOptions, known: Known)
         raise InputError(f"{name}: the sheets {', '.join(usable)} all hold rows{advice}")
     title = max(titles, key=headers.__getitem__)
     # Only a second reading tells a row of formulas without values from a blank one.
-    written = cache(lambda: {n for n, row in _cells(load_workbook(file, read_only=True)[title]) if any(row)})
+    written = cache(
+        lambda: {n for n, row, _ in _cells(load_workbook(file, read_only=True)[title]) if any(row)}
+    )
     rows = islice(_cells(sheets[title]), -headers[title][2] - 1, None)
-    checked = ((n, _UNCOMPUTED if row and not any(row) and n in written() else row) for n, row in rows)
-    return _records(checked, f"{name}, sheet {title}, row", is_sheet=True)
+    checked = (
+        Line(number, cells, _UNCOMPUTED if cells and not any(cells) and number in written() else "")
+        for number, cells, _ in rows
+    )
+    return _records(_unmerged(checked, sheets[title], known), f"{name}, sheet {title}, row", is_sheet=True)
 
 
 def _best_header(rows: Grid, known: Known) -> tuple[int, bool, int, int]:
     """The first row that names two fields is best. A later one may be a table inside a passage."""
     ratings = []
-    for number, cells in islice(rows, _HEADER_ROWS):
-        if isinstance(cells, list):
+    for number, cells, fault in islice(rows, _HEADER_ROWS):
+        if not fault:
             found = {plain(cell) for cell in cells if 0 < len(cell) < 200}
             fields, filled = sum(bool(found & names) for names in known.values()), sum(map(bool, cells))
             ratings.append((min(fields, 2), filled > 1, -number, filled))
@@ -62,51 +80,110 @@ def _best_header(rows: Grid, known: Known) -> tuple[int, bool, int, int]:
 
 def _records(rows: Grid, where: str, is_sheet: bool) -> Iterator[Record]:
     """A sheet leaves out the blank cells that end a row. In text, a row of another width is out of step."""
-    number, header = next(rows, (0, []))
-    if isinstance(header, str):
-        raise InputError(f"{where} {number}: {header}")
-    names, widths, is_first = _names(header), {len(header)}, True
-    named = max((place for place, name in enumerate(names, 1) if name), default=0)
-    for number, cells in rows:
+    number, header, fault = next(rows, Line(0, []))
+    if fault:
+        raise InputError(f"{where} {number}: {fault}")
+    is_ours = _OUR_COLUMN in header  # our own sheets guard the cells that look like formulas
+    names, widths, is_first = _names(header, is_ours), {len(header)}, True
+    for number, cells, fault in rows:
         place = f"{where} {number}"
-        if isinstance(cells, str):
-            yield Record(place, {}, f"{place}: {cells}")
-        elif len(cells) == len(names) and sorted(_names(cells)) == sorted(names):
-            names = _names(cells)  # files were joined
-        elif "".join(cells).strip():
-            if is_first and len(cells) >= named and not any(cells[len(header) :]):
-                widths.add(len(cells))  # some writers end the rows, or the header alone, with a separator
-            is_first = False
-            if is_sheet or len(cells) in widths:
-                yield Record(place, dict(zip(names, chain(cells, repeat("")), strict=False)))
-            else:
-                cause = "put a cell in quotation marks if it holds the separator or a line break"
-                yield Record(place, {}, f"{place}: {len(cells)} cells under a header of {named}; {cause}")
+        if len(cells) == len(names) and sorted(_names(cells, is_ours)) == sorted(names):
+            names = _names(cells, is_ours)  # files were joined
+            continue
+        if not (fault or "".join(cells).strip()):
+            continue
+        if is_first and not any(names[len(cells) :]) and not any(cells[len(header) :]):
+            widths.add(len(cells))  # some writers end the rows, or the header alone, with a separator
+        is_first = False
+        if not (fault or is_sheet or len(cells) in widths):
+            cause = "put a cell in quotation marks if it holds the separator or a line break"
+            fault = f"{len(cells)} cells under a header of {sum(map(bool, names))}; {cause}"
+        if fault == _STRAY_MARK:
+            yield unread(place, cells[0], f"{place}: {fault}")
+        else:
+            row = _by_name(names, list(map(rearm, cells)) if is_ours else cells)
+            yield Record(place, row, fault and f"{place}: {fault}")
 
 
-def _names(header: list[str]) -> list[str]:
-    """A repeated name gains a space, so that it is not taken for the first. Nameless columns are one."""
-    names = (cell.lstrip("\ufeff").strip() for cell in header)
+def _names(header: list[str], is_ours: bool) -> list[str]:
+    """A repeated name gains a space, so that it is not taken for the first."""
+    names = (cell.lstrip("\ufeff").strip() for cell in (map(rearm, header) if is_ours else header))
     earlier: dict[str, Iterator[int]] = defaultdict(count)
     return [name and name + " " * min(next(earlier[name]), 100) for name in names]
 
 
-def _split(source: Iterable[str], delimiter: str, number: int = 1, **dialect: Any) -> Grid:
+def _by_name(names: list[str], cells: list[str]) -> Row:
+    """A filled cell without a name of its own is called by its place, as pandas calls it."""
+    row: Row = {}
+    for place, (name, cell) in enumerate(zip_longest(names, cells, fillvalue="")):
+        if name and name not in row:
+            row[name] = cell
+        elif cell:
+            key = f"Unnamed: {place}"
+            row[f"{key}+" if key in names else key] = cell
+    return row
+
+
+def _lines(text: IO[str], name: str, most: int) -> Iterator[str]:
+    for number, line in enumerate(iter(lambda: text.readline(most), ""), 1):
+        if len(line) == most:
+            raise InputError(f"{name}, line {number}: the row is over the limit of {most:,} characters")
+        yield line
+
+
+def _split(source: Iterable[str], name: str, delimiter: str, number: int = 1, **dialect: Any) -> Grid:
     """A stray quotation mark costs its own line, and not those that the parser would join to it."""
     (lines,), width = tee(source, 1), 0
     while first := next(copy(lines), ""):
         reader = csv.reader(copy(lines), delimiter=delimiter, **dialect)
-        cells: list[str] | str
         try:
-            cells, size = next(reader), reader.line_num
-        except csv.Error:
-            cells, size = "a quotation mark is out of place, or never closed", 1
+            cells, size, fault = next(reader), reader.line_num, ""
+        except csv.Error as error:
+            if "limit" in str(error):
+                cause = f"a cell is over the limit of {csv.field_size_limit():,} characters, or never closed"
+                raise InputError(f"{name}, line {number}: {cause}") from None
+            cells, size, fault = [first], 1, _STRAY_MARK
         # Many TSV files quote nothing. Their marks then break a row, or join lines that are each whole.
-        is_unquoted = delimiter == "\t" and (isinstance(cells, str) or size > 1)
+        is_unquoted = delimiter == "\t" and (fault or size > 1)
         if is_unquoted and all(line.count("\t") + 1 == width for line in islice(copy(lines), size)):
-            cells, size = first.rstrip("\r\n").split("\t"), 1
-        yield number, cells
+            cells, size, fault = first.rstrip("\r\n").split("\t"), 1, ""
+        yield Line(number, cells, fault)
         number, width = number + len(list(islice(lines, size))), width or len(cells)
+
+
+def _unmerged(rows: Grid, sheet: Any, known: Known) -> Grid:
+    """Repeats a cell in the rows that it is merged down over. The first of `rows` is the header."""
+    merges = _merges(sheet)
+    header = next(rows, Line(0, []))
+    yield header
+    responses = {place for place, name in enumerate(header.cells) if plain(name) in known.get("response", ())}
+    above: dict[int, tuple[int, str]] = {}  # by column: the last row of its merged cell, and the text
+    for number, cells, fault in rows:
+        above |= {column: (last, "".join(cells[column : column + 1])) for column, last in merges[number]}
+        above = {column: merged for column, merged in above.items() if merged[0] >= number}
+        if above and any(cells):
+            cells = cells + [""] * (max(above) + 1 - len(cells))
+            for column, (_, text) in above.items():
+                cells[column] = text
+            if responses & above.keys():
+                fault = "its response is merged over several rows; give it one row, with all its passages"
+        yield Line(number, cells, fault)
+
+
+def _merges(sheet: Any) -> defaultdict[int, list[tuple[int, int]]]:
+    """The cells that are merged downwards, by their first row: each one's column, from 0, and last row."""
+    from openpyxl.utils import range_boundaries
+    from openpyxl.xml.functions import iterparse
+
+    merges = defaultdict(list)
+    with sheet._get_source() as source:  # a streamed sheet does not list them
+        for _, element in iterparse(source):
+            if element.tag.endswith("}mergeCell"):
+                column, first, _, last = range_boundaries(element.get("ref"))
+                if last > first:
+                    merges[first].append((column - 1, last))
+            element.clear()
+    return merges
 
 
 def _cells(sheet: Any) -> Grid:
@@ -123,4 +200,4 @@ def _cells(sheet: Any) -> Grid:
         return str(unescape(str(int(cell.value) if is_whole else cell.value)))
 
     sheet.reset_dimensions()  # some writers state too few rows
-    return enumerate(([text(cell) for cell in row] for row in sheet.iter_rows()), 1)
+    return (Line(number, [text(cell) for cell in row]) for number, row in enumerate(sheet.iter_rows(), 1))

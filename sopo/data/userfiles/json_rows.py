@@ -1,20 +1,22 @@
 """JSON Lines, and JSON documents a row at a time."""
 
+import json
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import IO, Any
 
-from json_stream import load_many, to_standard_types
+from json_stream import load_many
 
 from sopo.core.errors import InputError
 from sopo.core.files import Row, parse_object
 from sopo.data.userfiles.columns import ALIASES, Known, known_names, plain
 from sopo.data.userfiles.logs import CHAT, HOLDERS, find_form
 from sopo.data.userfiles.messages import is_envelope
-from sopo.data.userfiles.record import FileOptions, Record
+from sopo.data.userfiles.record import FileOptions, Record, unread
 
 _WRAPPERS = {"data", "rows", "records", "items", "results", "examples", "samples", "goldens", "testcases"}
 _HALF_A_PAIR = re.compile(r"(\\\\|\\ud[89ab]..\\ud[c-f]..)|\\ud[89a-f]..", re.IGNORECASE)
+_ENDS_IN_AN_ESCAPE = re.compile(r"(\\ud[89ab]..)?\\(u.{0,3})?\Z|\\ud[89ab]..\Z", re.IGNORECASE)
 
 
 def json_lines(text: IO[str], name: str, most: int) -> Iterator[Record]:
@@ -27,68 +29,140 @@ def json_lines(text: IO[str], name: str, most: int) -> Iterator[Record]:
             yield Record(place, {}, f"{place}: the row is over the limit of {most:,} characters")
         elif line.strip():
             try:
-                yield Record(place, parse_object(line.lstrip("\ufeff"), place))
+                yield Record(place, _parse_line(line.lstrip("\ufeff"), place))
             except InputError as error:
-                yield Record(place, {}, str(error))
+                yield unread(place, line, str(error))
+
+
+def _parse_line(line: str, place: str) -> Row:
+    try:
+        row = json.loads(line, object_pairs_hook=_record)
+    except _Refused as error:
+        raise InputError(f"{place}: {error}") from None
+    except (ValueError, RecursionError):
+        row = None
+    return row if isinstance(row, dict) else parse_object(line, place)  # which names the fault
+
+
+class _Refused(Exception):
+    """Valid JSON that cannot be read whole. Whoever catches it adds the row's place."""
+
+
+def _record(pairs: Iterable[tuple[str, Any]]) -> Row:
+    """Of two values for one key, a parser would keep only the last."""
+    record: Row = {}
+    for key, value in pairs:
+        if key in record and record[key] != value:
+            raise _Refused(f"`{key:.40}` is given twice")
+        record[key] = value
+    return record
+
+
+def _loaded(value: Any) -> Any:
+    """A streamed value, read to its end."""
+    if isinstance(value, Mapping):
+        return _record((key, _loaded(inner)) for key, inner in value.items())
+    return [_loaded(inner) for inner in value] if _is_list(value) else value
+
+
+def _is_list(value: Any) -> bool:
+    return isinstance(value, Sequence) and not isinstance(value, str)
 
 
 def json_records(text: IO[str], name: str, options: FileOptions, known: Known) -> Iterator[Record]:
     number = 0
     try:
-        rows = (row for document in load_many(_chunks(text)) for row in _rows(document, name, options, known))
+        documents = load_many(_chunks(text, options.row_limit))
+        rows = (row for document in documents for row in _rows(document, name, options, known))
         for number, row in enumerate(rows, 1):
             place = f"{name}, row {number}"
             fault = f"{place}: expected one JSON object, found {type(row).__name__}"
-            yield Record(place, row) if isinstance(row, dict) else Record(place, {}, fault)
+            yield Record(place, row) if isinstance(row, dict) else unread(place, json.dumps(row), fault)
+    except _Refused as error:
+        raise InputError(f"{name}, row {number + 1}: {error}") from None
     except (ValueError, RuntimeError, StopIteration, OSError) as error:
         raise InputError(f"{name}, row {number + 1}: not valid JSON ({error})") from None
 
 
-def _chunks(text: IO[str]) -> Iterator[bytes]:
-    """JavaScript cuts emoji in half, for which the parser would refuse the whole file."""
+def _chunks(text: IO[str], most: int) -> Iterator[bytes]:
+    """The text for the parser, which would hold a string of any length, and refuse half an emoji."""
+    length = 0  # since the last quotation mark that began or ended a string
     while chunk := text.read(1 << 16):
-        while "\\" in chunk[-12:] and (more := text.read(12)):
-            chunk += more
+        bare = chunk.replace("\\\\", "..")
+        while _ENDS_IN_AN_ESCAPE.search(bare[-12:]) and len(chunk) < 1 << 17 and (more := text.read(1)):
+            chunk, bare = chunk + more, (bare + more).replace("\\\\", "..")
+        length = 0 if '"' in bare.replace('\\"', "") else length + len(chunk)
+        if length > most:
+            raise _Refused(f"a field is over the limit of {most:,} characters")
         yield _HALF_A_PAIR.sub(lambda found: found[1] or "\ufffd", chunk).encode()
 
 
 def _rows(document: Any, name: str, options: FileOptions, known: Known) -> Iterator[Any]:
     """An object is one row, or holds a list of rows, or a list for each column."""
     if not isinstance(document, Mapping):
-        yield from map(to_standard_types, document) if isinstance(document, Sequence) else [document]
+        yield from map(_loaded, document) if _is_list(document) else [document]
         return
-    members: Row = {}
+    others: list[tuple[str, Any]] = []
     fields = {**known_names(ALIASES, options.mapping), **known}
     wrapper, row_keys = "", set[str]().union(*(names for field, names in fields.items() if field != "id"))
     for key, value in document.items():
-        is_known = plain(key) in _WRAPPERS and row_keys.isdisjoint(map(plain, [*members, key]))
-        is_list = isinstance(value, Sequence) and not isinstance(value, str)
-        if not (is_list and (key == options.table if options.table else is_known)):
-            members[key] = to_standard_types(value)
+        is_known = plain(key) in _WRAPPERS and row_keys.isdisjoint(map(plain, [*dict(others), key]))
+        if not (_is_list(value) and (key == options.table if options.table else is_known)):
+            others.append((key, _loaded(value)))
             continue
         for row in value:
             if wrapper not in ("", key):
-                advice = options.advise("table", "KEY")
-                raise InputError(f"{name}: `{wrapper}` and `{key}` both hold rows{advice}")
+                raise _two_tables(name, wrapper, key, options)
             wrapper = key
-            yield to_standard_types(row)
+            yield _loaded(row)
+    members = _record(others)
     if options.table and not wrapper:
         raise InputError(f"{name}: no rows under `{options.table}`")
     if not wrapper:
-        yield from _unwrapped(members, name, row_keys)
+        yield from _unwrapped(members, name, options, row_keys)
+    elif not options.table:
+        _refuse_others(members, name, wrapper, options, row_keys)
 
 
-def _unwrapped(members: Row, name: str, row_keys: set[str]) -> list[Row]:
+def _two_tables(name: str, first: str, second: str, options: FileOptions) -> InputError:
+    return InputError(f"{name}: `{first}` and `{second}` both hold rows{options.advise('table', 'KEY')}")
+
+
+def _refuse_others(members: Row, name: str, wrapper: str, options: FileOptions, row_keys: set[str]) -> None:
+    """Beside the list of rows, there may be neither more rows nor a field that is meant for all of them."""
+    for key, value in members.items():
+        if _is_table(value) or _holds_rows(value, row_keys):
+            raise _two_tables(name, wrapper, key, options)
+        if plain(key) in row_keys:
+            advice = options.advise("table", wrapper, "to leave it out, use")
+            raise InputError(f"{name}: `{key}` stands beside `{wrapper}`; put it into each row{advice}")
+
+
+def _is_table(value: Any) -> bool:
+    return isinstance(value, list) and any(isinstance(item, dict) for item in value)
+
+
+def _holds_rows(value: Any, row_keys: set[str]) -> bool:
+    """Whether, at any depth, a list has a record with one of our fields."""
+    if isinstance(value, dict):
+        return any(_holds_rows(inner, row_keys) for inner in value.values())
+    records = (item for item in value if isinstance(item, dict)) if isinstance(value, list) else ()
+    return any(not row_keys.isdisjoint(map(plain, record)) for record in records)
+
+
+def _unwrapped(members: Row, name: str, options: FileOptions, row_keys: set[str]) -> list[Any]:
     """Ragas's examples give a list for each column, and pandas an object keyed by row number."""
     if find_form(members)[0] not in ("", CHAT) or HOLDERS.keys() & members or is_envelope(members):
         return [members]
-    lists = [v for v in members.values() if isinstance(v, list) and v and isinstance(v[0], dict)]
-    if len(lists) == 1 and row_keys.isdisjoint(map(plain, members)):
-        return lists[0]
-    columns = [
-        list(column.values()) if isinstance(column, dict) and all(map(str.isdecimal, column)) else column
-        for column in members.values()
-    ]
+    tables = [key for key, value in members.items() if _is_table(value)]
+    is_row = not row_keys.isdisjoint(map(plain, members))
+    if not is_row and (len(tables) == 1 or any(_holds_rows(members[key], row_keys) for key in tables)):
+        rows = list(members.pop(tables[0]))
+        _refuse_others(members, name, tables[0], options, row_keys)
+        return rows
+    numbered = [v for v in members.values() if isinstance(v, dict) and all(map(str.isdecimal, v))]
+    numbers = list(dict.fromkeys(number for column in numbered for number in column))
+    columns = [[v.get(number) for number in numbers] if v in numbered else v for v in members.values()]
     if len(columns) < 2 or not all(isinstance(column, list) for column in columns):
         return [members]
     if len(set(map(len, columns))) > 1:

@@ -4,17 +4,21 @@ from collections.abc import Collection
 
 import jmespath
 
+from sopo.core.errors import InputError
 from sopo.core.files import Row
 
 CHAT = "chat messages"
 TRACERS = ("MLflow", "OpenTelemetry", "LangSmith", "Langfuse")  # these wrap even plain text in JSON
+REPLIES = {"choices", "content", "messages", "conversation"}  # where a chat log may have its response
 
 _OTEL = "attributes.\"gen_ai.{0}.messages\" || attributes[?key=='gen_ai.{0}.messages'].value.stringValue"
 _ANSWERS = """key=='gen_ai.output.messages' && !contains(to_string(value.stringValue), '"tool_call"')"""
 _SPAN = '(spans || data.spans)[?{}].[attributes."mlflow.span{}" || {}][]'
 _ROOT = "!parent_span_id && !parent_id"
-_FETCHES = "contains(to_string({0}), 'RETRIEVER') || contains(to_string({0}), 'TOOL')"
-_MLFLOW_TYPE = 'attributes."mlflow.spanType" || span_type'
+_MLFLOW_STEPS = (
+    '(spans || data.spans)[].{name: name, kind: attributes."mlflow.spanType" || span_type, '
+    'input: attributes."mlflow.spanInputs" || inputs, output: attributes."mlflow.spanOutputs" || outputs}'
+)
 _RUNS = ", ".join("child_runs[]" + ".child_runs[]" * depth for depth in range(12))
 _AZURE = {
     "question": '"inputs.query" || "inputs.question"',
@@ -22,6 +26,7 @@ _AZURE = {
 }
 
 # The first that fits is used. A row must have all the `keys` of one choice, and commas divide the choices.
+# A tracer's context is the list of its steps, of which `evidence.py` takes the retrievers and tools.
 FORMS: dict[str, dict[str, str]] = {
     "Bedrock": {
         "keys": "conversationTurns",
@@ -42,39 +47,41 @@ FORMS: dict[str, dict[str, str]] = {
         "id": "trace_id || request_id || info.trace_id || info.request_id",
         "question": "request || data.request || " + _SPAN.format(_ROOT, "Inputs", "inputs"),
         "response": "response || data.response || " + _SPAN.format(_ROOT, "Outputs", "outputs"),
-        "context": _SPAN.format(_FETCHES.format(_MLFLOW_TYPE), "Outputs", "outputs"),
+        "context": _MLFLOW_STEPS,
     },
     "OpenTelemetry GenAI spans": {
         "keys": "attributes spanId, attributes span_id, attributes context",
         "id": "spanId || span_id || context.span_id",
         "question": _OTEL.format("input"),
         "response": _OTEL.format("output"),
+        "system": _OTEL.replace("{0}.messages", "system_instructions"),
     },
     "LangSmith runs": {
         "keys": "run_type inputs outputs",
         "question": "inputs",
         "response": "outputs",
-        "context": f"[[{_RUNS}][] | [?run_type=='retriever' || run_type=='tool']"
-        ".outputs.[documents || output || @], "
-        "outputs.[context, documents, source_documents], inputs.context][]",
+        "context": f"[{_RUNS}][]"
+        ".{name: name, kind: run_type, input: inputs, "
+        "output: outputs.documents || outputs.output || outputs}",
     },
     "Langfuse traces": {
         "keys": "observations output",
         "question": "input",
         "response": "output",
-        "context": f"observations[?{_FETCHES.format('type')} || contains(to_string(name), 'etriev')].output",
+        "context": "observations[].{name: name, kind: type, input: input, output: output}",
     },
     "MTRAG turns": {
         "keys": "input contexts predictions",
         "id": "task_id",
-        "response": "predictions[0].text",
+        "response": "predictions[].{role: 'assistant', content: text}",
         "context": "contexts[].text",
     },
     "LettuceDetect's data": {"keys": "prompt answer labels", "response": "answer", "context": "prompt"},
     CHAT: {
         "keys": "messages, request, input, query, conversation",
-        "question": "messages || request || input || query",
+        "question": "messages || request || input || query || conversation",
         "response": "choices || content || messages || conversation",
+        "system": "system || instructions || system_prompt",
     },
 }
 # Keys under which one record holds several rows.
@@ -91,8 +98,14 @@ def find_form(keys: Collection[str]) -> tuple[str, dict[str, str]]:
     return "", {}
 
 
-def held_rows(row: Row) -> list[Row]:
+def held_rows(row: Row, place: str) -> list[Row]:
+    """The rows that a record holds, which for most is the record itself."""
+    if jmespath.search("testRunData.conversationalTestCases", row) if "testRunData" in row else None:
+        raise InputError(f"{place}: its `conversationalTestCases` cannot be read; give them as chat messages")
     if isinstance(row.get("data"), dict) and "annotations" in row and "spans" not in row:  # Label Studio
         return [row | row["data"] | {"annotations": row["annotations"]}]
-    found = next((jmespath.search(path, row) for key, path in HOLDERS.items() if key in row), None)
+    try:
+        found = next((jmespath.search(path, row) for key, path in HOLDERS.items() if key in row), None)
+    except (ValueError, TypeError, RecursionError):  # the record has another form
+        found = None
     return found if isinstance(found, list) and all(isinstance(each, dict) for each in found) else [row]

@@ -10,25 +10,31 @@ from sopo.core.files import Row
 
 # By a message's role, or a part's type. A `call` is anything of the assistant's that is no answer.
 _ROLES = re.compile(
-    r"(?P<user>user|human(message)?)|(?P<assistant>assistant|ai(message)?|agent|model)"
-    r"|(?P<tool>tool(message)?|function|document|\w*(_result|_call_output|_call_response)|(mcp|file_search)_call)"
+    r"(?P<user>user|human(message)?)|(?P<assistant>assistant|ai(message)?|agent|model|(chat)?bot|gpt)"
+    r"|(?P<tool>tool(message)?|function|ipython|observation|document"
+    r"|\w*(_result|_call_output|_call_response)|(mcp|file_search)_call)"
     r"|(?P<call>\w*(tool_use|_call)|refusal)"
-    r"|(?P<unread>system(message)?|developer|thinking|reasoning|base64|blob|ur[il]|\w*(image|audio|file)\w*)"
+    r"|(?P<system>system(message)?|developer)|(?P<reasoning>(redacted_)?thinking|reasoning)"
+    r"|(?P<attachment>base64|blob|ur[il]|\w*(image|audio|file)\w*)"
 )
 _HOLD_TEXT = ("messages", "message", "content", "parts", "text", "kwargs", "data")
 _HOLD = {
     "user": ("question", "query", "input", "request", "args", *_HOLD_TEXT, "prompt"),
     "assistant": ("choices", "candidates", "body", "answer", "output", "response", "result", *_HOLD_TEXT),
     "tool": ("tool_result", "output", "response", "result", "results", *_HOLD_TEXT, "source"),
+    "system": _HOLD_TEXT,
 }
+DOCUMENTS = ("context", "documents", "source_documents")  # as chains give them beside a question or answer
+_SYSTEM = ("system", "instructions", "systemInstruction", "system_instruction")  # as requests give it
 _HOLD_MESSAGES = ("messages", "message", "choices", "candidates", "content", "input", "output", "request")
 _ENVELOPES = ({"status_code", "body"}, {"model", "done"}, {"output", "citations"}, {"choices", "model"})
 _TEXT_PARTS = ("text", "input_text", "output_text")
 
 
 class Turn(NamedTuple):
-    role: str
-    text: str = ""
+    role: str  # a group of _ROLES, or `unknown`
+    text: str = ""  # for an attachment or an unknown role, its name
+    call: Any = None  # for a call, what is logged of it
 
 
 def is_envelope(value: Any, depth: int = 8) -> bool:
@@ -36,9 +42,10 @@ def is_envelope(value: Any, depth: int = 8) -> bool:
     if not (depth and isinstance(value, dict)):
         return bool(depth) and isinstance(value, list) and any(is_envelope(v, depth - 1) for v in value)
     is_message = value.get("role") in ("user", "assistant", "tool", "model") or "speaker" in value
+    is_typed = value.get("type") in ("human", "ai", "constructor", *_TEXT_PARTS)
     return (
         (is_message and not value.keys().isdisjoint(("content", "parts", "text")))
-        or value.get("type") in ("human", "ai", "constructor", *_TEXT_PARTS)
+        or (is_typed and not value.keys().isdisjoint(_HOLD_TEXT))
         or value.get("object") in ("response", "chat.completion", "text_completion")
         or isinstance(value.get("error"), dict)
         or any(keys <= value.keys() for keys in _ENVELOPES)
@@ -61,26 +68,56 @@ def turns(value: Any, role: str) -> Iterator[Turn]:
 
 
 def _record_turns(record: Row, outer: str) -> Iterator[Turn]:
-    kind = str(record["id"][-1] if record.get("lc") and record.get("id") else record.get("type"))
-    named = _ROLES.fullmatch(str(record.get("role") or record.get("speaker") or kind).lower())
-    role = "unread" if record.get("thought") else str(named.lastgroup) if named else outer
+    kind = _kind(record)
+    speaker = record.get("role") or record.get("speaker")
+    named = _ROLES.fullmatch(str(speaker or kind).lower())
+    role = "reasoning" if record.get("thought") is True else str(named.lastgroup) if named else outer
+    if outer == "system" and role == "user":  # Gemini gives its instructions this role
+        role = outer
     keys = (key for key in _HOLD.get(role, ()) if key != "message" or isinstance(record.get(key), dict))
-    inner = next((record[key] for key in keys if record.get(key) not in (None, "", [])), None)
+    key = next((key for key in keys if record.get(key) not in (None, "", [])), "")
+    inner = record[key] if key else None
     is_part = inner is not None and (kind in _TEXT_PARTS or (named and role == "tool"))
-    if outer == "tool" and not is_part and not (role == "unread" and "role" not in record):
+    if outer == "tool" and not is_part and (speaker or role not in ("reasoning", "attachment")):
         if named is None or inner is not None or "content" not in record:  # the tool's own data
             yield Turn(outer, str(record.get("page_content") or json.dumps(record, ensure_ascii=False)))
         return
-    if role == "assistant" and named:
-        yield from turns(record.get("context"), "tool")  # Azure's conversations
+    if role == "attachment" or (speaker and not named):
+        yield Turn(role if named else "unknown", str(speaker or kind))
+        return
+    yield from _beside(record, key, role, is_message=bool(named))
     yield from _joined(turns(inner, role)) if named else turns(inner, role)
     is_silent = role == "assistant" and named and inner is None
-    if role == "call" or is_silent or record.get("tool_calls") or record.get("function_call"):
-        yield Turn("call")
+    if calls := record.get("tool_calls") or record.get("function_call"):
+        yield Turn("call", call=calls)
+    elif role == "call" or is_silent:
+        yield Turn("call", call=record)
+
+
+def _kind(record: Row) -> str:
+    """A part's type, or the class of an object that LangChain stored."""
+    path = record.get("id")
+    return str(path[-1] if record.get("lc") and path and isinstance(path, list) else record.get("type"))
+
+
+def _beside(record: Row, key: str, role: str, is_message: bool) -> Iterator[Turn]:
+    """What a record holds beside its text, which is under `key`."""
+    if role == "tool" and record.get("name"):
+        yield Turn("call", call={"name": record["name"]})
+    if role not in ("user", "assistant"):
+        return
+    for name in _SYSTEM:
+        yield from turns(record.get(name), "system")
+    for name in DOCUMENTS:
+        yield from turns(record.get(name), "tool")
+    if key != "messages" and not is_message and is_envelope(record.get("messages")):
+        yield from turns(record["messages"], role)  # an agent's state has them beside its answer
 
 
 def _joined(parts: Iterator[Turn]) -> Iterator[Turn]:
     """A message's parts are one text, except that each result is a passage."""
     for role, same in groupby(parts, lambda part: part.role):
-        texts, joint = [part.text for part in same], "" if role == "assistant" else "\n"
-        yield from (Turn(role, text) for text in (texts if role == "tool" else [joint.join(texts)]))
+        if role in ("user", "assistant", "system"):
+            yield Turn(role, ("" if role == "assistant" else "\n").join(part.text for part in same))
+        else:
+            yield from same

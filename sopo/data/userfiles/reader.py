@@ -10,12 +10,14 @@ from typing import Any
 from sopo.core.console import say
 from sopo.core.errors import InputError
 from sopo.core.files import Row
-from sopo.data.fields import as_id, read_string
+from sopo.data.fields import PLACEHOLDER, as_id, is_nothing, read_string
 from sopo.data.ragtruth import read_sources, split_source
 from sopo.data.userfiles.cells import decode_cell
 from sopo.data.userfiles.columns import ALIASES, LABEL_ALIASES, OWN_FIELDS, Aliases, plain
-from sopo.data.userfiles.logs import CHAT, TRACERS, find_form
-from sopo.data.userfiles.messages import is_envelope, turns
+from sopo.data.userfiles.conversation import Conversation, as_response
+from sopo.data.userfiles.evidence import step_results, tool_results
+from sopo.data.userfiles.logs import CHAT, REPLIES, TRACERS, find_form
+from sopo.data.userfiles.messages import Turn, is_envelope, turns
 from sopo.data.userfiles.record import FileOptions, Record
 from sopo.data.userfiles.table import UserTable
 
@@ -23,67 +25,128 @@ _DEEPEVAL_JOINT = re.compile(r"(?<![\s:-])\|(?![\s:-])")  # unlike a Markdown ta
 
 
 class UserFile(UserTable):
+    """Every command finds a row's texts in the same way. `labelled` adds the fields that go with labels."""
+
     def __init__(self, source: Path | Row, options: FileOptions, labelled: bool = False) -> None:
-        self.is_own_form = False  # labelled JSON under our own names, where other fields have no meaning
+        self.is_own_form = False  # labelled JSON under our own names, whose texts are taken as they are
         self.form = ""  # the tool that wrote it, if plain columns do not do
+        self._is_file = isinstance(source, Path)
         super().__init__(source, options, ALIASES | LABEL_ALIASES if labelled else ALIASES)
         self.columns.require("response")
+        if self.form and self._is_file:
+            say(f"{self.name}: read as {self.form}")
         # RAGTruth keeps its contexts in a second file.
         beside = sorted(source.parent.glob("source_info.jsonl*")) if isinstance(source, Path) else []
         is_ragtruth = beside and "source_id" in self.columns.keys and not self.columns.has("context")
         self._sources = read_sources(beside[0]) if is_ragtruth else {}
-        self.find_context = options.find_context
         if not (self._sources or self.form):
-            if self.find_context and not self.columns.has("context"):
+            if options.find_context and not self.columns.has("context"):
                 advice = options.advise("context", "COLUMN", "if one holds it, use")
                 say(f"{self.name}: no column is known as the context, so the corpus is searched{advice}")
             else:
                 self.columns.require("context")
 
     def texts(self, record: Record) -> tuple[Any, str, str | None]:
-        """The context, as it is stored; the response; and the question."""
+        """The context, as a passage, a record or a list of them; the response; and the question."""
         if record.error:
             raise InputError(record.error)
-        place, (key, response) = record.place, self.get(record, "response")
+        try:
+            return self._texts(record)
+        except RecursionError:
+            raise InputError(f"{record.place}: the row is nested too deep") from None
+
+    def holds_messages(self, value: Any) -> bool:
+        """Whether a question or response is more than a text, so that only a part of it is used."""
+        return isinstance(value, dict | list) or self._opened(value) is not value
+
+    def _texts(self, record: Record) -> tuple[Any, str, str | None]:
+        place, conversation = record.place, self._conversation(record)
+        # The user who names the response's column wants nothing from the request checked with it.
+        is_named = "response" in self.options.mapping
+        answers = Conversation(self._answered(record)).answers if is_named else conversation.answers
+        if len(answers) > 1 and self.get(record, "spans", nested=True)[1] not in (None, "", []):
+            advice = self.options.advise("response", "PATH")
+            raise InputError(f"{place}: it has {len(answers)} answers, and labels for only one{advice}")
+        response = read_string(as_response(answers), self._shown(record, "response"), place, self.limits)
+        question = read_string(
+            conversation.question or "", self._shown(record, "question"), place, self.limits
+        )
+        context, asked = self._stored_context(record, answers)
+        question = (None if PLACEHOLDER.fullmatch(question) else question) or asked
+        return self._whole_context(record, context, conversation, response, question), response, question
+
+    def _conversation(self, record: Record) -> Conversation:
+        """The row's messages. A plain question and response are a conversation of two."""
+        system = turns(self._opened(self.get(record, "system")[1]), "system")
+        question = turns(self._opened(self.get(record, "question")[1] or None), "user")
+        return Conversation.of([*system, *question], self._answered(record), record.place)
+
+    def _answered(self, record: Record) -> list[Turn]:
+        key, response = self._shown(record, "response"), self.get(record, "response")[1]
         if response is None:
             has = ", ".join(record.row) or "no fields"
-            raise InputError(f"{place}: `{key:.40}` is missing or null; the row has {has:.300}")
-        asked, question = self.get(record, "question")
-        held, context = self.get(record, "context", nested=True)
-        if not self.is_own_form:
-            try:
-                context, response, question = self._unwrap(context, response, question, place)
-            except RecursionError:
-                raise InputError(f"{place}: the row is nested too deep") from None
-        response = read_string(response, key, place, self.limits)
-        question = read_string(question or "", asked, place, self.limits)
+            raise InputError(f"{record.place}: `{key:.40}` is missing or null; the row has {has:.300}")
+        if (opened := self._opened(response)) is not response:
+            return list(turns(opened, "assistant"))
+        if type(response) in (int, float) and not self.is_own_form:
+            response = str(response)
+        return [Turn("assistant", read_string(response, key, record.place, self.limits))]
+
+    def _stored_context(self, record: Record, answers: list[str]) -> tuple[Any, str | None]:
+        """The context outside the messages, and any question that RAGTruth keeps with it."""
+        key, context = self.get(record, "context", nested=True)
         if source := self.ragtruth_source(record):
-            context, question = source["context"], question or source["question"]
-        elif plain(held) == "sourceinfo" and isinstance(context, dict) and "passages" in context:
-            context, asked = split_source(context, place)
-            question = question or asked
-        elif held == "retrieval_context" and "source_file" in record.row and isinstance(context, str):
+            return source["context"], source["question"]
+        if plain(key) == "sourceinfo" and isinstance(context, dict) and "passages" in context:
+            return split_source(context, record.place)
+        if key == "retrieval_context" and "source_file" in record.row and isinstance(context, str):
             context = _DEEPEVAL_JOINT.split(context)
-        return context, response, question or None
+        elif self.form.startswith(TRACERS) and "context" in self.options.mapping:
+            context = Conversation(list(turns(self._opened(context), "tool"))).said_by("tool")
+        elif self.form.startswith(TRACERS):
+            steps = ({name: self._decoded(value) for name, value in step.items()} for step in context or [])
+            context = list(dict.fromkeys(text for step in steps for text in step_results(step, answers)))
+        if further := [self.get(record, field, nested=True)[1] for field in self.columns.further_passages]:
+            context = [passage for cell in (context, *further) for passage in _passages(cell)]
+        return context, None
 
-    def _unwrap(self, context: Any, response: Any, question: Any, place: str) -> tuple[Any, Any, Any]:
-        is_traced = self.form.startswith(TRACERS)
+    def _whole_context(
+        self, record: Record, stored: Any, conversation: Conversation, response: str, question: str | None
+    ) -> Any:
+        """The stored context with all else that the model was given: tool results and earlier messages."""
+        if "context" in self.options.mapping:
+            conversation = Conversation([])
+        attached = conversation.said_by("attachment")
+        if attached and (self.form.startswith(TRACERS) or is_nothing(stored)):
+            advice = self.options.advise("context", "PATH", "to check against the text alone, use")
+            raise InputError(
+                f"{record.place}: a message holds `{attached[0]:.40}`, which is not text{advice}"
+            )
+        found = list(tool_results(conversation.turns, conversation.answers))
+        if self.options.find_context and is_nothing([stored, found]):
+            stored, found = self.options.find_context(response, question), []
+        told = conversation.said_by("system")
+        if not is_nothing([stored, found, told]):  # the user's words alone are no context
+            told += [text for text in conversation.said_by("user") if text != conversation.question]
+        if not (told or found):
+            return stored
+        passages = _passages(stored)
+        before, after = (
+            [text for text in dict.fromkeys(each) if text not in passages] for each in (told, found)
+        )
+        return [*before, *passages, *after]
 
-        def opened(value: Any) -> Any:
-            parts = [self._decoded(part) for part in (value if isinstance(value, list) else [value])]
-            return parts if is_traced or is_envelope(parts) else value
+    def _shown(self, record: Record, field: str) -> str:
+        """A field's name in messages: its column or the user's path, but never a path of ours."""
+        is_ours = field in self.columns.paths and field not in self.options.mapping
+        return field if is_ours else self.columns.get(record.row, field, False)[0]
 
-        asked, answered = list(turns(opened(question or None), "user")), []
-        if (answer := opened(response)) is not response:
-            answered = list(turns(answer, "assistant"))
-            if not answered or answered[-1].role != "assistant":
-                raise InputError(f"{place}: the response is JSON that does not end with an assistant's text")
-            response = answered[-1].text
-        if is_traced or context is None:
-            found = [*turns(opened(context), "tool"), *asked, *answered]
-            context = list(dict.fromkeys(text for role, text in found if role == "tool")) or context
-        question = next((text for role, text in reversed(asked + answered) if role == "user"), None)
-        return context, str(response) if type(response) in (int, float) else response, question
+    def _opened(self, value: Any) -> Any:
+        """The messages in a value, or the value itself if it holds none."""
+        if self.is_own_form and isinstance(value, str):
+            return value
+        parts = [self._decoded(part) for part in (value if isinstance(value, list) else [value])]
+        return parts if self.form.startswith(TRACERS) or is_envelope(parts) else value
 
     def _decoded(self, value: Any) -> Any:
         """Tracers store JSON as a string, and spreadsheets as Python prints it."""
@@ -104,21 +167,31 @@ class UserFile(UserTable):
         return self._sources[name]
 
     def _adapt(self, aliases: Aliases, first: Row) -> tuple[Aliases, dict[str, str]]:
-        if "spans" in aliases and not self._is_cells and OWN_FIELDS.issubset(first):
-            self.is_own_form = True
-            # The optional fields may be spelt in any case, as in any other file.
-            return {field: () if field in OWN_FIELDS else (field,) for field in aliases}, {}
-        if "spans" in aliases and "text" in first:  # what Label Studio and doccano call the labelled text
+        self.is_own_form = not self._is_cells and OWN_FIELDS.issubset(first)
+        if self.is_own_form or (not self._is_file and {"context", "response"} <= first.keys()):
+            # An empty list of names stands for the field's own name, exactly.
+            exact = {field: () for field in aliases if field in OWN_FIELDS and field in first}
+            return {**aliases, **exact}, {}
+        if "text" in first and not self.columns.keys.keys().isdisjoint(LABEL_ALIASES["spans"]):
+            # What Label Studio and doccano call the labelled text.
             names = aliases["response"]
-            return {**aliases, "response": (*names, "text") if "spans" in first else ("text", *names)}, {}
+            marks = (self._decoded(first.get(key)) for key in LABEL_ALIASES["spans"] if key != "spans")
+            is_export = "annotation_id" in first or any(isinstance(each, list) for each in marks)
+            return {**aliases, "response": ("text", *names) if is_export else (*names, "text")}, {}
         keys = self.columns.keys
         lacks = [f for f in ("context", "response") if self._known[f].isdisjoint(map(plain, keys))]
         name, paths = find_form(keys) if lacks else ("", {})
         if name == CHAT:
             values = (value for record in islice(self, 100) for value in record.row.values())
-            if not any(is_envelope(self._decoded(value)) for value in values):
+            has_reply = "response" not in lacks or not REPLIES.isdisjoint(keys)
+            if not (has_reply and any(is_envelope(self._decoded(value)) for value in values)):
                 return aliases, {}
-            paths = {field: path for field, path in paths.items() if field in (*lacks, "question")}
+            paths = {field: path for field, path in paths.items() if field in (*lacks, "question", "system")}
+            paths.pop("context", None)  # numbered columns may still hold it
         self.form = name
-        self.columns.notices += [f"read as {name}"] if name else []
         return aliases, paths
+
+
+def _passages(context: Any) -> list[Any]:
+    listed = context if isinstance(context, list | tuple) else [context]
+    return [passage for passage in listed if passage not in (None, "")]

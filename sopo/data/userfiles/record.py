@@ -1,5 +1,6 @@
 """What every format's reader takes and yields."""
 
+import pickle
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
@@ -8,11 +9,30 @@ from sopo.core.errors import InputError
 from sopo.core.files import Row
 from sopo.data.fields import DEFAULT_LIMITS, Limits
 
+_FIELDS_A_ROW = 32  # a row may be as long as this many fields at their limit
+
 
 class Record(NamedTuple):
     place: str  # "FILE, line N"
     row: Row
-    error: str = ""  # why the row could not be read, with its place
+    error: str = ""  # why the row could not be read, with its place. `row` then holds what there is of it
+    typed: str = ""  # from `pack_values`: the Parquet values that `row` has only as text or lists
+
+    @property
+    def original(self) -> Row:
+        """The row with Parquet's own values, such as dates and decimals."""
+        values: Row = pickle.loads(bytes.fromhex(self.typed)) if self.typed else {}
+        return self.row | values
+
+
+def pack_values(values: Row) -> str:
+    """Values as text, for a file's temporary copy, which holds JSON and which only this process reads."""
+    return pickle.dumps(values).hex() if values else ""
+
+
+def unread(place: str, text: str, error: str) -> Record:
+    """A row that could not be divided into fields."""
+    return Record(place, {"unread_text": text.rstrip("\r\n")}, error)
 
 
 @dataclass(frozen=True)
@@ -20,11 +40,19 @@ class FileOptions:
     mapping: dict[str, str] = field(default_factory=dict)  # our field: a column, or a JMESPath expression
     table: str = ""  # the sheet or JSON key that holds the rows
     encoding: str = ""
+    # What the user says that labels mean, where their names do not.
+    hallucinated: tuple[str, ...] = ()
+    faithful: tuple[str, ...] = ()
     # How the user gives them: as FILE?name=value, as all their flags, by --map alone, or not at all.
     given_by: Literal["source", "flags", "map", "nothing"] = "flags"
     limits: Limits = DEFAULT_LIMITS
     name: str = ""  # in messages, if not the path
     find_context: Callable[[str, str | None], list[str]] | None = None  # for a response and its question
+
+    @property
+    def row_limit(self) -> int:
+        """The most characters in a row of a file."""
+        return _FIELDS_A_ROW * max(self.limits.characters, DEFAULT_LIMITS.characters)
 
     def advise(self, name: str, value: str, lead: str = "use") -> str:
         """The end of a message, if this user has a way to give the option."""

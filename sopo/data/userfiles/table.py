@@ -1,31 +1,21 @@
 """A file's rows and columns, whatever its format."""
 
-import gzip
-import json
-import re
-import warnings
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 from sopo.core.console import say
 from sopo.core.errors import InputError
 from sopo.core.files import Row, reading
 from sopo.core.store import Store
-from sopo.data.fields import DEFAULT_LIMITS, PLACEHOLDER, as_id
-from sopo.data.userfiles.cells import decode_cell
-from sopo.data.userfiles.columns import Aliases, Columns, known_names
-from sopo.data.userfiles.grids import csv_records, xlsx_records
-from sopo.data.userfiles.json_rows import json_lines, json_records
+from sopo.data.fields import PLACEHOLDER, as_id
+from sopo.data.userfiles.cells import decode_cell, strings_in
+from sopo.data.userfiles.columns import RETRIEVED, Aliases, Columns, known_names, plain
+from sopo.data.userfiles.formats import Parser
 from sopo.data.userfiles.logs import held_rows
 from sopo.data.userfiles.record import FileOptions, Record
-from sopo.data.userfiles.text import open_text
 
 _EXCEL_CELL_LIMIT = 32_767
-_FIELDS_A_ROW = 32  # a row may be as long as this many fields at their limit
-_SIGNATURES = {b"PAR1": "Parquet", b"PK\x03\x04": "an xlsx workbook"}
-_OPENS_A_DOCUMENT = re.compile(r"\[\s*[{\]]|\{\s*\n")
-_TWO_ROWS = re.compile(r"^\{.*\}\s*\n\s*\{", re.MULTILINE)
 
 
 class UserTable:
@@ -35,7 +25,10 @@ class UserTable:
         self.name, self.limits, self.options = options.name or str(source), options.limits, options
         self._known, self._is_cells = known_names(aliases, options.mapping), False
         self.columns, self.count = Columns(self.name, options), 0
-        self._rows = self._copy(source) if isinstance(source, Path) else [self._seen(self.name, source)]
+        self.schema: Any = None  # pyarrow's, for a Parquet file
+        self._rows = (
+            self._copy(source) if isinstance(source, Path) else [self._seen(Record(self.name, source))]
+        )
         first = next((record.row for record in self if not record.error), None)
         if first is None:
             raise InputError(next((record.error for record in self), f"{self.name}: no rows"))
@@ -44,8 +37,12 @@ class UserTable:
             values = (self.columns.get(record.row, field, self._is_cells)[1] for record in self)
             if self.columns.paths.get(field) and all(value is None for value in values):
                 raise self.columns.fault(f"no column `{path}` for the {field}, nor a value at that JMESPath")
-        for notice in self.columns.notices if isinstance(source, Path) else []:
-            say(f"{self.name}: {notice}")
+        for field, key, other in self.columns.passed_over:
+            if field == "context":
+                self._refuse_two_contexts(key, other)
+            if isinstance(source, Path):
+                advice = options.advise(field, other, "to change that, use")
+                say(f"{self.name}: The {field} is `{key}`, not `{other}`{advice}")
 
     def __iter__(self) -> Iterator[Record]:
         return (Record(*each["record"]) for each in self._rows)
@@ -79,62 +76,34 @@ class UserTable:
         """The names to look for, and the paths that go before them, now that the rows' keys are known."""
         return aliases, {}
 
-    def _seen(self, place: str, row: Row, error: str = "") -> Row:
+    def _refuse_two_contexts(self, key: str, other: str) -> None:
+        """Unless its name says that `key` was retrieved, it must hold all that the other column does."""
+        if plain(key) in map(plain, RETRIEVED):
+            return
+        for record in self:
+            if not record.error and key in record.row:
+                used = plain("".join(strings_in(record.row[key])))
+                if not all(plain(text) in used for text in strings_in(record.row.get(other))):
+                    raise self.columns.ambiguity("context", key, other)
+
+    def _seen(self, record: Record) -> Row:
         self.count += 1
-        self.columns.see(row)
-        return {"key": self.count, "record": Record(place, row, error)}
+        if not record.error:
+            self.columns.see(record.row)
+        return {"key": self.count, "record": record}
 
     def _copy(self, path: Path) -> Iterable[Row]:
-        rows = Store()
+        rows, parser = Store(), Parser(path, self.name, self.options, self._known)
         with reading(self.name), path.open("rb", buffering=0) as file:
             start = file.read(1 << 16)
-            for record in self._parse(path, start):
-                for row in held_rows(record.row):
-                    rows.remember(self._seen(record.place, row, record.error))
+            try:
+                for record in parser.records():
+                    for row in held_rows(record.row, record.place):
+                        rows.remember(self._seen(record._replace(row=row)))
+            except MemoryError:
+                raise InputError(f"{self.name}, row {self.count + 1}: too large for the memory") from None
             file.seek(0)
             if file.read(len(start)) != start:  # a log may grow, and nothing more
                 raise InputError(f"{self.name} was rewritten while it was read")
+        self._is_cells, self.schema = parser.is_cells, parser.schema
         return rows
-
-    def _parse(self, path: Path, start: bytes) -> Iterator[Record]:
-        if start.startswith(b"\xd0\xcf\x11\xe0"):
-            raise InputError(f"{self.name}: an xls or password-protected workbook; save it as xlsx or CSV")
-        kind = _SIGNATURES.get(start[:4], "text")
-        opener: Any = gzip.open if start.startswith(b"\x1f\x8b") else open
-        try:
-            with opener(path, "rb") as file, warnings.catch_warnings(action="ignore"):  # openpyxl's warnings
-                if kind == "text":
-                    yield from self._text_records(open_text(file, self.name, self.options), path)
-                elif kind == "Parquet":
-                    yield from _parquet_records(file, self.name)
-                else:
-                    self._is_cells = True
-                    yield from xlsx_records(file, self.name, self.options, self._known)
-        except InputError:
-            raise
-        except Exception as error:  # each library has errors of its own
-            raise InputError(f"{self.name}: cannot be read as {kind} ({error})") from None
-
-    def _text_records(self, text: IO[str], path: Path) -> Iterator[Record]:
-        most = _FIELDS_A_ROW * max(self.limits.characters, DEFAULT_LIMITS.characters)
-        suffix = Path(path.name.lower().removesuffix(".gz")).suffix
-        head, is_named_csv = text.read(1 << 20).lstrip(), suffix in (".csv", ".tsv")
-        text.seek(0)
-        if "json" in suffix or head.startswith("{") or (head.startswith("[") and not is_named_csv):
-            is_lines = suffix in (".jsonl", ".ndjson") or is_named_csv or _TWO_ROWS.search(head)
-            if is_lines and not (self.options.table or _OPENS_A_DOCUMENT.match(head)):
-                return json_lines(text, self.name, most)
-            return json_records(text, self.name, self.options, self._known)
-        self._is_cells = True
-        return csv_records(text, self.name, self._known, most)
-
-
-def _parquet_records(file: IO[bytes], name: str) -> Iterator[Record]:
-    from pyarrow.parquet import ParquetFile
-
-    def as_text(value: object) -> str:
-        return value.decode(errors="surrogateescape") if isinstance(value, bytes) else str(value)
-
-    batches = ParquetFile(file, buffer_size=1 << 20, pre_buffer=False).iter_batches(256, use_threads=False)
-    for number, row in enumerate((row for batch in batches for row in batch.to_pylist()), 1):
-        yield Record(f"{name}, row {number}", json.loads(json.dumps(row, default=as_text)))

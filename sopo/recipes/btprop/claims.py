@@ -11,8 +11,9 @@ from sopo.core.seeds import derive_seed
 from sopo.core.sentences import claim_spans
 from sopo.core.spans import count_characters
 from sopo.data.dataset import Dataset
-from sopo.data.fields import as_id, read_string
+from sopo.data.fields import as_id, read_split, read_string
 from sopo.data.sources import load_dataset
+from sopo.data.userfiles.columns import plain
 from sopo.data.userfiles.record import FileOptions, Record
 from sopo.data.userfiles.table import UserTable
 from sopo.recipes.btprop.corpus import Corpus, passages, read_pages
@@ -68,13 +69,10 @@ class Claims:
         table.columns.require("claim")
         splits: dict[str, list[Example]] = {"train": [], "validation": [], "test": []}
         for number, record in enumerate(table.whole_rows(), 1):
-            claim, split = _read_claim(table, record, number), table.id_of(record, "split") or "train"
+            claim, (key, value) = _read_claim(table, record, number), table.get(record, "split")
+            split = read_split(value, key, record.place) or "train"
             if claim.id in self._excluded:
                 raise InputError(f"{record.place}: id {claim.id} is also at {self._excluded[claim.id][0]}")
-            if split not in splits:
-                raise InputError(
-                    f"{record.place}: `split` must be one of {', '.join(splits)}, not {split!r:.80}"
-                )
             pages = table.get(record, "exclude", nested=True)[1]
             pages = pages if isinstance(pages, list) else [] if pages in (None, "") else [pages]
             self._excluded[claim.id] = record.place, [as_id(page, "exclude", record.place) for page in pages]
@@ -92,8 +90,11 @@ def _read_claim(table: UserTable, record: Record, number: int) -> Example:
     key, value = table.get(record, "label")
     label = "" if value is None else str(value).strip().lower()
     if label and label not in _TRUE + _FALSE:
+        raise InputError(f"{record.place}: `{key}` must be true or false, not {value!r:.40}")
+    if label[:1].isdecimal() and plain(key) != "supported":
         raise InputError(
-            f"{record.place}: `{key}` must be 1 for a true claim or 0 for a false one, not {value!r:.40}"
+            f"{record.place}: `{key}` is {label}, which may mean true or hallucinated; "
+            "write true or false, or call the column `supported` if 1 is true"
         )
     key, question = table.get(record, "question")
     return Example(

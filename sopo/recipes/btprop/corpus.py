@@ -12,11 +12,14 @@ from sopo.core.example import Example
 from sopo.core.files import read_text
 from sopo.core.verdicts import judged_spans
 from sopo.data.fields import read_string
+from sopo.data.folders import visible_files
 from sopo.data.labelled import source_of
 from sopo.data.userfiles.record import FileOptions
 from sopo.data.userfiles.table import UserTable
 
 _ALIASES = {"id": ("id",), "title": ("title",), "text": ("text", "contents", "content", "page_content")}
+_PAGES = (".txt", ".md", ".markdown", ".rst")
+_PICTURES = (".png", ".jpg", ".jpeg", ".gif", ".svg", ".webp")  # which the pages show
 _PAGES_A_SENTENCE = 2
 _TOKEN = r"[\u3040-\u30ff\u3400-\u9fff]|[^\W\u3040-\u30ff\u3400-\u9fff]+"  # a kana or Han character alone
 
@@ -53,12 +56,7 @@ def _tokens(texts: list[str]) -> list[list[str]]:
 
 def read_pages(path: Path) -> dict[str, str]:
     if path.is_dir():
-        files = sorted(
-            file for file in path.rglob("*") if file.suffix.lower() in (".txt", ".md") and file.is_file()
-        )
-        if not files:
-            raise InputError(f"{path} holds no .txt or .md files")
-        return {file.relative_to(path).as_posix(): read_text(file) for file in files}
+        return _read_folder(path)
     table, pages = UserTable(path, FileOptions(given_by="nothing"), _ALIASES), dict[str, str]()
     table.columns.require("text")
     for number, record in enumerate(table.whole_rows(), 1):
@@ -69,6 +67,19 @@ def read_pages(path: Path) -> dict[str, str]:
             raise InputError(f"{record.place}: an earlier page is also called {name}; give each page an `id`")
         pages[name] = "\n".join(filter(None, [title, read_string(text, key, record.place)]))
     return pages
+
+
+def _read_folder(folder: Path) -> dict[str, str]:
+    """Each visible file is a page. One that cannot be is refused, since its claims would be flagged."""
+    files = [file for file in visible_files(folder) if file.suffix.lower() not in _PICTURES]
+    if others := [str(file.relative_to(folder)) for file in files if file.suffix.lower() not in _PAGES]:
+        raise InputError(
+            f"{folder}: only {', '.join(_PAGES)} files can be pages; "
+            f"convert or move the others ({len(others):,}): {', '.join(others):.200}"
+        )
+    if not files:
+        raise InputError(f"{folder} holds no {', '.join(_PAGES)} files")
+    return {file.relative_to(folder).as_posix(): read_text(file) for file in files}
 
 
 def passages(examples: Iterable[Example]) -> dict[str, str]:

@@ -1,0 +1,178 @@
+"""Which messages and steps of a log are the answer, and which are evidence."""
+
+import json
+
+import pytest
+
+from sopo import InputError, load_examples
+from sopo.data.fields import answer_start
+from tests.data.test_logs import mlflow_span
+from tests.data.test_userfiles import read
+from tests.support.examples import save
+
+Q, PASSAGE, INVENTED = "When?", "It leaves at 7.", "It leaves at 9 from Pier 2."
+DOCUMENTS = [{"page_content": PASSAGE}]
+
+
+def said(role, content, **more):
+    return {"role": role, "content": content, **more}
+
+
+def call(name, **arguments):
+    return said(
+        "assistant", None, tool_calls=[{"function": {"name": name, "arguments": json.dumps(arguments)}}]
+    )
+
+
+def chat(*messages, answer=INVENTED):
+    return {"messages": [said("user", Q), *messages, said("assistant", answer)]}
+
+
+def langfuse(*steps, answer=INVENTED):
+    observations = [dict(zip(("type", "name", "output", "input"), step, strict=False)) for step in steps]
+    return {"input": Q, "output": answer, "observations": observations}
+
+
+@pytest.fixture
+def texts(tmp_path):
+    return lambda row, **options: read(save(tmp_path / "a.jsonl", [row]), **options)[0]
+
+
+FOUND = ("RETRIEVER", "search", DOCUMENTS)
+LOOKED_UP = (call("search", query=Q), said("tool", PASSAGE))
+ECHOES = {
+    "a chain": langfuse(FOUND, ("CHAIN", "RetrievalQA", {"query": Q, "result": INVENTED})),
+    "a chain's draft": langfuse(FOUND, ("SPAN", "RetrievalQA", f"Draft: {INVENTED}")),
+    "a chain's documents": langfuse(("CHAIN", "RetrievalQA", {"result": INVENTED, "context": DOCUMENTS})),
+    "a span": langfuse(FOUND, ("SPAN", "retrieve-and-write", json.dumps({"text": INVENTED}))),
+    "a traced tool": langfuse(FOUND, ("TOOL", "final_answer", f"Sent: {INVENTED}")),
+    "a tool of any name": langfuse(FOUND, ("TOOL", "hand_in", INVENTED)),
+    "a traced echo": langfuse(FOUND, ("TOOL", "post", f"Sent: {INVENTED}", {"text": INVENTED})),
+    "a called tool": chat(*LOOKED_UP, call("final_answer"), said("tool", INVENTED)),
+    "a named result": chat(*LOOKED_UP, said("tool", INVENTED, name="FinalAnswer")),
+    "an echo": chat(*LOOKED_UP, call("post", text=INVENTED), said("tool", f"Sent: {INVENTED}")),
+    "mlflow": {
+        "trace_id": "t",
+        "spans": [
+            mlflow_span(None, Type="CHAIN", Inputs={"question": Q}, Outputs=INVENTED),
+            mlflow_span("1", Type="RETRIEVER", Outputs=DOCUMENTS),
+            mlflow_span("1", Type="TOOL", Outputs=INVENTED) | {"name": "final_answer"},
+        ],
+    },
+    "langsmith": {
+        "run_type": "chain",
+        "inputs": {"question": Q},
+        "outputs": {"output": INVENTED, "source_documents": DOCUMENTS},
+        "child_runs": [{"run_type": "tool", "name": "final_answer", "outputs": {"output": INVENTED}}],
+    },
+}
+
+
+@pytest.mark.parametrize("name", ECHOES)
+def test_the_answer_is_never_its_own_evidence(texts, name):
+    assert texts(ECHOES[name]) == (PASSAGE, INVENTED, Q)
+
+
+def test_an_answer_with_no_evidence_but_itself_has_no_context(texts):
+    assert "no context" in texts(langfuse(("CHAIN", "RetrievalQA", {"result": INVENTED})))
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        chat(*LOOKED_UP, answer=PASSAGE),
+        langfuse(("RETRIEVER", "search", PASSAGE), answer=PASSAGE),
+        langfuse(("SPAN", "retrieve", [PASSAGE]), answer=PASSAGE),
+        langfuse(("TOOL", "search_answers", DOCUMENTS, {"query": Q}), answer=PASSAGE),
+    ],
+)
+def test_a_passage_that_the_answer_copies_stays_evidence(texts, row):
+    assert texts(row) == (PASSAGE, PASSAGE, Q)
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        {"messages": [said("system", "Notes."), *chat(*LOOKED_UP)["messages"]]},
+        {"system": [{"type": "text", "text": "Notes."}], **chat(*LOOKED_UP)},
+        {
+            "request": {"instructions": "Notes.", "input": chat(*LOOKED_UP)["messages"][:-1]},
+            "output": INVENTED,
+        },
+        {"contexts": [PASSAGE], "messages": [said("developer", "Notes."), *chat()["messages"]]},
+        {"messages": [said("user", "Notes."), said("assistant", "Noted."), *chat(*LOOKED_UP)["messages"]]},
+    ],
+)
+def test_passages_in_earlier_messages_are_context_too(texts, row):
+    assert texts(row) == (f"Notes.\n\n{PASSAGE}", INVENTED, Q)
+
+
+def test_a_system_message_does_not_keep_the_corpus_from_being_searched(texts):
+    row = {"messages": [said("system", "Be brief."), *chat()["messages"]]}
+    assert texts(row, find_context=lambda *_: [PASSAGE])[0] == f"Be brief.\n\n{PASSAGE}"
+
+
+ASKED = chat(*LOOKED_UP)["messages"][:-1]
+BOTH = [said("assistant", INVENTED), said("assistant", "Anything else?")]
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        {"messages": [*ASKED, *BOTH]},
+        {"messages": ASKED, "choices": [{"message": message} for message in BOTH]},
+        {"messages": [*ASKED, BOTH[0]], "response": "Anything else?"},
+        {
+            "messages": [
+                ASKED[0],
+                ASKED[1] | BOTH[0],
+                ASKED[2],
+                said("assistant", "<think>?</think>Anything else?"),
+            ]
+        },
+        {
+            "input": [{"speaker": "user", "text": Q}],
+            "contexts": [{"text": PASSAGE}],
+            "predictions": [{"text": message["content"]} for message in BOTH],
+        },
+    ],
+)
+def test_every_choice_and_message_since_the_question_is_checked(texts, row):
+    assert texts(row) == (PASSAGE, f"{INVENTED}\n\nAnything else?", Q)
+
+
+def test_spans_are_refused_where_they_could_mark_either_of_two_answers(tmp_path):
+    path = save(tmp_path / "a.jsonl", [{"messages": [*ASKED, *BOTH], "spans": [[0, 8]]}])
+    with pytest.raises(InputError, match="line 1: it has 2 answers, and labels for only one"):
+        load_examples(str(path))
+    assert load_examples(f"{path}?response=messages[-1]")[0].quotes == ["Anything"]
+
+
+@pytest.mark.parametrize(
+    ("message", "cause"),
+    [
+        (said("memory", PASSAGE), "the role `memory`, whose meaning is unknown"),
+        (said("system", [{"type": "input_file", "file_id": "a"}]), "holds `input_file`, which is not text"),
+    ],
+)
+def test_a_message_that_cannot_be_used_is_refused_by_name(texts, message, cause):
+    assert cause in texts(chat(*LOOKED_UP, message))
+
+
+def test_a_missing_reply_is_not_told_by_an_expression_of_ours(tmp_path):
+    rows = [chat(*LOOKED_UP), {"id": 2}]
+    assert read(save(tmp_path / "a.jsonl", rows))[1].startswith("line 2: `response` is missing")
+
+
+@pytest.mark.parametrize(
+    ("response", "answer"),
+    [
+        (" <think>Maybe 1980?</think>\n\nIn 1978.", "In 1978."),
+        ("Maybe 1980?\n</think>\nIn 1978.", "In 1978."),
+        ("<think>Maybe 1980?", ""),
+        ("In 1980. The tag </think> ends it.", "In 1980. The tag </think> ends it."),
+        ("In 1980. <think>Hm.</think> Yes.", "In 1980. <think>Hm.</think> Yes."),
+    ],
+)
+def test_only_reasoning_that_comes_first_is_set_aside(response, answer):
+    assert response[answer_start(response) :] == answer
