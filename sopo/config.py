@@ -64,7 +64,7 @@ class DataConfig(Section):
     cold_start_share: float = Field(default=COLD_START_SHARE, gt=0, lt=1)
     """Share of the remaining sources that the cold start gets; RL has the others."""
     overlong: Literal["refuse", "skip"] = "refuse"
-    """What to do with training rows that do not fit `rollout.max_episode_tokens`."""
+    """For training rows that are too long. A tagger refuses none: it learns them in windows."""
 
 
 class SftConfig(Section):
@@ -283,7 +283,7 @@ class RewardConfig(Section):
 
 class LossConfig(Section):
     clip: float = Field(default=0.4, gt=0, lt=1)
-    """The policy ratio is clipped to 1 plus or minus this."""
+    """The policy ratio is clipped to 1 plus or minus this. It needs several `train.updates_per_batch`."""
     kl: float = Field(default=0.0, ge=0)
     """Weight of the KL penalty against the model that RL starts from."""
     min_sequence_ratio: float = Field(default=0.97, ge=0, lt=1)
@@ -372,14 +372,14 @@ class EvalConfig(Section):
     base: bool = True
     """Score the untrained model on it too."""
     earlier: str = ""
-    """A source that the starting model was good at. Up to 300 held-out rows show what is lost."""
+    """A source that the starting model was good at. It shows what is lost, and a tagger may lose nothing."""
     temperature: float = Field(default=0.0, ge=0)
     """For written answers in validation and on the held-out split; 0 is greedy."""
 
 
 class CheckpointConfig(Section):
     every: int = Field(default=20, ge=1)
-    """Steps between checkpoints."""
+    """The most steps between checkpoints. A run with slow steps saves after each."""
     keep: int = Field(default=2, ge=1)
     """Checkpoints kept."""
     keep_all_best: bool = False
@@ -440,6 +440,8 @@ class Config(Section):
             raise ValueError(
                 "a model cut to student.layers can only give verdicts or tags, and no server holds it"
             )
+        if self.rollout.margin_notes and self.student.answer != "verdicts":
+            raise ValueError("rollout.margin_notes needs student.answer verdicts")
         if self.eval.earlier and not self.eval.base:
             raise ValueError("eval.earlier compares with the starting model, so it needs eval.base")
         if self.train.steps and self.train.stop_at_f1 and not self.eval.every:
@@ -470,6 +472,18 @@ def flatten(config: Config) -> dict[str, Any]:
     sections = {name: table for name, table in values.items() if isinstance(table, dict)}
     flat = {f"{name}.{key}": value for name, table in sections.items() for key, value in table.items()}
     return flat | {name: value for name, value in values.items() if name not in sections}
+
+
+def misleading_settings(config: Config) -> dict[str, str]:
+    """The settings that would not do what they say, each with the reason. Stored runs may hold them."""
+    faults = {}
+    if config.loss.clip != LossConfig().clip and config.train.updates_per_batch == 1:
+        faults["loss.clip"] = "has no effect unless train.updates_per_batch is above 1"
+    if config.lora.alpha != LoraConfig().alpha and not config.lora.rank:
+        faults["lora.alpha"] = "has no effect unless lora.rank is above 0"
+    if config.train.max_flops and config.has_teacher and not config.teacher.has_known_size:
+        faults["train.max_flops"] = "counts a served teacher's FLOPs, so it needs teacher.active_parameters"
+    return faults
 
 
 def changed(config: Config, values: Mapping[str, Any]) -> Config:

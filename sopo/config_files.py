@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import tomli_w
 from pydantic import ValidationError
 
-from sopo.config import Config, settings
+from sopo.config import Config, misleading_settings, settings
 from sopo.core.errors import InputError
 from sopo.core.files import Row, read_text, shipped, write_text
 
@@ -39,10 +39,15 @@ def read_config(kind: type[Kind], path: Path | None, overrides: Mapping[str, Any
         if isinstance(table, dict):  # anything else is reported below
             table[leaf] = value
     try:
-        return kind.model_validate(values)
+        config = kind.model_validate(values)
     except ValidationError as error:
         faults = "; ".join(_explain(fault, kind) for fault in error.errors())
         raise InputError(f"{path or 'the settings'}: {faults}") from None
+    is_stored = path is not None and path.name == "config.toml" and path.with_name("run.json").exists()
+    for key, reason in misleading_settings(config).items():
+        if key in (overrides or {}) or not is_stored:  # a run's own record must always open
+            raise InputError(f"{path or 'the settings'}: {key} {reason}")
+    return config
 
 
 def write_config(path: Path, config: Config) -> None:

@@ -2,7 +2,7 @@ import pytest
 
 from sopo import InputError
 from sopo.cli.settings import read_overrides
-from sopo.config import settings
+from sopo.config import flatten, settings
 from sopo.config_files import load_config
 from sopo.core.files import shipped
 
@@ -38,6 +38,8 @@ def test_flags_override_the_file():
         ({"student.layers": "4"}, "can only give verdicts"),
         ({"student.answer": "verdicts", "sft.dialogues": "a", "sft.revise_share": 0}, "hold written answers"),
         ({"teacher.backend": "openai", "teacher.model": "m"}, "base_url"),
+        ({"rollout.margin_notes": True}, "needs student.answer verdicts"),
+        (TEACHER | {"teacher.base_url": "http://127.0.0.1:1", "train.max_flops": 1}, "needs teacher.active_"),
         ({"sampler.max_lag": 1}, "need sampler.backend vllm-server"),
         ({"sampler.backend": "vllm-server"}, "needs sampler.urls"),
         ({"sampler.backend": "vllm", "sampler.vllm_args": "eager"}, "takes a JSON object"),
@@ -109,3 +111,18 @@ def test_the_command_tells_its_version(sopo, capfd):
     with pytest.raises(SystemExit):
         sopo("--version")
     assert capfd.readouterr().out.startswith("sopo 0.")
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "enabling"),
+    [("loss.clip", 0.2, {"train.updates_per_batch": 2}), ("lora.alpha", 8, {"lora.rank": 4})],
+)
+def test_a_setting_without_effect_is_refused_except_in_a_runs_record(tmp_path, key, value, enabling):
+    with pytest.raises(InputError, match=f"{key} has no effect"):
+        load_config("demo", {key: value})
+    assert flatten(load_config("demo", {key: value} | enabling))[key] == value
+    (tmp_path / "config.toml").write_text(f"{key} = {value}")
+    with pytest.raises(InputError, match=f"{key} has no effect"):
+        load_config(str(tmp_path / "config.toml"))
+    (tmp_path / "run.json").write_text("{}")
+    assert flatten(load_config(str(tmp_path / "config.toml")))[key] == value

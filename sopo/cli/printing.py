@@ -52,15 +52,14 @@ def describe_failures(result: Row) -> str:
 def print_scores(scores: Row) -> None:
     def cells(result: Row) -> list[str]:
         rates = ("precision", "recall", "f1")
-        return [
-            percent(result[kind][rate]) if result[kind] else "-"
-            for kind in ("span", "case")
-            for rate in rates
-        ]
+        found = [result[kind][rate] if result[kind] else None for kind in ("span", "case") for rate in rates]
+        return [percent(value) for value in (*found, result["false_alarm_rate"])]
 
     results = [*scores["tasks"].items(), ("overall (micro)", scores)]
-    header = ["task", "rows", "span P", "span R", "span F1", "case P", "case R", "case F1"]
+    header = ["task", "rows", "span P", "span R", "span F1", "case P", "case R", "case F1", "false alarms %"]
     print_table(header, ([name, f"{result['n']:,}", *cells(result)] for name, result in results))
+    if scores["case"]["f1"] is None:
+        print("Every row is faithful, so precision, recall and F1 are undefined")
     kinds = describe_failures(scores)
     print(f"Rows with no answer, scored as predicting nothing: {scores['failed']:,}{kinds}")
     if scores.get("cut"):
@@ -94,10 +93,11 @@ def print_hard_cases(scores: Row) -> None:
 
 def print_summary(summary: Row) -> None:
     def row(stage: str) -> list[str]:
-        scores = (percent(summary[kind][stage]) for kind in ("span_f1", "case_f1"))
+        kinds = ("span_f1", "case_f1", "false_alarm_rate")  # an earlier release's summary lacks the last
+        scores = (percent(summary.get(kind, {}).get(stage)) for kind in kinds)
         return [_STAGES[stage], *scores, str(sum(summary["failures"][stage].values()))]
 
-    header = [f"{summary['n']:,} held-out rows", "span F1", "case F1", "no answer"]
-    print_table(header, (row(stage) for stage in _STAGES if summary["span_f1"].get(stage) is not None))
+    header = [f"{summary['n']:,} held-out rows", "span F1", "case F1", "false alarms %", "no answer"]
+    print_table(header, (row(stage) for stage in _STAGES if stage in summary["failures"]))
     if summary["steps"]:
         print(f"The final model is that of RL step {summary['model_step']} of {summary['steps']}.")

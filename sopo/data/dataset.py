@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from sopo.config import COLD_START_SHARE
+from sopo.core.console import say
 from sopo.core.errors import InputError
 from sopo.core.example import Example
 from sopo.core.seeds import derive_seed
@@ -33,6 +34,12 @@ class Dataset:
     def provenance(self) -> dict[str, object]:
         return {"sha256": self.hashes, **self.notes}
 
+    @property
+    def identity(self) -> dict[str, str]:
+        """What a resumed run must find unchanged. Earlier releases trained on the rows that are left out."""
+        left_out = self._count_left_out()
+        return self.hashes | ({"rows left out": str(left_out)} if left_out else {})
+
     def only(self, tasks: Sequence[str]) -> "Dataset":
         if not tasks:
             return self
@@ -46,12 +53,29 @@ class Dataset:
         return replace(self, train=train, validation=validation, test=test)
 
     def parts(self, validation_share: float, cold_start_share: float = COLD_START_SHARE) -> Parts:
-        test, rest = (self.test, self.train) if self.test else _take_sources(self.train, TEST_SHARE)
-        validation = self.validation
+        """No two parts share a source."""
+        if left_out := self._count_left_out():
+            say(f"Leaving out {left_out:,} training or validation rows, since their sources are held out")
+        train, validation = self._apart()
+        test, rest = (self.test, train) if self.test else _take_sources(train, TEST_SHARE)
         if not validation:
             validation, rest = _take_sources(rest, validation_share)
         coldstart, rl = _take_sources(rest, cold_start_share)
         return Parts(coldstart, rl, validation, test)
+
+    def _apart(self) -> tuple[list[Example], list[Example]]:
+        """The training and validation rows whose sources are in no later split."""
+        validation = _without_sources_of(self.test, self.validation)
+        return _without_sources_of(self.test + validation, self.train), validation
+
+    def _count_left_out(self) -> int:
+        train, validation = self._apart()
+        return len(self.train) + len(self.validation) - len(train) - len(validation)
+
+
+def _without_sources_of(held_out: list[Example], examples: list[Example]) -> list[Example]:
+    sources = {example.source_id for example in held_out}
+    return [example for example in examples if example.source_id not in sources]
 
 
 def _take_sources(examples: list[Example], share: float) -> tuple[list[Example], list[Example]]:

@@ -1,26 +1,31 @@
 """Evaluates a local model or an endpoint on one or more sets, resumably."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from statistics import fmean, stdev
 
+from sopo.core.chat import PROBE
 from sopo.core.concurrency import run_async
 from sopo.core.console import progress, say
 from sopo.core.detection import Detection
 from sopo.core.errors import InputError
+from sopo.core.example import Example
 from sopo.core.files import Row, lock_folder
 from sopo.core.seeds import derive_seed
 from sopo.core.signals import deferred_signals
-from sopo.data.dataset import fixed_sample
+from sopo.data.dataset import Dataset, fixed_sample
 from sopo.data.sources import load_dataset, select_split
 from sopo.eval.folder import EvalFolder
 from sopo.eval.inference import predict_all
 from sopo.eval.rows import prediction_row
+from sopo.eval.trained_on import read_sources, unseen_rows
 from sopo.models.identity import identities
 from sopo.models.kinds import recognise
+from sopo.models.origin import Origin
 from sopo.models.predictor import Predictor
+from sopo.models.served import Served
 from sopo.models.spec import ModelSpec
 
 
@@ -37,12 +42,13 @@ class Evaluation(ModelSpec):
 def evaluate(job: Evaluation) -> dict[str, list[Row]]:
     """Each source's scores in each run. The model loads once, after all the data has been checked."""
     datasets = {source: load_dataset(source).only(job.tasks) for source in job.data}
-    rows = {
-        source: fixed_sample(select_split(data, job.split), job.limit) for source, data in datasets.items()
-    }
-    detector, places = recognise(job), _places(job)
-    settings = detector.settings | {"temperature": job.temperature, "precision": job.precision}
+    rows = {source: _rows(job, source, data) for source, data in datasets.items()}
+    detector, places, served = recognise(job), _places(job), Served()
+    job = replace(job, served=served)
+    settings = {"temperature": job.temperature, "precision": job.precision} | detector.settings
     settings["extra_body"] = derive_seed(job.extra_body) if job.extra_body else None  # it may hold a key
+    if job.runs > 1 and not settings["temperature"]:
+        say("Greedy runs differ only by rounding; pass --temperature to sample")
     known_as: list[Row] = [
         {"weights": weights} if weights else {"weights": weights, "model": name}
         for name, weights in identities(job.model)
@@ -50,11 +56,14 @@ def evaluate(job: Evaluation) -> dict[str, list[Row]]:
     predictor = cache(lambda: detector.open(job))
     results: dict[str, list[Row]] = {}
     with lock_folder(job.out):
-        folders = [
-            (source, seed, EvalFolder(path, rows[source], settings | {"seed": seed}, known_as))
-            for source in job.data
-            for seed, path in enumerate(places[source], job.seed)
-        ]
+        folders = []
+        for source in job.data:
+            for seed, path in enumerate(places[source], job.seed):
+                own = settings | {"seed": seed}
+                folder = EvalFolder(path, rows[source], own, known_as, Origin.of(job, own))
+                folders.append((source, seed, folder))
+        if served.model:  # only a reply tells whether the name still means that model
+            run_async(predictor().predict(rows[job.data[0]][0], job.seed, PROBE))
         for source, seed, folder in folders:
             if folder.rows:
                 say(f"{folder.path} has {len(folder.rows):,} of {len(folder.examples):,} rows already")
@@ -67,6 +76,14 @@ def evaluate(job: Evaluation) -> dict[str, list[Row]]:
             scores = folder.finish(datasets[source].provenance, datasets[source].metric, origin)
             results.setdefault(source, []).append(scores)
     return results
+
+
+def _rows(job: Evaluation, source: str, dataset: Dataset) -> list[Example]:
+    examples = select_split(dataset, job.split)
+    if job.split == "test":
+        may_be_on_hub = job.base_url is None and "/" in job.model
+        examples = unseen_rows(examples, read_sources(job.model, may_be_on_hub), source)
+    return fixed_sample(examples, job.limit)
 
 
 def _places(job: Evaluation) -> dict[str, list[Path]]:
@@ -98,10 +115,13 @@ def _fill(folder: EvalFolder, predictor: Predictor, seed: int, at_once: int) -> 
 
 
 def summarise(results: dict[str, list[Row]]) -> Row:
-    """The primary metric's mean and sample std over the runs."""
+    """The primary metric's mean and sample std over the runs, or None where it is undefined."""
     sets = {}
     for source, runs in results.items():
-        values = [scores["primary"]["value"] for scores in runs]
-        spread = {"mean": fmean(values), "std": stdev(values) if len(values) > 1 else None}
+        values = [scores["primary"]["value"] for scores in runs if scores["primary"]["value"] is not None]
+        spread = {
+            "mean": fmean(values) if values else None,
+            "std": stdev(values) if len(values) > 1 else None,
+        }
         sets[source] = {"metric": runs[0]["primary"]["metric"], **spread, "runs": runs}
     return {"sets": sets}

@@ -1,7 +1,7 @@
 """Micro span and case scores, as RAGTruth's authors compute them."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from sopo.core.example import Example
 from sopo.core.files import Row
@@ -20,7 +20,8 @@ def score(examples: Sequence[Example], predictions: Mapping[str, Prediction], me
     by_task = {task: _score([p for p in pairs if p[0].task == task], has_spans) for task in tasks if task}
     metric = "case_f1" if metric == "span_f1" and not has_spans else metric
     answered = [example for example, _ in pairs]
-    primary = {"metric": metric, "value": METRICS[metric].value(answered, predictions)}
+    value = METRICS[metric].value(answered, predictions) if METRICS[metric].is_defined(answered) else None
+    primary = {"metric": metric, "value": value}
     details = hard_cases(answered, predictions) if has_spans else {}
     answers = [each for _, each in pairs if not each.failure]
     if answers and all(each.score is not None for each in answers):
@@ -40,11 +41,21 @@ def _score(pairs: list[tuple[Example, Prediction]], has_spans: bool) -> Row:
         "n": len(pairs),
         "span": _rates(characters) if has_spans else None,
         "case": _rates(cases),
+        "false_alarm_rate": false_alarm_rate(pairs),
         "failed": failures.total(),
         "failures": dict(failures),
         "unlocated_quotes": sum(prediction.unlocated for _, prediction in pairs),
     }
 
 
-def _rates(counts: Counts) -> dict[str, float]:
+def false_alarm_rate(pairs: Iterable[tuple[Example, Prediction]]) -> float | None:
+    """The share of the faithful rows that were flagged, among those that have an answer."""
+    flags = [answer.positive for example, answer in pairs if not example.hallucinated and not answer.failure]
+    return sum(flags) / len(flags) if flags else None
+
+
+def _rates(counts: Counts) -> dict[str, float | None]:
+    """They are undefined where there is no error to find."""
+    if not counts.gold:
+        return dict.fromkeys(("precision", "recall", "f1"))
     return {"precision": counts.precision, "recall": counts.recall, "f1": counts.f1}

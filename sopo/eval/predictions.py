@@ -32,6 +32,7 @@ _KEYS = (
 _SCORE_KEYS = ("predicted_score", "score")
 _GOLD_KEYS = ("spans", "label")
 _NOTES = ("format_version", "id", "status", "error", "failure", "unlocated", "tokens", "cut", "finish_reason")
+_FIELDS = (*_KEYS, *_SCORE_KEYS, *_NOTES)
 _WORDS = BOOLEANS | {"none": None, "null": None}
 
 
@@ -102,7 +103,9 @@ def read_predictions(
     by_id = {example.id: example for example in examples}
     places: dict[str, str] = {}
     predictions = {}
-    for place, row in _without_gold(list(_rows(path, by_id)), by_id, path):
+    table = UserTable(path, FileOptions(given_by="nothing"), {name: (name,) for name in _FIELDS})
+    rows = _without_gold(list(_rows(table, by_id)), by_id, path, _unread_columns(table))
+    for place, row in rows:
         name = read_id(row, "id", place)
         if places.setdefault(name, place) != place:
             raise InputError(f"{place}: id {name} is also at {places[name]}")
@@ -127,11 +130,18 @@ def read_predictions(
     return predictions, len(unknown)
 
 
-def _rows(path: Path, ids: Container[str]) -> Iterator[Placed]:
+def _unread_columns(table: UserTable) -> list[str]:
+    """The columns that hold none of a prediction's fields."""
+    unread: dict[str, None] = {}
+    for record in table.whole_rows():
+        read = table.columns.used_in(record.row)
+        unread |= dict.fromkeys(name for name in record.row if name not in read)
+    return list(unread)
+
+
+def _rows(table: UserTable, ids: Container[str]) -> Iterator[Placed]:
     """Under our own names, with what a spreadsheet holds as text turned back into values."""
-    fields = {name: (name,) for name in (*_KEYS, *_SCORE_KEYS, *_NOTES)}
-    table = UserTable(path, FileOptions(given_by="nothing"), fields)
-    names = list(filter(table.columns.has, fields))
+    names = list(filter(table.columns.has, _FIELDS))
     for record in table.whole_rows():
         found = {name: table.get(record, name, nested=name != "output") for name in names}
         row = {name: value for name, (key, value) in found.items() if key in record.row}
@@ -151,8 +161,13 @@ def _rows(path: Path, ids: Container[str]) -> Iterator[Placed]:
         yield record.place, row | {"id": whole if name not in ids and whole in ids else name or None}
 
 
-def _without_gold(rows: list[Placed], examples: Mapping[str, Example], path: Path) -> list[Placed]:
-    """A copy of the labelled file still has its labels, which are known by being right on every row."""
+def _without_gold(
+    rows: list[Placed], examples: Mapping[str, Example], path: Path, unread: list[str]
+) -> list[Placed]:
+    """A copy of the labelled file still has its labels, which are known by being right on every row.
+
+    They are refused if the prediction may be in one of the `unread` columns.
+    """
     known = [(place, row, examples[row["id"]]) for place, row in rows if row["id"] in examples]
     if not known or any({"format_version", "status"} <= row.keys() for _, row, _ in known):  # our own
         return rows
@@ -165,8 +180,15 @@ def _without_gold(rows: list[Placed], examples: Mapping[str, Example], path: Pat
     }
     if any(_score(row) is not None for _, row, _ in known):
         others.add("score")
-    if gold and not others and len(known) == len(examples):
-        say(f"{path}: its `{gold[0]}` are right on every row; are they the gold labels?")
+    advice = f"Put the prediction in one of {', '.join(key for key in _KEYS if key not in _GOLD_KEYS)}"
+    if gold and not others and unread:
+        raise InputError(
+            f"{path}: `{gold[0]}` holds the gold labels, and no prediction is read from "
+            f"{', '.join(unread):.200}. {advice}"
+        )
+    rivals = [name for name in unread if name.casefold().startswith("predict")]
+    if rivals and others and others <= set(_GOLD_KEYS):
+        raise InputError(f"{path}: either `{min(others)}` or `{rivals[0]}` may be the prediction. {advice}")
     return [(place, {k: v for k, v in row.items() if not (others and k in gold)}) for place, row in rows]
 
 

@@ -17,6 +17,11 @@ Pairs = Sequence[tuple[Example, Prediction]]
 class Metric:
     title: str
     counts: Callable[[Pairs], Array]
+    needs_errors: bool = False
+
+    def is_defined(self, examples: Sequence[Example]) -> bool:
+        """F1 says how well errors are found, so it is undefined on rows that are all faithful."""
+        return not self.needs_errors or any(example.hallucinated for example in examples)
 
     def table(self, examples: Sequence[Example], predictions: Mapping[str, Prediction]) -> Array:
         return self.counts([(example, predictions[example.id]) for example in examples])
@@ -26,11 +31,14 @@ class Metric:
 
 
 def mean_ratio(sums: Array) -> Array:
-    """The columns are pairs of numerator and denominator. Empty pairs are left out, and all empty is 1."""
+    """The columns are pairs of numerator and denominator. Empty pairs are left out, and all empty is 0.
+
+    So a draw that happens to hold no error gives no system an F1 for flagging nothing.
+    """
     tops, bottoms = sums[..., 0::2], sums[..., 1::2]
     present = (bottoms > 0).sum(-1)
     total = np.divide(tops, bottoms, out=np.zeros_like(tops), where=bottoms > 0).sum(-1)
-    return np.where(present > 0, total / np.maximum(present, 1), 1.0)
+    return np.asarray(total / np.maximum(present, 1))
 
 
 def _span_f1(pairs: Pairs) -> Array:
@@ -58,8 +66,8 @@ def _balanced_accuracy(pairs: Pairs) -> Array:
 
 
 METRICS = {
-    "span_f1": Metric("span F1", _span_f1),
-    "case_f1": Metric("case F1", _case_f1),
+    "span_f1": Metric("span F1", _span_f1, needs_errors=True),
+    "case_f1": Metric("case F1", _case_f1, needs_errors=True),
     "accuracy": Metric("accuracy", _accuracy),
     "balanced_accuracy": Metric("balanced accuracy", _balanced_accuracy),
 }

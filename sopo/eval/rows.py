@@ -51,5 +51,13 @@ def score_rows(examples: Sequence[Example], rows: Iterable[Row], metric: str = "
     return score(examples, predictions, metric) | {"cut": sum(row.get("cut", False) for row in rows)}
 
 
+def describe_span_f1(scores: Row) -> str:
+    return (
+        "undefined, since no row has a span"
+        if scores["span"]["f1"] is None
+        else f"{scores['span']['f1']:.2%}"
+    )
+
+
 def describe_cuts(scores: Row) -> str:
     return f"; {scores['cut']} of {scores['n']} cut by the token limit" if scores.get("cut") else ""

@@ -40,9 +40,13 @@ def hard_cases(examples: Sequence[Example], predictions: Mapping[str, Prediction
         prediction = predictions[example.id]
         f1 = 0.0 if prediction.failure else span_f1(prediction.spans or (), example.spans)
         histogram[min(int(10 * f1 + 1e-9), 9)] += 1
+    metric = METRICS["span_f1"]
     return {
         "slices": {
-            name: {"n": len(rows), "span_f1": METRICS["span_f1"].value(rows, predictions)}
+            name: {
+                "n": len(rows),
+                "span_f1": metric.value(rows, predictions) if metric.is_defined(rows) else None,
+            }
             for name, rows in slices(examples).items()
         },
         "f1_histogram": histogram,

@@ -20,9 +20,9 @@ from sopo.training.run.identity import identity_of
 
 def check_sweep(sweep: Sweep) -> None:
     """Reads every run's files, and refuses a folder that holds a run with other settings or contents."""
-    hashes = cache(lambda source: load_dataset(source).hashes)
+    hashes = cache(lambda source, tasks: load_dataset(source).only(tasks).identity)
     for job in sweep.cold_starts + sweep.runs:
-        identity = identity_of(job.config, hashes(job.config.data.source))
+        identity = identity_of(job.config, hashes(job.config.data.source, job.config.data.tasks))
         if (job.folder / "run.json").exists():
             RunFolder(job.folder).check_resumable(job.config, identity)
 

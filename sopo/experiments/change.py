@@ -19,18 +19,21 @@ def describe_change(run: RunFolder) -> Iterator[str]:
     config = run.read_config()
     stages = ["base", "final" if config.train.steps else "sft"]
 
-    def result(examples: Sequence[Example], prefix: str) -> Row:
+    def sentence(rows: str, examples: Sequence[Example], prefix: str) -> str:
+        if not METRICS["span_f1"].is_defined(examples):
+            return f"All {len(examples):,} {rows} are faithful, so they have no F1 that could show a change."
         files = [run.path / "eval" / (prefix + stage) / "predictions.jsonl" for stage in stages]
         answers = (read_predictions(file, examples, partial=False)[0] for file in files)
-        return compare(
+        result = compare(
             [System(stage, []) for stage in stages],
             Scored(list(examples), "", "span_f1", [[each] for each in answers]),
         )
+        return _sentence(rows, result)
 
     if config.eval.split == "test":  # the validation rows chose the model and its threshold
-        yield _sentence("held-out rows", result(held_out(config, load_parts(config.data)), ""))
+        yield sentence("held-out rows", held_out(config, load_parts(config.data)), "")
     if config.eval.earlier:
-        yield _sentence("rows of the earlier data", result(earlier_rows(config), "earlier-"))
+        yield sentence("rows of the earlier data", earlier_rows(config), "earlier-")
 
 
 def _sentence(rows: str, result: Row) -> str:

@@ -13,6 +13,7 @@ from sopo.core.proportions import FEWEST_UNITS, holm
 from sopo.core.spans import span_f1
 from sopo.core.table import Table, percent
 from sopo.eval.bootstrap import DRAWS, Array, Estimate, p_value, resample
+from sopo.eval.metrics import false_alarm_rate
 from sopo.eval.predictions import Prediction
 from sopo.eval.primary import METRICS, mean_ratio
 from sopo.eval.slices import slices
@@ -78,6 +79,10 @@ def has_spans(scored: Scored) -> bool:
 
 
 def _choose_metric(scored: Scored, wanted: str | None) -> str:
+    if not METRICS[wanted or scored.metric].is_defined(scored.examples):
+        if wanted:
+            raise InputError(f"every row is faithful, so {wanted} is undefined")
+        return "accuracy"
     if (wanted or scored.metric) != "span_f1" or has_spans(scored):
         return wanted or scored.metric
     if wanted:
@@ -92,6 +97,7 @@ def _habits(examples: Sequence[Example], runs: Sequence[Mapping[str, Prediction]
     return {
         "tokens": fmean(lengths) if lengths else None,
         "flag_rate": fmean(answer.positive for answer in answers),
+        "false_alarm_rate": false_alarm_rate((e, run[e.id]) for run in runs for e in examples),
         "failure_rate": fmean(answer.failure is not None for answer in answers),
     }
 
@@ -126,11 +132,11 @@ def score_table(result: Row, name: str = "scores", title: str = "Scores") -> Tab
                 *(percent(system["value"]), percent(system["std"]), interval(system)),
                 *([percent(gap["value"], "+"), interval(gap, "+"), f"{gap['p_holm']:.4f}"] if gap else "---"),
                 "-" if system["tokens"] is None else f"{system['tokens']:.1f}",
-                *(percent(system["flag_rate"]), percent(system["failure_rate"])),
+                *(percent(system[rate]) for rate in ("flag_rate", "false_alarm_rate", "failure_rate")),
             ]
         )
     header = ["system", "runs", METRICS[result["metric"]].title, "std", "95% interval", "difference"]
-    header += ["its interval", "Holm p", "tokens", "flagged %", "no answer %"]
+    header += ["its interval", "Holm p", "tokens", "flagged %", "false alarms %", "no answer %"]
     if any(system["recovered"] is not None for system in result["systems"]):
         header.append("recovered %")
         for row, system in zip(rows, result["systems"], strict=True):
@@ -157,5 +163,6 @@ def slice_table(names: Sequence[str], scored: Scored) -> Table:
     rows = []
     for name, part in (parts | slices(scored.examples)).items():
         means = (fmean(metric.value(part, answers) for answers in runs) for runs in scored.predictions)
-        rows.append([name, f"{len(part):,}", *map(percent, means)])
+        cells = [percent(mean if metric.is_defined(part) else None) for mean in means]
+        rows.append([name, f"{len(part):,}", *cells])
     return Table("slices", "Span F1 by slice", ["slice", "rows", *names], rows)

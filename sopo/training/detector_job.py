@@ -9,6 +9,7 @@ from sopo.core.errors import InputError
 from sopo.core.files import Row, read_log
 from sopo.engines.learning.learner import Learner
 from sopo.engines.ranks import Ranks, join_ranks
+from sopo.models.card import read_card
 from sopo.rl.task import DetectionTask
 from sopo.training.checks.preflight import Inputs, check_packages, read_inputs, validates_cold_start
 from sopo.training.held_out_job import HeldOutJob, details_of
@@ -26,8 +27,8 @@ from sopo.training.teachers import check_teacher, make_teacher
 from sopo.training.validation import Validate, Validation, validate_detector
 
 
-def train(config: Config, out: Path, engine: str = "sopo") -> Row | None:
-    """Returns the summary on the first rank."""
+def train(config: Config, out: Path, engine: str = "sopo", may_keep_start: bool = False) -> Row | None:
+    """Returns the summary on the first rank. `tagger_job` explains `may_keep_start`."""
     ranks, on_ray = join_ranks(), engine == "openrlhf" and config.train.steps > 0
     if on_ray and ranks.count > 1:
         raise InputError("Ray starts OpenRLHF's ranks; run `sopo train`, not the DeepSpeed launcher")
@@ -35,7 +36,7 @@ def train(config: Config, out: Path, engine: str = "sopo") -> Row | None:
         check_openrlhf(config, out)
     check_packages(config)
     if config.student.answer == "tags":
-        summary = run_job(tagger_job(config, out))
+        summary = run_job(tagger_job(config, out, may_keep_start))
     else:
         summary = run_job(_detector_job(config, out, engine, on_ray))
     return summary if ranks.rank == 0 else None
@@ -58,7 +59,8 @@ class DetectorJob(HeldOutJob[Student]):
     on_ray: bool
 
     def student(self, ranks: Ranks) -> Student:
-        return Student(self.config, self.inputs.prompt, self.inputs.renderer, ranks, self.run.sync)
+        inputs = self.inputs
+        return Student(self.config, inputs.prompt, inputs.renderer, ranks, self.run.sync, self.trained_on)
 
     def check(self) -> None:
         check_teacher(self.config)
@@ -88,6 +90,13 @@ class DetectorJob(HeldOutJob[Student]):
         stepper = Stepper(student, start, task, self.inputs.parts.rl, teacher_parameters)
         at_start = student.ranks.first(self._known_validation)
         return Loop(student, stepper, self.run, self._validation(student), at_start).train()
+
+    def summarise(self, summary: Row) -> Row:
+        """The model may have been saved before a resume changed the temperature at which it is scored."""
+        card = read_card(str(self.run.model), from_hub=False)
+        if card and card.answer == "quotes":
+            card.model_copy(update={"temperature": self.config.eval.temperature}).write(self.run.model)
+        return super().summarise(summary)
 
     def _validation(self, student: Student) -> Validate:
         return partial(validate_detector, student, self.inputs.parts.validation)

@@ -3,13 +3,15 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from sopo.core.errors import InputError
 from sopo.core.files import Row, copy_folder
 from sopo.data.dataset import Parts
 from sopo.eval.baselines import flag_everything, word_overlap
 from sopo.eval.metrics import score
+from sopo.eval.trained_on import source_hash, sources_after
 from sopo.models.card import saved_threshold
 from sopo.training.pipeline import AnyStudent, Job
-from sopo.training.run.folder import earlier_rows
+from sopo.training.run.folder import earlier_rows, earlier_validation_rows
 from sopo.training.run.model_card import write_model_card
 from sopo.training.scoring import evaluate
 
@@ -25,10 +27,22 @@ class HeldOutJob(Job[AnyStudent]):
     provenance: Row
     _scores: dict[str, Row] = field(default_factory=dict, init=False)
 
+    @property
+    def trained_on(self) -> set[str]:
+        """The sources that cannot test the run's models."""
+        parts = self.parts
+        return sources_after(self.config.student.model, parts.coldstart + parts.rl + parts.validation)
+
     def check(self) -> None:
         super().check()
         if self.config.eval.earlier:
-            earlier_rows(self.config)
+            trained = set(map(source_hash, self.parts.coldstart + self.parts.rl))
+            for example in earlier_rows(self.config) + earlier_validation_rows(self.config):
+                if source_hash(example) in trained:
+                    raise InputError(
+                        f"{self.config.eval.earlier}, id {example.id}: this run trains on its source, so it "
+                        "cannot show what is forgotten; take it out of data.source, or change eval.earlier"
+                    )
 
     def score(self, student: AnyStudent, stage: str, model: str | Path, step: int = 0) -> None:
         folder = self.run.path / "eval" / stage
@@ -51,6 +65,7 @@ class HeldOutJob(Job[AnyStudent]):
             summary[f"{kind}_f1"] = {"base": None, "sft": None} | {
                 name: result[kind]["f1"] for name, result in scores.items()
             }
+        summary["false_alarm_rate"] = {name: result["false_alarm_rate"] for name, result in scores.items()}
         summary["failures"] = {name: result["failures"] for name, result in scores.items()}
         write_model_card(self.run, self.config, summary)
         return summary

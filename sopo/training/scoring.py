@@ -11,7 +11,7 @@ from sopo.core.files import Row, read_record, remove_folder
 from sopo.engines.ranks import join_ranks
 from sopo.eval.folder import EvalFolder
 from sopo.eval.inference import predict_all
-from sopo.eval.rows import describe_cuts, prediction_row
+from sopo.eval.rows import describe_cuts, describe_span_f1, prediction_row
 from sopo.models.predictor import Predictor
 from sopo.training.student import Trainee
 
@@ -67,5 +67,5 @@ def evaluate(
             keep(name, found)
     scores = student.ranks.first(lambda: folders[0].finish(provenance))
     unanswered = f"no answer for {scores['failed']} of {scores['n']}{describe_cuts(scores)}"
-    say(f"{path.name}: held-out span F1 {scores['span']['f1']:.2%}; {unanswered}")
+    say(f"{path.name}: held-out span F1 {describe_span_f1(scores)}; {unanswered}")
     return scores

@@ -1,5 +1,6 @@
 """The student as a run sees it: how to load it, evaluate it and save it."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
@@ -18,6 +19,7 @@ from sopo.engines.ranks import Ranks
 from sopo.engines.sampling.sampler import TransformersSampler
 from sopo.engines.sampling.vllm_engine import VllmSampler
 from sopo.engines.sampling.vllm_servers import ServerSampler
+from sopo.eval.trained_on import write_sources
 from sopo.models.card import ModelCard, saved_threshold
 from sopo.models.local_chat import LocalChat
 from sopo.models.predictor import Predictor
@@ -25,6 +27,7 @@ from sopo.models.quotes import QuotePredictor
 from sopo.models.verdicts import VerdictPredictor
 from sopo.rl.render import Renderer
 from sopo.rl.sampling import PolicySampler, Sampler
+from sopo.training.source_files import restore_config, save_tokenizer
 
 _engines: dict[str, VllmSampler] = {}  # one lasts as long as its process, so later runs take it over
 
@@ -51,6 +54,7 @@ class Student:
     renderer: Renderer
     ranks: Ranks
     sync_folder: Path | None = None  # where weights wait for vLLM servers
+    trained_on: Collection[str] = ()  # hashes of sources
     _vllm: VllmSampler | ServerSampler | None = None  # slow to start, so every stage uses the same one
 
     def untrained(self, folder: Path) -> str | Path:
@@ -112,14 +116,18 @@ class Student:
 
     def finish_export(self, folder: Path, threshold: float = UNTUNED_THRESHOLD) -> None:
         """Completes the weights in `partial_path(folder)`."""
-        self.renderer.tokenizer.save_pretrained(partial_path(folder))
+        save_tokenizer(self.renderer.tokenizer, partial_path(folder))
+        restore_config(load_model_config(self.config.student.model).name_or_path, partial_path(folder))
+        write_sources(partial_path(folder), self.trained_on)
         if self.prompt:
+            writes = self.config.student.answer == "quotes"  # verdicts are never drawn in scoring
             ModelCard(
                 prompt=self.prompt.text,
                 thinking=self.config.student.thinking,
                 max_tokens=self.config.rollout.max_turn_tokens,
                 answer=self.config.student.answer,
                 threshold=threshold,
+                temperature=self.config.eval.temperature if writes else 0.0,
             ).write(partial_path(folder))
         commit(folder)
 

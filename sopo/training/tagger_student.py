@@ -1,5 +1,6 @@
 """A token tagger as the student."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -14,9 +15,11 @@ from sopo.engines.learning import lora
 from sopo.engines.learning.learner import Learner, freeze_layers
 from sopo.engines.matmul import use_fastest_products
 from sopo.engines.ranks import Ranks
+from sopo.eval.trained_on import write_sources
 from sopo.models.card import ModelCard, read_card
 from sopo.models.checkers.tag_input import TagInput
 from sopo.models.checkers.tagger import Tagger, find_weights
+from sopo.training.source_files import restore_config, save_tokenizer
 
 
 def starting_weights(config: Config) -> Weights:
@@ -38,6 +41,7 @@ class TaggerStudent:
     config: Config
     input: TagInput
     ranks: Ranks
+    trained_on: Collection[str] = ()  # hashes of sources
 
     @cached_property
     def _start(self) -> Weights:
@@ -86,9 +90,12 @@ class TaggerStudent:
             learner.export_adapter(unfinished / "adapter")
             cut = card.model_copy(update={"layers": self._start.layers})
             self.ranks.first(lambda: cut.write(unfinished / "adapter"))
+            self.ranks.first(lambda: write_sources(unfinished / "adapter", self.trained_on))
 
         def finish() -> None:
-            self.input.tokenizer.save_pretrained(unfinished)
+            save_tokenizer(self.input.tokenizer, unfinished, self._start.revision)
+            restore_config(self._start.base, unfinished, self._start.revision)
+            write_sources(unfinished, self.trained_on)
             card.write(unfinished)
             commit(folder)
 

@@ -62,11 +62,14 @@ def _guarded(teacher: Teacher, settings: TeacherConfig) -> Teacher:
 def teacher_spec(config: Config, calls: Path | None = None) -> ModelSpec:
     """Its replies are kept in `calls`, if that is given."""
     teacher = config.teacher
-    known_as = identities(teacher.model) if calls else []
+    known_as = identities(teacher.model, from_hub=teacher.backend != "openai") if calls else []
     keys = ([name, teacher.temperature, teacher.top_k, weights] for name, weights in known_as)
+    defaults = TeacherConfig()
+    chosen = [name for name in ("temperature", "top_k") if getattr(teacher, name) != getattr(defaults, name)]
     return ModelSpec(
         **teacher.model_dump(include={field.name for field in fields(ModelSpec)} - {"base_url"}),
         base_url=teacher.base_url if teacher.backend == "openai" else None,
+        chosen=frozenset(chosen),
         precision=config.student.precision,
         cache_gb=config.sampler.cache_gb,
         cache=ReplyCache(calls, keys, teacher.extra_body) if calls else None,

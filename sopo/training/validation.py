@@ -29,6 +29,7 @@ class Validation:
     record: Row  # for validation.jsonl
     tracked: Row
     threshold: float = UNTUNED_THRESHOLD
+    shortfall: str = ""  # why the model may not replace the one that training began with
 
     @classmethod
     def of_detector(cls, scores: Row) -> "Validation":
@@ -52,7 +53,11 @@ def validate_detector(student: Student, examples: Sequence[Example], sampler: Sa
 
 
 def validate_predictor(
-    predictor: Predictor, examples: Sequence[Example], settings: Row, flag: AtThreshold | None
+    predictor: Predictor,
+    examples: Sequence[Example],
+    settings: Row,
+    flag: AtThreshold | None,
+    least_case_f1: float = 0.0,
 ) -> Validation:
     """With `flag` it is scored at its best threshold, so that no method gains by merely moving that.
 
@@ -60,7 +65,7 @@ def validate_predictor(
     """
     found = predict_on_ranks(predictor, examples, "validation")
     if flag:
-        settings = {"threshold": best_threshold(examples, found)} | settings
+        settings = {"threshold": best_threshold(examples, found, least_case_f1)} | settings
         found = {e.id: flag(found[e.id], settings["threshold"], e.response) for e in examples}
     return Validation.of_detector(score_rows(examples, starmap(prediction_row, found.items())) | settings)
 
@@ -77,11 +82,12 @@ def keep_if_best(
     student: Trainee, checkpoints: Checkpoints, state: Progress, result: Validation, log: Path, label: str
 ) -> None:
     ranks, step = student.ranks, state.step
-    if result.score >= state.best_f1:
+    if result.score >= state.best_f1 and not result.shortfall:
         student.export(checkpoints.learner, checkpoints.best_model(step), result.threshold)
         state.best_step, state.best_f1 = step, result.score
         ranks.first(partial(checkpoints.prune_best_models, state))
-    ranks.first(partial(log_step, log, {**result.record, "step": step}))
+    shortfall = {"shortfall": result.shortfall} if result.shortfall else {}
+    ranks.first(partial(log_step, log, {**result.record, **shortfall, "step": step}))
     state.validated_step = step
-    best = f"best {state.best_f1:.2%} at step {state.best_step}"
+    best = result.shortfall or f"best {state.best_f1:.2%} at step {state.best_step}"
     say(f"{label} {step}: validation {result.name} {result.score:.2%} ({best}){describe_cuts(result.record)}")

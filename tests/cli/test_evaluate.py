@@ -88,7 +88,7 @@ def test_a_folder_is_not_resumed_with_other_settings(remote):
     remote(2)
     code, _, errors = remote(2, "--temperature", 0.5)
     assert code == 2
-    assert "other temperature" in errors
+    assert "temperature was 0.0 and is now 0.5" in errors
 
 
 def test_score_agrees_with_eval_on_a_trained_model(sopo, guesser, tmp_path):
@@ -178,3 +178,12 @@ def test_latency_is_measured_at_the_stated_concurrency(tmp_path):
     rows = folder.rows.values()
     assert (len(rows), chat.most, cost(rows)["concurrency"], cost(rows)["tokens"]) == (30, 4, 4, 3)
     assert cost(rows)["latency_seconds"]["median"] >= 0.009
+
+
+def test_faithful_rows_pass_no_floor_on_f1(sopo, tmp_path):
+    data = save(tmp_path / "data.jsonl", [row(n, spans=[]) for n in range(3)])
+    words = ["eval", "--model", "word-overlap", "--data", data, "--out", tmp_path / "out"]
+    code, output, _ = sopo(*words)
+    assert (code, "F1 are undefined" in output, "100.00" in output) == (0, True, False)
+    code, _, errors = sopo(*words, "--fail-below", 0.5)
+    assert (code, "no F1 for --fail-below" in errors) == (2, True)

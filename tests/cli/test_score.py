@@ -65,7 +65,7 @@ def test_scores_are_micro_averages(score, tmp_path):
 def test_a_failed_row_predicts_nothing_and_an_unlocated_quote_makes_the_case_positive(score, data):
     result = score([{"id": "a", "output": "Sorry."}, {"id": "b", "pred": ["not in there"]}], data)
     assert (result["failed"], result["unlocated_quotes"], result["span"]["f1"]) == (1, 1, 0)
-    assert result["tasks"]["Summary"]["case"]["precision"] == 0
+    assert result["tasks"]["Summary"]["false_alarm_rate"] == 1
 
 
 @pytest.mark.parametrize(
@@ -94,8 +94,21 @@ def test_partial_scores_say_what_they_leave_out(sopo, data, tmp_path):
     assert all(part in output for part in ("QA", "100.00", "1 rows have no prediction", "1 predictions have"))
 
 
-def test_help_and_score_do_not_import_torch(data):
-    for words in (["--help"], ["train", "--help"], ["score", data, "--data", data]):
+@pytest.mark.parametrize(("flagged", "rate"), [("", "0.00"), ("a", "25.00")])
+def test_faithful_rows_have_a_false_alarm_rate_and_no_f1(sopo, score, tmp_path, flagged, rate):
+    data = save(tmp_path / "d.jsonl", [row(name, spans=[]) for name in "abcde"])
+    answers = [{"id": name, "quotes": ["1987"] if name == flagged else []} for name in "abcd"]
+    result = score([*answers, {"id": "e", "error": "no reply"}], data)
+    assert {*result["span"].values(), *result["case"].values(), result["primary"]["value"]} == {None}
+    assert result["false_alarm_rate"] == float(rate) / 100
+    output = sopo("score", tmp_path / "p.jsonl", "--data", data)[1]
+    overall = next(line for line in output.splitlines() if "overall" in line)
+    assert overall.split()[-7:] == [*"------", rate] and "false alarms %" in output
+
+
+def test_help_and_score_do_not_import_torch(data, tmp_path):
+    answers = save(tmp_path / "p.jsonl", [{"id": name, "quotes": []} for name in "ab"])
+    for words in (["--help"], ["train", "--help"], ["score", answers, "--data", data]):
         result = launch("-X", "importtime", "-m", "sopo", *words)
         imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
         assert result.returncode == 0

@@ -25,6 +25,16 @@ def test_the_division_and_the_sample_ignore_the_order_of_rows():
     assert fixed_sample(ROWS, 20) == fixed_sample(ROWS[::-1], 20)[::-1]
 
 
+def test_a_source_in_two_splits_stays_only_in_the_later_one():
+    test, validation, train = ROWS[:3], ROWS[3:9], ROWS[9:600] + ROWS[:1]
+    dataset = Dataset(train, test, {"file": "abc"}, validation)
+    parts = dataset.parts(0.05)
+    assert (parts.test, parts.validation) == (ROWS[:3], ROWS[6:9])
+    assert set(parts.coldstart + parts.rl) == set(ROWS[12:600])
+    assert dataset.identity != dataset.hashes  # a run that trained on them does not resume
+    assert Dataset(ROWS[12:], test, dataset.hashes).identity == dataset.hashes
+
+
 def test_tasks_can_be_chosen_and_an_unknown_one_is_refused():
     assert {example.task for example in Dataset(ROWS, [], {}).only(["B"]).train} == {"B"}
     with pytest.raises(InputError, match="no task D; it has A, B, C"):

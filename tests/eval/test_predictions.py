@@ -34,6 +34,23 @@ def test_gold_labels_never_stand_in_for_a_missing_prediction(sopo, gold, tmp_pat
     assert (code, "line 1: no prediction" in errors) == (2, True)
 
 
+@pytest.mark.parametrize("column", ["prediction", "my_model"])
+@pytest.mark.parametrize("flags", [[], ["--partial"]])
+def test_a_copy_of_the_gold_file_with_an_unknown_column_is_refused(sopo, gold, tmp_path, column, flags):
+    rows = [row(1, **{column: []}), row(2, spans=[], **{column: []})]
+    code, output, errors = sopo(
+        "score", save(tmp_path / "a.jsonl", rows[: 2 - len(flags)]), "--data", gold, *flags
+    )
+    assert (code, output) == (2, "")
+    assert "`spans` holds the gold labels" in errors and column in errors
+
+
+def test_outdated_gold_labels_are_not_taken_for_the_prediction_beside_them(sopo, gold, tmp_path):
+    path = save(tmp_path / "a.jsonl", [row(n, prediction=[]) for n in (1, 2)])
+    code, _, errors = sopo("score", path, "--data", gold)
+    assert (code, "either `spans` or `prediction`" in errors) == (2, True)
+
+
 def test_spans_that_are_not_the_gold_ones_are_the_prediction(sopo, gold, tmp_path):
     path = save(tmp_path / "a.jsonl", [row(n, spans=[[21, 23]], output="<hal>") for n in (1, 2)])
     assert json.loads(sopo("score", path, "--data", gold, "--json")[1])["span"]["f1"] == 0.5
@@ -56,5 +73,24 @@ def test_predictions_are_read_in_any_format(sopo, gold, tmp_path, text):
 def test_one_source_shows_no_difference(sopo, tmp_path):
     data = save(tmp_path / "gold.jsonl", [row(n) for n in range(20)])
     none = save(tmp_path / "none.jsonl", [{"id": n, "spans": []} for n in range(20)])
-    gap = json.loads(sopo("compare", none, data, "--data", data, "--json")[1])["systems"][1]["difference"]
+    right = save(tmp_path / "right.jsonl", [{"id": n, "spans": [[21, 25]]} for n in range(20)])
+    gap = json.loads(sopo("compare", none, right, "--data", data, "--json")[1])["systems"][1]["difference"]
     assert gap == {"value": 1, "low": -1, "high": 1, "p": 1, "p_holm": 1, "paired_seeds": False}
+
+
+def test_on_faithful_rows_systems_are_compared_by_accuracy_and_false_alarms(sopo, tmp_path):
+    data = save(tmp_path / "gold.jsonl", [row(n, spans=[], source_id=n) for n in range(8)])
+    words = ["compare", "flag-everything", "word-overlap", "--data", data, "--json"]
+    result = json.loads(sopo(*words)[1])
+    assert (result["metric"], [each["false_alarm_rate"] for each in result["systems"]]) == (
+        "accuracy",
+        [1, 0],
+    )
+    code, _, errors = sopo(*words, "--metric", "span_f1")
+    assert (code, "span_f1 is undefined" in errors) == (2, True)
+
+
+def test_flagging_nothing_gains_no_f1_in_draws_without_an_error(sopo, tmp_path):
+    rows = [row(n, spans=[] if n else [[21, 25]], source_id=n) for n in range(8)]
+    words = ["compare", "word-overlap", "--data", save(tmp_path / "gold.jsonl", rows), "--json"]
+    assert json.loads(sopo(*words)[1])["systems"][0]["high"] == 0

@@ -197,6 +197,7 @@ def test_validation_has_its_own_temperature_and_counts_cut_answers(train):
     _, errors, hot = train("hot", eval__temperature=50, **settings)
     assert outputs(greedy) != outputs(hot) and "cut by the token limit" not in greedy_errors
     (line,) = load(hot / "sft/validation.jsonl")
+    assert json.loads((hot / "model/sopo.json").read_text())["temperature"] == 50
     assert line["temperature"] == 50 and f"{line['cut']} of 6 cut by the token limit" in errors
 
 
@@ -210,9 +211,9 @@ def test_scores_at_two_temperatures_are_not_compared(train):
 def test_a_finished_model_has_a_card_and_others_can_read_it(train, endpoint, remote_teacher, tmp_path):
     from huggingface_hub import ModelCard
 
-    _, _, run = train(**remote_teacher, train__steps=1, loss__clip=0.3)
+    _, _, run = train(**remote_teacher, train__steps=1, loss__max_token_ratio=4)
     card, summary = ModelCard.load(run / "model/README.md"), json.loads((run / "summary.json").read_text())
-    assert card.data.library_name == "transformers" and "| loss.clip | 0.3 |" in card.text
+    assert card.data.library_name == "transformers" and "| loss.max_token_ratio | 4.0 |" in card.text
     assert f"| This model | {100 * summary['span_f1']['final']:.2f} |" in card.text
     assert tmp_path.parent.name not in card.content and str(endpoint.server_port) not in card.content
     usual = (run / "summary.json").stat().st_mode

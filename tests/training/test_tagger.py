@@ -174,11 +174,9 @@ def test_a_token_is_labelled_by_the_spans_that_it_touches(config, tmp_path):
     assert job.sft_rows[0][0].verdicts == [0, 1, 1, 0, 0, 1]  # é is two bytes
 
 
-def test_a_row_beyond_the_window_is_refused_or_skipped(tune, config, tmp_path):
+def test_a_row_beyond_the_window_can_be_skipped(tune, config, tmp_path):
     long = row("long", context="x" * 5000, response="a", spans=[], split="train")
     source = save(tmp_path / "long.jsonl", [*load(Path(load_config(str(config)).data.source)), long])
-    code, _, errors, _ = tune(data__source=source)
-    assert code == 2 and "id long: needs 5,004 tokens" in errors and "reads 4,094 at once" in errors
     *_, run = tune(data__source=source, data__overlong="skip", sft__epochs=0.1)
     assert json.loads((run / "run.json").read_text())["skipped"] == ["id long"]
 
@@ -221,6 +219,7 @@ def test_a_shared_context_is_read_once_and_exactly_where_the_responses_agree(tmp
 def test_a_trained_tagger_keeps_its_layers_prompt_and_threshold(sopo, trained, tmp_path):
     rows = save(tmp_path / "few.jsonl", [each | {"split": ""} for each in shouted_rows(12, "few")])
     words = ["train", "tune", "--student.model", trained / "model", "--data.source", rows, "--sft.epochs=0.1"]
+    words.append("--eval.earlier=")
     code, _, errors = sopo(*words, "--out", tmp_path / "run")
     assert code == 0 and "so the threshold stays" in errors
     for name in ("sopo.json", "config.json"):

@@ -9,8 +9,7 @@ from statistics import fmean
 from sopo.cli.models import add_model, model_values
 from sopo.cli.options import add_count, add_data, share
 from sopo.cli.printing import print_hard_cases, print_scores, show_tables
-from sopo.core.console import say
-from sopo.core.errors import GateFailed, SopoError
+from sopo.core.errors import GateFailed, InputError, SopoError
 from sopo.core.files import Row, write_record
 from sopo.core.table import Table, export, percent
 from sopo.eval.primary import METRICS
@@ -35,8 +34,6 @@ def run(arguments: argparse.Namespace) -> None:
 
     own = {name: getattr(arguments, name) for name in ("data", "runs", "out", "split", "tasks", "limit")}
     job = Evaluation(**model_values(arguments), **own)
-    if job.runs > 1 and not job.temperature:
-        say("Greedy runs differ only by rounding; pass --temperature to sample")
     results = evaluate(job)
     everything, summary = [scores for runs in results.values() for scores in runs], summarise(results)
     if arguments.json:
@@ -60,6 +57,10 @@ def _judge(summary: Row, everything: list[Row], least: float) -> None:
     if unread := sum(scores["failed"] - scores["failures"].get("unparsable", 0) for scores in everything):
         total = sum(scores["n"] for scores in everything)
         raise SopoError(f"the model never read {unread:,} of {total:,} rows; predictions.jsonl says why")
+    if not least:
+        return
+    if undefined := [source for source, result in summary["sets"].items() if result["mean"] is None]:
+        raise InputError(f"{undefined[0]}: every row is faithful, so it has no F1 for --fail-below to judge")
     low = [
         f"{source}: {METRICS[result['metric']].title} is {result['mean']:.4f}, below {least:g}"
         for source, result in summary["sets"].items()
@@ -69,10 +70,15 @@ def _judge(summary: Row, everything: list[Row], least: float) -> None:
         raise GateFailed("\n".join(low))
 
 
+def _mean(values: Iterable[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return fmean(known) if known else None
+
+
 def _overview(summary: Row) -> Table:
     def mean(values: Iterable[float | None], form: str) -> str:
-        known = [value for value in values if value is not None]
-        return format(fmean(known), form) if known else "-"
+        value = _mean(values)
+        return "-" if value is None else format(value, form)
 
     rows = []
     for source, result in summary["sets"].items():
@@ -82,6 +88,7 @@ def _overview(summary: Row) -> Table:
             [
                 *(source, f"{runs[0]['n']:,}", str(len(runs)), METRICS[result["metric"]].title),
                 *(percent(result["mean"]), percent(result["std"])),
+                percent(_mean(scores["false_alarm_rate"] for scores in runs)),
                 percent(fmean(scores["failed"] / scores["n"] for scores in runs)),
                 mean((cost["tokens"] for cost in costs), ".1f"),
                 mean((cost.get("latency_seconds", {}).get("mean") for cost in costs), ".2f"),
@@ -95,6 +102,7 @@ def _overview(summary: Row) -> Table:
         "metric",
         "mean",
         "std",
+        "false alarms %",
         "no answer %",
         "tokens",
         "latency (s)",

@@ -34,11 +34,14 @@ def run_config(arguments: argparse.Namespace) -> tuple[Config, Path, Row | None]
     from sopo.training.detector_job import train
     from sopo.training.run.folder import RunFolder
 
-    summary = train(config, out, arguments.engine)
+    summary = train(config, out, arguments.engine, may_keep_start=True)
     if summary:
         print_summary(summary)
         if config.eval.earlier or (config.eval.base and config.student.answer == "tags"):
             for sentence in describe_change(RunFolder(out)):
                 print(sentence)
+        if shortfall := summary.get("shortfall"):
+            print(f"Training did not beat the starting model, which is kept: {shortfall}.")
+            print(f"The model that fell short: {RunFolder(out).last_sft_model}")
         print(f"Model: {out / 'model'}")
     return config, out, summary

@@ -3,6 +3,7 @@
 import importlib.util
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Literal
 
 from sopo.config import Config
 from sopo.core.chat import user
@@ -18,12 +19,12 @@ from sopo.engines.devices import dtype_of
 from sopo.engines.loading import load_model_config, load_renderer
 from sopo.engines.sampling.decoding import cache_tokens
 from sopo.engines.sampling.vllm_engine import prepare_vllm
-from sopo.models.identity import identities
 from sopo.rl.packing import TrainingRow
 from sopo.rl.render import Renderer
 from sopo.teacher.rule import rule_hint
 from sopo.training.run.folder import held_out
 from sopo.training.run.identity import coaching_prompt, identity_of
+from sopo.training.run.models import models_of
 from sopo.training.supervised.dialogues import gold_rows, training_row
 from sopo.training.supervised.sources import load_dialogues
 
@@ -53,8 +54,7 @@ def read_inputs(config: Config) -> Inputs:
     prompt = student_prompt(config.student.prompt, config.student.answer)
     coaching = coaching_prompt(config)
     dataset = load_dataset(config.data.source).only(config.data.tasks)
-    identity = identity_of(config, dataset.hashes)
-    identity["starting model"] = identities(config.student.model)[0].weights or None
+    identity = identity_of(config, dataset.identity) | models_of(config)
     parts = dataset.parts(config.data.validation_share, config.data.cold_start_share)
     renderer = load_renderer(config.student.model, config.student.thinking)
     check_room(config, renderer.window)
@@ -78,6 +78,12 @@ def read_inputs(config: Config) -> Inputs:
         "cold start": (sft_rows, config.sft and not config.sft.reuse),
     }
     require_rows(config, {name: rows for name, (rows, needed) in needs.items() if needed})
+    if rl:
+        require_errors(config, "training", rl)
+    if config.sft and not config.sft.dialogues:
+        require_errors(config, "training", parts.coldstart)
+    if validates:
+        require_errors(config, "validation", validation)
     return Inputs(
         parts, sft_rows, prompt, coaching, renderer, dataset.provenance, identity, limit.skipped, lengths
     )
@@ -113,6 +119,15 @@ def require_rows(config: Config, parts: Mapping[str, Sequence[object]]) -> None:
         )
 
 
+def require_errors(
+    config: Config, part: Literal["training", "validation"], examples: Sequence[Example]
+) -> None:
+    if any(example.spans for example in examples):
+        return
+    outcome = "the model would learn to flag nothing" if part == "training" else "no F1 can choose a model"
+    raise InputError(f"{config.data.source}: no {part} row has a span, so {outcome}; add rows with errors")
+
+
 def validates_cold_start(config: Config) -> bool:
     return config.sft is not None and (config.sft.eval_every > 0 or config.student.answer == "verdicts")
 
@@ -135,21 +150,16 @@ class LengthFilter:
     """Refuses or skips the training rows that are too long."""
 
     def __init__(self, config: Config, origin: str = "", window: int = 0) -> None:
-        """A tagger's `window` is its limit."""
+        """A tagger's `window` is its limit, where it is told to skip."""
         self.config, self.origin, self.window = config, origin or config.data.source, window
         self.skipped: list[str] = []
 
     def admits(self, name: str, tokens: int) -> bool:
         limit = self.window or self.config.rollout.max_episode_tokens
         if tokens > limit and self.config.data.overlong == "refuse":
-            remedy = (
-                f"the tagger reads {limit:,} at once. Pass"
-                if self.window
-                else f"rollout.max_episode_tokens is {limit:,}. Raise it, or pass"
-            )
             raise InputError(
                 f"{self.origin}, {name}: needs {tokens:,} tokens with its answer, and "
-                f"{remedy} --data.overlong skip"
+                f"rollout.max_episode_tokens is {limit:,}. Raise it, or pass --data.overlong skip"
             )
         if tokens > limit:
             self.skipped.append(name)

@@ -92,8 +92,7 @@ class Loop:
                         f"{health.cause()}. The same command resumes"
                     )
                 self._validate_if_due(state, track)
-                if state.step % config.checkpoint.every == 0:
-                    self.checkpoints.save(state)
+                self.checkpoints.save_if_due(state, metrics["seconds"])
             if state.step < config.train.steps:
                 say(f"RL ends after step {state.step}, since it has reached {limit}")
 

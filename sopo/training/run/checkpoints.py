@@ -1,6 +1,7 @@
 """Checkpoints that are whole or absent: each is written under another name, then renamed."""
 
 import shutil
+import time
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
@@ -10,6 +11,9 @@ from sopo.core.errors import InputError, SopoError
 from sopo.core.files import Row, commit, partial_path, read_record, remove_folder, write_record
 from sopo.engines.learning.learner import Learner
 from sopo.training.run.folder import best_model
+
+# Launchers and schedulers kill a process 30 s after they ask it to stop.
+_SECONDS_TO_STOP = 20.0
 
 
 @dataclass
@@ -41,6 +45,7 @@ class Checkpoints:
         self.folder, self.stage, self.config, self.learner = folder, stage, config, learner
         self._saved_step = 0
         self._best_name = "start" if stage == "sft" else "best"
+        self._unsaved_seconds = self._seconds_a_save = 0.0
 
     def best_model(self, step: int) -> Path:
         return best_model(self.folder, step, self._best_name)
@@ -61,11 +66,24 @@ class Checkpoints:
     def save(self, progress: Progress) -> None:
         if progress.step == self._saved_step:
             return
-        path = self.folder / f"{self.stage}-{progress.step:06}"
+        path, began = self.folder / f"{self.stage}-{progress.step:06}", time.monotonic()
         self.learner.save(partial_path(path))
         self.learner.ranks.gather(None)  # every rank's shard is written
         self.learner.ranks.first(lambda: self._commit(path, progress))
         self._saved_step = progress.step
+        self._unsaved_seconds, self._seconds_a_save = 0.0, time.monotonic() - began
+
+    def save_if_due(self, progress: Progress, step_seconds: float) -> None:
+        """Saves every `checkpoint.every` steps, and whenever a signal could not be trusted to.
+
+        A slow run would be killed before it had ended its step and saved. So it saves after each step,
+        unless taking the unsaved steps again would be quicker than the save.
+        """
+        self._unsaved_seconds += step_seconds
+        is_slow = step_seconds + self._seconds_a_save > _SECONDS_TO_STOP
+        is_at_risk = is_slow and self._unsaved_seconds >= self._seconds_a_save
+        if self.learner.ranks.first(lambda: is_at_risk) or progress.step % self.config.every == 0:
+            self.save(progress)
 
     def save_after(self, error: SopoError, progress: Progress) -> None:
         if error.can_save and (error.on_every_rank or self.learner.ranks.count == 1):  # saving takes all

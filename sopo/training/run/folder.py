@@ -7,7 +7,7 @@ from pathlib import Path
 
 from sopo.config import Config, DataConfig, flatten
 from sopo.config_files import load_config, read_config, write_config
-from sopo.core.errors import InputError
+from sopo.core.errors import InputError, SopoError
 from sopo.core.example import Example
 from sopo.core.files import (
     FORMAT_VERSION,
@@ -46,6 +46,14 @@ ADJUSTABLE = (
 _EARLIER_ROWS = 300
 
 
+class ModelContent(list[str]):
+    """What a run stores of a model, which also knows what earlier releases stored of it."""
+
+    def __init__(self, current: Sequence[str], *earlier: list[str]) -> None:
+        super().__init__(current)
+        self.earlier = earlier
+
+
 class RunFolder:
     def __init__(self, path: Path, adjustable: Sequence[str] = ADJUSTABLE) -> None:
         self.path, self._adjustable = path, adjustable
@@ -54,6 +62,7 @@ class RunFolder:
         self.metrics, self.sft_metrics = path / "metrics.jsonl", path / "sft" / "metrics.jsonl"
         self.validation, self.summary = path / "validation.jsonl", path / "summary.json"
         self.sft_validation = path / "sft" / "validation.jsonl"
+        self.last_sft_model = path / "sft" / "last"  # kept only where it fell short of the starting model
         self.sync, self.cut_model = path / "sync", path / "base"
 
     def open(self, config: Config, identity: Row, details: Row) -> None:
@@ -121,7 +130,7 @@ class RunFolder:
         changes += [
             f"the {name} changed"
             for name, value in identity.items()
-            if earlier_identity.get(name) not in (value, None, []) and value is not None
+            if value is not None and not _is_unchanged(earlier_identity.get(name), value)
         ]
         if changes:
             raise InputError(
@@ -168,6 +177,11 @@ class RunFolder:
         return self.path / "rollouts" / f"step-{step:06}.jsonl"
 
 
+def _is_unchanged(before: object, now: object) -> bool:
+    """An earlier release may have stored nothing under that name."""
+    return before in (now, None, []) or (isinstance(now, ModelContent) and before in now.earlier)
+
+
 def early_limits(config: Config) -> dict[str, float]:
     """The settings that may end RL before `train.steps`, where they are set."""
     limits = {"max_flops": config.train.max_flops, "stop_at_f1": config.train.stop_at_f1}
@@ -185,8 +199,23 @@ def held_out(config: Config, parts: Parts) -> list[Example]:
 
 def earlier_rows(config: Config) -> list[Example]:
     """Those that training would hold out of that source."""
-    parts = load_parts(DataConfig(source=config.eval.earlier))
-    return fixed_sample(parts.test, _EARLIER_ROWS)
+    return fixed_sample(_earlier_parts(config).test, _EARLIER_ROWS)
+
+
+def earlier_validation_rows(config: Config) -> list[Example]:
+    """Those on which a loss keeps a tagger from replacing its start. Some sources have only test rows."""
+    parts = _earlier_parts(config)
+    return fixed_sample(parts.validation or parts.test, _EARLIER_ROWS)
+
+
+def _earlier_parts(config: Config) -> Parts:
+    try:
+        return load_parts(DataConfig(source=config.eval.earlier))
+    except SopoError as error:
+        advice = (
+            "It is eval.earlier, which shows what training forgets; to do without, pass --eval.earlier ''"
+        )
+        raise type(error)(f"{error}\n{advice}") from None
 
 
 def log_step(path: Path, metrics: Row) -> None:

@@ -70,13 +70,13 @@ def write_model_card(run: RunFolder, config: Config, summary: Row) -> None:
 
 def _scores(config: Config, summary: Row) -> Table:
     rows = [
-        [title, percent(summary["span_f1"][name]), percent(summary["case_f1"][name])]
+        [title, *(percent(summary[kind][name]) for kind in ("span_f1", "case_f1", "false_alarm_rate"))]
         for name, title in _SYSTEMS.items()
-        if summary["span_f1"][name] is not None
+        if name in summary["failures"]
     ]
     note = f"The model is that of RL step {summary['model_step']}." if "model_step" in summary else ""
     title = f"Scores in percent on {summary['n']:,} {config.eval.split} rows"
-    return Table("scores", title, ["System", "Span F1", "Case F1"], rows, note)
+    return Table("scores", title, ["System", "Span F1", "Case F1", "False alarms"], rows, note)
 
 
 def _data(run: RunFolder, config: Config) -> Table:

@@ -7,6 +7,7 @@ from contextlib import closing
 from functools import partial
 from itertools import count, groupby, islice
 from operator import itemgetter
+from pathlib import Path
 
 from torch import Tensor
 
@@ -15,7 +16,9 @@ from sopo.core.console import progress, say
 from sopo.core.errors import SopoError
 from sopo.core.files import Row, copy_folder
 from sopo.core.seeds import derive_seed
+from sopo.core.verdicts import UNTUNED_THRESHOLD
 from sopo.engines.learning.learner import Learner
+from sopo.models.card import read_card
 from sopo.rl.loss import RowLoss, supervised_loss
 from sopo.rl.packing import Pack, TrainingRow
 from sopo.rl.stats import flops
@@ -43,12 +46,16 @@ def train_sft(
     update: Update = _imitate,
     name: str = "cold start",
 ) -> None:
-    """Leaves the best model, or without `validate` the last, in the run folder's `sft/model/`."""
+    """Leaves the best model, or without `validate` the last, in the run folder's `sft/model/`.
+
+    That is the starting model if every validation finds a shortfall.
+    """
     config, ranks = student.config, student.ranks
     if settings.epochs:
         steps = math.ceil(settings.epochs * sum(map(len, sources)) / settings.batch_size)
         settings = settings.model_copy(update={"steps": steps})
-    with closing(student.learner(student.untrained(run.cut_model))) as learner:
+    start = student.untrained(run.cut_model)
+    with closing(student.learner(start)) as learner:
         checkpoints = Checkpoints(run.checkpoints, "sft", config.checkpoint, learner)
         state = checkpoints.resume()
         ranks.first(lambda: rewind_log(run.sft_metrics, state.step))
@@ -59,6 +66,7 @@ def train_sft(
             trackers(config, run.path, state.step, ranks.rank == 0, name.replace(" ", "_")) as track,
             progress(name, settings.steps, state.step) as advance,
         ):
+            seconds = 0.0  # that the last step took
             try:
                 while True:
                     if (
@@ -69,12 +77,14 @@ def train_sft(
                         result = validate(learner, state.step)
                         keep_if_best(student, checkpoints, state, result, run.sft_validation, f"{name} step")
                         track.metrics({"step": state.step, **result.tracked})
+                        if result.shortfall and state.step == settings.steps:
+                            student.export(learner, run.last_sft_model, result.threshold)
                     if state.step == settings.steps:
                         break
-                    if state.step % config.checkpoint.every == 0:
-                        checkpoints.save(state)
+                    checkpoints.save_if_due(state, seconds)
                     ranks.check_signals()
                     metrics = _step(learner, settings, state, rows, update)
+                    seconds = metrics["seconds"]
                     ranks.first(partial(log_step, run.sft_metrics, metrics))
                     track.metrics(metrics)
                     say(name + " step {step}: loss {loss:.3f}, {seconds:.1f} s".format(**metrics))
@@ -82,11 +92,19 @@ def train_sft(
             except SopoError as error:
                 checkpoints.save_after(error, state)
                 raise
-        if state.best_step is None:
-            student.export(learner, run.sft_model)
-        else:
+        if state.best_step is not None:
             ranks.first(partial(copy_folder, checkpoints.best_model(state.best_step), run.sft_model))
-        ranks.first(checkpoints.clear)
+        elif state.validated_step < 0:
+            student.export(learner, run.sft_model)
+    if not ranks.first(run.sft_model.exists):
+        _export_unchanged(student, start, run.sft_model)
+    ranks.first(checkpoints.clear)
+
+
+def _export_unchanged(student: Trainee, model: str | Path, folder: Path) -> None:
+    card = read_card(str(model), from_hub=True)
+    with closing(student.learner(model)) as learner:
+        student.export(learner, folder, card.threshold if card else UNTUNED_THRESHOLD)
 
 
 def _stream(sources: Sequence[list[TrainingRow]], seed: int) -> Iterator[tuple[int, TrainingRow]]:

@@ -1,0 +1,46 @@
+"""The record, in a model's folder, of the sources that trained it or chose it. It holds only their hashes."""
+
+from collections.abc import Collection, Iterable
+from pathlib import Path
+
+from sopo.core.console import say
+from sopo.core.errors import InputError
+from sopo.core.example import Example
+from sopo.core.files import read_record, write_record
+from sopo.core.seeds import digest
+from sopo.models.card import find_file
+
+FILE = "trained_on.json"
+
+
+def source_hash(example: Example) -> str:
+    """With the context, since two files may give one id to different sources."""
+    return digest((example.source_id, example.context))[:16]
+
+
+def read_sources(model: str, from_hub: bool) -> set[str]:
+    path = find_file(model, FILE, from_hub)
+    return set(read_record(path)["sources"]) if path else set()
+
+
+def write_sources(folder: Path, sources: Collection[str]) -> None:
+    if sources:
+        write_record(folder / FILE, {"sources": sorted(sources)})
+
+
+def sources_after(start: str, examples: Iterable[Example]) -> set[str]:
+    """Those that a model has seen once it has gone on from `start` with these examples."""
+    return read_sources(start, from_hub=True) | set(map(source_hash, examples))
+
+
+def unseen_rows(examples: list[Example], seen: Collection[str], origin: str) -> list[Example]:
+    """The rows that can test a model which has `seen` these sources."""
+    unseen = [example for example in examples if source_hash(example) not in seen]
+    if not unseen:
+        raise InputError(
+            f"{origin}: the model was trained on the sources of all {len(examples):,} rows, so they cannot "
+            "test it; give it other rows, or score training rows with --split train"
+        )
+    if trained := len(examples) - len(unseen):
+        say(f"{origin}: leaving out {trained:,} of {len(examples):,} rows, whose sources trained the model")
+    return unseen

@@ -1,0 +1,19 @@
+"""The models that a run begins with, which must not change while it is resumed."""
+
+from sopo.config import Config
+from sopo.core.files import Row
+from sopo.models.identity import identities
+from sopo.training.run.folder import ModelContent
+
+
+def models_of(config: Config) -> Row:
+    """For the run's identity. A served teacher is known only by its name, which is a setting."""
+    has_local_teacher = config.has_teacher and config.teacher.backend == "local"
+    return {
+        "starting model": _content(config.student.model),
+        "teacher's model": _content(config.teacher.model) if has_local_teacher else None,
+    }
+
+
+def _content(model: str) -> ModelContent | None:
+    return ModelContent(*(each.weights for each in identities(model, from_hub=True))) or None

@@ -1,0 +1,59 @@
+"""A tagger's training rows: a label for each token of a response."""
+
+from bisect import bisect_left
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+
+from sopo.core.chat import TooLong
+from sopo.core.errors import InputError
+from sopo.core.example import Example, Span
+from sopo.core.verdicts import judged_spans
+from sopo.models.checkers.tag_input import Pass, TagInput
+from sopo.rl.packing import TrainingRow, tagged_row
+
+
+def tagged_rows(example: Example, reader: TagInput, shares: bool, origin: str) -> Iterator[TrainingRow]:
+    """One row, or for an example beyond the window, one for each window that teaches something."""
+    try:
+        for passes in reader.parts(example):
+            for window, tokens in _closest_windows(example.response, passes).items():
+                places = list(passes[window].places.items())
+                labels = {places[n][0]: _is_unsupported(example, places[n][1]) for n in tokens}
+                # Responses of other lengths cut a context elsewhere, so only a whole one is shared.
+                yield tagged_row(passes[window].ids, labels, shares and len(passes) == 1)
+    except TooLong as error:
+        raise InputError(f"{origin}, id {example.id}: {error}") from None
+
+
+def _closest_windows(response: str, passes: Sequence[Pass]) -> dict[int, list[int]]:
+    """For each window of the context, the response's tokens that are learnt beside it, by their number.
+
+    Labels do not say where the support is. So a sentence goes with the window that has most of its pairs of
+    tokens, and is never called supported beside a window that says nothing of it.
+    """
+    first = passes[0]
+    if not first.places:
+        return {}
+    if len(passes) == 1:
+        return {0: list(range(len(first.places)))}
+    ids, starts = (
+        [first.ids[index] for index in first.places],
+        [span.start for span in judged_spans(response)],
+    )
+    sentences: dict[int, list[int]] = {}
+    for number, span in enumerate(first.places.values()):
+        sentences.setdefault(bisect_left(starts, span.end), []).append(number)
+    contexts = [set(pairwise(each.ids[: min(each.places)])) for each in passes]
+    chosen: dict[int, list[int]] = {}
+    for tokens in sentences.values():
+        pairs = set(pairwise(ids[number] for number in tokens))
+        shared = [len(pairs & context) for context in contexts]
+        chosen.setdefault(shared.index(max(shared)), []).extend(tokens)
+    return chosen
+
+
+def _is_unsupported(example: Example, token: Span) -> bool:
+    """The space that opens a token does not tie it to the span before."""
+    start, end = token
+    start = end - (len(example.response[start:end].lstrip()) or end - start)
+    return any(span.start < end and start < span.end for span in example.spans)
