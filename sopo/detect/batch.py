@@ -19,6 +19,7 @@ from sopo.detect.inputs import refusal
 from sopo.detect.journal import Journal, journal_path
 from sopo.detect.logs import Item, Logs
 from sopo.detect.output import OrderedOutput
+from sopo.detect.rates.rate import is_ungrounded
 from sopo.models.origin import Origin, json_hash
 
 MOST_GROUPS = 1000
@@ -124,4 +125,5 @@ def _head(item: Item, total: int) -> Row:
     source = source_of(item.example.context) if isinstance(item.example, Example) else None
     head = {"format_version": FORMAT_VERSION, "file": item.file, "row": item.number, "id": item.id}
     head |= {"group": item.group, "source_id": source, "position": item.position, "total": total}
+    head["ungrounded"] = is_ungrounded(item.example) or None
     return {name: value for name, value in head.items() if value is not None}

@@ -113,7 +113,7 @@ def test_the_gate_finds_most_real_rises():
 
 @pytest.mark.parametrize(("good", "allowed", "code"), [(9, 0.1, 0), (9, 0.09, 1), (0, 1, 1)])
 def test_a_share_of_failed_rows_is_tolerated_and_still_told(detect, tmp_path, good, allowed, code):
-    source = save(tmp_path / "logs.jsonl", [*logs(good), {"id": "e", "contexts": [], "answer": "Hm."}])
+    source = save(tmp_path / "logs.jsonl", [*logs(good), {"id": "e", "contexts": [], "answer": "Why?"}])
     found = detect(source, "--out", tmp_path / "out.jsonl", "--allow-failed", allowed, "--fail-above", 0.5)
     assert (found[0], "1 failed (1 no context)" in found[2]) == (code, True)
 
@@ -195,3 +195,34 @@ def test_another_detector_is_no_rise_and_a_pattern_is_not_read_in_part(sopo, che
     checked("new-1.jsonl", answers(20, [])), checked("new-2.jsonl", answers(20, range(10)))
     code, _, errors = sopo("compare", old, f"{tmp_path}/new-?.jsonl", "--fail-on-rise")
     assert (code, "several files" in errors) == (2, True)
+
+
+def test_an_answer_after_empty_retrieval_is_rated_and_gated(sopo, detect, checked, tmp_path):
+    def without_context(count, response):
+        empty = {"context": [], "response": response}
+        return [each | empty if n < count else each for n, each in enumerate(answers(100, []))]
+
+    flags = ["--allow-failed", 0.02, "--fail-above", 0.01, "--json", "--out"]
+    for response, code, rate in [("It opened in 1987.", 3, 0.02), ("Sorry, I could not find that.", 0, 0)]:
+        source = save(tmp_path / "logs.jsonl", without_context(2, response))
+        found = detect(source, *flags, tmp_path / f"out-{code}.jsonl")
+        assert (found[0], json.loads(found[1])["rate"], json.loads(found[1])["failed"]) == (code, rate, 2)
+    old, new = checked("old.jsonl", answers(100, [])), checked("new.jsonl", without_context(8, "It is 5."))
+    code, _, errors = sopo("compare", old, new, "--allow-failed", 0.1, "--fail-on-rise")
+    assert (code, "from 0.00 to 8.00%" in errors) == (3, True)
+    code, _, errors = sopo("compare", as_released(new), new, "--allow-failed", 0.1, "--fail-on-rise")
+    assert (code, "did not rate empty retrieval" in errors) == (2, True)
+
+
+def test_the_plainest_rises_exit_with_3(sopo, checked):
+    def log(sizes, share):
+        return [
+            {"context": f"It is {context}.", "response": f"It is {context + (n < share * size)}."}
+            for context, size in enumerate(sizes)
+            for n in range(size)
+        ]
+
+    for sizes, share in [([30] * 10, 0.3), ([300] + [1] * 20, 1)]:
+        old, new = checked(f"old-{share}.jsonl", log(sizes, 0)), checked(f"{share}.jsonl", log(sizes, share))
+        code, output, _ = sopo("compare", old, new, "--fail-on-rise")
+        assert (code, "Flag rate" in output, "allucination rate" in output) == (3, True, False)

@@ -1,11 +1,14 @@
+import json
 import shutil
 
 import pytest
 
-from sopo.models import identity, language_model
+from sopo.models import language_model
 from sopo.models.card import ModelCard
 from sopo.models.identity import identities
-from tests.support.examples import row, save
+from sopo.models.origin import Origin
+from sopo.models.spec import ModelSpec
+from tests.support.examples import load, row, save
 
 
 @pytest.fixture(params=["detect", "eval"])
@@ -22,15 +25,30 @@ def model(tiny, tmp_path):
     return folder
 
 
+def as_release_85b9f50_left_it(out, model):
+    """Without the record, and with the folder known by its name and its weights' time."""
+    name, times = identities(str(model))[-1]
+    if out.is_dir():
+        record = json.loads((out / "eval.json").read_text()) | {"model": name, "weights": times}
+        earlier = {key: value for key, value in record.items() if not key.startswith("made_")}
+        (out / "eval.json").write_text(json.dumps(earlier))
+    else:
+        (line,) = load(out)
+        by_time, text = line.pop("made_by")["known_as"][-1], line["fingerprint"].partition("-")[2]
+        del line["made_from"]
+        save(out, [line | {"fingerprint": f"{by_time}-{text}"}])
+
+
 @pytest.mark.parametrize(
     ("by_an_earlier_release", "changed"),
     [(True, "model.safetensors"), (False, "config.json"), (False, "chat_template.jinja")],
 )
-def test_a_copy_is_the_same_model_until_it_changes(job, model, monkeypatch, by_an_earlier_release, changed):
-    with monkeypatch.context() as patch:
-        for module in ("sopo.detect.checker", "sopo.eval.evaluate") * by_an_earlier_release:
-            patch.setattr(f"{module}.identities", lambda name: identity.identities(name)[1:])
-        assert job(model)[0] == 0
+def test_a_copy_is_the_same_model_until_it_changes(
+    job, model, monkeypatch, tmp_path, by_an_earlier_release, changed
+):
+    assert job(model)[0] == 0
+    if by_an_earlier_release:
+        as_release_85b9f50_left_it(tmp_path / "out", model)
     monkeypatch.setattr(language_model, "open_sampler", lambda _: pytest.fail("the work was done again"))
     assert job(model)[0] == 0
     copy = shutil.copytree(model, model.with_name("copy"), copy_function=shutil.copyfile)
@@ -49,3 +67,48 @@ def test_weights_in_torch_format_count_too(tmp_path):
         found.append(identities(str(tmp_path / content.decode())))
     assert found[0][0] != found[1][0] and found[0][0].name == ""
     assert found[0][1] == (str(tmp_path / "old"), [])  # as earlier releases knew it
+
+
+def test_a_change_to_any_file_of_a_model_or_of_its_base_changes_its_record(tmp_path):
+    base, adapter = tmp_path / "base", tmp_path / "adapter"
+    names = [
+        "model-1.safetensors",
+        "model-2.safetensors",
+        "model.safetensors.index.json",
+        "pytorch_model.bin",
+    ]
+    names += ["config.json", "generation_config.json", "tokenizer.json", "spm.model", "chat_template.jinja"]
+    files = [*(base / name for name in names), adapter / "adapter_model.safetensors"]
+    for file in files:
+        file.parent.mkdir(exist_ok=True)
+        file.write_text(file.name)
+    (adapter / "adapter_config.json").write_text(json.dumps({"base_model_name_or_path": str(base)}))
+
+    def model():
+        return Origin.of(ModelSpec(model=str(adapter)), {}).model
+
+    seen = [model()]
+    for file in files:
+        file.write_text("changed")
+        seen.append(model())
+    ModelCard(prompt="", thinking=False, max_tokens=0, layers=2).write(adapter)
+    seen.append(model())
+    assert len(set(seen)) == len(seen)
+    (adapter / "README.md").write_text("Notes.")
+    assert model() == seen[-1]
+
+
+def test_a_hub_model_is_known_by_its_revision(tmp_path, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    repository, origins = tmp_path / "models--someone--model", []
+    (repository / "refs").mkdir(parents=True)
+    for commit in ("a" * 40, "b" * 40):
+        (repository / "snapshots" / commit).mkdir(parents=True)
+        (repository / "snapshots" / commit / "config.json").write_text("{}")
+        (repository / "refs" / "main").write_text(commit)
+        assert identities("someone/model", from_hub=True)[0].weights == [commit]
+        origins.append(Origin.of(ModelSpec(model="someone/model"), {}))
+    assert origins[0].changes(origins[1]) == ["the model changed"]
+    served = Origin.of(ModelSpec(model="someone/model", base_url="http://127.0.0.1:1/v1"), {})
+    assert served.model == "someone/model"

@@ -4,9 +4,13 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Literal
 
-from sopo.core.detection import Detection, Status
+from sopo.core.assertions import assertion_spans
+from sopo.core.detection import Status
+from sopo.core.errors import InputError
+from sopo.core.example import Example
 from sopo.core.files import Row
 from sopo.core.proportions import FEWEST_UNITS, Count, newcombe, wilson
+from sopo.data.fields import NoContext
 from sopo.detect.rates.chance import Context, total
 
 # A row is ungrounded if it makes claims though nothing was retrieved. It fails, and it counts as flagged.
@@ -14,8 +18,8 @@ Outcome = Status | Literal["ungrounded"]
 UNSEEN = Context(0, 0)
 
 
-def outcome_of(detection: Detection) -> Outcome:
-    return "ungrounded" if detection.failure == "no_context" and detection.spans else detection.status
+def is_ungrounded(row: Example | InputError) -> bool:
+    return isinstance(row, NoContext) and bool(assertion_spans(row.response))
 
 
 @dataclass

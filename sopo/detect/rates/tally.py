@@ -12,7 +12,7 @@ from sopo.core.store import Store
 from sopo.core.table import Table, percent
 from sopo.detect.logs import Item
 from sopo.detect.rates.chance import DRAWS, Context, Sides, p_of_change
-from sopo.detect.rates.rate import UNSEEN, Rate, outcome_of
+from sopo.detect.rates.rate import UNSEEN, Outcome, Rate, is_ungrounded
 
 _FAILURES_KEPT = 100
 _DRAWS_A_TEST = 200  # so that a p-value can be small enough for Holm's correction
@@ -32,9 +32,10 @@ class Tally:
     def add(self, item: Item, detection: Detection) -> None:
         context = derive_seed(item.example.context if isinstance(item.example, Example) else item.position)
         values = {"": "", self._crossed: item.group or "", **dict(zip(self._by, item.groups, strict=True))}
+        outcome: Outcome = "ungrounded" if is_ungrounded(item.example) else detection.status
         for column, value in values.items():
             counts = (self._contexts.get([column, value, context]) or {}).get("counts", UNSEEN)
-            counts = self._rates[column][value].add(outcome_of(detection), Context(*counts))
+            counts = self._rates[column][value].add(outcome, Context(*counts))
             self._contexts.remember({"key": [column, value, context], "counts": counts})
         if detection.failure:
             self._failures[detection.failure] += 1

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from sopo.core.errors import InputError
 from sopo.core.files import reading
 from sopo.detect.journal import journal_path
-from sopo.detect.rates.rate import Outcome, outcome_of
+from sopo.detect.rates.rate import Outcome
 from sopo.detect.results.seal import is_unedited
 from sopo.detect.results.sheet import lines_file
 from sopo.detect.stored import Census, Line, read_lines
@@ -64,4 +64,5 @@ def _verdict(line: Line) -> Verdict:
     name, source = str(line.row.get("id")), line.row.get("source_id")
     if line.detection.status != "error" and not source:
         raise InputError(f"{line.place} has no `source_id`; {_AGAIN}, which keeps its verdicts")
-    return Verdict(name, outcome_of(line.detection), str(source or line.place))
+    outcome: Outcome = "ungrounded" if line.row.get("ungrounded") else line.detection.status
+    return Verdict(name, outcome, str(source or line.place))

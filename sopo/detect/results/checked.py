@@ -12,13 +12,13 @@ from sopo.detect.logs import Item, Logs
 
 class Checked:
     def __init__(self, logs: Logs) -> None:
-        self._logs, self._found = logs, Store()
+        self.logs, self._found = logs, Store()
 
     def add(self, item: Item, detection: Detection) -> None:
         self._found.remember({"key": item.position, **detection.to_dict()})
 
     def __iter__(self) -> Iterator[tuple[Item, Detection]]:
-        return ((item, from_dict(self._found.get(item.position) or {})) for item in self._logs)
+        return ((item, from_dict(self._found.get(item.position) or {})) for item in self.logs)
 
     def labelled(self) -> Iterator[tuple[Item, Detection, Example]]:
         """The rows with a verdict, labelled by it. Logs may repeat an id, which a labelled file may not."""

@@ -62,7 +62,7 @@ function download(name = "reviewed.jsonl") {
   if (!lines.length) return hint("No row has been reviewed yet.");
   const href = URL.createObjectURL(new Blob(lines, { type: "application/jsonl" }));
   element("a", { href, download: name }).click();
-  $("saved").textContent = `${lines.length.toLocaleString("en")} saved in ${name}`;
+  $("saved").textContent = `${lines.length.toLocaleString("en")} saved to a file`;
   saved = snapshot();
   try {
     localStorage.setItem(SAVED, saved);

@@ -4,13 +4,15 @@ import csv
 import io
 import json
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Container, Iterator, Sequence
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from sopo.core.files import Row, encode
 from sopo.core.table import disarm
+from sopo.data.userfiles.reader import UserFile
 from sopo.detect.results.checked import Checked
 from sopo.detect.results.seal import sealed_file
 
@@ -24,17 +26,40 @@ def lines_file(out: Path) -> Path:
 
 
 def write_sheet(checked: Checked, path: Path) -> None:
+    is_csv = path.suffix.lower() == ".csv"
+    typed = {} if is_csv else _own_types(checked.logs.files)
     kinds: dict[str, set[str]] = defaultdict(set)
-    for row in _rows(checked):
+    for row in _rows(checked, typed):
         for name, value in row.items():
             kinds[name].update(() if value is None else [_kind(value)])
     columns = dict(sorted(kinds.items(), key=lambda column: column[0].startswith("sopo_")))
     with sealed_file(path) as file:
-        (_write_csv if path.suffix.lower() == ".csv" else _write_parquet)(_rows(checked), columns, file)
+        if is_csv:
+            _write_csv(_rows(checked, typed), columns, file)
+        else:
+            _write_parquet(_rows(checked, typed), columns, typed, file)
 
 
-def _rows(checked: Checked) -> Iterator[Row]:
+def _own_types(files: Sequence[UserFile]) -> dict[str, Any]:
+    """The Arrow type of each column that only Parquet files have, if one type holds all its values."""
+    import pyarrow
+
+    found: dict[str, list[Any]] = defaultdict(list)
+    for field in (field for file in files for field in file.schema or ()):
+        found[field.name].append(pyarrow.schema([field]))
+    untyped = {name for file in files if file.schema is None for record in file for name in record.row}
+    types = {}
+    for name, schemas in found.items():
+        if name not in untyped and not name.startswith("sopo_"):
+            with suppress(pyarrow.ArrowException):  # as for a date in one file and a text in another
+                types[name] = pyarrow.unify_schemas(schemas, promote_options="permissive").types[0]
+    return types
+
+
+def _rows(checked: Checked, typed: Container[str]) -> Iterator[Row]:
+    """The `typed` columns have Parquet's own values, and the others JSON's."""
     for item, found in checked:
+        cells = item.row | {name: value for name, value in item.original.items() if name in typed}
         verdict = {
             **({"file": item.file} if item.file else {}),
             "row": item.number,
@@ -47,7 +72,7 @@ def _rows(checked: Checked) -> Iterator[Row]:
             "failure": found.failure,
             "error": found.error,
         }
-        yield item.row | {f"sopo_{name}": value for name, value in verdict.items()}
+        yield cells | {f"sopo_{name}": value for name, value in verdict.items()}
 
 
 def _kind(value: Any) -> str:
@@ -72,7 +97,9 @@ def _write_csv(rows: Iterator[Row], columns: dict[str, set[str]], file: BinaryIO
     text.detach()
 
 
-def _write_parquet(rows: Iterator[Row], columns: dict[str, set[str]], file: BinaryIO) -> None:
+def _write_parquet(
+    rows: Iterator[Row], columns: dict[str, set[str]], typed: dict[str, Any], file: BinaryIO
+) -> None:
     import pyarrow
     from pyarrow import parquet
 
@@ -88,6 +115,7 @@ def _write_parquet(rows: Iterator[Row], columns: dict[str, set[str]], file: Bina
         name: next((form for form in forms if kinds <= form[0]), forms[0])
         for name, kinds in (columns | {"sopo_score": {"float"}}).items()
     }
+    chosen |= {name: (set(), kind, lambda value: value) for name, kind in typed.items()}
     schema = pyarrow.schema([(_text(name), kind) for name, (_, kind, _) in chosen.items()])
     with parquet.ParquetWriter(file, schema) as writer:
         while group := list(islice(rows, _ROW_GROUP)):
