@@ -15,7 +15,7 @@ from sopo.detect.stored import CutOff, origin_of, read_lines
 from sopo.models.origin import Origin, input_hash, json_hash
 
 _ADVICE = "choose a new --out"
-_TEXT = "text "
+_TEXT = "text "  # opens the key of an answer that an earlier release stored
 
 
 class Journal:

@@ -108,7 +108,8 @@ def _weights(rows: list[float]) -> Array:
 def _shifts(pairs: list[tuple[Context, Context]]) -> Array:
     """How far each pair's new rate is from the mean of its two, by its weights."""
     halves = np.array([(new.rate - old.rate) / 2 for old, new in pairs])
-    return _weights([2 / (1 / old.rows + 1 / new.rows) for old, new in pairs]) * halves[:, None]
+    weights = _weights([2 / (1 / old.rows + 1 / new.rows) for old, new in pairs])
+    return np.asarray(weights * halves[:, None])
 
 
 def _scores(kinds: list[Context], counts: Counts) -> Array:
