@@ -46,7 +46,7 @@ def add_model(
     kinds = "folder, Hugging Face id, word-overlap, or the name that --base-url serves"
     add("--model", default=DEFAULT_DETECTOR, help=f"{kinds}; default: SOPO's own")
     add("--base-url", metavar="URL", help="an OpenAI-compatible endpoint, such as `vllm serve`")
-    add("--prompt", help="reasoning, brief or a file; default: the one saved with the model")
+    add("--prompt", help="reasoning, brief, a file or a trained model's folder; default: the model's own")
     add_count(add, "--max-tokens", "tokens in an answer; default: as trained, or 8192")
     add("--temperature", type=non_negative, action=_Chosen, help=f"default: {temperature}")
     add("--seed", type=int, default=1, action=_Chosen, help="default: 1")

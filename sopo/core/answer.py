@@ -20,6 +20,14 @@ _LANDMARK = re.compile(
 )
 _PLANTED = re.compile(rf"""{KEY}["']\s*+:\s*+({_LIST})""", re.DOTALL)
 _ESCAPE = re.compile(r'(\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})|\\')
+_LONGEST_NOTHING = 80  # characters
+_MARKS = r"[-\s.()\[\]<>{}\"'\u2013\u2014\u2026]*"
+_NOTHING = re.compile(
+    rf"{_MARKS}(none|n/?a|null|nil|nothing|empty|not applicable|no"
+    rf"|(no|none|nothing|there (is|are) no)\b[\w ]*"
+    rf"\b(hallucinat\w+|unsupported|found|detected)[\w ]*)?{_MARKS}",
+    re.IGNORECASE,
+)
 
 
 @dataclass(frozen=True)
@@ -60,6 +68,18 @@ def _quotes(listed: str) -> tuple[str, ...]:
     """Models escape characters that need no escape."""
     strings = re.findall(_STRING, listed, re.DOTALL)
     return tuple(json.loads(_ESCAPE.sub(r"\1", string), strict=False) for string in strings)
+
+
+def without_placeholders(quotes: Iterable[str], response: str) -> list[str]:
+    """Leaves out what a model writes for an empty list, such as "None", unless the response says it."""
+
+    def is_placeholder(text: str) -> bool:
+        if len(text) > _LONGEST_NOTHING or not _NOTHING.fullmatch(text):
+            return False
+        whole = rf"\b{text}\b" if text.isalpha() else re.escape(text)
+        return not (text and re.search(whole, response))
+
+    return [quote for quote in quotes if not is_placeholder(quote.strip())]
 
 
 def format_answer(quotes: Iterable[str]) -> str:

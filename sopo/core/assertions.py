@@ -3,7 +3,7 @@
 import re
 
 from sopo.core.example import Span
-from sopo.core.reasoning import CLOSES, OPENS
+from sopo.core.reasoning import answer_start
 from sopo.core.verdicts import judged_spans
 
 _SOURCES = r"(passages?|context|texts?|documents?|sources?|articles?|information|data|knowledge base)"
@@ -30,21 +30,16 @@ _FIGURE = re.compile(r"\d\d")  # a heading may count its steps, but a year or a 
 
 def assertion_spans(response: str) -> list[Span]:
     """Its sentences, but for reasoning, headings, questions and, in English, refusals."""
-    answer_start = _end_of_reasoning(response)
-    answer = response[answer_start:]
+    offset = answer_start(response)
+    answer = response[offset:]
     headings = {number for number, line in enumerate(answer.split("\n")) if _HEADING.fullmatch(line)}
     spans, line, counted = [], 0, 0
     for start, end in judged_spans(answer):
         line += answer.count("\n", counted, start)
         counted = start
         if not _is_aside(answer[start:end], is_in_heading=line in headings):
-            spans.append(Span(answer_start + start, answer_start + end))
+            spans.append(Span(offset + start, offset + end))
     return spans
-
-
-def _end_of_reasoning(response: str) -> int:
-    closing = OPENS.match(response.lstrip()) and CLOSES.search(response)
-    return closing.end() if closing else 0
 
 
 def _is_aside(sentence: str, is_in_heading: bool) -> bool:

@@ -14,7 +14,7 @@ _COMMON = (
     "so step steps such sure that the their there therefore these they this those to unable was were which "
     "who will with you your"
 )
-_STOP_WORDS = frozenset(_COMMON.split())
+STOP_WORDS = frozenset(_COMMON.split())
 
 
 def new_sentences(example: Example) -> list[Span]:
@@ -28,4 +28,4 @@ def new_sentences(example: Example) -> list[Span]:
 
 
 def _stems(text: str) -> list[str]:
-    return [word[:_STEM] for word in re.findall(r"[a-z]+|\d+", text.lower()) if word not in _STOP_WORDS]
+    return [word[:_STEM] for word in re.findall(r"[a-z]+|\d+", text.lower()) if word not in STOP_WORDS]

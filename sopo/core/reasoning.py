@@ -20,3 +20,15 @@ ANY_MARK = re.compile(f"{OPENS.pattern}|{CLOSES.pattern}")
 def conclusion(text: str) -> str:
     """What follows the reasoning; nothing if that never ends."""
     return OPENS.split(CLOSES.split(text)[-1])[0].strip()
+
+
+def answer_start(response: str) -> int:
+    """Where the answer begins, after the model's reasoning. Reasoning that never ends leaves no answer."""
+    close = CLOSES.search(response)
+    if OPENS.match(response.lstrip()):
+        end = close.end() if close else len(response)
+    elif close and close[0] in response.splitlines() and not OPENS.search(response):
+        end = close.end()  # some chat templates put the opening mark into the prompt
+    else:
+        return 0
+    return len(response) - len(response[end:].lstrip())

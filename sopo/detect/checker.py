@@ -10,6 +10,7 @@ from sopo.core.detection import Detection, failed, untraced
 from sopo.core.errors import InputError
 from sopo.core.example import Example
 from sopo.core.files import Row
+from sopo.core.reasoning import answer_start
 from sopo.core.seeds import derive_seed
 from sopo.core.verdicts import UNTUNED_THRESHOLD
 from sopo.data.fields import DEFAULT_LIMITS, Limits
@@ -84,35 +85,42 @@ class Checker:
         return self._loaded[process]
 
     async def check(self, example: Example) -> Detection:
-        # Any window's miss clears a span, so very many or very small ones would clear everything.
+        """Judges the answer, without the reasoning before it. Offsets count from the response's start."""
+        start = answer_start(example.response)
+        found = await self._check(replace(example, response=example.response[start:]))
+        spans = (replace(span, start=span.start + start, end=span.end + start) for span in found.spans)
+        return replace(found, spans=tuple(spans))
+
+    async def _check(self, example: Example) -> Detection:
+        # A window that is very small holds too little to judge the response by.
         least = max(SMALLEST, len(example.response), len(example.context) // _MOST_PARTS)
         try:
-            found = intersect(example.response, await self._read(example, least))
+            contexts, windows = zip(*await self._read(example, least), strict=True)
         except Forbidden as error:
             await self.probe()
             return failed("request", error)
-        return await with_evidence(example, untraced(found))
+        return await with_evidence(example, untraced(intersect(example.response, windows, contexts)))
 
     async def probe(self) -> Detection:
         """A row that nothing should refuse."""
         return await self._ask(_PROBE, 0, PROBE)
 
-    async def _read(self, example: Example, least: int) -> list[Detection]:
-        """An endpoint tells its limit only by refusing, so a context is halved until it fits."""
+    async def _read(self, example: Example, least: int) -> list[tuple[str, Detection]]:
+        """Each window with its verdict. An endpoint tells no limit, so a context is halved until it fits."""
         size, options = len(example.context), self.options
         if size <= (options.window_characters or size):
             samples = await gather(self._ask(example, number) for number in range(options.samples))
             found = vote(example.response, samples, self._threshold)
             if found.failure != "too_long":
-                return [found]
+                return [(example.context, found)]
             if size <= least:
                 limit = self._detector.settings.get("max_tokens")
                 sizes = f"{size:,} characters of context" + (f", and max_tokens {limit:,}" if limit else "")
-                return [replace(found, error=f"{found.error} (with {sizes})")]
-        windows: list[Detection] = []
+                return [(example.context, replace(found, error=f"{found.error} (with {sizes})"))]
+        windows: list[tuple[str, Detection]] = []
         for half in halves(example.context):
             windows += await self._read(replace(example, context=half), least)
-            if windows[-1].status == "error":
+            if windows[-1][1].status == "error":
                 break
         return windows
 

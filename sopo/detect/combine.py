@@ -4,13 +4,13 @@ from bisect import bisect_left, bisect_right
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from functools import reduce
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from operator import attrgetter
 
 from sopo.core.detection import DetectedSpan, Detection, Judged, scored
 from sopo.core.example import Span
 from sopo.core.spans import merge
+from sopo.core.witnesses import Witnesses
 
 
 def vote(response: str, samples: Sequence[Detection], threshold: float) -> Detection:
@@ -32,47 +32,62 @@ def vote(response: str, samples: Sequence[Detection], threshold: float) -> Detec
     cuts = sorted(changes)
     totals = zip(cuts, cuts[1:], accumulate(map(changes.__getitem__, cuts)), strict=False)
     parts = [scored(response, Span(a, b), votes / len(answers)) for a, b, votes in totals if votes]
-    spans = []
-    for start, end in merge((part.start, part.end) for part in parts if part.agreement >= threshold):
-        least = min(part.agreement for part in _within(parts, start, end))
-        spans.append(DetectedSpan(start, end, response[start:end], least))
+    spans = _joined(response, [part for part in parts if part.agreement >= threshold])
     if len(answers) > 1:
         spans = _without_crumbs(spans, answers)
     lost = sum(bool(answer.unlocated) for answer in answers) / len(answers)
-    verdict = _verdict(spans, answers, keep_unlocated=lost >= threshold)
+    unlocated = [quote for answer in answers for quote in answer.unlocated if lost >= threshold]
+    verdict = _verdict(spans, answers, unlocated)
     if len(samples) > 1:
         verdict = _with_scores(verdict, _without_crumbs(parts, answers), lost)
     example = next((answer for answer in answers if answer.status == verdict.status), answers[0])
     return replace(verdict, reasoning=example.reasoning)
 
 
-def intersect(response: str, windows: Sequence[Detection]) -> Detection:
-    """Text that any window leaves unflagged is supported by that window."""
+def intersect(response: str, windows: Sequence[Detection], contexts: Sequence[str]) -> Detection:
+    """One verdict from those on `contexts`. Only a window that could support text clears it."""
     if len(windows) == 1:
         return windows[0]
     if failed := next((window for window in windows if window.status == "error"), None):
         return replace(failed, windows=len(windows))
-
-    def overlap(ours: Sequence[DetectedSpan], theirs: Sequence[DetectedSpan]) -> Sequence[DetectedSpan]:
-        return [
-            DetectedSpan(start, end, response[start:end], min(a.agreement, b.agreement))
-            for a in ours
-            for b in _within(theirs, a.start, a.end)
-            if (start := max(a.start, b.start)) < (end := min(a.end, b.end))
-        ]
-
-    each: list[Sequence[DetectedSpan]] = [window.spans for window in windows]
-    spans = _without_crumbs(reduce(overlap, each), windows)
+    witnesses = Witnesses(response, contexts)
+    flagged = _decided(response, [window.spans for window in windows], witnesses)
+    spans = _without_crumbs(_joined(response, flagged), windows)
     # Only a clean window can clear a quote that has no place in the response.
-    verdict = _verdict(spans, windows, keep_unlocated=all(w.status == "hallucinated" for w in windows))
-    judged: list[Sequence[DetectedSpan]] = [
-        w.parts for w in windows if isinstance(w, Judged) and w.parts is not None
-    ]
-    if judged:
-        lost = min(window.score or 0.0 for window in windows) if verdict.unlocated else 0.0
-        verdict = _with_scores(verdict, _without_crumbs(reduce(overlap, judged), windows), lost)
+    doubts = [float(window.status == "hallucinated") for window in windows]
+    quotes = (quote for window in windows for quote in window.unlocated)
+    verdict = _verdict(spans, windows, [quote for quote in quotes if witnesses.score_of(quote, doubts)])
+    judged = [window.parts for window in windows if isinstance(window, Judged) and window.parts is not None]
+    if len(judged) == len(windows):
+        scores = [window.score or 0.0 for window in windows]
+        lost = max((witnesses.score_of(quote, scores) for quote in verdict.unlocated), default=0.0)
+        parts = _without_crumbs(_decided(response, judged, witnesses), windows)
+        verdict = _with_scores(verdict, parts, lost)
     reasons = (f"Window {n}: {window.reasoning}" for n, window in enumerate(windows, 1) if window.reasoning)
     return replace(verdict, reasoning="\n\n".join(reasons), windows=len(windows))
+
+
+def _decided(
+    response: str, by_window: Sequence[Sequence[DetectedSpan]], witnesses: Witnesses
+) -> list[DetectedSpan]:
+    """The stretches that keep a score. Text outside a window's spans has 0 from that window."""
+    edges = {edge for spans in by_window for span in spans for edge in (span.start, span.end)}
+    stretches = []
+    for start, end in pairwise(sorted(edges.union(witnesses.starts))):
+        inside = (_within(spans, start, end) for spans in by_window)
+        scores = [max((span.agreement for span in spans), default=0.0) for spans in inside]
+        if score := witnesses.score_at(start, scores):
+            stretches.append(scored(response, Span(start, end), score))
+    return stretches
+
+
+def _joined(response: str, parts: Sequence[DetectedSpan]) -> list[DetectedSpan]:
+    """Parts that touch become one span, with the least of their agreements."""
+    spans = []
+    for start, end in merge((part.start, part.end) for part in parts):
+        least = min(part.agreement for part in _within(parts, start, end))
+        spans.append(DetectedSpan(start, end, response[start:end], least))
+    return spans
 
 
 def _within(spans: Sequence[DetectedSpan], start: int, end: int) -> Sequence[DetectedSpan]:
@@ -97,12 +112,11 @@ def _without_crumbs(spans: Iterable[DetectedSpan], parts: Sequence[Detection]) -
     return [s for s in spans if (s.start, s.end) in quoted or any(map(str.isalnum, s.text))]
 
 
-def _verdict(spans: Sequence[DetectedSpan], parts: Sequence[Detection], keep_unlocated: bool) -> Detection:
-    unlocated = dict.fromkeys(quote for part in parts for quote in part.unlocated if keep_unlocated)
+def _verdict(spans: Sequence[DetectedSpan], parts: Sequence[Detection], unlocated: list[str]) -> Detection:
     ambiguous = dict.fromkeys(quote for part in parts for quote in part.ambiguous if spans)
     return Detection(
         status="hallucinated" if spans or unlocated else "clean",
         spans=tuple(spans),
-        unlocated=tuple(unlocated),
+        unlocated=tuple(dict.fromkeys(unlocated)),
         ambiguous=tuple(ambiguous),
     )

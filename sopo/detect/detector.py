@@ -14,6 +14,7 @@ from sopo.core.errors import InputError
 from sopo.data.fields import DEFAULT_LIMITS, Limits
 from sopo.detect.checker import Checker, CheckOptions, default_temperature
 from sopo.detect.inputs import open_row, refusal, refuse_options, to_example
+from sopo.models.batcher import CLIENT
 from sopo.models.checkers.function import Function
 from sopo.models.kinds import recognise_function
 
@@ -130,4 +131,5 @@ async def _check_all(checker: Checker, rows: Sequence[Mapping[str, Any]]) -> lis
             found = await checker.check(example)
         return replace(found, id=None if name is None else str(name))
 
+    CLIENT.set(object())
     return await map_at_once(check, range(len(rows)), checker.options.concurrency)

@@ -15,7 +15,7 @@ from sopo.core.errors import InputError, SopoError
 from sopo.engines.attention import IMPLEMENTATION
 from sopo.engines.devices import device, dtype_of, has_gpu
 from sopo.engines.learning import lora
-from sopo.engines.loading import load_model_config, load_tokenizer, loading, quietly
+from sopo.engines.loading import load_model_config, load_text_tokenizer, loading, quietly
 from sopo.engines.matmul import use_fastest_products
 from sopo.engines.tagging import is_packed, token_logits
 from sopo.rl.packing import Pack, tagged_row
@@ -57,8 +57,7 @@ class Weights:
 
     def tokenizer(self) -> Any:
         with self.fetching():
-            # A spelled-out separator must stay text.
-            return load_tokenizer(self.base, revision=self.revision, split_special_tokens=True)
+            return load_text_tokenizer(self.base, self.revision)
 
     def load_base(self, precision: Precision, needs_head: bool) -> Any:
         """On the CPU. Without `needs_head`, an encoder that has no classifier gets a new one."""

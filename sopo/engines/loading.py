@@ -1,5 +1,6 @@
 """Loading transformers models and their chat templates."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -7,12 +8,14 @@ from typing import Any
 
 import torch
 import transformers
+from tokenizers import Regex, pre_tokenizers
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, GenerationConfig
 
 from sopo.config import Precision
 from sopo.core.errors import InputError
+from sopo.engines import blank
+from sopo.engines.adapters import merged_folder
 from sopo.engines.attention import IMPLEMENTATION, shares_prefixes
-from sopo.engines.blank import model_source
 from sopo.engines.devices import dtype_of, has_gpu
 from sopo.engines.matmul import use_fastest_products
 from sopo.rl.render import Renderer
@@ -43,10 +46,16 @@ def quietly() -> Iterator[None]:
         transformers.utils.logging.set_verbosity(verbosity)
 
 
+def model_source(name: str | Path) -> str | Path:
+    """What an engine loads for a name: the blank student and an adapter each stand for a folder."""
+    with loading(name):
+        return merged_folder(name) or blank.model_source(name)
+
+
 def load_model_config(name: str | Path, layers: int = 0, revision: str | None = None) -> Any:
     """With `layers`, that of the model cut to so many."""
     with loading(name):
-        config = AutoConfig.from_pretrained(model_source(name), revision=revision)
+        config = AutoConfig.from_pretrained(name if revision else model_source(name), revision=revision)
     if layers and layers < (text := config.get_text_config()).num_hidden_layers:
         if getattr(text, "layer_types", None):
             text.layer_types = text.layer_types[:layers]
@@ -72,6 +81,23 @@ def load_tokenizer(name: str | Path, **options: Any) -> Any:
         raise InputError(
             f"{name} has no tokenizer files, so no text could be read; copy them from its source"
         )
+    return tokenizer
+
+
+def load_text_tokenizer(name: str | Path, revision: str | None = None) -> Any:
+    """One that reads a spelled-out special token, such as a separator, as ordinary text."""
+    tokenizer = load_tokenizer(name, revision=revision, split_special_tokens=True)
+    # That option leaves those which are also pieces of the vocabulary, as DeBERTa's are, so they are divided.
+    whole = [
+        token
+        for token, index in zip(tokenizer.all_special_tokens, tokenizer.all_special_ids, strict=True)
+        if index != tokenizer.unk_token_id and index in tokenizer.encode(token, add_special_tokens=False)
+    ]
+    if whole and tokenizer.is_fast:
+        starts = "|".join(f"{re.escape(token[0])}(?={re.escape(token[1:])})" for token in whole)
+        backend = tokenizer.backend_tokenizer
+        steps = [backend.pre_tokenizer, pre_tokenizers.Split(Regex(starts), "isolated")]
+        backend.pre_tokenizer = pre_tokenizers.Sequence([step for step in steps if step is not None])
     return tokenizer
 
 

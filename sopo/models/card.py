@@ -7,6 +7,7 @@ from pydantic import BaseModel, Field, ValidationError
 from sopo.config import DEFAULT_DETECTOR, Answer
 from sopo.core.errors import InputError
 from sopo.core.files import Row, read_record, shipped, write_record
+from sopo.core.hub import hub_file
 from sopo.core.verdicts import UNTUNED_THRESHOLD
 
 FILE = "sopo.json"
@@ -35,14 +36,9 @@ def folder_of(model: str) -> Path:
 
 
 def find_file(model: str, name: str, from_hub: bool) -> Path | None:
-    path = folder_of(model) / name
     if from_hub and not folder_of(model).is_dir():
-        from transformers.utils import cached_file
-
-        try:
-            path = Path(cached_file(model, name) or path)
-        except (OSError, ValueError):
-            return None  # a missing model is reported when it is loaded
+        return hub_file(model, name)
+    path = folder_of(model) / name
     return path if path.is_file() else None
 
 
@@ -54,6 +50,19 @@ def read_card(model: str, from_hub: bool) -> ModelCard | None:
     except ValidationError as error:
         name = error.errors()[0]["loc"][0]
         raise InputError(f"{path}: `{name}` is missing or has the wrong type") from None
+
+
+def is_english_only(model: str) -> bool:
+    """Whether its README names English as its one language, in the hub's front matter."""
+    from huggingface_hub import metadata_load
+    from yaml import YAMLError  # type: ignore[import-untyped]
+
+    if not (path := find_file(model, "README.md", from_hub=True)):
+        return False
+    try:
+        return (metadata_load(path) or {}).get("language") in ("en", ["en"])
+    except (ValueError, YAMLError) as error:
+        raise InputError(f"{path}: the front matter cannot be read: {error}") from None
 
 
 def saved_threshold(model: str | Path) -> float:

@@ -51,6 +51,17 @@ def without_refused(options: Row, words: str) -> Row:
     return kept | {_RENAMED[name]: options[name] for name in refused if name in _RENAMED}
 
 
+def with_limit(options: Row, tokens: int) -> Row:
+    """The options with another token limit, under the name that the endpoint takes."""
+    return options | {name: tokens for name in ("max_tokens", *_RENAMED.values()) if name in options}
+
+
+def listed_model(body: Any, name: str) -> Row:
+    """A model's entry in a list of them. For a name that it lacks, the first tells the kind of server."""
+    entries = [entry for entry in jmespath.search("data[*]", body) or () if isinstance(entry, dict)]
+    return next((entry for entry in entries if entry.get("id") == name), entries[0] if entries else {})
+
+
 def read_reply(body: Any) -> Reply:
     """A reply that stopped for any cause but the token limit is a failed call, and is tried again."""
     try:

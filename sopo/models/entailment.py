@@ -10,7 +10,7 @@ from sopo.config import Precision
 from sopo.core.chat import TooLong
 from sopo.core.errors import InputError, SopoError
 from sopo.engines.devices import device, dtype_of
-from sopo.engines.loading import encoder_window, load_model_config, load_tokenizer, loading
+from sopo.engines.loading import encoder_window, load_model_config, load_text_tokenizer, loading
 from sopo.models.batcher import Batcher
 
 
@@ -36,8 +36,7 @@ class Classifier:
         config = load_model_config(name)
         self._name, self._columns = name, _columns(name, config, Verdict._fields[: 1 + needs_contradiction])
         with loading(name):
-            # A spelled-out separator must stay text.
-            self._tokenizer = load_tokenizer(name, split_special_tokens=True)
+            self._tokenizer = load_text_tokenizer(name)
             model = AutoModelForSequenceClassification.from_pretrained(name, dtype=dtype_of(precision))
         self._model = model.to(device()).eval()
         self._window = encoder_window(config, self._tokenizer)
@@ -45,10 +44,8 @@ class Classifier:
 
     async def judge(self, premise: str, hypothesis: str) -> Verdict:
         """A long premise is read in overlapping windows, and each probability is their highest."""
-        return Verdict(*map(max, zip(*await self.judge_windows(premise, hypothesis), strict=True)))
-
-    async def judge_windows(self, premise: str, hypothesis: str) -> list[Verdict]:
-        return [Verdict(*row) for row in await self._read(self._windows(premise, hypothesis))]
+        windows = await self._read(self._windows(premise, hypothesis))
+        return Verdict(*map(max, zip(*windows, strict=True)))
 
     def _windows(self, premise: str, hypothesis: str) -> list[dict[str, list[int]]]:
         size = len(self._tokenizer(hypothesis, verbose=False)["input_ids"])

@@ -8,7 +8,8 @@ from sopo.core.errors import InputError
 from sopo.core.files import Row, parse_object, read_text
 from sopo.core.prompts import Prompt, tagger_prompt
 from sopo.core.verdicts import UNTUNED_THRESHOLD
-from sopo.models.card import find_file, read_card
+from sopo.models.card import find_file, is_english_only, read_card
+from sopo.models.checkers.english import EnglishOnly
 from sopo.models.checkers.function import Function, FunctionPredictor
 from sopo.models.checkers.overlap import WordOverlap
 from sopo.models.language_model import recognise_language_model
@@ -35,7 +36,7 @@ def _word_overlap(spec: ModelSpec) -> Unopened | None:
     if spec.model != "word-overlap" or spec.base_url or Path(spec.model).is_dir():
         return None
     refuse_options(spec, spec.model, "prompt", "threshold")
-    return Unopened({}, lambda _: WordOverlap())
+    return Unopened({}, lambda _: EnglishOnly(WordOverlap(), spec.model))
 
 
 def _own_tagger(spec: ModelSpec) -> Unopened | None:
@@ -92,10 +93,14 @@ def _as_tagger(spec: ModelSpec, own_prompt: str, own_threshold: float) -> Unopen
 def _tagger(prompt: Prompt, threshold: float, spec: ModelSpec) -> Predictor:
     from sopo.models.checkers.tagger import open_tagger  # torch
 
-    return open_tagger(prompt, threshold, spec)
+    return _in_its_languages(open_tagger(prompt, threshold, spec), spec.model)
 
 
 def _claim_checker(threshold: float, spec: ModelSpec) -> Predictor:
     from sopo.models.checkers.claims import ClaimChecker  # torch
 
-    return ClaimChecker(threshold, spec)
+    return _in_its_languages(ClaimChecker(threshold, spec), spec.model)
+
+
+def _in_its_languages(checker: Predictor, model: str) -> Predictor:
+    return EnglishOnly(checker, model) if is_english_only(model) else checker

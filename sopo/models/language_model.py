@@ -2,12 +2,13 @@
 
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 from sopo.config import StudentConfig
 from sopo.core.console import say
 from sopo.core.errors import InputError
 from sopo.core.prompts import MUST_SHOW, Prompt, student_prompt
-from sopo.models.card import ModelCard, read_card
+from sopo.models.card import FILE, ModelCard, folder_of, read_card
 from sopo.models.opening import open_chat, open_sampler
 from sopo.models.predictor import Predictor, Unopened
 from sopo.models.quotes import QuotePredictor
@@ -28,7 +29,12 @@ def recognise_language_model(spec: ModelSpec) -> Unopened:
 def _open(card: ModelCard, prompt: Prompt, spec: ModelSpec) -> Predictor:
     if card.answer == "quotes":
         own = replace(spec, max_tokens=card.max_tokens, thinking=card.thinking, temperature=card.temperature)
-        return QuotePredictor(open_chat(own), prompt)
+        predictor = QuotePredictor(open_chat(replace(own, raises_limit=not spec.max_tokens)), prompt)
+        if not spec.base_url or spec.prompt or folder_of(spec.model).is_dir():
+            return predictor
+        from sopo.models.alias import StockPrompted  # openai
+
+        return StockPrompted(predictor, spec)
     from sopo.engines.loading import load_renderer  # torch
 
     renderer = load_renderer(spec.model, card.thinking)
@@ -37,8 +43,9 @@ def _open(card: ModelCard, prompt: Prompt, spec: ModelSpec) -> Predictor:
 
 def _find_card(spec: ModelSpec) -> ModelCard:
     """The spec first, then what the model was trained with, then the defaults."""
-    card = read_card(spec.model, from_hub=spec.base_url is None) or _NO_CARD
-    answer, prompt = card.answer, spec.prompt
+    named = _named_card(spec.prompt)
+    card = named or read_card(spec.model, from_hub=spec.base_url is None) or _NO_CARD
+    answer, prompt = card.answer, None if named else spec.prompt
     if answer == "tags":
         raise InputError(f"{spec.model} is a tagger, which no chat endpoint serves; leave out --base-url")
     if answer == "verdicts" and spec.base_url:
@@ -60,3 +67,11 @@ def _find_card(spec: ModelSpec) -> ModelCard:
         threshold=card.threshold if spec.threshold is None else spec.threshold,
         temperature=spec.temperature if has_temperature else card.temperature,
     )
+
+
+def _named_card(prompt: str | None) -> ModelCard | None:
+    """The card of a trained model whose folder, or whose sopo.json, is given as the prompt."""
+    if not prompt or "{{" in prompt:
+        return None
+    path = Path(prompt)
+    return read_card(str(path.parent if path.name == FILE else path), from_hub=False)

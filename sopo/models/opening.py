@@ -26,11 +26,12 @@ def open_chat(spec: ModelSpec) -> Chat:
 def open_sampler(spec: ModelSpec) -> Sampler:
     limits = SamplerConfig(max_batch=spec.concurrency, cache_gb=spec.cache_gb)
     if spec.sampler == "vllm":
+        from sopo.engines.loading import model_source
         from sopo.engines.ranks import join_ranks
         from sopo.engines.sampling.vllm_engine import VllmSampler
 
         limits = limits.model_copy(update={"backend": "vllm", "vllm_args": spec.vllm_args})
-        return VllmSampler(spec.model, spec.precision, limits, join_ranks())
+        return VllmSampler(model_source(spec.model), spec.precision, limits, join_ranks())
     from sopo.engines.sampling.sampler import TransformersSampler
 
     return TransformersSampler(spec.model, spec.precision, limits)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from sopo.core.answer import LIST_OPENING, Answer, parse_answer
+from sopo.core.answer import LIST_OPENING, Answer, parse_answer, without_placeholders
 from sopo.core.chat import Chat, ChatFailure, TooLong, user
 from sopo.core.detection import Detection, Traced, failed, of_quotes
 from sopo.core.example import Example
@@ -28,7 +28,8 @@ class QuotePredictor:
             cause = f"{answer.error} (stopped by the token limit)" if reply.cut else answer.error
             found, shown = failed("unparsable", cause), reply.text
         else:
-            found = of_quotes(example.response, locate(example.response, answer.quotes))
+            quotes = without_placeholders(answer.quotes, example.response)
+            found = of_quotes(example.response, locate(example.response, quotes))
             shown = _before_the_list(reply.text)
         reasoning = "\n\n".join(filter(None, [reply.reasoning.strip(), shown.strip()]))
         return Traced(**vars(replace(found, reasoning=reasoning)), reply=reply)

@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+from contextlib import suppress
 from functools import partial
 
 import openai
@@ -14,18 +15,32 @@ from sopo.core.errors import InputError, SopoError
 from sopo.core.files import Row
 from sopo.core.keys import SECRET_NAME, read_headers, read_key, redact
 from sopo.core.outage import Patience, ServerDown
-from sopo.core.reasoning import ANY_MARK
+from sopo.core.reasoning import ANY_MARK, conclusion
 from sopo.models.bounded_http import BoundedClient
-from sopo.models.dialects import is_overflow, own_words, parse_body, read_reply, without_refused
+from sopo.models.cut_prompts import is_a_windows_size, is_too_few, lengthened
+from sopo.models.dialects import (
+    is_overflow,
+    listed_model,
+    own_words,
+    parse_body,
+    read_reply,
+    with_limit,
+    without_refused,
+)
 from sopo.models.served import Served
 from sopo.models.spec import ModelSpec
 
 # The server applies the chat template, so spelled-out control tokens are broken with a
 # zero-width space. The quote locator ignores that character.
+_TAGS = (
+    r"s|bos|eos|pad|unk|cls|sep|mask|sop|eop|eod|image|SYS|tools?|tool_\w+|seed:\w+|minimax:\w+"
+    r"|(?:start|begin|end)_?of_?\w+|\w+_token|(?:extra_id_|unused|SPECIAL_|reserved_)\d+"
+)
 _MARKER = re.compile(
-    r"<(?=[|\uff5c]|/?(?:tool_call|tool_response|s|start_of_turn|end_of_turn)>)|\[(?=/?INST])"
+    rf"<(?=[|\uff5c]|\w+\|>|/?(?:{_TAGS})>)|\[(?=/?[gs]?[A-Z][A-Z_]{{2,}}])|\[(?=e~\[)|](?=~!?b[][])"
     rf"|(?={ANY_MARK.pattern})."
 )
+_MORE_ROOM = (2, 4)  # times the token limit, for a model whose thinking used it up
 _OUTAGES = (429, 502, 503, 504, 529)  # a 500 or a time-out may be the fault of one request
 _NO_KEY = "if it needs a key, name the key's environment variable with --api-key-env or `api_key_env`"
 
@@ -38,7 +53,7 @@ class _Refused(ChatFailure):
 
 class RemoteChat:
     def __init__(self, spec: ModelSpec, max_tokens: int) -> None:
-        self._spec, self._has_answered = spec, spec.has_answered
+        self._spec, self._max_tokens, self._has_answered = spec, max_tokens, spec.has_answered
         self._served = spec.served or (spec.cache.served if spec.cache else Served())
         address = spec.base_url or ""
         self._key_variable = key_variable(spec.api_key_env, address)
@@ -58,6 +73,7 @@ class RemoteChat:
             max_retries=spec.retries,
             http_client=BoundedClient(spec.timeout, address),
         )
+        self._most_read = 0  # prompt tokens; the endpoint's window is at least this
         self._slots = asyncio.Semaphore(spec.concurrency)
         self._patience = Patience(spec.model, spec.patience)
 
@@ -70,23 +86,58 @@ class RemoteChat:
         except ServerDown as error:
             raise ChatFailure(str(error)) from None
 
+    async def listing(self) -> Row:
+        """The endpoint's entry for this model in its list, which is empty if it gives none."""
+        try:
+            text = await on_network_thread(self._client.get("/models", cast_to=str))
+        except openai.OpenAIError:
+            return {}
+        return listed_model(parse_body(text), self._spec.model)
+
     async def _call(self, messages: list[Message], seed: int) -> Reply:
-        escaped = [{**m, "content": _MARKER.sub("\\g<0>\u200b", m["content"])} for m in messages]
-        own = {name: value for name, value in self._spec.extra_body.items() if value is not None}
+        escaped = [
+            Message(role=m["role"], content=_MARKER.sub("\\g<0>\u200b", m["content"])) for m in messages
+        ]
         async with self._slots:
-            options, cause = self._options, ""
-            while True:
-                seeded = options | {"seed": seed % 2**31} if "seed" in options else options
-                try:
-                    text = await self._post({"model": self._spec.model, "messages": escaped} | seeded | own)
+            reply, options = await self._ask_as_allowed(escaped, seed)
+            await self._refuse_a_cut_prompt(escaped, seed, options, reply.prompt_tokens)
+            for times in _MORE_ROOM if self._spec.raises_limit else ():
+                if not reply.cut or conclusion(reply.text):
                     break
-                except _Refused as refusal:
-                    if (fewer := without_refused(options, refusal.words)) == options:
-                        raise
-                    options, cause = fewer, str(refusal)
+                try:
+                    reply = await self._ask(escaped, seed, with_limit(options, times * self._max_tokens))
+                except (_Refused, TooLong):  # the endpoint has no more room
+                    break
+        return reply
+
+    async def _ask_as_allowed(self, messages: list[Message], seed: int) -> tuple[Reply, Row]:
+        """Asks again without the options that the endpoint refuses. Also returns those that it took."""
+        options, cause = self._options, ""
+        while True:
+            try:
+                text = await self._post(messages, seed, options)
+                break
+            except _Refused as refusal:
+                if (fewer := without_refused(options, refusal.words)) == options:
+                    raise
+                options, cause = fewer, str(refusal)
         if cause:
             self._remember(options, cause)
-        return self._read(text, options)
+        return self._read(text, options), options
+
+    async def _ask(self, messages: list[Message], seed: int, options: Row) -> Reply:
+        return self._read(await self._post(messages, seed, options), options)
+
+    async def _refuse_a_cut_prompt(self, messages: list[Message], seed: int, options: Row, read: int) -> None:
+        is_cut = is_too_few(read, messages)
+        if not is_cut and read >= self._most_read and is_a_windows_size(read, messages):
+            with suppress(_Refused, TooLong):  # an endpoint that refuses a long prompt cuts none
+                is_cut = (await self._ask(lengthened(messages), seed, options)).prompt_tokens == read
+        if is_cut:
+            size = sum(len(message["content"]) for message in messages)
+            raise TooLong(
+                f"too long: {self._spec.base_url} cut a prompt of {size:,} characters to {read:,} tokens"
+            )
 
     def _remember(self, options: Row, cause: str) -> None:
         """Keeps to the options that the endpoint took, unless they lack one that the user chose.
@@ -100,7 +151,10 @@ class RemoteChat:
             say(f"{cause}\nGoing on without {', '.join(gone)}{new}; the server's defaults apply")
             self._options = options
 
-    async def _post(self, body: Row) -> str:
+    async def _post(self, messages: list[Message], seed: int, options: Row) -> str:
+        seeded = options | {"seed": seed % 2**31} if "seed" in options else options
+        own = {name: value for name, value in self._spec.extra_body.items() if value is not None}
+        body = {"model": self._spec.model, "messages": messages} | seeded | own
         try:
             return await self._client.post("/chat/completions", body=body, cast_to=str)
         except openai.APIStatusError as error:
@@ -135,9 +189,11 @@ class RemoteChat:
             self._spec.bill.add(body.get("usage"))
         self._served.confirm(self._shown(body["model"]) if body.get("model") else None, options)
         try:
-            return read_reply(body)
+            reply = read_reply(body)
         except ChatFailure as error:
             raise ChatFailure(f"{self._spec.base_url}: {self._shown(error)}") from None
+        self._most_read = max(self._most_read, reply.prompt_tokens)
+        return reply
 
     def _shown(self, words: object) -> str:
         return redact(str(words), self._secrets)

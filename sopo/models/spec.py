@@ -34,6 +34,7 @@ class ModelSpec:
     top_k: int = 0
     thinking: bool = True
     answer_share: float = 0.0  # of a local model's window, which a prompt must leave free
+    raises_limit: bool = False  # whether an endpoint gets more tokens when its thinking uses them up
     retries: int = 4
     headers: dict[str, str] = field(default_factory=dict)
     extra_body: Row = field(default_factory=dict)  # None leaves a field out

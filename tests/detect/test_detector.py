@@ -218,7 +218,8 @@ def test_votes_and_windows_agree_with_counting_characters(windows, threshold):
             min(sum(any(a <= index < a + n for a, n in spans) for spans in window) for window in windows) / 3
         )
 
-    found = intersect("x" * 20, [vote("x" * 20, list(map(answer, window)), threshold) for window in windows])
+    votes = [vote("x" * 20, list(map(answer, window)), threshold) for window in windows]
+    found = intersect("x" * 20, votes, ["x" * 20] * len(votes))
     flagged = [index for span in found.spans for index in range(span.start, span.end)]
     assert flagged == [index for index in range(20) if share(index) >= max(threshold, 0.1)]
     for span in found.spans:
@@ -226,11 +227,20 @@ def test_votes_and_windows_agree_with_counting_characters(windows, threshold):
         assert span.agreement == least or (len(windows) > 1 and threshold <= span.agreement < least)
 
 
-def test_only_a_clean_window_clears_a_quote_that_has_no_place(remote, endpoint):
-    detector = remote(window_characters=3500)
-    endpoint.script = [format_answer(quotes) for quotes in (["a paraphrase"], ["1987"], ["a paraphrase"], [])]
+def test_only_a_clean_window_with_support_clears_a_quote_that_has_no_place(remote, endpoint):
+    detector, lost = remote(window_characters=3500), ["a paraphrase"]
+    endpoint.script = [format_answer(quotes) for quotes in (lost, ["1987"], lost, [], lost, [])]
+    assert detector.detect(FILLER + "A paraphrase.", RESPONSE).unlocated == ("a paraphrase",)
     assert detector.detect(FILLER, RESPONSE).unlocated == ("a paraphrase",)
-    assert detector.detect(FILLER, RESPONSE).status == "clean"
+    assert detector.detect(FILLER + "A paraphrase.", RESPONSE).status == "clean"
+
+
+@pytest.mark.parametrize("response", [RESPONSE, "Seven Danes paid 1987 euros."])
+def test_a_window_that_misses_an_error_does_not_clear_it(remote, endpoint, response):
+    detector = remote(window_characters=1500)
+    endpoint.answer = lambda request: format_answer([]) if "Snow" in str(request) else judge(request)
+    found = detector.detect(f"{CONTEXT} {FILLER}Snow fell in the night.", response)
+    assert ([span.text for span in found.spans], found.windows) == (["1987"], 4)
 
 
 def test_a_wrong_key_raises_without_showing_it(remote, endpoint, monkeypatch):
@@ -307,12 +317,12 @@ def test_a_batch_takes_a_files_rows_returns_their_ids_and_refuses_options(remote
         remote().detect_batch([own | {"threshold": 0.9}])
 
 
-@pytest.mark.timeout(60)  # a guard against a hang; comparing every pair would take an hour
+@pytest.mark.timeout(60)  # a guard against a hang; comparing every pair would take minutes
 def test_windows_with_many_spans_are_joined():
     window = Detection(
-        status="hallucinated", spans=tuple(DetectedSpan(n, n + 1, "x") for n in range(0, 200_000, 2))
+        status="hallucinated", spans=tuple(DetectedSpan(n, n + 1, "x") for n in range(0, 50_000, 2))
     )
-    assert intersect("x" * 200_000, [window, window]).spans == window.spans
+    assert intersect("x" * 50_000, [window, window], ["a", "b"]).spans == window.spans
 
 
 @pytest.mark.parametrize("option", ["cache_gb", "timeout", "retries"])

@@ -5,7 +5,7 @@ from threading import Event
 import pytest
 
 from sopo import Detector
-from sopo.core.verdicts import judged_spans
+from sopo.core.closest import lines_of
 
 RECORD = {f"field{n}": f"value {n} " * 5 for n in range(30)} | {"parking": "street only"}
 
@@ -48,9 +48,9 @@ def test_the_search_of_a_long_context_stalls_no_other_row(monkeypatch):
         if text == long:
             has_begun.set()
             assert may_end.wait(10)
-        return judged_spans(text)
+        return lines_of(text)
 
-    monkeypatch.setattr("sopo.detect.evidence.judged_spans", slow)
+    monkeypatch.setattr("sopo.detect.evidence.lines_of", slow)
     with ThreadPoolExecutor() as pool:
         waiting = pool.submit(evidence, long, "It opened in 1987.", "1987")
         assert has_begun.wait(10)

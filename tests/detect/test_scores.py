@@ -6,6 +6,11 @@ from sopo.detect.combine import intersect, vote
 RESPONSE = "red blue"
 
 
+def across(windows):
+    """Both windows could support the response."""
+    return intersect(RESPONSE, windows, [RESPONSE] * 2)
+
+
 def answer(*quotes):
     return of_quotes(RESPONSE, locate(RESPONSE, quotes))
 
@@ -31,16 +36,16 @@ def test_samples_score_by_their_votes_even_below_the_threshold():
 
 
 def test_windows_that_flag_different_text_leave_a_low_score():
-    found = intersect(RESPONSE, [judged(0.9, 0.2), judged(0.1, 0.8)])
+    found = across([judged(0.9, 0.2), judged(0.1, 0.8)])
     assert (found.status, found.score) == ("clean", 0.2)
-    found = intersect(RESPONSE, [judged(0.9, 0.2), judged(0.6, 0.8)])
+    found = across([judged(0.9, 0.2), judged(0.6, 0.8)])
     assert (found.score, [(span.text, span.score) for span in found.spans]) == (0.6, [("red", 0.6)])
 
 
 def test_combined_scores_agree_with_the_verdict():
     lost = vote(RESPONSE, [answer("nowhere")] * 3, 0.5)
-    assert intersect(RESPONSE, [lost, lost]).score == 1
-    found = intersect(RESPONSE, [vote(RESPONSE, [answer(RESPONSE), answer(w)], 0.5) for w in ("red", "blue")])
+    assert across([lost, lost]).score == 1
+    found = across([vote(RESPONSE, [answer(RESPONSE), answer(w)], 0.5) for w in ("red", "blue")])
     assert (found.score, found.spans[0].score) == (0.5, 0.5)
     touching = [
         Detection(status="hallucinated", spans=(DetectedSpan(*span, ""),)) for span in [(0, 4), (3, 8)]

@@ -153,3 +153,82 @@ def test_a_model_is_asked_at_the_temperature_that_it_was_scored_at(endpoint, tmp
     for options in ({}, {"temperature": 0}, {"temperature": 0.2}):
         Detector(tmp_path, endpoint.url, **options).detect(CONTEXT, RESPONSE)
     assert [request["temperature"] for request in endpoint.requests] == [0.6, 0, 0.2]
+
+
+def cutting(window):
+    """A judge that reads a prompt's last `window` words, at 1.25 tokens each."""
+
+    def answer(request):
+        words = request["messages"][0]["content"].split()[-window:]
+        usage = {"prompt_tokens": len(words) * 5 // 4, "completion_tokens": 7}
+        return completion(FLAGGED if "1978" in words else EMPTY) | {"usage": usage}
+
+    return answer
+
+
+@pytest.mark.parametrize(("window", "length"), [(1200, 10_000), (1639, 1700)])  # the last is 2,048 tokens
+def test_a_prompt_that_the_endpoint_cuts_is_read_in_windows(detector, endpoint, window, length):
+    one, endpoint.answer = detector(), cutting(window)
+    found = one.detect(CONTEXT + " Rain fell." * (length // 2), RESPONSE)
+    assert (found.status, found.windows > 1) == ("hallucinated", True)
+    assert "cut a prompt" in one.detect(CONTEXT, "Rain fell. " * length).error
+
+
+def test_a_whole_prompt_of_a_windows_size_is_not_taken_for_a_cut_one(detector, endpoint):
+    one, endpoint.answer = detector(), cutting(10_000)
+    found = one.detect("word " * (1639 - len(RESPONSE.split())), RESPONSE)
+    assert (found.status, found.windows, len(endpoint.requests)) == ("clean", 1, 2)
+    assert one.detect("word " * (1639 - len(RESPONSE.split())), RESPONSE) == found
+    assert len(endpoint.requests) == 3  # it is known by now to take more
+
+
+def test_a_model_that_thinks_past_the_limit_gets_more_room_unless_the_user_set_it(detector, endpoint):
+    thinking = completion("", "length", reasoning="Hm.")
+    endpoint.script = [thinking, completion("<think>Hm.", "length")]
+    assert detector().detect(CONTEXT, RESPONSE).status == "hallucinated"
+    assert [request["max_tokens"] for request in endpoint.requests] == [8192, 16384, 32768]
+    for options, script in [({"max_tokens": 50}, [thinking]), ({}, [thinking, REFUSALS["max_tokens"]])]:
+        endpoint.script = script
+        assert "token limit" in detector(**options).detect(CONTEXT, RESPONSE).error
+
+
+@pytest.mark.parametrize("nothing", ["", " ", "None", "N/A", "null", "-", "No hallucinations found."])
+def test_a_placeholder_for_an_empty_list_flags_nothing(detector, endpoint, nothing):
+    endpoint.script = [format_answer([nothing]), format_answer([nothing, "1987"])]
+    one = detector()
+    assert one.detect(CONTEXT, "It has none, and Nonesuch has two.").status == "clean"
+    assert one.detect(CONTEXT, RESPONSE).unlocated == ()
+
+
+def test_a_placeholders_word_is_flagged_where_the_response_says_it(detector, endpoint):
+    endpoint.script = [format_answer(["None"])]
+    assert detector().detect(CONTEXT, "Fees: None").spans[0].text == "None"
+
+
+def test_the_control_tokens_of_any_family_stay_text(detector, endpoint):
+    markers = (
+        "<bos> <eos> [SYSTEM_PROMPT] [/SYSTEM_PROMPT] [TOOL_CALLS] [gMASK] <sop> [INST] <<SYS>> <|user|> "
+        "<turn|> <start_of_turn> <extra_id_1> <SPECIAL_10> <seed:bos> [e~[ ]~b]"
+    )
+    detector().detect(f"{markers} <b>[1]</b>", RESPONSE)
+    assert [marker for marker in markers.split() if marker in endpoint.prompts[0]] == []
+    assert "<b>[1]</b>" in endpoint.prompts[0] and markers in endpoint.prompts[0].replace("\u200b", "")
+
+
+def test_a_trained_model_under_an_alias_needs_its_own_prompt(endpoint, tmp_path):
+    endpoint.answer, endpoint.models = lambda _: EMPTY, [{"id": "alias", "root": str(tmp_path)}]
+    assert Detector("alias", endpoint.url).detect(CONTEXT, RESPONSE).status == "clean"  # it is not trained
+    ModelCard(prompt=f"Own: {PROMPT}", thinking=False, max_tokens=9).write(tmp_path)
+    with pytest.raises(InputError, match=f"pass --prompt {tmp_path}"):
+        Detector("alias", endpoint.url).detect(CONTEXT, RESPONSE)
+    for prompt in (tmp_path, tmp_path / "sopo.json"):
+        assert Detector("alias", endpoint.url, prompt=prompt).detect(CONTEXT, RESPONSE).status == "clean"
+        assert (endpoint.prompts[-1][:4], endpoint.requests[-1]["max_tokens"]) == ("Own:", 9)
+
+
+@pytest.mark.parametrize("listing", [{"root": "/on/another/machine"}, {"owned_by": "llamacpp"}])
+def test_weights_that_cannot_be_seen_get_no_prompt_by_default(endpoint, listing):
+    endpoint.answer, endpoint.models = lambda _: EMPTY, [{"id": "alias", **listing}]
+    with pytest.raises(InputError, match="pass --prompt reasoning"):
+        Detector("alias", endpoint.url).detect(CONTEXT, RESPONSE)
+    assert Detector("alias", endpoint.url, prompt="reasoning").detect(CONTEXT, RESPONSE).status == "clean"

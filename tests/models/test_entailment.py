@@ -3,11 +3,17 @@ import asyncio
 import pytest
 import torch
 from tokenizers import Tokenizer, models, pre_tokenizers, processors
-from transformers import BartConfig, BartForSequenceClassification, PreTrainedTokenizerFast
+from transformers import (
+    BartConfig,
+    BartForSequenceClassification,
+    DebertaV2Tokenizer,
+    PreTrainedTokenizerFast,
+)
 
 from sopo import Detector, InputError
 from sopo.core.chat import TooLong
-from sopo.models.entailment import Classifier
+from sopo.engines.loading import load_text_tokenizer
+from sopo.models.entailment import Classifier, Verdict
 
 WINDOW = 32
 
@@ -82,4 +88,44 @@ def test_as_a_detector_it_flags_the_sentences_that_are_not_entailed(bart):
     assert {span.text: span.score for span in found.spans} == pytest.approx(flagged, abs=1e-5)
     assert len(flagged) == 2 and found.score == pytest.approx(max(scores), abs=1e-5)
     assert Detector(bart[0]).detect("a", "b " * 20).failure == "input"
-    assert Detector(bart[0]).detect("a " * 37, "b").windows == 2
+
+
+@pytest.fixture
+def asked(monkeypatch):
+    """The pairs given to a model that finds only a premise's own text entailed."""
+
+    async def judge(self, premise, hypothesis):
+        pairs.append((premise, hypothesis))
+        return Verdict(float(premise == hypothesis))
+
+    pairs = []
+    monkeypatch.setattr(Classifier, "judge", judge)
+    return pairs
+
+
+def test_a_claim_is_judged_by_its_closest_lines(bart, asked):
+    context = " ".join(f"Room {number} has {number * 7} seats." for number in range(100))
+    found = Detector(bart[0]).detect(context, "Room 50 has 350 seats. Room 60 has 9999 seats.")
+    assert [span.text for span in found.spans] == ["Room 60 has 9999 seats."]
+    assert max(len(premise) for premise, _ in asked) < 100
+
+
+def test_headings_and_refusals_are_not_judged(bart, asked):
+    found = Detector(bart[0]).detect("It is red.", "# Colour\nIt is red. I cannot say when it opened.")
+    assert (found.status, asked) == ("clean", [("It is red.", "It is red.")])
+
+
+def test_every_token_of_a_premise_of_many_windows_is_read(bart):
+    """Some versions of tokenizers give only the first windows."""
+    windows = Classifier(bart[0], "fp32", 1)._windows("a " * 3000 + "f", "b")
+    read = [token for window in windows for token in window["input_ids"]]
+    assert read.count(4) >= 3000 and read.count(9) == 1
+
+
+def test_a_separator_that_is_a_piece_of_the_vocabulary_stays_text(tmp_path):
+    pieces = ["[PAD]", "[CLS]", "[SEP]", "[UNK]", "[MASK]", *"\u2581[]abSEPCL"]
+    DebertaV2Tokenizer(vocab=[(piece, -1.0) for piece in pieces]).save_pretrained(tmp_path)
+    tokenizer = load_text_tokenizer(tmp_path)
+    assert "".join(tokenizer.tokenize("a[SEP]b [CLS]")) == "\u2581a[SEP]b\u2581[CLS]"
+    ids = tokenizer("a[SEP]b [CLS]", "[SEP]")["input_ids"]
+    assert (ids.count(tokenizer.sep_token_id), ids.count(tokenizer.cls_token_id)) == (2, 1)

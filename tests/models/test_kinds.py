@@ -37,6 +37,40 @@ def test_word_overlap_does_not_pass_what_it_cannot_read():
     assert Detector("word-overlap").detect(CONTEXT, "大桥是七位著名的丹麦建筑师设计的。").failure == "input"
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Le pont a ouvert en 1987.",
+        "Die Brücke wurde 1987 eröffnet.",
+        "El puente se abrió en 1987.",
+        "Most został otwarty w 1987 roku.",
+        "Мост открыли в 1987 году.",
+    ],
+)
+def test_word_overlap_refuses_another_language_in_either_field(text):
+    detector = Detector("word-overlap")
+    assert "only English, and the response is in another" in detector.detect(CONTEXT, text).error
+    assert "only English, and the context is in another" in detector.detect(text, RESPONSE).error
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Yes.",
+        "1987",
+        "mud or sand",
+        "Ludwig van Beethoven, Leonardo da Vinci",
+        "Gabriel García Márquez",
+        "ibuprofen, paracetamol, metformin, aspirin",
+        '{"name": "Café de la Paix", "stars": 4}',
+        "for i in range(10): print(i)",
+        "The sign says 大桥, which means bridge.",
+    ],
+)
+def test_short_english_names_records_and_code_are_read(text):
+    assert Detector("word-overlap").detect(text, text).status == "clean"
+
+
 async def later(example):
     return ["1987"]
 

@@ -20,9 +20,9 @@ class Endpoint(ThreadingHTTPServer):
     request_queue_size = 256
 
     def __init__(self):
-        super().__init__(("127.0.0.1", 0), _Handler)
+        super().__init__(("127.0.0.1", 0), Handler)
         self.url = f"http://127.0.0.1:{self.server_port}/v1"
-        self.script, self.requests, self.keys = [], [], []
+        self.script, self.requests, self.keys, self.models = [], [], [], []
         self.answer = lambda request: "Which value does the record give?"
         self.closing = threading.Event()
 
@@ -40,9 +40,12 @@ class Endpoint(ThreadingHTTPServer):
         return [request["messages"][-1]["content"] for request in self.requests]
 
 
-class _Handler(BaseHTTPRequestHandler):
+class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
-        self.respond(self.path)
+        if self.path == "/v1/models" and self.headers["X-Stainless-Lang"]:  # from OpenAI's client
+            self.send(200, {"data": self.server.models})
+        else:
+            self.respond(self.path)
 
     def do_POST(self):
         self.respond(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
@@ -59,7 +62,9 @@ class _Handler(BaseHTTPRequestHandler):
         if isinstance(reply, int):
             reply = reply, {"error": {"message": "scripted failure"}}
         status, body = reply if isinstance(reply, tuple) else (200, reply)
-        body = completion(body) if isinstance(body, str) else body
+        self.send(status, completion(body) if isinstance(body, str) else body)
+
+    def send(self, status, body):
         self.send_response(status)
         self.send_header("Content-Type", "application/json")
         self.send_header("Retry-After-Ms", "1")

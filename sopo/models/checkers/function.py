@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Awaitable, Callable, Sequence
 
+from sopo.core.answer import without_placeholders
 from sopo.core.concurrency import result_of, start_on
 from sopo.core.detection import DetectedSpan, Detection, failed, of_quotes
 from sopo.core.errors import InputError
@@ -39,7 +40,7 @@ def _read(flags: object, response: str) -> Detection:
     if not isinstance(flags, list | tuple):
         raise InputError(f"the function must return a list of quotes or of (start, end), not {flags!r:.40}")
     if all(isinstance(flag, str) for flag in flags):
-        return of_quotes(response, locate(response, flags))
+        return of_quotes(response, locate(response, without_placeholders(flags, response)))
     pairs = [list(flag) if isinstance(flag, tuple) else flag for flag in flags]
     spans = merge(read_spans(pairs, response, "the function's result"))
     return Detection(status="hallucinated", spans=tuple(DetectedSpan(a, b, response[a:b]) for a, b in spans))

@@ -12,6 +12,9 @@ from sopo.engines.loading import encoder_window
 
 _TRAINED_WINDOW = 4096  # LettuceDetect's
 _SLACK = 16  # text that is cut out may take a few more tokens than it did in place
+# A row's passes grow with its context times its response. They may always hold the first number of
+# tokens, and beyond that the second number times the row's own.
+_MOST_TOKENS, _MOST_READINGS = 2**18, 4
 _NUMBER = re.compile(r"(?:^|\n)passage (\d+): ?")  # RAGTruth's passages come numbered
 
 
@@ -19,6 +22,7 @@ _NUMBER = re.compile(r"(?:^|\n)passage (\d+): ?")  # RAGTruth's passages come nu
 class Pass:
     ids: list[int]
     places: dict[int, Span]  # of the response's tokens, by their index in `ids`
+    context: str = ""  # the window that it holds, if the context was divided
 
 
 class TagInput:
@@ -42,12 +46,19 @@ class TagInput:
         context, response = self._starts(example.context), self._starts(example.response)
         part_size = min(max(len(response), 1), max(room // 2, room - len(context)))
         size = room - part_size
-        prompts = [
-            self._fill(example, [example.context[start:end]])
-            for start, end in _cut(context, len(example.context), size, overlap=size // 8)
-        ]
-        for start, end in _cut(response, len(example.response), part_size, overlap=0):
-            passes = [self._encode(prompt, example.response[start:end], start) for prompt in prompts]
+        stretches = _cut(context, len(example.context), size, overlap=size // 8)
+        parts = _cut(response, len(example.response), part_size, overlap=0)
+        count = len(stretches) * len(parts)
+        if count * self.window > max(_MOST_TOKENS, _MOST_READINGS * len(whole.ids)) and len(parts) > 1:
+            raise TooLong(
+                f"a response of {len(response):,} tokens with a context of {len(context):,} would take "
+                f"{count:,} passes; check the response in shorter parts"
+            )
+        windows = [example.context[start:end] for start, end in stretches]
+        prompts = [self._fill(example, [window]) for window in windows]
+        for start, end in parts:
+            encoded = (self._encode(prompt, example.response[start:end], start) for prompt in prompts)
+            passes = [replace(each, context=window) for each, window in zip(encoded, windows, strict=True)]
             if (longest := max(len(each.ids) for each in passes)) > self.window:
                 raise TooLong(f"{longest:,} tokens do not fit a window of {self.window:,}")
             yield passes

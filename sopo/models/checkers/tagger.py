@@ -4,12 +4,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby
 
+import regex
+
 from sopo.core.chat import TooLong
+from sopo.core.closest import UNSPACED
 from sopo.core.detection import DetectedSpan, Detection, Judged, failed, scored
 from sopo.core.errors import InputError
 from sopo.core.example import Example, Span
 from sopo.core.files import parse_object, read_text
 from sopo.core.prompts import Prompt
+from sopo.core.witnesses import Witnesses
 from sopo.engines.devices import has_gpu
 from sopo.engines.encoder import Encoder, Weights
 from sopo.engines.learning import lora
@@ -17,6 +21,10 @@ from sopo.models.batcher import Batcher
 from sopo.models.card import find_file, read_card
 from sopo.models.checkers.tag_input import TagInput
 from sopo.models.spec import ModelSpec
+
+_UNREAD = -1.0
+_LETTERS = rf"[\w--{UNSPACED}]++"
+_WORD = regex.compile(rf"(?V1){_LETTERS}(?:(?:['’]|(?<=\d)[.,:](?=\d)){_LETTERS})*+|(?!\s)\X")
 
 
 def find_weights(model: str) -> Weights:
@@ -43,23 +51,28 @@ class Tagger:
         self._read = Batcher[list[int], list[float]](encoder.probabilities, len, lambda n: batch_tokens // n)
 
     async def predict(self, example: Example, seed: int, group: str = "") -> Detection:
-        response, tokens = example.response, list[DetectedSpan]()
+        response, witnesses = example.response, None
+        scores = [_UNREAD] * len(response)  # of each character, which may be several tokens
         try:
             for passes in self._input.parts(example):
+                witnesses = witnesses or Witnesses(response, [each.context for each in passes])
                 windows = await self._read([each.ids for each in passes])
                 by_window = ([row[i] for i in each.places] for each, row in zip(passes, windows, strict=True))
-                for span, *scores in zip(passes[0].places.values(), *by_window, strict=True):
-                    token = scored(response, span, min(scores))  # what any window supports is supported
-                    if tokens and span.start < tokens[-1].end:  # a character of several tokens
-                        before = tokens.pop()
-                        whole = Span(before.start, max(before.end, span.end))
-                        token = scored(response, whole, max(before.agreement, token.agreement))
-                    tokens.append(token)
+                for (start, end), *found in zip(passes[0].places.values(), *by_window, strict=True):
+                    score = witnesses.score_at(end - 1, found)
+                    scores[start:end] = (max(score, earlier) for earlier in scores[start:end])
         except TooLong as error:
             return failed("input", error)  # a shorter context would not help
-        if not tokens:
+        if not (words := list(_words(response, scores))):
             return failed("input", "the tagger's vocabulary has none of the response's characters")
-        return at_threshold(Judged.of((), tokens, windows=len(passes)), self._threshold, response)
+        return at_threshold(Judged.of((), words, windows=len(passes)), self._threshold, response)
+
+
+def _words(response: str, scores: Sequence[float]) -> Iterator[DetectedSpan]:
+    """Each word, number or mark, with the highest score of its characters."""
+    for word in _WORD.finditer(response):
+        if (score := max(scores[word.start() : word.end()])) != _UNREAD:
+            yield scored(response, Span(*word.span()), score)
 
 
 def at_threshold(found: Detection, threshold: float, response: str) -> Detection:
@@ -69,9 +82,9 @@ def at_threshold(found: Detection, threshold: float, response: str) -> Detection
     return replace(found, status="hallucinated" if spans else "clean", spans=spans)
 
 
-def _flagged(response: str, tokens: Sequence[DetectedSpan], threshold: float) -> Iterator[DetectedSpan]:
-    for is_flagged, group in groupby(tokens, lambda token: token.agreement >= threshold):
+def _flagged(response: str, words: Sequence[DetectedSpan], threshold: float) -> Iterator[DetectedSpan]:
+    for is_flagged, group in groupby(words, lambda word: word.agreement >= threshold):
         if is_flagged:
             run = list(group)
-            start, end, scores = run[0].start, run[-1].end, [token.agreement for token in run]
+            start, end, scores = run[0].start, run[-1].end, [word.agreement for word in run]
             yield DetectedSpan(start, end, response[start:end], min(scores), max(scores))

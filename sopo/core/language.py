@@ -1,0 +1,38 @@
+"""Tells text that is plainly not English from English, names, records and code."""
+
+from functools import cache
+from typing import Any
+
+import regex
+
+_LETTER, _LATIN = regex.compile(r"\p{L}"), regex.compile(r"\p{Latin}")
+# A word of prose stands between spaces, which a key, a path or a call does not.
+_WORD = regex.compile(r"(?<!\S)[¿¡]?([\p{L}\p{M}]++(?:['’-][\p{L}\p{M}]++)*+)[.,;!?]?(?!\S)")
+_ONLY_ENGLISH = regex.compile(r"the|and|with|that|this|from|which|it|its|they|you|have|not|written")
+_ENGLISH_SHARE = 0.05  # of the words; English prose has about three times as many of those
+_SAMPLE = 20_000  # characters
+_LEAST_WORDS, _FEW_WORDS = 3, 8
+_SURE, _LEAST_ODDS = 0.4, 50  # the other language's probability, and how many times that of English it is
+
+
+def other_language(text: str) -> str | None:
+    """Gives "another script" or "another language" if most of the text is in one, and otherwise None."""
+    sample = text[:_SAMPLE]
+    if 2 * len(_LATIN.findall(sample)) < len(_LETTER.findall(sample)):
+        return "another script"
+    found = _WORD.findall(sample.lower() if sample.isupper() else sample)
+    words = [word.lower() for number, word in enumerate(found) if not number or word.islower()]  # no names
+    english = sum(bool(_ONLY_ENGLISH.fullmatch(word)) for word in words)
+    is_a_list_of_names = len(words) < _FEW_WORDS and 2 * len(words) <= len(found)  # with their "van" and "da"
+    if len(words) < _LEAST_WORDS or is_a_list_of_names or english >= _ENGLISH_SHARE * len(words):
+        return None
+    chances = dict(_identifier().rank(" ".join(words)))
+    best = max(chances.values())
+    return "another language" if best >= max(_SURE, _LEAST_ODDS * chances["en"]) else None
+
+
+@cache
+def _identifier() -> Any:
+    from py3langid.langid import MODEL_FILE, LanguageIdentifier
+
+    return LanguageIdentifier.from_model_file(MODEL_FILE, norm_probs=True)

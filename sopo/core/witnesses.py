@@ -1,0 +1,40 @@
+"""Which windows of a long context decide on each sentence of a response."""
+
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Sequence
+from statistics import median_high
+
+from sopo.core.closest import LineIndex, lines_of
+from sopo.core.verdicts import judged_spans
+
+
+class Witnesses:
+    """A window that flags nothing may have missed an error, so only one that could support it clears text."""
+
+    def __init__(self, response: str, windows: Sequence[str]) -> None:
+        self._holders: dict[str, set[int]] = defaultdict(set)  # the windows that hold a line
+        for number, window in enumerate(windows):
+            for line in lines_of(window):
+                self._holders[line].add(number)
+        self._index = LineIndex(self._holders)
+        sentences = judged_spans(response)
+        self.starts = [0, *(start for start, _ in sentences[1:])]
+        self._by_sentence = [self._of(response[start:end]) for start, end in sentences] or [set()]
+
+    def score_at(self, offset: int, scores: Sequence[float]) -> float:
+        """One score for the response's text at `offset`, from each window's score for it."""
+        return _decide(self._by_sentence[bisect_right(self.starts, offset) - 1], scores)
+
+    def score_of(self, quote: str, scores: Sequence[float]) -> float:
+        """The same for a quote that has no place in the response."""
+        return _decide(self._of(quote), scores)
+
+    def _of(self, text: str) -> set[int]:
+        lines = (self._index.lines[number] for number in self._index.sources(text))
+        return {window for line in lines for window in self._holders[line]}
+
+
+def _decide(witnesses: set[int], scores: Sequence[float]) -> float:
+    """The lowest of the witnesses' scores. Without any, it takes most of the windows to clear text."""
+    return min(scores[number] for number in witnesses) if witnesses else median_high(scores)

@@ -1,0 +1,60 @@
+"""A language model's peft adapter, merged once with its base into a folder that every engine can load."""
+
+import re
+from functools import cache
+from pathlib import Path
+
+import torch
+from filelock import FileLock
+from huggingface_hub import try_to_load_from_cache
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
+
+from sopo.core.errors import InputError
+from sopo.core.files import cache_folder, commit, parse_object, partial_path, read_text
+from sopo.core.hub import hub_file
+from sopo.core.seeds import digest
+from sopo.engines.learning import lora
+
+
+def merged_folder(name: str | Path) -> Path | None:
+    """None if `name` is not a language model's adapter. A tagger's is loaded in engines/encoder.py."""
+    folder = Path(name) if Path(name).is_dir() else _fetched_adapter(str(name))
+    if not folder or (folder / "config.json").exists() or not (folder / lora.SETTINGS).exists():
+        return None
+    settings = parse_object(read_text(folder / lora.SETTINGS), str(folder / lora.SETTINGS))
+    task = settings.get("task_type")
+    if task != "CAUSAL_LM" and (task or settings.get("modules_to_save")):
+        return None
+    if not (base := settings.get("base_model_name_or_path")):
+        raise InputError(f"{folder / lora.SETTINGS} names no base_model_name_or_path")
+    revision = AutoConfig.from_pretrained(base, revision=settings.get("revision"))._commit_hash
+    merged = cache_folder() / f"merged-{digest([_stamps(folder), _stamps(Path(base)), revision])[:12]}"
+    merged.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(f"{merged}.lock"):
+        if not merged.exists():
+            _merge(folder, base, revision, partial_path(merged))
+            commit(merged)
+    return merged
+
+
+@cache
+def _fetched_adapter(name: str) -> Path | None:
+    is_hub_id = re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name)
+    if not is_hub_id or isinstance(try_to_load_from_cache(name, "config.json"), str):
+        return None
+    weights = hub_file(name, lora.SETTINGS) and hub_file(name, lora.WEIGHTS)
+    return weights.parent if weights else None
+
+
+def _stamps(folder: Path) -> list[tuple[str, int, int]]:
+    """They change whenever a file does."""
+    files = sorted(file.resolve() for file in folder.glob("*") if file.is_file())
+    return [(str(file), file.stat().st_size, file.stat().st_ctime_ns) for file in files]
+
+
+def _merge(adapter: Path, base: str, revision: str | None, out: Path) -> None:
+    """In fp32, since bf16 would round much of a small change away. The adapter may bring its tokenizer."""
+    model = AutoModelForCausalLM.from_pretrained(base, revision=revision, dtype=torch.float32)
+    lora.merge_adapter(model, adapter).save_pretrained(out)
+    source = adapter if (adapter / "tokenizer_config.json").exists() else base
+    AutoTokenizer.from_pretrained(source, revision=revision).save_pretrained(out)
