@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from sopo.core.answer import KEY, parse_answer
+from sopo.core.answer import KEY, parse_answer, without_placeholders
 from sopo.core.chat import NORMAL_END
 from sopo.core.console import say
 from sopo.core.errors import InputError
@@ -79,7 +79,7 @@ def _read_answer(row: Row, example: Example, place: str) -> Prediction:
     if key == "output" and value is not None:
         quotes = parse_answer(read_string(value, key, place), shown=example.shown).quotes
         is_cut = row.get("cut") or not NORMAL_END.fullmatch(str(row.get("finish_reason") or "").lower())
-        value = None if quotes is None or is_cut else list(quotes)
+        value = None if quotes is None or is_cut else without_placeholders(quotes, example.response)
     if value is None:
         return Prediction(None if key in _LABEL_KEYS else (), False, failure="unparsable")
     if key in _LABEL_KEYS:

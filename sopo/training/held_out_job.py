@@ -33,6 +33,10 @@ class HeldOutJob(Job[AnyStudent]):
         parts = self.parts
         return sources_after(self.config.student.model, parts.coldstart + parts.rl + parts.validation)
 
+    def only_language(self) -> str:
+        """The code of the one language that the run's model can read, if it is so limited."""
+        return ""
+
     def check(self) -> None:
         super().check()
         if self.config.eval.earlier:
@@ -67,5 +71,5 @@ class HeldOutJob(Job[AnyStudent]):
             }
         summary["false_alarm_rate"] = {name: result["false_alarm_rate"] for name, result in scores.items()}
         summary["failures"] = {name: result["failures"] for name, result in scores.items()}
-        write_model_card(self.run, self.config, summary)
+        write_model_card(self.run, self.config, summary, self.only_language())
         return summary

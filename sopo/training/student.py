@@ -12,9 +12,8 @@ from sopo.core.files import commit, partial_path, remove_folder
 from sopo.core.prompts import Prompt
 from sopo.core.seeds import digest
 from sopo.core.verdicts import UNTUNED_THRESHOLD
-from sopo.engines.blank import model_source
 from sopo.engines.learning.learner import Learner, load_learner
-from sopo.engines.loading import load_model_config, save_cut_model
+from sopo.engines.loading import load_model_config, model_source, save_cut_model
 from sopo.engines.ranks import Ranks
 from sopo.engines.sampling.sampler import TransformersSampler
 from sopo.engines.sampling.vllm_engine import VllmSampler

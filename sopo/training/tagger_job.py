@@ -9,6 +9,7 @@ from sopo.core.console import say
 from sopo.core.errors import InputError
 from sopo.core.example import Example
 from sopo.core.files import Row, read_log
+from sopo.core.language import other_language
 from sopo.core.prompts import student_prompt
 from sopo.core.proportions import FEWEST_UNITS
 from sopo.core.verdicts import UNTUNED_THRESHOLD
@@ -18,7 +19,7 @@ from sopo.engines.encoder import has_token_head
 from sopo.engines.learning.learner import Learner
 from sopo.engines.ranks import Ranks
 from sopo.engines.tagging import is_packed
-from sopo.models.card import read_card
+from sopo.models.card import is_english_only, read_card
 from sopo.models.checkers.tag_input import TagInput
 from sopo.models.checkers.tagger import Tagger, at_threshold
 from sopo.rl.packing import TrainingRow
@@ -66,6 +67,12 @@ class TaggerJob(HeldOutJob[TaggerStudent]):
         shortfalls = [line.get("shortfall") for line in read_log(self.run.sft_validation)]
         kept_start = {"shortfall": shortfalls[-1]} if shortfalls and all(shortfalls) else {}
         return super().summarise(summary | kept_start)
+
+    def only_language(self) -> str:
+        """A model that read only English goes on doing so, unless it has learnt from other text."""
+        if not is_english_only(self.config.student.model):
+            return ""
+        return "" if any(other_language(each.response) for each in self.parts.coldstart) else "en"
 
     def _starting_tagger(self, student: TaggerStudent) -> StartingTagger | None:
         if not self.must_beat_start:

@@ -211,9 +211,9 @@ def test_scores_at_two_temperatures_are_not_compared(train):
 def test_a_finished_model_has_a_card_and_others_can_read_it(train, endpoint, remote_teacher, tmp_path):
     from huggingface_hub import ModelCard
 
-    _, _, run = train(**remote_teacher, train__steps=1, loss__max_token_ratio=4)
+    _, _, run = train(**remote_teacher, train__steps=1, reward__discount=0.3)
     card, summary = ModelCard.load(run / "model/README.md"), json.loads((run / "summary.json").read_text())
-    assert card.data.library_name == "transformers" and "| loss.max_token_ratio | 4.0 |" in card.text
+    assert card.data.library_name == "transformers" and "| reward.discount | 0.3 |" in card.text
     assert f"| This model | {100 * summary['span_f1']['final']:.2f} |" in card.text
     assert tmp_path.parent.name not in card.content and str(endpoint.server_port) not in card.content
     usual = (run / "summary.json").stat().st_mode

@@ -10,6 +10,7 @@ from sopo.config_files import load_config
 from sopo.core.detection import Judged, scored
 from sopo.core.example import Span
 from sopo.eval.threshold import best_threshold
+from sopo.models.card import is_english_only
 from sopo.models.checkers.tagger import at_threshold
 from sopo.training.starting_tagger import StartingTagger
 from sopo.training.tagger_job import tagger_job
@@ -76,6 +77,7 @@ def start(tmp_path_factory):
     write_tagger(folder, window=256)
     card = {"prompt": "{{ passages | join }}", "thinking": False, "max_tokens": 0, "answer": "tags"}
     (folder / "sopo.json").write_text(json.dumps({"format_version": 1, **card, "threshold": 0.0}))
+    (folder / "README.md").write_text("---\nlanguage: en\n---\n")
     return folder
 
 
@@ -99,6 +101,7 @@ def test_a_worse_model_does_not_replace_the_starting_one(sopo, start, tmp_path):
     assert same_weights(tmp_path / "run/model", start)
     assert not same_weights(tmp_path / "run/sft/last", start)
     assert json.loads((tmp_path / "run/model/sopo.json").read_text())["threshold"] == 0
+    assert is_english_only(str(tmp_path / "run/model"))
     summary = json.loads((tmp_path / "run/summary.json").read_text())
     assert (summary["span_f1"]["final"], summary["false_alarm_rate"]["final"]) == (None, 1)
     assert "All 6 held-out rows are faithful" in output and "gain" not in output
@@ -112,6 +115,12 @@ def job_of(start, data, folder, **changes):
 def test_validation_rows_that_are_all_faithful_are_refused(start, tmp_path):
     with pytest.raises(InputError, match="no validation row has a span"):
         job_of(start, rows("train", 4, [[0, 1]]) + rows("validation", 2, []), tmp_path)
+
+
+def test_a_tagger_that_learns_another_language_is_not_kept_to_english(start, tmp_path):
+    french = row("french", response="Le pont a été ouvert en 1987 et il est peint en vert depuis longtemps.")
+    job = job_of(start, [french, *rows("validation", 2, [[0, 1]]), *rows("test", 2, [])], tmp_path)
+    assert job.only_language() == ""
 
 
 def test_earlier_rows_that_the_run_trains_on_are_refused(start, tmp_path):

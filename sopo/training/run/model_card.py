@@ -52,11 +52,13 @@ Load it with `sopo.Detector(FOLDER)`, which reads the prompt and the answer form
 """
 
 
-def write_model_card(run: RunFolder, config: Config, summary: Row) -> None:
+def write_model_card(run: RunFolder, config: Config, summary: Row, language: str = "") -> None:
+    """With a `language`, the model will refuse text in any other."""
     base = config.student.model
     header = {"library_name": "transformers", "tags": ["sopo", "hallucination-detection"]}
     on_hub = not Path(base).exists() and base not in _LOCAL
     header |= {"base_model": base} if on_hub else {}
+    header |= {"language": language} if language else {}
     tables = [_scores(config, summary), _data(run, config), _settings(config)]
     text = _CARD.format(
         header="\n".join(f"{key}: {json.dumps(value)}" for key, value in header.items()),
@@ -66,6 +68,8 @@ def write_model_card(run: RunFolder, config: Config, summary: Row) -> None:
         * (config.student.answer != "tags"),
     )
     write_text(run.model / "README.md", text)
+    if (run.model / "adapter").is_dir():
+        write_text(run.model / "adapter" / "README.md", text)
 
 
 def _scores(config: Config, summary: Row) -> Table:
