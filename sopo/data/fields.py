@@ -8,7 +8,6 @@ from typing import Any
 from sopo.core.errors import InputError
 from sopo.core.example import Passages, Span
 from sopo.core.files import Row
-from sopo.core.reasoning import CLOSES, OPENS
 
 
 @dataclass(frozen=True)
@@ -81,18 +80,6 @@ def read_split(value: Any, key: str, place: str) -> str:
     if name and name not in _SPLITS:
         raise InputError(f"{place}: `{key}` must be one of train, validation, test, not {name!r:.80}")
     return _SPLITS.get(name, "")
-
-
-def answer_start(response: str) -> int:
-    """Where the answer begins, after the model's reasoning. Reasoning that never ends leaves no answer."""
-    close = CLOSES.search(response)
-    if OPENS.match(response.lstrip()):
-        end = close.end() if close else len(response)
-    elif close and close[0] in response.splitlines() and not OPENS.search(response):
-        end = close.end()  # some chat templates put the opening mark into the prompt
-    else:
-        return 0
-    return len(response) - len(response[end:].lstrip())
 
 
 def is_nothing(value: Any) -> bool:

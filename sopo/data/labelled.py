@@ -10,9 +10,10 @@ from sopo.core.console import say
 from sopo.core.errors import InputError
 from sopo.core.example import Example, Span
 from sopo.core.files import Row, check_version, content_hash
+from sopo.core.reasoning import answer_start
 from sopo.data.case_labels import CaseLabels
 from sopo.data.dataset import Dataset
-from sopo.data.fields import answer_start, read_context, read_spans, read_split, read_string
+from sopo.data.fields import read_context, read_spans, read_split, read_string
 from sopo.data.meanings import UNMARKED, VERDICTS, Meanings
 from sopo.data.span_labels import label_names, read_labels
 from sopo.data.userfiles.columns import ALIASES, LABEL_ALIASES, is_passage_column, plain

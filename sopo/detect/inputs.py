@@ -6,7 +6,8 @@ from typing import Any
 from sopo.core.detection import Detection
 from sopo.core.errors import InputError
 from sopo.core.example import Example
-from sopo.data.fields import PLACEHOLDER, Limits, NoContext, answer_start, is_nothing, read_context
+from sopo.core.reasoning import answer_start
+from sopo.data.fields import PLACEHOLDER, Limits, NoContext, is_nothing, read_context
 from sopo.data.userfiles.reader import UserFile
 from sopo.data.userfiles.record import FileOptions, Record
 

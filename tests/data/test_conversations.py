@@ -5,7 +5,7 @@ import json
 import pytest
 
 from sopo import InputError, load_examples
-from sopo.data.fields import answer_start
+from sopo.core.reasoning import answer_start
 from tests.data.test_logs import mlflow_span
 from tests.data.test_userfiles import read
 from tests.support.examples import save
@@ -176,3 +176,8 @@ def test_a_missing_reply_is_not_told_by_an_expression_of_ours(tmp_path):
 )
 def test_only_reasoning_that_comes_first_is_set_aside(response, answer):
     assert response[answer_start(response) :] == answer
+
+
+def test_a_tools_record_is_evidence_whatever_its_type(texts):
+    records = [{"type": kind, "content": PASSAGE} for kind in ("file", "profile", "system")]
+    assert texts(chat(said("tool", records)))[0] == "\n\n".join(map(json.dumps, records))

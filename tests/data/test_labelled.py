@@ -122,3 +122,13 @@ def test_further_columns_never_change_a_row_that_is_written_and_read_again(read,
     (example,) = load_examples(f"{path}?context=doc&question=ask")
     assert sorted(example.columns.values()) == ["x", "x", "y", "z"]
     assert read(labelled_row(example)) == [example]
+
+
+def test_spans_under_a_second_name_are_not_passed_over(read):
+    with pytest.raises(InputError, match="the spans could be `spans` or `labels`"):
+        read({"context": "c", "response": "In 1987.", "spans": [], "labels": [[3, 7]]})
+
+
+def test_a_column_is_found_however_many_forms_of_row_come_before_it(tmp_path):
+    rows = [row(n, **{f"note {n}": 1}) for n in range(1001)] + [row("last", context="Other.", split="test")]
+    assert [each.id for each in read_labelled(save(tmp_path / "a.jsonl", rows)).test] == ["last"]

@@ -197,7 +197,9 @@ def test_json_that_a_model_or_a_tool_wrote_stays_whole(tmp_path):
 
 def test_lettucedetects_files_and_any_spelling_of_a_split(tmp_path):
     row = {"prompt": A, "answer": R, "labels": [{"start": 3, "end": 4, "label": "conflict"}]}
-    path = save(tmp_path / "a.jsonl", [row | {"split": split} for split in ("dev", " Train", "TEST ")])
+    path = save(
+        tmp_path / "a.jsonl", [row | {"split": s, "source_id": s} for s in ("dev", " Train", "TEST ")]
+    )
     for number, split in enumerate(("validation", "train", "test"), 1):
         assert [(e.id, e.context, e.quotes) for e in load_examples(str(path), split)] == [
             (str(number), A, ["8"])

@@ -3,6 +3,7 @@ import gzip
 import io
 import json
 import re
+import signal
 import tracemalloc
 from datetime import date
 from decimal import Decimal
@@ -218,6 +219,8 @@ def test_a_broken_csv_row_fails_alone(written):
         ('{"testRunData": {"testCases": [], "conversationalTestCases": [{}]}}', "`conversationalTestCases`"),
         ('[{"context": "c", "response": "x", "response": "r"}]', "row 1: `response` is given twice"),
         ("context,passages,response\nc,d,r", "could be `context` or `passages`"),
+        ("context,response,output\nc,r,x", "could be `response` or `output`"),
+        (gzip.compress(b'[{"context": "c", "response": "r"}]')[:-9], r"as text \(Compressed file ended"),
         ("context,passage_1,response\nc,d,r", "could be `context` or `passage_1`"),
         ("context,response,response_2\nc,r,x", "could be `response` or `response_2`"),
         (
@@ -481,11 +484,29 @@ def test_a_huge_field_is_refused_before_it_is_read_whole(written, monkeypatch, n
     path = written(gzip.compress((start + piece * 2_000_000).encode()), f"{name}.gz")
     tracemalloc.start()
     try:
-        with pytest.raises(InputError, match=r"(row 1|line 2): .*over the limit of 200,000 characters"):
+        with pytest.raises(
+            InputError, match=r"(row 1: a field|line 2: the row) is over the limit of 200,000 ch"
+        ):
             read(path)
         assert tracemalloc.get_traced_memory()[1] < 6_000_000
     finally:
         tracemalloc.stop()
+
+
+def test_a_huge_field_in_parquet_is_refused_by_its_stated_size(tmp_path, monkeypatch):
+    monkeypatch.setattr(FileOptions, "row_limit", 100)
+    parquet.write_table(pyarrow.table({"context": ["c" * 999], "response": ["r"]}), tmp_path / "a.parquet")
+    with pytest.raises(InputError, match="parquet: a row is over the limit of 100 characters"):
+        read(tmp_path / "a.parquet")
+
+
+def test_ctrl_c_while_json_is_streamed_is_no_fault_of_the_file():
+    class Interrupted(io.StringIO):
+        def read(self, size):
+            return super().read(size) or signal.default_int_handler(signal.SIGINT, None)
+
+    with pytest.raises(KeyboardInterrupt):
+        list(json_records(Interrupted('[{"a": 1}, '), "a", FileOptions(), {}))
 
 
 @pytest.mark.parametrize("shift", range(14))

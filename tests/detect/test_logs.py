@@ -195,3 +195,13 @@ def test_a_corpus_has_no_hidden_page_and_loses_no_other(sopo, tmp_path):
     (corpus.parent / "c.html").write_text("<p>Dogs may come.</p>")
     code, _, errors = sopo(*words)
     assert (code, "convert or move the others (1): c.html" in errors) == (2, True)
+
+
+def test_the_answer_is_judged_without_its_reasoning_and_its_spans_count_from_the_start(detect, tmp_path):
+    responses = [f"<think>Maybe 1980?</think>{answer}" for answer in ("In 1978.", "\nIn 1987.", "")]
+    source = save(tmp_path / "a.jsonl", [{"contexts": PASSAGES, "answer": each} for each in responses])
+    detect(source, "--out", tmp_path / "out.jsonl", "--labels", tmp_path / "labels.jsonl")
+    right, wrong, unfinished = load(tmp_path / "out.jsonl")
+    assert (right["status"], "only reasoning" in unfinished["error"]) == ("clean", True)
+    assert [responses[1][span["start"] : span["end"]] for span in wrong["spans"]] == ["1987"]
+    assert [each.quotes for each in load_examples(str(tmp_path / "labels.jsonl"))] == [[], ["1987"]]

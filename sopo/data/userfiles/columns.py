@@ -16,11 +16,11 @@ Aliases = Mapping[str, Sequence[str]]
 Known = Mapping[str, set[str]]  # the plain names under which each field may stand in a header
 
 # Beside one of these, a `context` is the ideal one, as in DeepEval, and not the one that was used.
-RETRIEVED = ("retrieval_context", "retrieved_contexts", "retrieved_chunks", "retrieved_passages")
+_RETRIEVED = ("retrieval_context", "retrieved_contexts", "retrieved_chunks", "retrieved_passages")
 # Best first.
 ALIASES: dict[str, tuple[str, ...]] = {
     "id": ("id",),
-    "context": (*RETRIEVED, "contexts", "context", "source_info", "passages"),
+    "context": (*_RETRIEVED, "contexts", "context", "source_info", "passages"),
     "response": ("response", "actual_output", "generated_answer", "llm_answer", "answer", "output"),
     "question": ("question", "user_input", "input", "query"),
 }
@@ -31,7 +31,7 @@ LABEL_ALIASES: dict[str, tuple[str, ...]] = {
     "task": ("task", "task_type"),
 }
 OWN_FIELDS = {"id", "context", "response", "spans"}
-_MOST_SHAPES = 1000
+_MOST_SHAPES, _MOST_KEYS = 1000, 100_000
 _MAKER, _TEXT = "(model|llm|rag|ai|gpt|(chat)?bot|assistant|system)", "(answer|output|response|text|reply)"
 _GENERATED = rf"{_MAKER}?(pred(iction|icted)?|generat(ed|ion)|completion){_TEXT}?|{_MAKER}{_TEXT}"
 # Beside a rival, such as a column that is plainly a model's, one of these is as likely to be the reference.
@@ -48,6 +48,13 @@ def plain(name: str) -> str:
 def is_passage_column(name: str) -> bool:
     """Whether it is one of several numbered columns for the context, as `context_2` is."""
     return bool(_NUMBERED.fullmatch(plain(name)))
+
+
+def could_be_either(field: str, better: str, other: str) -> bool:
+    """Whether two columns with known names for a field leave open which one is meant."""
+    if field == "context":
+        return plain(better) not in map(plain, _RETRIEVED)
+    return field == "spans" or (plain(better), plain(other)) == ("response", "output")
 
 
 def known_names(aliases: Aliases, mapping: Mapping[str, str]) -> Known:
@@ -72,7 +79,8 @@ class Columns:
     def see(self, row: Row) -> None:
         if len(self._shapes) < _MOST_SHAPES or frozenset(row) in self._shapes:
             self._shapes.add(frozenset(row))
-            for key, value in row.items():
+        for key, value in row.items():
+            if len(self.keys) < _MOST_KEYS or key in self.keys:
                 is_filled = bool(value) if isinstance(value, str) else value is not None
                 self.keys[key] = self.keys.get(key) or is_filled
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from sopo.core.errors import InputError
-from sopo.data.fields import answer_start
+from sopo.core.reasoning import answer_start
 from sopo.data.userfiles.messages import Turn
 
 

@@ -16,6 +16,7 @@ from sopo.data.userfiles.record import FileOptions, Record, pack_values
 from sopo.data.userfiles.text import open_text
 
 _SIGNATURES = {b"PAR1": "Parquet", b"PK\x03\x04": "an xlsx workbook"}
+_BYTES_A_CHARACTER = 4  # at most
 _OPENS_A_DOCUMENT = re.compile(r"\[\s*[{\]]|\{\s*\n")
 _TWO_ROWS = re.compile(r"^\{.*\}\s*\n\s*\{", re.MULTILINE)
 
@@ -68,9 +69,13 @@ class Parser:
         self.schema = parquet.schema_arrow
         if repeated := [name for name in self.schema.names if self.schema.names.count(name) > 1]:
             raise InputError(f"{self._name}: two columns are called `{repeated[0]}`")
+        most = self._options.row_limit
+        groups = map(parquet.metadata.row_group, range(parquet.num_row_groups))
+        if any(group.total_byte_size > _BYTES_A_CHARACTER * most * (group.num_rows or 1) for group in groups):
+            raise InputError(f"{self._name}: a row is over the limit of {most:,} characters")
         batches = parquet.iter_batches(256, use_threads=False)
         for number, values in enumerate((row for batch in batches for row in batch.to_pylist()), 1):
-            place, most = f"{self._name}, row {number}", self._options.row_limit
+            place = f"{self._name}, row {number}"
             if any(isinstance(value, str | bytes) and len(value) > most for value in values.values()):
                 yield Record(place, {}, f"{place}: the row is over the limit of {most:,} characters")
                 continue

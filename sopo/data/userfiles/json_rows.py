@@ -70,18 +70,29 @@ def _is_list(value: Any) -> bool:
 
 
 def json_records(text: IO[str], name: str, options: FileOptions, known: Known) -> Iterator[Record]:
-    number = 0
+    number, faults = 0, list[BaseException]()
+
+    def chunks() -> Iterator[bytes]:
+        """The parser would turn any fault of its source, even Ctrl-C, into an OSError with a traceback."""
+        try:
+            yield from _chunks(text, options.row_limit)
+        except (Exception, KeyboardInterrupt) as error:
+            faults.append(error)
+            raise
+
     try:
-        documents = load_many(_chunks(text, options.row_limit))
-        rows = (row for document in documents for row in _rows(document, name, options, known))
+        rows = (row for document in load_many(chunks()) for row in _rows(document, name, options, known))
         for number, row in enumerate(rows, 1):
             place = f"{name}, row {number}"
             fault = f"{place}: expected one JSON object, found {type(row).__name__}"
             yield Record(place, row) if isinstance(row, dict) else unread(place, json.dumps(row), fault)
-    except _Refused as error:
-        raise InputError(f"{name}, row {number + 1}: {error}") from None
-    except (ValueError, RuntimeError, StopIteration, OSError) as error:
-        raise InputError(f"{name}, row {number + 1}: not valid JSON ({error})") from None
+    except (_Refused, ValueError, RuntimeError, StopIteration, OSError) as error:
+        cause = faults[0] if faults else error
+        if isinstance(cause, _Refused):
+            raise InputError(f"{name}, row {number + 1}: {cause}") from None
+        if faults:
+            raise cause from None
+        raise InputError(f"{name}, row {number + 1}: not valid JSON ({cause})") from None
 
 
 def _chunks(text: IO[str], most: int) -> Iterator[bytes]:

@@ -15,7 +15,7 @@ _ROLES = re.compile(
     r"|\w*(_result|_call_output|_call_response)|(mcp|file_search)_call)"
     r"|(?P<call>\w*(tool_use|_call)|refusal)"
     r"|(?P<system>system(message)?|developer)|(?P<reasoning>(redacted_)?thinking|reasoning)"
-    r"|(?P<attachment>base64|blob|ur[il]|\w*(image|audio|file)\w*)"
+    r"|(?P<attachment>base64|blob|ur[il]|(\w+_)?(image|audio|video|file)(_\w+)?)"
 )
 _HOLD_TEXT = ("messages", "message", "content", "parts", "text", "kwargs", "data")
 _HOLD = {
@@ -24,6 +24,7 @@ _HOLD = {
     "tool": ("tool_result", "output", "response", "result", "results", *_HOLD_TEXT, "source"),
     "system": _HOLD_TEXT,
 }
+_HOLD_BYTES = ("data", "source", "image_url", "file", "file_id", "file_data")
 DOCUMENTS = ("context", "documents", "source_documents")  # as chains give them beside a question or answer
 _SYSTEM = ("system", "instructions", "systemInstruction", "system_instruction")  # as requests give it
 _HOLD_MESSAGES = ("messages", "message", "choices", "candidates", "content", "input", "output", "request")
@@ -78,8 +79,10 @@ def _record_turns(record: Row, outer: str) -> Iterator[Turn]:
     key = next((key for key in keys if record.get(key) not in (None, "", [])), "")
     inner = record[key] if key else None
     is_part = inner is not None and (kind in _TEXT_PARTS or (named and role == "tool"))
-    if outer == "tool" and not is_part and (speaker or role not in ("reasoning", "attachment")):
-        if named is None or inner is not None or "content" not in record:  # the tool's own data
+    is_binary = role == "attachment" and not record.keys().isdisjoint(_HOLD_BYTES)
+    if outer == "tool" and not (is_part or is_binary):
+        is_empty_result = named and role == "tool" and "content" in record
+        if not is_empty_result:  # the tool's own data
             yield Turn(outer, str(record.get("page_content") or json.dumps(record, ensure_ascii=False)))
         return
     if role == "attachment" or (speaker and not named):

@@ -68,11 +68,9 @@ class UserFile(UserTable):
             advice = self.options.advise("response", "PATH")
             raise InputError(f"{place}: it has {len(answers)} answers, and labels for only one{advice}")
         response = read_string(as_response(answers), self._shown(record, "response"), place, self.limits)
-        question = read_string(
-            conversation.question or "", self._shown(record, "question"), place, self.limits
-        )
-        context, asked = self._stored_context(record, answers)
-        question = (None if PLACEHOLDER.fullmatch(question) else question) or asked
+        asked = read_string(conversation.question or "", self._shown(record, "question"), place, self.limits)
+        context, stored_question = self._stored_context(record, answers)
+        question = asked if asked and not PLACEHOLDER.fullmatch(asked) else stored_question
         return self._whole_context(record, context, conversation, response, question), response, question
 
     def _conversation(self, record: Record) -> Conversation:

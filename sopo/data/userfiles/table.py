@@ -10,7 +10,7 @@ from sopo.core.files import Row, reading
 from sopo.core.store import Store
 from sopo.data.fields import PLACEHOLDER, as_id
 from sopo.data.userfiles.cells import decode_cell, strings_in
-from sopo.data.userfiles.columns import RETRIEVED, Aliases, Columns, known_names, plain
+from sopo.data.userfiles.columns import Aliases, Columns, could_be_either, known_names, plain
 from sopo.data.userfiles.formats import Parser
 from sopo.data.userfiles.logs import held_rows
 from sopo.data.userfiles.record import FileOptions, Record
@@ -38,8 +38,8 @@ class UserTable:
             if self.columns.paths.get(field) and all(value is None for value in values):
                 raise self.columns.fault(f"no column `{path}` for the {field}, nor a value at that JMESPath")
         for field, key, other in self.columns.passed_over:
-            if field == "context":
-                self._refuse_two_contexts(key, other)
+            if self._is_in_doubt(field, key, other):
+                raise self.columns.ambiguity(field, key, other)
             if isinstance(source, Path):
                 advice = options.advise(field, other, "to change that, use")
                 say(f"{self.name}: The {field} is `{key}`, not `{other}`{advice}")
@@ -76,15 +76,19 @@ class UserTable:
         """The names to look for, and the paths that go before them, now that the rows' keys are known."""
         return aliases, {}
 
-    def _refuse_two_contexts(self, key: str, other: str) -> None:
-        """Unless its name says that `key` was retrieved, it must hold all that the other column does."""
-        if plain(key) in map(plain, RETRIEVED):
-            return
-        for record in self:
-            if not record.error and key in record.row:
-                used = plain("".join(strings_in(record.row[key])))
-                if not all(plain(text) in used for text in strings_in(record.row.get(other))):
-                    raise self.columns.ambiguity("context", key, other)
+    def _is_in_doubt(self, field: str, key: str, other: str) -> bool:
+        """Whether the names leave open which column holds the field, and `other` has more than `key`."""
+        if not could_be_either(field, key, other):
+            return False
+        rows = (record.row for record in self if not record.error and key in record.row)
+        if field == "spans":
+            pairs = ((decode_cell(row[key]), decode_cell(row.get(other))) for row in rows)
+            return any(isinstance(second, list) and second not in (first, []) for first, second in pairs)
+        for row in rows:
+            used = plain("".join(strings_in(row[key])))
+            if not all(plain(text) in used for text in strings_in(row.get(other))):
+                return True
+        return False
 
     def _seen(self, record: Record) -> Row:
         self.count += 1
