@@ -426,7 +426,7 @@ def test_much_english_does_not_hide_the_encoding_of_a_few_words(written, respons
     [
         "context,context_2,Context 10,response,context_3\na,b,c,r,",
         "passage_2,response,passage_1\n\"['b', 'c']\",r,a",
-        '{"id": 1, "context": ["a", "b"], "context2": "c", "response": "r", "spans": []}',
+        '{"id": 1, "context": ["a", "b"], "context2": "c", "chunk_1": 7, "response": "r", "spans": []}',
         '{"contexts": ["a", "b", "c"], "context": "a b c", "response": "r"}',
         '{"context": "ideal", "retrieved_chunks": ["a", "b", "c"], "response": "r"}',
     ],

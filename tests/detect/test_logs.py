@@ -205,3 +205,10 @@ def test_the_answer_is_judged_without_its_reasoning_and_its_spans_count_from_the
     assert (right["status"], "only reasoning" in unfinished["error"]) == ("clean", True)
     assert [responses[1][span["start"] : span["end"]] for span in wrong["spans"]] == ["1987"]
     assert [each.quotes for each in load_examples(str(tmp_path / "labels.jsonl"))] == [[], ["1987"]]
+
+
+def test_a_callers_row_is_read_as_a_files_is(remote):
+    row = {"context": "It is green.", "context_2": "In 1978.", "response": "In 1978.", "input": object()}
+    chat = [{"role": "system", "content": "In 1978."}, *({"role": "assistant", "content": n} for n in "12")]
+    first, second = remote().detect_batch([row, {"messages": chat}])
+    assert (first.status, [span.text for span in second.spans]) == ("clean", ["1", "2"])

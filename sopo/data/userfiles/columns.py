@@ -95,7 +95,7 @@ class Columns:
             if field not in self.paths and field not in self._columns:
                 self._columns[field] = self._find(field, names) if names else [field]
         if "context" in aliases and "context" not in {**paths, **self._options.mapping}:
-            self._add_passages()
+            self._add_passages(is_exact=not aliases["context"])
 
     def has(self, field: str) -> bool:
         return bool(self.paths.get(field) or self._columns.get(field))
@@ -157,7 +157,7 @@ class Columns:
         mapped = {name.casefold() for field, name in self._options.mapping.items() if field[:2] != "by"}
         return {key: plain(key) for key in self.keys if key.strip().casefold() not in mapped}
 
-    def _add_passages(self) -> None:
+    def _add_passages(self, is_exact: bool) -> None:
         """Numbered columns continue the context in the order of their numbers, or else begin it."""
         matches = ((key, _NUMBERED.fullmatch(name)) for key, name in self._free().items())
         numbered = sorted((int(match[2]), key, match[1]) for key, match in matches if match)
@@ -165,10 +165,11 @@ class Columns:
             self._columns["context"] = [numbered.pop(0)[1]]
         for _, key, stem in numbered:
             first = self._columns["context"][0]
-            if not plain(first).startswith(stem):
+            if plain(first).startswith(stem):
+                self.further_passages.append(f"context+{key}")
+                self._columns[f"context+{key}"] = [key]
+            elif not is_exact:  # beside our own name, no other is a rival
                 raise self.ambiguity("context", first, key)
-            self.further_passages.append(f"context+{key}")
-            self._columns[f"context+{key}"] = [key]
 
     def _beside(self, key: str, others: Iterable[str]) -> str | None:
         return next((other for other in others if any({key, other} <= shape for shape in self._shapes)), None)

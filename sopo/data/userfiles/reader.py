@@ -129,10 +129,7 @@ class UserFile(UserTable):
         if not (told or found):
             return stored
         passages = _passages(stored)
-        before, after = (
-            [text for text in dict.fromkeys(each) if text not in passages] for each in (told, found)
-        )
-        return [*before, *passages, *after]
+        return [*_new_to(passages, told), *passages, *_new_to(passages, found)]
 
     def _shown(self, record: Record, field: str) -> str:
         """A field's name in messages: its column or the user's path, but never a path of ours."""
@@ -193,3 +190,8 @@ class UserFile(UserTable):
 def _passages(context: Any) -> list[Any]:
     listed = context if isinstance(context, list | tuple) else [context]
     return [passage for passage in listed if passage not in (None, "")]
+
+
+def _new_to(passages: list[Any], texts: list[str]) -> list[str]:
+    """The distinct texts that are not among the passages."""
+    return [text for text in dict.fromkeys(texts) if text not in passages]
