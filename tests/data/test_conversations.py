@@ -99,6 +99,17 @@ def test_a_passage_that_the_answer_copies_stays_evidence(texts, row):
             "request": {"instructions": "Notes.", "input": chat(*LOOKED_UP)["messages"][:-1]},
             "output": INVENTED,
         },
+        langfuse(
+            FOUND,
+            ("GENERATION", "write", said("assistant", INVENTED), [said("system", "Notes.")]),
+            ("GENERATION", "again", INVENTED, [said("system", f"Use this: {PASSAGE}")]),
+            ("GENERATION", "judge", "Good.", [said("system", f"Grade this: {INVENTED}")]),
+        ),
+        {
+            "messages": [said("system", "Notes."), *chat(*LOOKED_UP)["messages"]],
+            "text": "x",
+            "labels": ["tag"],
+        },
         {"contexts": [PASSAGE], "messages": [said("developer", "Notes."), *chat()["messages"]]},
         {"messages": [said("user", "Notes."), said("assistant", "Noted."), *chat(*LOOKED_UP)["messages"]]},
     ],

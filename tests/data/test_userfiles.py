@@ -221,6 +221,7 @@ def test_a_broken_csv_row_fails_alone(written):
         ("context,passages,response\nc,d,r", "could be `context` or `passages`"),
         ("context,response,output\nc,r,x", "could be `response` or `output`"),
         (gzip.compress(b'[{"context": "c", "response": "r"}]')[:-9], r"as text \(Compressed file ended"),
+        ("context,response,text,labels\nc,r,x,[]", "could be `text` or `response`"),
         ("context,passage_1,response\nc,d,r", "could be `context` or `passage_1`"),
         ("context,response,response_2\nc,r,x", "could be `response` or `response_2`"),
         (
@@ -277,6 +278,7 @@ def test_training_reads_any_format_with_a_mapping_in_the_source(written):
         {"id": 1, "context": "c", "response": "r", "spans": [], "Query": "q", "contexts": "x", "text": "x"},
         {"context": "c", "text": "r", "label": [[0, 1, "wrong"]], "input": "q", "answer": "x"},
         {"context": "c", "answer": "r", "label": "faithful", "input": "q", "text": "x"},
+        {"context": "c", "response": "r", "spans": [], "labels": [], "input": "q", "text": "r"},
     ],
 )
 def test_a_labelled_row_has_the_same_texts_for_checking_and_for_training(tmp_path, row):

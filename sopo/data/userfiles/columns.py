@@ -54,7 +54,9 @@ def could_be_either(field: str, better: str, other: str) -> bool:
     """Whether two columns with known names for a field leave open which one is meant."""
     if field == "context":
         return plain(better) not in map(plain, _RETRIEVED)
-    return field == "spans" or (plain(better), plain(other)) == ("response", "output")
+    if field == "response":  # an `answer` beside either is the reference
+        return plain(better) in ("response", "text") and plain(other) not in ("answer", "text")
+    return field == "spans"
 
 
 def known_names(aliases: Aliases, mapping: Mapping[str, str]) -> Known:

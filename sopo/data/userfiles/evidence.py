@@ -14,6 +14,7 @@ _ANSWERING = re.compile(
     r"(submit|give|send|return|provide|generate|write)?(final)?(answer|response|reply|respond)(tool|touser)?"
     r"|finish|finalresult|finaloutput"
 )
+_MODEL_CALLS = ("generation", "llm", "chatmodel")  # as kinds of step
 _CHAIN = re.compile(r"chain|agent|generat|llm|chat|qa\b|answer", re.IGNORECASE)  # in a step's kind or name
 
 
@@ -31,8 +32,24 @@ def tool_results(conversation: Sequence[Turn], answers: Sequence[str]) -> Iterat
             yield turn.text
 
 
-def step_results(step: Row, answers: Sequence[str]) -> Iterator[str]:
-    """The passages from one step of a trace, which has a `name`, `kind`, `input` and `output`."""
+def traced_passages(steps: Sequence[Row], answers: Sequence[str]) -> list[str]:
+    """The evidence in a trace's steps, each of which has a `name`, `kind`, `input` and `output`."""
+    found = [text for step in steps for text in _step_results(step, answers)]
+    prompts = [text for step in steps for text in _system_messages(step, answers)]
+    # A prompt that holds a retrieved passage is only their template.
+    told = [prompt for prompt in prompts if not any(text in prompt for text in found)]
+    return list(dict.fromkeys([*told, *found]))
+
+
+def _system_messages(step: Row, answers: Sequence[str]) -> list[str]:
+    """Those of the model's call that wrote the answer. A later call, such as a judge's, may quote it."""
+    is_model = plain(str(step["kind"])) in _MODEL_CALLS
+    if not is_model or set(map(str.strip, answers)).isdisjoint(strings_in(step["output"])):
+        return []
+    return [turn.text for turn in turns(step["input"], "user") if turn.role == "system"]
+
+
+def _step_results(step: Row, answers: Sequence[str]) -> Iterator[str]:
     name, kind, output = str(step["name"]), plain(str(step["kind"])), step["output"]
     if kind == "retriever":
         return tool_results(list(turns(output, "tool")), [])

@@ -15,7 +15,7 @@ from sopo.data.ragtruth import read_sources, split_source
 from sopo.data.userfiles.cells import decode_cell
 from sopo.data.userfiles.columns import ALIASES, LABEL_ALIASES, OWN_FIELDS, Aliases, plain
 from sopo.data.userfiles.conversation import Conversation, as_response
-from sopo.data.userfiles.evidence import step_results, tool_results
+from sopo.data.userfiles.evidence import tool_results, traced_passages
 from sopo.data.userfiles.logs import CHAT, REPLIES, TRACERS, find_form
 from sopo.data.userfiles.messages import Turn, is_envelope, turns
 from sopo.data.userfiles.record import FileOptions, Record
@@ -102,8 +102,8 @@ class UserFile(UserTable):
         elif self.form.startswith(TRACERS) and "context" in self.options.mapping:
             context = Conversation(list(turns(self._opened(context), "tool"))).said_by("tool")
         elif self.form.startswith(TRACERS):
-            steps = ({name: self._decoded(value) for name, value in step.items()} for step in context or [])
-            context = list(dict.fromkeys(text for step in steps for text in step_results(step, answers)))
+            steps = [{name: self._decoded(value) for name, value in step.items()} for step in context or []]
+            context = traced_passages(steps, answers)
         if further := [self.get(record, field, nested=True)[1] for field in self.columns.further_passages]:
             context = [passage for cell in (context, *further) for passage in _passages(cell)]
         return context, None
@@ -167,24 +167,34 @@ class UserFile(UserTable):
             # An empty list of names stands for the field's own name, exactly.
             exact = {field: () for field in aliases if field in OWN_FIELDS and field in first}
             return {**aliases, **exact}, {}
-        if "text" in first and not self.columns.keys.keys().isdisjoint(LABEL_ALIASES["spans"]):
-            # What Label Studio and doccano call the labelled text.
-            names = aliases["response"]
-            marks = (self._decoded(first.get(key)) for key in LABEL_ALIASES["spans"] if key != "spans")
-            is_export = "annotation_id" in first or any(isinstance(each, list) for each in marks)
-            return {**aliases, "response": ("text", *names) if is_export else (*names, "text")}, {}
+        # `text` is what Label Studio and doccano call the labelled response.
+        has_text = "text" in first and any(key in self.columns.keys for key in LABEL_ALIASES["spans"])
+        if has_text and self._is_export(first):
+            return {**aliases, "response": ("text", *aliases["response"])}, {}
+        self.form, paths = self._find_form()
+        if has_text and not self.form:
+            return {**aliases, "response": (*aliases["response"], "text")}, {}
+        return aliases, paths
+
+    def _is_export(self, row: Row) -> bool:
+        """Whether a labelling tool wrote the row. A list of words under `labels` is only tags."""
+        labels = (self._decoded(row.get(key)) for key in LABEL_ALIASES["spans"] if key != "spans")
+        lists = (each for each in labels if isinstance(each, list))
+        return "annotation_id" in row or any(not each or not isinstance(each[0], str) for each in lists)
+
+    def _find_form(self) -> tuple[str, dict[str, str]]:
+        """The tool's name and its paths, if no column is the context or none the response."""
         keys = self.columns.keys
         lacks = [f for f in ("context", "response") if self._known[f].isdisjoint(map(plain, keys))]
         name, paths = find_form(keys) if lacks else ("", {})
-        if name == CHAT:
-            values = (value for record in islice(self, 100) for value in record.row.values())
-            has_reply = "response" not in lacks or not REPLIES.isdisjoint(keys)
-            if not (has_reply and any(is_envelope(self._decoded(value)) for value in values)):
-                return aliases, {}
-            paths = {field: path for field, path in paths.items() if field in (*lacks, "question", "system")}
-            paths.pop("context", None)  # numbered columns may still hold it
-        self.form = name
-        return aliases, paths
+        if name != CHAT:
+            return name, paths
+        values = (value for record in islice(self, 100) for value in record.row.values())
+        has_reply = "response" not in lacks or not REPLIES.isdisjoint(keys)
+        if not (has_reply and any(is_envelope(self._decoded(value)) for value in values)):
+            return "", {}
+        fields = ["question", "system", "response"] if "response" in lacks else ["question", "system"]
+        return name, {field: paths[field] for field in fields}
 
 
 def _passages(context: Any) -> list[Any]:
