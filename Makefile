@@ -19,7 +19,7 @@ bench: .venv/.installed-dev
 
 # What a GPU image with Python 3.12, torch, transformers and peft lacks for `sopo selftest`; see docs/scaling.md.
 WHEELS := hjson annotated-types typing-inspection typing-extensions anyio idna 'rapidfuzz<5' jmespath tomli-w \
-	json-stream json-stream-rs-tokenizer \
+	json-stream json-stream-rs-tokenizer py3langid \
 	'openai<4' httpx2 httpcore2 truststore jiter sniffio trl==1.20.0 datasets==5.2.0 dill multiprocess
 FETCH = $(BIN)/python -m pip download --quiet --dest wheels --only-binary=:all: --python-version $(WHEELS_PYTHON)
 WHEELS_PYTHON ?= 3.12

@@ -21,7 +21,7 @@ def frozen_chat(
     config: Config, model: str | Path, max_tokens: int, temperature: float, calls: Path | None = None
 ) -> Chat:
     """Its replies are kept in `calls`, if that is given."""
-    keys = [[temperature, weights] for _, weights in identities(str(model))] if calls else []
+    keys = [[temperature, weights] for _, weights in identities(str(model), from_hub=True)] if calls else []
     spec = ModelSpec(
         model=str(model),
         max_tokens=max_tokens,

@@ -58,7 +58,8 @@ class Judge:
             raise SopoError(f"{config.model} gives no verdict: {error}") from None
 
     def keep_verdicts(self, folder: Path) -> None:
-        models = ([name, self.config.precision, weights] for name, weights in identities(self.config.model))
+        known_as = identities(self.config.model, from_hub=not self.config.base_url)
+        models = ([name, self.config.precision, weights] for name, weights in known_as)
         log, *former = (folder / "verdicts" / f"{digest(m)[:8]}-{join_ranks().rank}.jsonl" for m in models)
         for path in former:
             if path.exists() and not log.exists():

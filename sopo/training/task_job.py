@@ -11,7 +11,6 @@ from sopo.core.files import Row, content_hash
 from sopo.core.seeds import digest
 from sopo.engines.loading import load_renderer
 from sopo.engines.ranks import Ranks
-from sopo.models.identity import identities
 from sopo.rl.render import Renderer
 from sopo.rl.scored_task import ScoredEpisodes, ScoredTask
 from sopo.training.checks.preflight import LengthFilter, check_packages, check_room
@@ -20,6 +19,7 @@ from sopo.training.reinforce.loop import Loop
 from sopo.training.reinforce.step import Stepper
 from sopo.training.run.folder import RunFolder
 from sopo.training.run.identity import own_code
+from sopo.training.run.models import model_content
 from sopo.training.student import Student
 from sopo.training.supervised.dialogue_files import read_dialogues
 from sopo.training.supervised.dialogues import training_row
@@ -50,7 +50,7 @@ def run_task(
         "examples or their prompts": digest([(example, task.prompt(example)) for example in examples]),
         "sft dialogues": content_hash(Path(config.sft.dialogues)) if config.sft else None,
         "examples' columns": digest([dict(example.columns) for example in examples]),
-        "starting model": identities(config.student.model)[0].weights or None,
+        "starting model": model_content(config.student.model),
         **own_code(config),
     }
     run, details = RunFolder(out), {"skipped": limit.skipped}

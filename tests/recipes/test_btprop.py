@@ -132,11 +132,12 @@ def test_a_claim_without_evidence_or_verdict_gets_no_score(btprop, endpoint, tmp
     ("action", "claims", "message"),
     [
         ("score", [{"claim": "A."}, {"claim": " "}], "line 2: `claim` is missing or empty"),
-        ("score", [{"claim": "A.", "label": "maybe"}], "line 1: `label` must be 1"),
+        ("score", [{"claim": "A.", "label": "maybe"}], "line 1: `label` must be true or false"),
+        ("score", [{"claim": "A.", "label": 1}], "`label` is 1, which may mean true or hallucinated"),
         ("score", [{"claim": "A.", "exclude": ["House9"]}], "House9, which is no page"),
         ("score", [{"claim": "A.", "id": 1}, {"claim": "B.", "id": 1}], "id 1 is also at"),
         ("train", [claim | {"label": None} for claim in CLAIMS], "training needs labels"),
-        ("train", [claim | {"label": 1} for claim in CLAIMS], "both true and false"),
+        ("train", [claim | {"label": True} for claim in CLAIMS], "both true and false"),
     ],
 )
 def test_unusable_claims_are_refused(btprop, action, claims, message):

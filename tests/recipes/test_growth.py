@@ -7,13 +7,15 @@ import pytest
 from sklearn.metrics import average_precision_score, roc_auc_score
 
 from sopo import Example
+from sopo.core.errors import InputError
+from sopo.models.identity import identities
 from sopo.recipes.btprop.calibration import Calibration
 from sopo.recipes.btprop.corpus import Corpus
 from sopo.recipes.btprop.growth import Edges, Grower, read_statements
 from sopo.recipes.btprop.metrics import measure
 from sopo.recipes.btprop.task import ParaphraseTask
 from sopo.recipes.btprop.tree import Emissions
-from sopo.recipes.config import BtpropSection
+from sopo.recipes.config import BtpropSection, JudgeConfig
 from tests.recipes.conftest import FOLLOWS, OPEN, RULED_OUT, scripted
 
 
@@ -125,7 +127,22 @@ def test_a_stored_table_of_emissions_still_blends_with_the_raw_score(tmp_path):
     table = {"true": [0.1, 0.1, 0.1, 0.1, 0.6], "false": [0.6, 0.1, 0.1, 0.1, 0.1]}
     record = {"format_version": 1, "emissions": table, "blend_weight": 0.25, "judge": "j"}
     (tmp_path / "calibration.json").write_text(json.dumps(record))
-    assert Calibration.read(tmp_path, "j").blend(0.8, 0.4) == pytest.approx(0.7)
+    judge = JudgeConfig(backend="openai", model="j", base_url="http://127.0.0.1:9/v1")
+    assert Calibration.read(tmp_path, judge).blend(0.8, 0.4) == pytest.approx(0.7)
+
+
+def test_a_calibration_belongs_to_its_judges_weights_and_identifies_its_run(tmp_path):
+    (tmp_path / "judge").mkdir()
+    (tmp_path / "judge/model.safetensors").write_text("first")
+    judge = JudgeConfig(model=str(tmp_path / "judge"))
+    Calibration(threshold=0.7).write(tmp_path, judge)
+    before = identities(str(tmp_path))[0]
+    assert Calibration.read(tmp_path, judge).threshold == 0.7
+    (tmp_path / "judge/model.safetensors").write_text("the second")
+    with pytest.raises(InputError, match="has changed since"):
+        Calibration.read(tmp_path, judge)
+    Calibration(threshold=0.7).write(tmp_path, judge)
+    assert identities(str(tmp_path))[0] != before
 
 
 def test_the_blend_has_the_least_squared_error():

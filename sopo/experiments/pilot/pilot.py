@@ -17,7 +17,7 @@ from sopo.experiments.pilot.finding import Finding, TrainingFigures, hint_figure
 from sopo.experiments.pilot.hints import measure_hints, wants_more
 from sopo.experiments.pilot.race import Runner, race
 from sopo.experiments.systems import SWEEP_FILE, Member, System, read_systems
-from sopo.training.checks.preflight import check_packages, read_inputs
+from sopo.training.checks.preflight import check_packages, read_inputs, require_errors
 from sopo.training.checks.servers import check_servers
 from sopo.training.detector_job import train
 from sopo.training.run.folder import RunFolder
@@ -89,6 +89,7 @@ def _study_start(config: Config, out: Path, clock: Clock) -> Path:
     """Trains any cold start, tries hints on the starting model, and returns the folder of its scores."""
     ranks, run, cold_start = join_ranks(), RunFolder(out / "start"), RunFolder(out / "cold-start")
     inputs = read_inputs(changed(config, {"sft.reuse": str(cold_start.path)}) if config.sft else config)
+    require_errors(config, "validation", inputs.parts.test)
     with opened(run, config, inputs.identity, {}):  # refuses to go on with other settings or files
         if not clock.state.flops:
             ranks.first(lambda: check_teacher(config))

@@ -9,7 +9,9 @@ import numpy as np
 from sopo.core.errors import InputError
 from sopo.core.files import Row, read_record, write_record
 from sopo.core.verdicts import UNTUNED_THRESHOLD
+from sopo.models.identity import identities
 from sopo.recipes.btprop.tree import Curve, Emissions, Node, posterior
+from sopo.recipes.config import JudgeConfig
 
 FILE = "calibration.json"
 
@@ -55,18 +57,24 @@ class Calibration:
 
         return replace(self, threshold=float(max((levels[:-1] + levels[1:]) / 2, key=f1)))
 
-    def write(self, folder: Path, judge: str) -> None:
-        record = {"emissions": asdict(self.emissions), "blend_weight": self.weight, "judge": judge}
-        write_record(folder / FILE, record | {"threshold": self.threshold})
+    def write(self, folder: Path, judge: JudgeConfig) -> None:
+        record = {"emissions": asdict(self.emissions), "blend_weight": self.weight, "judge": judge.model}
+        write_record(folder / FILE, record | {"threshold": self.threshold, "judge_content": _content(judge)})
 
     @classmethod
-    def read(cls, folder: Path, judge: str) -> "Calibration":
+    def read(cls, folder: Path, judge: JudgeConfig) -> "Calibration":
         if not (folder / FILE).is_file():
             raise InputError(f"{folder} is not a finished run of `sopo btprop train`")
         record = read_record(folder / FILE)
-        if record["judge"] != judge:
-            raise InputError(f"{folder} was fitted to the scores of {record['judge']}, not of {judge}")
+        if record["judge"] != judge.model:
+            raise InputError(f"{folder} was fitted to the scores of {record['judge']}, not of {judge.model}")
+        if record.get("judge_content") and record["judge_content"] != _content(judge):
+            raise InputError(f"{judge.model} has changed since {folder} was fitted; train in a new folder")
         kind = Curve if "slope" in record["emissions"] else Emissions
         return cls(
             kind(**record["emissions"]), record["blend_weight"], record.get("threshold", UNTUNED_THRESHOLD)
         )
+
+
+def _content(judge: JudgeConfig) -> list[str]:
+    return identities(judge.model, from_hub=not judge.base_url)[0].weights

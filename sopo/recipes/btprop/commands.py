@@ -32,7 +32,7 @@ def score_claims(config: BtpropConfig, out: Path) -> Row:
     chosen = claims.in_order if settings.claims else _parts(config, claims)["test"]
     fit, generator = Calibration.unfitted() if settings.fit_emissions else Calibration(), None
     if settings.trained:
-        fit = Calibration.read(Path(settings.trained), config.judge.model)
+        fit = Calibration.read(Path(settings.trained), config.judge)
         generator = RunFolder(Path(settings.trained) / "generator").model
     scorer = Scorer(config, claims, out)
     # Replies and verdicts are kept by their texts, so new claims can use the same folder.
@@ -77,7 +77,7 @@ def train_generator(config: BtpropConfig, out: Path) -> Row | None:
         is_fitted = config.btprop.fit_emissions
         fit = Calibration(Curve.fit(list(priors.values()), truths)) if is_fitted else Calibration()
         if (out / FILE).exists():  # an earlier release fitted a table
-            fit = Calibration(Calibration.read(out, config.judge.model).emissions)
+            fit = Calibration(Calibration.read(out, config.judge).emissions)
         task = ParaphraseTask(scorer.edges, fit.emissions, priors)
         generator = train_stage(out / "generator", lambda folder: run_task(stage, task, training, folder))
         summary = ranks.first(lambda: _evaluate(scorer, parts, fit, generator))
@@ -99,7 +99,7 @@ def _evaluate(scorer: Scorer, parts: Mapping[str, list[Example]], fit: Calibrati
     write_jsonl(scorer.out / "validation.jsonl", rows)
     scored = [row for row in rows if row["status"] == "scored"]
     blended = fit.with_blend(scored).with_threshold(scored, _false_share(scorer))
-    blended.write(scorer.out, scorer.config.judge.model)
+    blended.write(scorer.out, scorer.config.judge)
     runs = {"untrained": scorer.score(parts["test"], fit)}
     write_jsonl(scorer.out / "untrained.jsonl", runs["untrained"])
     runs["trained"] = scorer.score(parts["test"], blended, generator)

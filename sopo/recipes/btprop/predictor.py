@@ -29,7 +29,7 @@ def recognise_trees(spec: ModelSpec) -> Unopened:
         read_config(BtpropConfig, folder / "config.toml"),
         RunFolder(folder / "generator").model,
     )
-    fit = Calibration.read(folder, config.judge.model)
+    fit = Calibration.read(folder, config.judge)
     threshold = fit.threshold if spec.threshold is None else spec.threshold
     settings = {"generator": identities(str(generator))[0].weights, **asdict(fit), "threshold": threshold}
     return Unopened(settings, partial(TreePredictor, config, generator, fit, threshold))

@@ -78,10 +78,9 @@ class Judge(ABC):
 class ChatJudge(Judge):
     def __init__(self, spec: ModelSpec, calls: Path, most_failures: int = _MOST_FAILURES) -> None:
         super().__init__(spec.model, spec.concurrency, most_failures)
-        replies = ReplyCache(calls, identities(spec.model), spec.extra_body)
-        self._chat = open_chat(
-            replace(spec, max_tokens=spec.max_tokens or _MAX_TOKENS, cache=replies).as_judge()
-        )
+        replies = ReplyCache(calls, identities(spec.model, from_hub=not spec.base_url), spec.extra_body)
+        limited = replace(spec, max_tokens=spec.max_tokens or _MAX_TOKENS, raises_limit=not spec.max_tokens)
+        self._chat = open_chat(replace(limited, cache=replies).as_judge())
 
     def claims(self, answers: Iterable[Example]) -> dict[Example, list[str] | None]:
         return self._each("claims", answers, self.claims_of)

@@ -29,6 +29,7 @@ from sopo.recipes.selfplay.task import PlantTask, request_for, wrap
 from sopo.training.checks.preflight import LengthFilter, check_packages, check_room, teacher_reads_columns
 from sopo.training.checks.servers import check_servers
 from sopo.training.run.identity import coaching_prompt, identity_of
+from sopo.training.run.models import models_of
 from sopo.training.task_job import run_task
 from sopo.training.teachers import check_teacher
 
@@ -45,6 +46,7 @@ def selfplay(config: SelfPlayConfig, out: Path) -> list[Row] | None:
     game = Game(config, out.resolve())  # stages keep paths, which must not depend on how `out` is spelt
     data = {"rows": pools_hash(game.pools)}
     identity = identity_of(config, data) | {"task": "self-play", "generator prompt": game.request.text}
+    identity |= models_of(config)
     with recipe_folder(out, config, identity, _ADJUSTABLE):
         game.judge.keep_verdicts(out)
         figures = game.play()

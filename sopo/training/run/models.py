@@ -10,10 +10,11 @@ def models_of(config: Config) -> Row:
     """For the run's identity. A served teacher is known only by its name, which is a setting."""
     has_local_teacher = config.has_teacher and config.teacher.backend == "local"
     return {
-        "starting model": _content(config.student.model),
-        "teacher's model": _content(config.teacher.model) if has_local_teacher else None,
+        "starting model": model_content(config.student.model),
+        "teacher's model": model_content(config.teacher.model) if has_local_teacher else None,
     }
 
 
-def _content(model: str) -> ModelContent | None:
-    return ModelContent(*(each.weights for each in identities(model, from_hub=True))) or None
+def model_content(model: str, from_hub: bool = True) -> ModelContent | None:
+    """Returns what a model is known by: its files, or its revision on the hub."""
+    return ModelContent(*(each.weights for each in identities(model, from_hub))) or None

@@ -9,7 +9,6 @@ from sopo.core.seeds import digest
 from sopo.core.signals import deferred_signals
 from sopo.engines.loading import load_renderer
 from sopo.engines.ranks import join_ranks
-from sopo.models.identity import identities
 from sopo.recipes.factuality.training.audit import Audit, audit
 from sopo.recipes.factuality.training.config import FactualityConfig, Family
 from sopo.recipes.factuality.training.offline import choose_rows, train_offline
@@ -20,6 +19,7 @@ from sopo.recipes.folder import free_memory, recipe_folder, train_stage
 from sopo.rl.render import Renderer
 from sopo.training.checks.preflight import check_packages, check_room
 from sopo.training.checks.servers import check_servers
+from sopo.training.run.models import model_content
 from sopo.training.task_job import run_task
 
 _ADJUSTABLE = (
@@ -38,8 +38,8 @@ def train_and_audit(config: FactualityConfig, out: Path) -> Audit | None:
         "task": "factuality training",
         "training data": digest(prompts.training),
         "prompt": prompts.template.text,
-        "base model": identities(config.student.model)[0].weights,
-        "judge": identities(config.judge.model)[0].weights,
+        "base model": model_content(config.student.model),
+        "judge": model_content(config.judge.model, from_hub=not config.judge.base_url),
     }
     with recipe_folder(out, config, identity, _ADJUSTABLE):
         ranks.first(lambda: check_servers(config))
