@@ -12,6 +12,7 @@ CLAIMS = [
         "claim": f"House{house} is {said}.",
         "label": said == real,
         "split": split,
+        "source_id": f"{split}-{house}-{said}",
     }
     for split in ("train", "validation", "test")
     for house, real in enumerate(COLOURS)
