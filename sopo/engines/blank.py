@@ -53,7 +53,7 @@ _PHRASES = (
 )
 
 
-def model_source(name: str | Path) -> str | Path:
+def blank_source(name: str | Path) -> str | Path:
     """The folder of the blank student if that is what `name` names, and otherwise `name` itself."""
     if name != BLANK_STUDENT:
         return name

@@ -13,9 +13,9 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, Genera
 
 from sopo.config import Precision
 from sopo.core.errors import InputError
-from sopo.engines import blank
 from sopo.engines.adapters import merged_folder
 from sopo.engines.attention import IMPLEMENTATION, shares_prefixes
+from sopo.engines.blank import blank_source
 from sopo.engines.devices import dtype_of, has_gpu
 from sopo.engines.matmul import use_fastest_products
 from sopo.rl.render import Renderer
@@ -49,7 +49,7 @@ def quietly() -> Iterator[None]:
 def model_source(name: str | Path) -> str | Path:
     """What an engine loads for a name: the blank student and an adapter each stand for a folder."""
     with loading(name):
-        return merged_folder(name) or blank.model_source(name)
+        return merged_folder(name) or blank_source(name)
 
 
 def load_model_config(name: str | Path, layers: int = 0, revision: str | None = None) -> Any:
