@@ -69,7 +69,8 @@ class Checker:
         known = {name: getattr(self.options, name) for name in names} | {"threshold": self._threshold}
         own = {name: value for name, value in self._detector.settings.items() if name != "max_tokens"}
         own |= {"extra_body": self.options.extra_body} if self.options.extra_body else {}
-        return [known | {"model": weights or name} | own for name, weights in identities(self.options.model)]
+        models = identities(self.options.model, from_hub=bool(self._calls) and not self.options.base_url)
+        return [known | {"model": weights or name} | own for name, weights in models]
 
     @property
     def writes(self) -> bool:

@@ -12,8 +12,10 @@ _BUILT_IN = ("word-overlap", BLANK_STUDENT)
 _ADAPTER = "adapter_config.json"
 # The same weights answer differently with another template, tokenizer or config.
 _SETUP = ("*config.json", "chat_template.*", "tokenizer.*", "*tokens*.json", "vocab.*", "merges.txt")
-_OTHER_FILES = ("*model*.bin", "consolidated*", "*.gguf", "*.index.json", "*.model", "*.tiktoken", "*.codes")
-_OTHER_FILES += ("config.toml", "calibration.json")  # of a run of belief trees
+_OTHER_FILES = (
+    *("*model*.bin", "consolidated*", "*.gguf", "*.index.json", "*.model", "*.tiktoken", "*.codes"),
+    *("config.toml", "calibration.json"),  # of a run of belief trees
+)
 
 
 class Identity(NamedTuple):
