@@ -222,6 +222,7 @@ def test_a_broken_csv_row_fails_alone(written):
         ("context,response,output\nc,r,x", "could be `response` or `output`"),
         (gzip.compress(b'[{"context": "c", "response": "r"}]')[:-9], r"as text \(Compressed file ended"),
         ("context,response,text,labels\nc,r,x,[]", "could be `text` or `response`"),
+        pytest.param('[{"id": ' + "9" * 5000 + "}]", "row 1: a number has more than 4,000 digits", id="long"),
         ("context,passage_1,response\nc,d,r", "could be `context` or `passage_1`"),
         ("context,response,response_2\nc,r,x", "could be `response` or `response_2`"),
         (

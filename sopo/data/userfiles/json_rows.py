@@ -15,6 +15,7 @@ from sopo.data.userfiles.messages import is_envelope
 from sopo.data.userfiles.record import FileOptions, Record, unread
 
 _WRAPPERS = {"data", "rows", "records", "items", "results", "examples", "samples", "goldens", "testcases"}
+_MOST_BITS = 14_000  # Python refuses to print a whole number that is much longer
 _HALF_A_PAIR = re.compile(r"(\\\\|\\ud[89ab]..\\ud[c-f]..)|\\ud[89a-f]..", re.IGNORECASE)
 _ENDS_IN_AN_ESCAPE = re.compile(r"(\\ud[89ab]..)?\\(u.{0,3})?\Z|\\ud[89ab]..\Z", re.IGNORECASE)
 
@@ -60,6 +61,8 @@ def _record(pairs: Iterable[tuple[str, Any]]) -> Row:
 
 def _loaded(value: Any) -> Any:
     """A streamed value, read to its end."""
+    if isinstance(value, int) and value.bit_length() > _MOST_BITS:
+        raise _Refused("a number has more than 4,000 digits")
     if isinstance(value, Mapping):
         return _record((key, _loaded(inner)) for key, inner in value.items())
     return [_loaded(inner) for inner in value] if _is_list(value) else value
