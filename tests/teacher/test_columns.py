@@ -47,7 +47,7 @@ def test_they_reach_teacher_and_reward_and_not_the_student(
 ):
     monkeypatch.syspath_prepend(tmp_path)
     (tmp_path / "by_worth.py").write_text("f = lambda attempt: attempt.f1 * attempt.example.columns['worth']")
-    code, errors, run = train(**noted, reward__function="by_worth:f")
+    code, errors, run = train(**noted, reward__function="by_worth:f", reward__scaling="none")
     assert code == 0, errors
     groups = RunFolder(run).read_rollouts(1)
     asked = {request["messages"][0]["content"].split("|")[0] for request in endpoint.requests[1:]}
