@@ -219,9 +219,9 @@ def test_a_shared_context_is_read_once_and_exactly_where_the_responses_agree(tmp
 def test_a_trained_tagger_keeps_its_layers_prompt_and_threshold(sopo, trained, tmp_path):
     rows = save(tmp_path / "few.jsonl", [each | {"split": ""} for each in shouted_rows(12, "few")])
     words = ["train", "tune", "--student.model", trained / "model", "--data.source", rows, "--sft.epochs=0.1"]
-    words.append("--eval.earlier=")
     code, _, errors = sopo(*words, "--out", tmp_path / "run")
     assert code == 0 and "so the threshold stays" in errors
+    assert len(list((tmp_path / "run/eval").glob("earlier-*/scores.json"))) == 2  # guarded by default
     for name in ("sopo.json", "config.json"):
         assert (tmp_path / "run/model" / name).read_text() == (trained / "model" / name).read_text()
     code, _, errors = sopo(*words, "--student.layers=1", "--out", tmp_path / "cut")

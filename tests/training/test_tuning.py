@@ -66,10 +66,6 @@ def test_the_threshold_is_chosen_among_those_that_keep_case_f1():
     assert 0.2 < best_threshold([BRIDGE, CLEAN], found, least_case_f1=1.0) < 0.9
 
 
-def test_tune_guards_the_default_detectors_earlier_data():
-    assert load_config("tune").eval.earlier == "ragtruth"
-
-
 @pytest.fixture(scope="module")
 def start(tmp_path_factory):
     """A tagger that flags every token."""
