@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from sopo.core.locate import locate
 from sopo.core.reasoning import CLOSES, OPENS
 
 KEY = "hallucination list"
@@ -76,6 +77,8 @@ def without_placeholders(quotes: Iterable[str], response: str) -> list[str]:
     def is_placeholder(text: str) -> bool:
         if len(text) > _LONGEST_NOTHING or not _NOTHING.fullmatch(text):
             return False
+        if len(text.split()) > 1:
+            return not locate(response, [text]).spans
         whole = rf"\b{text}\b" if text.isalpha() else re.escape(text)
         return not (text and re.search(whole, response))
 

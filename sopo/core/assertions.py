@@ -8,16 +8,22 @@ from sopo.core.verdicts import judged_spans
 
 _SOURCES = r"(passages?|context|texts?|documents?|sources?|articles?|information|data|knowledge base)"
 _NOT = r"(\s?not|n.t|.t)"
-_DECLINES = re.compile(
-    rf"\b(i|we) (do{_NOT} (know|have|see)|(can|could|did|will|won){_NOT} )"
-    r"|\b(i|we)( am|.m| are|.re| was| were) (unable|not able|not sure)\b"
-    r"|^\W*(unable to|(not enough|insufficient) information)\b"
-    rf"|\b{_SOURCES}( \w+){{0,2}} (do|does|did){_NOT} (\w+ly )?"
-    r"(provide|contain|mention|say|state|specify|include|answer|cover)"
-    rf"|\bno (\w+ )?(mention|answer|{_SOURCES})\b"
-    rf"|\bnot (\w+ly )?(provided|mentioned|stated|specified|found|given) in the (\w+ )?{_SOURCES}",
-    re.IGNORECASE,
+_SUPPLIED = r"(provided|given|retrieved|supplied|available|above)"
+_INFORMATION = r"(\w+ ){0,3}(information|answers?|details|context|mention)\b"
+_ANSWER = rf"(\w+ly )?((answer|say|tell|find|help|determine)\b|(provide|give) {_INFORMATION})"
+# Each is about answering or about the sources. Any other negative sentence is a claim.
+_REFUSALS = (
+    rf"\b(i|we) do{_NOT} (know\b|(have|see) {_INFORMATION})",
+    rf"\b(i (can|could|did|will|won)|we (can|could)){_NOT} {_ANSWER}",
+    rf"\b(i|we)( am|.m| are|.re| was| were) (not sure\b|(unable|not able) to {_ANSWER})",
+    rf"^\W*(unable to {_ANSWER}|(not enough|insufficient) information\b)",
+    rf"(^\W*|\b(the|this|these|{_SUPPLIED}) ){_SOURCES}( \d+| {_SUPPLIED})? (do|does|did){_NOT} (\w+ly )?"
+    rf"((provide|contain|mention|say|state|specify|answer)\b|(include|cover) {_INFORMATION})",
+    rf"(^\W*|\b(there (is|are|was|were)|there.s|i (have|found|see)|{_SOURCES} \w+) )no (\w+ )?"
+    rf"(mention\b|(answer|{_SOURCES})(\W*$| (is |was )?(in|on|about|regarding|provided|available)\b))",
+    rf"\bnot (\w+ly )?(provided|mentioned|stated|specified|found|given) in the (\w+ )?{_SOURCES}",
 )
+_DECLINES = re.compile("|".join(_REFUSALS), re.IGNORECASE)
 _LEADS_IN = re.compile(
     r"\W*((i( am|.m) )?(\w+ )?(sorry|afraid)|i apologi[sz]e|unfortunately|therefore|so|sure|certainly"
     rf"|(based on|according to|from|given|with) (\w+ ){{0,3}}{_SOURCES}( \w+)?)?\W*",

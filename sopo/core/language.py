@@ -9,6 +9,13 @@ _LETTER, _LATIN = regex.compile(r"\p{L}"), regex.compile(r"\p{Latin}")
 # A word of prose stands between spaces, which a key, a path or a call does not.
 _WORD = regex.compile(r"(?<!\S)[¿¡]?([\p{L}\p{M}]++(?:['’-][\p{L}\p{M}]++)*+)[.,;!?]?(?!\S)")
 _ONLY_ENGLISH = regex.compile(r"the|and|with|that|this|from|which|it|its|they|you|have|not|written")
+# Common small words of other languages in Latin letters, without those that are English words too.
+_NEVER_ENGLISH = regex.compile(
+    r"le|la|les|un|une|des|du|de|en|et|est|sont|il|elle|je|nous|vous|ne|pas|dans|avec|sur|au|[cdjln]['’].+"
+    r"|el|los|las|una|del|es|se|que|por|para|y|di|che|della|sono|gli|um|uma|em|da|foi|os"
+    r"|der|das|ein|eine|und|ist|sind|nicht|wurde|ich|wir|sie|mit|von|zu|im|auf|het|een|niet|zijn|werd"
+    r"|och|og|ett|er|ikke|inte|ja|ei|oli|jest|nie|na|az|egy|este|bir|ve|bu|yang|dan|ini|itu|tidak|ang|ng"
+)
 _ENGLISH_SHARE = 0.05  # of the words; English prose has about three times as many of those
 _SAMPLE = 20_000  # characters
 _LEAST_WORDS, _FEW_WORDS = 3, 8
@@ -26,9 +33,19 @@ def other_language(text: str) -> str | None:
     is_a_list_of_names = len(words) < _FEW_WORDS and 2 * len(words) <= len(found)  # with their "van" and "da"
     if len(words) < _LEAST_WORDS or is_a_list_of_names or english >= _ENGLISH_SHARE * len(words):
         return None
+    if not _is_running_text(words, commas=sample.count(",")):
+        return None
     chances = dict(_identifier().rank(" ".join(words)))
     best = max(chances.values())
     return "another language" if best >= max(_SURE, _LEAST_ODDS * chances["en"]) else None
+
+
+def _is_running_text(words: list[str], commas: int) -> bool:
+    """A few words, or a list, may be borrowed ones. They need another language's small words or letters."""
+    if len(words) >= _FEW_WORDS and len(words) > 2 * commas:
+        return True
+    has_accents = not commas and not all(word.replace("’", "").isascii() for word in words)
+    return has_accents or any(map(_NEVER_ENGLISH.fullmatch, words))
 
 
 @cache

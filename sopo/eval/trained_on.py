@@ -8,7 +8,7 @@ from sopo.core.errors import InputError
 from sopo.core.example import Example
 from sopo.core.files import read_record, write_record
 from sopo.core.seeds import digest
-from sopo.models.card import find_file
+from sopo.models import card
 
 FILE = "trained_on.json"
 
@@ -19,8 +19,14 @@ def source_hash(example: Example) -> str:
 
 
 def read_sources(model: str, from_hub: bool) -> set[str]:
-    path = find_file(model, FILE, from_hub)
+    path = card.find_file(model, FILE, from_hub and _may_have_sources(model))
     return set(read_record(path)["sources"]) if path else set()
+
+
+def _may_have_sources(model: str) -> bool:
+    """The hub is asked only then, so that other models work offline from what the cache holds."""
+    found = card.find_optional_file(model, card.FILE) and card.read_card(model, from_hub=True)
+    return bool(found and found.may_have_sources)
 
 
 def write_sources(folder: Path, sources: Collection[str]) -> None:

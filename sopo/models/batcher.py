@@ -29,7 +29,10 @@ class Batcher(Generic[Input, Output]):
         self._worker: asyncio.Task[None] | None = None
 
     async def __call__(self, inputs: Sequence[Input]) -> list[Output]:
-        results: list[asyncio.Future[Output]] = [asyncio.get_running_loop().create_future() for _ in inputs]
+        loop = asyncio.get_running_loop()
+        if self._worker and self._worker.get_loop() is not loop:  # after a fork, that loop runs no more
+            self._worker, self._waiting = None, {}
+        results: list[asyncio.Future[Output]] = [loop.create_future() for _ in inputs]
         self._waiting.setdefault(CLIENT.get(), []).extend(zip(inputs, results, strict=True))
         if self._worker is None or self._worker.done():
             self._worker = asyncio.create_task(self._work())

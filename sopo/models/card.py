@@ -27,6 +27,11 @@ class ModelCard(BaseModel):
         """Without defaults, so that work which an earlier release began still matches."""
         return self.model_dump(exclude_defaults=True)
 
+    @property
+    def may_have_sources(self) -> bool:
+        """Whether trained_on.json may lie beside it. The releases that wrote no temperature wrote none."""
+        return "temperature" in self.model_fields_set
+
     def write(self, folder: Path) -> None:
         write_record(folder / FILE, self.model_dump())
 
@@ -40,6 +45,14 @@ def find_file(model: str, name: str, from_hub: bool) -> Path | None:
         return hub_file(model, name)
     path = folder_of(model) / name
     return path if path.is_file() else None
+
+
+def find_optional_file(model: str, name: str) -> Path | None:
+    """For a file that work can do without: if the hub fails and the cache has no copy, it is absent."""
+    try:
+        return find_file(model, name, from_hub=True)
+    except InputError:
+        return None
 
 
 def read_card(model: str, from_hub: bool) -> ModelCard | None:
@@ -57,7 +70,7 @@ def is_english_only(model: str) -> bool:
     from huggingface_hub import metadata_load
     from yaml import YAMLError  # type: ignore[import-untyped]
 
-    if not (path := find_file(model, "README.md", from_hub=True)):
+    if not (path := find_optional_file(model, "README.md")):
         return False
     try:
         return (metadata_load(path) or {}).get("language") in ("en", ["en"])

@@ -40,7 +40,10 @@ def identities(model: str, from_hub: bool = False) -> list[Identity]:
     others = [file for file in _matching(folder, _OTHER_FILES) if file not in files]
     rest = _hashes(others) + _base(model, from_hub)
     by_time = [f"{file.name} {file.stat().st_mtime_ns}" for file in safetensors]
+    without_hub = _hashes(others) + _base(model, from_hub=False)
     earlier = [Identity("", _hashes(files))] if rest else []
+    if without_hub not in (rest, []):
+        earlier.append(Identity("", _hashes(files) + without_hub))
     return [Identity("", _hashes(files) + rest), *earlier, Identity(model, by_time)]
 
 

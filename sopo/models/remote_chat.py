@@ -14,6 +14,7 @@ from sopo.core.console import say
 from sopo.core.errors import InputError, SopoError
 from sopo.core.files import Row
 from sopo.core.keys import SECRET_NAME, read_headers, read_key, redact
+from sopo.core.openai_client import openai_client
 from sopo.core.outage import Patience, ServerDown
 from sopo.core.reasoning import ANY_MARK, conclusion
 from sopo.models.bounded_http import BoundedClient
@@ -65,10 +66,10 @@ class RemoteChat:
         options |= {} if spec.thinking else {"chat_template_kwargs": {"enable_thinking": False}}
         self._options = {name: value for name, value in options.items() if name not in spec.extra_body}
         # The client retries time-outs, 408, 409, 429 and 5xx with back-off, and honours Retry-After.
-        self._client = openai.AsyncOpenAI(
-            base_url=spec.base_url,
-            api_key=key or "none",
-            default_headers=headers,
+        self._client = openai_client(
+            address,
+            key,
+            headers,
             timeout=spec.timeout,
             max_retries=spec.retries,
             http_client=BoundedClient(spec.timeout, address),

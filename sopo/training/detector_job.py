@@ -23,7 +23,7 @@ from sopo.training.run.folder import RunFolder
 from sopo.training.student import Student
 from sopo.training.supervised.sft import ValidateStep
 from sopo.training.tagger_job import tagger_job
-from sopo.training.teachers import check_teacher, make_teacher
+from sopo.training.teachers import check_teacher, make_teacher, record_teacher, recorded_teacher
 from sopo.training.validation import Validate, Validation, validate_detector
 
 
@@ -63,7 +63,9 @@ class DetectorJob(HeldOutJob[Student]):
         return Student(self.config, inputs.prompt, inputs.renderer, ranks, self.run.sync, self.trained_on)
 
     def check(self) -> None:
-        check_teacher(self.config)
+        # OpenRLHF's steps reach the metrics only when it ends.
+        has_taught = bool(read_log(self.run.metrics)) or any(self.run.path.glob("openrlhf/groups/*"))
+        record_teacher(self.run.path, check_teacher(self.config), has_taught)
         super().check()
         if self.on_ray:
             openrlhf.check_cluster(self.config)
@@ -85,7 +87,8 @@ class DetectorJob(HeldOutJob[Student]):
     def reinforce(self, student: Student, start: str | Path) -> Row:
         if self.on_ray:
             return openrlhf.reinforce(student, self.inputs, start, self.run)
-        teacher, teacher_parameters = make_teacher(self.config, self.inputs.teacher_prompt)
+        served = student.ranks.first(lambda: recorded_teacher(self.run.path))
+        teacher, teacher_parameters = make_teacher(self.config, self.inputs.teacher_prompt, served)
         task = DetectionTask(self.config, self.inputs.prompt, teacher)
         stepper = Stepper(student, start, task, self.inputs.parts.rl, teacher_parameters)
         at_start = student.ranks.first(self._known_validation)

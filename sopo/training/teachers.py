@@ -1,12 +1,13 @@
 """Builds the configured teacher."""
 
-from dataclasses import fields, replace
+from dataclasses import asdict, fields, replace
 from pathlib import Path
 
 from sopo.config import Config, TeacherConfig
 from sopo.core.chat import Chat, ChatFailure, user
 from sopo.core.concurrency import run_async
-from sopo.core.errors import SopoError
+from sopo.core.errors import InputError, SopoError
+from sopo.core.files import read_record, write_record
 from sopo.core.prompts import Prompt
 from sopo.engines.loading import load_renderer
 from sopo.engines.sampling.sampler import TransformersSampler
@@ -14,34 +15,57 @@ from sopo.models.cache import ReplyCache
 from sopo.models.identity import identities
 from sopo.models.local_chat import LocalChat
 from sopo.models.opening import open_chat
+from sopo.models.served import Served
 from sopo.models.spec import ModelSpec
 from sopo.rl.task import Teacher
 from sopo.teacher.leaks import LeakGuard
 from sopo.teacher.llm import ChatTeacher, teacher_prompt
 from sopo.teacher.rule import RuleTeacher
 
+_RECORD = "teacher.json"
 
-def check_teacher(config: Config) -> None:
-    """Finds a wrong address, key or model name now, not after the cold start."""
-    settings = config.teacher
+
+def check_teacher(config: Config) -> Served:
+    """Finds a wrong address, key or model name now, not after the cold start. Returns what answered."""
+    settings, served = config.teacher, Served()
     if config.has_teacher and settings.backend == "local":
         load_renderer(settings.model)
     if config.has_teacher and settings.backend == "openai":
-        probe = open_chat(replace(teacher_spec(config), max_tokens=16, patience=0))
+        probe = open_chat(replace(teacher_spec(config), max_tokens=16, patience=0, served=served))
         try:
             run_async(probe.reply([user("Say OK.")], config.seed))
         except ChatFailure as error:
             raise SopoError(f"the teacher does not answer: {error}") from None
+    return served
 
 
-def make_teacher(config: Config, prompt: Prompt | None) -> tuple[Teacher | None, float]:
+def recorded_teacher(run: Path) -> Served:
+    """What the run's served teacher was. It is unknown for a run of an earlier release."""
+    path = run / _RECORD
+    return Served(**read_record(path)["served"]) if path.exists() else Served()
+
+
+def record_teacher(run: Path, served: Served, has_taught: bool) -> None:
+    """Notes what the served teacher is, and refuses a change once the run has learnt from it."""
+    if has_taught and (changes := recorded_teacher(run).changes(served)):
+        raise InputError(
+            f"{run} began with another teacher: {' and '.join(changes)}. Point teacher.base_url at the "
+            f"earlier one, or use a new --out. To go on with this teacher, delete {run / _RECORD}"
+        )
+    if served != Served():
+        write_record(run / _RECORD, {"served": asdict(served)})
+
+
+def make_teacher(
+    config: Config, prompt: Prompt | None, served: Served | None = None
+) -> tuple[Teacher | None, float]:
     """The guarded teacher, if the method has one, and its active parameter count."""
     settings = config.teacher
     if not config.has_teacher:
         return None, 0.0
     if prompt is None:
         return _guarded(RuleTeacher(settings.rule_style), settings), settings.active_parameters
-    chat = open_chat(replace(teacher_spec(config), has_answered=True))  # to `check_teacher`
+    chat = open_chat(replace(teacher_spec(config), has_answered=True, served=served))  # to `check_teacher`
     sampler = chat.sampler if isinstance(chat, LocalChat) else None
     parameters = sampler.parameter_count if isinstance(sampler, TransformersSampler) else 0.0
     return guarded_teacher(chat, settings, prompt), settings.active_parameters or parameters

@@ -19,6 +19,10 @@ def asserted(response):
         "Unfortunately, the context does not mention the fee.",
         "Based on the provided context, there is no information about the fee.",
         "Unable to answer based on given passages.",
+        "I don't have enough information to answer.",
+        "I am unable to provide an answer.",
+        "The passages contain no information on the fee.",
+        "There is no mention of a fee.",
         "<think>It may be 40 euros.</think>",
     ],
 )
@@ -35,6 +39,16 @@ def test_headings_questions_refusals_and_reasoning_assert_nothing(aside):
         "It opened in 1987 with these features:",
         "**It is closed.**",
         "Closed",
+        "The Basic plan has no data cap.",
+        "We will not charge you a cancellation fee.",
+        "We cannot ship to Canada.",
+        "We are unable to ship to Canada.",
+        "We cannot provide refunds.",
+        "We do not have a store in Berlin.",
+        "We keep no information about you.",
+        "The contract text does not cover water damage.",
+        "The data plan does not provide roaming.",
+        "There is no source code escrow in this deal.",
     ],
 )
 def test_a_claim_cannot_hide_in_one(claim):

@@ -205,6 +205,11 @@ def test_a_placeholders_word_is_flagged_where_the_response_says_it(detector, end
     assert detector().detect(CONTEXT, "Fees: None").spans[0].text == "None"
 
 
+def test_a_near_quote_that_reads_like_a_placeholder_is_flagged(detector, endpoint):
+    endpoint.script = [format_answer(["No tumour was detected."])]
+    assert detector().detect(CONTEXT, "No tumour was detected in the scan.").status == "hallucinated"
+
+
 def test_the_control_tokens_of_any_family_stay_text(detector, endpoint):
     markers = (
         "<bos> <eos> [SYSTEM_PROMPT] [/SYSTEM_PROMPT] [TOOL_CALLS] [gMASK] <sop> [INST] <<SYS>> <|user|> "

@@ -41,6 +41,7 @@ def test_word_overlap_does_not_pass_what_it_cannot_read():
     "text",
     [
         "Le pont a ouvert en 1987.",
+        "Oui, le magasin est ouvert.",
         "Die Brücke wurde 1987 eröffnet.",
         "El puente se abrió en 1987.",
         "Most został otwarty w 1987 roku.",
@@ -59,6 +60,9 @@ def test_word_overlap_refuses_another_language_in_either_field(text):
         "Yes.",
         "1987",
         "mud or sand",
+        "Total: 45 euros plus tax",
+        "Ingredients: pasta, pesto, mozzarella, salami, ricotta.",
+        "Toppings: pesto, mozzarella, salami, ricotta, pancetta, gorgonzola, prosciutto, mortadella, rucola.",
         "Ludwig van Beethoven, Leonardo da Vinci",
         "Gabriel García Márquez",
         "ibuprofen, paracetamol, metformin, aspirin",

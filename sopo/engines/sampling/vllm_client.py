@@ -10,6 +10,7 @@ from sopo.core.addresses import is_local
 from sopo.core.errors import SopoError
 from sopo.core.files import Row
 from sopo.core.keys import describe, read_key
+from sopo.core.openai_client import openai_client
 from sopo.core.outage import ServerDown
 
 NO_TAG = "default"  # the weight version of a server that has just started
@@ -20,9 +21,10 @@ class VllmClient:
     def __init__(self, url: str, config: SamplerConfig) -> None:
         self.url, self._variable = server_root(url), config.api_key_env
         self._key = read_key(config.api_key_env)
-        self._http = openai.AsyncOpenAI(
-            base_url=self.url,
-            api_key=self._key or "none",
+        self._http = openai_client(
+            self.url,
+            self._key,
+            headers={},
             timeout=config.timeout,
             max_retries=0,
             http_client=openai.DefaultAsyncHttpxClient(trust_env=not is_local(url)),

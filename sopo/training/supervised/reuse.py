@@ -6,6 +6,7 @@ from sopo.config import flatten
 from sopo.core.errors import InputError
 from sopo.core.files import Row, copy_folder, read_record
 from sopo.training.run.folder import RunFolder
+from sopo.training.run.models import model_content
 
 _SETTINGS = (
     "student.*",
@@ -34,9 +35,17 @@ def reuse_cold_start(run: RunFolder, other: RunFolder) -> None:
     changed = [key for key in ours if ours[key] != theirs.get(key)]
     if refused := [key for key in changed if key not in _HELD_OUT]:
         raise InputError(f"sft.reuse: {other.path} has another {', '.join(refused)}")
+    if not _began_with(other, run.read_config().student.model):
+        raise InputError(f"sft.reuse: {other.path} began with other weights under the same student.model")
     for name in ["sft"] if changed else ["eval/base", "eval/sft", "sft"]:
         if (other.path / name).exists():
             copy_folder(other.path / name, run.path / name)
+
+
+def _began_with(run: RunFolder, model: str) -> bool:
+    """An earlier release may have stored nothing of the starting model, or less than this one does."""
+    stored, now = read_record(run.path / "run.json")["identity"].get("starting model"), model_content(model)
+    return not stored or not now or stored in (now, *now.earlier)
 
 
 def _origin(run: RunFolder) -> Row:
