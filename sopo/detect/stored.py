@@ -42,14 +42,14 @@ def read_lines(lines: Iterable[bytes], path: Path, advice: str) -> Iterator[Line
     """`advice` ends the message for a file that `sopo detect` did not write."""
     for number, text in enumerate(lines, 1):
         place, body = f"{path}, line {number}", text.removeprefix(b"\xef\xbb\xbf").strip(b"[], \r\n")
-        if not text.endswith(b"\n") and _OPENING.startswith(body[: len(_OPENING)]):
-            raise CutOff(f"{place} is cut off; run its `sopo detect` again")
         if not body:
             continue
         try:
             row = parse_object(body.decode(), place)
             line = Line(place, row, from_dict(row), origin_of(row))
         except (InputError, LookupError, TypeError, ValueError):
+            if not text.endswith(b"\n") and _OPENING.startswith(body[: len(_OPENING)]):
+                raise CutOff(f"{place} is cut off; run its `sopo detect` again") from None
             raise InputError(f"{place} is not from `sopo detect`; {advice}") from None
         check_version(row, place)
         yield line

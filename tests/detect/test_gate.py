@@ -1,10 +1,11 @@
 import json
 import random
+from itertools import product
 
 import pytest
 
 from sopo.detect.rates.paired import compare_rates
-from sopo.detect.rates.verdicts import Verdict
+from sopo.detect.rates.verdicts import Verdict, read_result
 from tests.detect.test_command import logs
 from tests.support.examples import load, row, save
 
@@ -226,3 +227,53 @@ def test_the_plainest_rises_exit_with_3(sopo, checked):
         old, new = checked(f"old-{share}.jsonl", log(sizes, 0)), checked(f"{share}.jsonl", log(sizes, share))
         code, output, _ = sopo("compare", old, new, "--fail-on-rise")
         assert (code, "Flag rate" in output, "allucination rate" in output) == (3, True, False)
+
+
+def asked(contexts, size, wrong=0, retrieved=None):
+    """The last `wrong` rows of each context are wrong. `retrieved` is a template for what those get."""
+    rows = []
+    for context, n in product(contexts, range(size)):
+        is_wrong = n >= size - wrong
+        text = f"It is {context}."
+        if is_wrong and retrieved is not None:
+            text = retrieved.format(context, n) or []
+        response = "Zebras painted purple volcanoes in 1987." if is_wrong else text
+        rows.append({"id": f"{context}-{n}", "context": text, "response": response})
+    return rows
+
+
+RISES = {
+    "single rows are added": (asked(range(100), 1), asked(range(100), 1) + asked(range(100, 150), 1, 1)),
+    "contexts are added": (asked(range(10), 30), asked(range(10), 30) + asked(range(10, 20), 30, 30)),
+    "rows retrieve other contexts": (asked(range(10), 30), asked(range(10), 30, 9, "It is {}. Part {}.")),
+    "rows retrieve nothing": (asked(range(10), 30), asked(range(10), 30, 9, "")),
+    "clean contexts are dropped": (
+        asked(range(10), 30) + asked(range(10, 20), 30, 30),
+        asked(range(10, 20), 30, 30),
+    ),
+}
+
+
+@pytest.mark.parametrize("has_ids", [True, False], ids=["ids", "row numbers"])
+@pytest.mark.parametrize("case", RISES)
+def test_a_rise_outside_the_shared_contexts_exits_with_3(sopo, tmp_path, case, has_ids):
+    old, new = tmp_path / "old.jsonl", tmp_path / "new.jsonl"
+    for out, rows in zip((old, new), RISES[case], strict=True):
+        rows = [each if has_ids else each | {"id": None} for each in rows]
+        sopo("detect", save(tmp_path / "logs.jsonl", rows), "--model", "word-overlap", "--out", out)
+    flags = "--fail-on-rise", "--allow-failed", 0.5, "--json"
+    code, output, _ = sopo("compare", new, old, *flags)
+    assert (code, json.loads(output)["change"]) == (0, "fell")
+    assert sopo("compare", old, new, *flags)[0] == 3
+    assert {verdict.has_own_id for verdict in read_result(new).verdicts} == {has_ids}
+
+
+def test_contexts_that_split_are_paired_by_their_ids():
+    old, new = contexts_of("c", [30] * 10, lambda _: 0), contexts_of("c", [30] * 10, lambda _: 3)
+    result = compare_rates(old, [verdict._replace(source=verdict.id) for verdict in new])
+    assert (result["change"], result["paired_contexts"]) == ("rose", 10)
+
+
+def test_a_leap_in_one_added_context_does_not_pass():
+    old = contexts_of("c", [1] * 100, lambda _: 0)
+    assert compare_rates(old, old + contexts_of("added", [100], lambda size: size))["change"] == "unknown"

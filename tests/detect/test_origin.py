@@ -143,7 +143,7 @@ def test_the_gate_refuses_results_of_two_models_behind_one_name(sopo, detect, en
 
 
 @pytest.mark.parametrize("name", ["out.jsonl", "out.json", "out.csv", "out.parquet"])
-def test_no_truncation_at_any_byte_passes_the_gate(sopo, detect, tmp_path, name):
+def test_no_truncation_that_loses_part_of_a_row_passes_the_gate(sopo, detect, tmp_path, name):
     old, new = tmp_path / "old.jsonl", tmp_path / name
     for out in (old, new):
         detect(save(tmp_path / "logs.jsonl", logs(6)), "--out", out)
@@ -155,9 +155,21 @@ def test_no_truncation_at_any_byte_passes_the_gate(sopo, detect, tmp_path, name)
             with suppress(InputError):
                 read_result(new)
                 passed.append(end)
-        assert passed == []
+        rows_end = len(whole.rstrip(b"]\n"))  # what follows the last row holds nothing
+        assert passed == (list(range(rows_end, len(whole))) if path == lines_file(new) else [])
+        path.write_bytes(whole[: rows_end - 1])
         assert sopo("compare", old, new, "--fail-on-rise")[0] == sopo("compare", new, old)[0] == 2
         path.write_bytes(whole)
+
+
+@pytest.mark.parametrize("name", ["out.jsonl", "out.json"])
+def test_a_result_without_its_last_newline_is_compared_and_resumed(sopo, detect, endpoint, tmp_path, name):
+    source, out = save(tmp_path / "logs.jsonl", logs(6)), tmp_path / name
+    detect(source, "--out", out)
+    whole, asked = out.read_bytes(), len(endpoint.requests)
+    out.write_bytes(whole.rstrip())
+    assert sopo("compare", out, f"same={out}", "--fail-on-rise")[0] == detect(source, "--out", out)[0] == 0
+    assert (out.read_bytes(), len(endpoint.requests)) == (whole, asked)
 
 
 def test_parts_that_add_up_to_the_length_are_not_whole_but_joined_results_are(sopo, detect, tmp_path):

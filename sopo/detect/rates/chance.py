@@ -21,6 +21,7 @@ Counts = NDArray[np.int64]
 DRAWS = 10_000
 _BLOCK = 200  # draws at a time
 _ENOUGH = 60  # shuffles as extreme as the data; by then p is known well enough
+_UNLIKE_SIZES = 3  # standard errors between the two sides' sizes of context
 _EXACT_VARIANCE = 30  # of a count; above it, the normal curve is as good as Fisher's test
 
 
@@ -76,7 +77,8 @@ def _p_by_contexts(sides: Sides, direction: int, draws: int) -> float:
     kinds = sorted(sides.old + sides.new) if sides.old and sides.new else []
     pair_counts = np.array([sides.pairs[pair] for pair in pairs], dtype=np.int64)
     counts = np.array([sides.old[kind] + sides.new[kind] for kind in kinds], dtype=np.int64)
-    shifts, scores = direction * _shifts(pairs), direction * _scores(kinds, counts)
+    by_size = bool(kinds) and _are_alike_in_size(sides.old, sides.new)
+    shifts, scores = direction * _shifts(pairs), direction * _scores(kinds, counts, by_size)
     variance = pair_counts @ shifts**2
     if kinds:
         size = counts.sum()
@@ -112,9 +114,17 @@ def _shifts(pairs: list[tuple[Context, Context]]) -> Array:
     return np.asarray(weights * halves[:, None])
 
 
-def _scores(kinds: list[Context], counts: Counts) -> Array:
+def _are_alike_in_size(old: Counter[Context], new: Counter[Context]) -> bool:
+    """Whether a shuffle could have dealt these sizes. If not, weights would give one side too much say."""
+    before, after = (np.sqrt([kind.rows for kind in side.elements()]) for side in (old, new))
+    error = np.concatenate([before, after]).std() * math.sqrt(1 / len(before) + 1 / len(after))
+    return bool(abs(after.mean() - before.mean()) <= _UNLIKE_SIZES * error)
+
+
+def _scores(kinds: list[Context], counts: Counts, by_size: bool) -> Array:
     """How far each kind's rate is from the mean of all the contexts, by its weights."""
-    weights, rates = _weights([kind.rows for kind in kinds]), np.array([kind.rate for kind in kinds])
+    weights = _weights([kind.rows if by_size else 1 for kind in kinds])
+    rates = np.array([kind.rate for kind in kinds])
     mean = (counts * rates) @ weights / (counts @ weights) if kinds else 0.0
     return np.asarray(weights * (rates[:, None] - mean))
 

@@ -21,65 +21,106 @@ _LEAP, _LEAP_FACTOR, _LEAP_P = 0.2, 10, 1e-6
 
 def compare_rates(old: Sequence[Verdict], new: Sequence[Verdict]) -> Row:
     """Both have checked rows. Contexts are the units, and the two files' are paired where they can be."""
-    (before, old_contexts), (after, new_contexts) = _count(old, {}), _count(new, _partners(old, new))
-    change, p = judge_change(old_contexts, new_contexts)
-    if change == "none" and _has_leapt(old_contexts, _count(new, {})[1]):
+    (before, old_contexts), (after, new_contexts) = _count(old), _count(new)
+    partners = _partners(old, new)
+    change, p = judge_change(old_contexts, new_contexts, partners)
+    if change == "none" and _has_leapt(old_contexts, new_contexts):
         change = "unknown"  # a few large contexts cannot show a rise, but this must not pass for none
+    matched = _matched(new_contexts, partners)
     return {
         "old": before.summary(),
         "new": after.summary(),
-        "difference": after.rise_from(before, _correlation(old_contexts, new_contexts)) | {"p": p},
+        "difference": after.rise_from(before, _correlation(old_contexts, matched)) | {"p": p},
         "change": change,
         "contexts": min(len(old_contexts), len(new_contexts)),
-        "paired_contexts": len(old_contexts.keys() & new_contexts.keys()),
+        "paired_contexts": len(old_contexts.keys() & matched.keys()),
     }
 
 
-def judge_change(old: Contexts, new: Contexts) -> tuple[str, float]:
-    """The change, which is `rose`, `fell`, `none` or `unknown`, and its p-value."""
-    sides = Sides(
+def judge_change(old: Contexts, new: Contexts, partners: Mapping[str, str]) -> tuple[str, float]:
+    """The change, which is `rose`, `fell`, `none` or `unknown`, and its p-value.
+
+    Pairs are blind to contexts that came or went. So if only some contexts pair off, the files are also
+    tested without pairs, and the smaller p-value is doubled, which is Bonferroni's correction.
+    """
+    difference = _total(new).rate - _total(old).rate
+    sides = _paired(old, _matched(new, partners))
+    p = p_of_change(sides, difference)
+    if 0 < sides.pairs.total() < max(len(old), len(new)):
+        p = min(2 * p, 2 * p_of_change(_unpaired(old, new), difference), 1.0)
+    if min(len(old), len(new)) < FEWEST_UNITS:
+        return "unknown", p
+    if p < _SIGNIFICANT:
+        return "rose" if difference > 0 else "fell", p
+    return "none", p
+
+
+def _paired(old: Contexts, new: Contexts) -> Sides:
+    return Sides(
         old=Counter(context for source, context in old.items() if source not in new),
         new=Counter(context for source, context in new.items() if source not in old),
         pairs=Counter((old[source], new[source]) for source in old.keys() & new.keys()),
     )
-    before, after = (total(Counter(each.values())).rate for each in (old, new))
-    p = p_of_change(sides, after - before)
-    if min(len(old), len(new)) < FEWEST_UNITS:
-        return "unknown", p
-    if p < _SIGNIFICANT:
-        return "rose" if after > before else "fell", p
-    return "none", p
+
+
+def _unpaired(old: Contexts, new: Contexts) -> Sides:
+    return Sides(old=Counter(old.values()), new=Counter(new.values()))
 
 
 def _has_leapt(old: Contexts, new: Contexts) -> bool:
-    """Whether the contexts that are in both files went from next to no flags to many."""
+    """Whether the whole file, or the contexts that both files have, went from next to no flags to many."""
+    if _is_leap(old, new):
+        return True
     shared = old.keys() & new.keys()
-    if not shared:
-        return False
-    before, after = (total(Counter(each[source] for source in shared)).rate for each in (old, new))
-    sides = Sides(pairs=Counter((old[source], new[source]) for source in shared))
-    return after >= max(before + _LEAP, before * _LEAP_FACTOR) and p_by_rows(sides, 1) < _LEAP_P
+    old, new = ({source: side[source] for source in shared} for side in (old, new))
+    return bool(shared) and _is_leap(old, new)
+
+
+def _is_leap(old: Contexts, new: Contexts) -> bool:
+    before, after = _total(old).rate, _total(new).rate
+    is_large = after >= max(before + _LEAP, before * _LEAP_FACTOR)
+    return is_large and p_by_rows(_unpaired(old, new), 1) < _LEAP_P
 
 
 def _partners(old: Sequence[Verdict], new: Sequence[Verdict]) -> dict[str, str]:
-    """A context that only the new file has, as after a change of retriever, finds its partner by an id."""
+    """For each context that only the new file has, the context that one of its ids had in the old file.
+
+    Several may find the same partner, as after a change of retriever. Unrelated logs have the same row
+    numbers, and pooling their contexts would make false alarms, so a row number finds only a free partner.
+    """
     sources = {verdict.id: verdict.source for verdict in old if verdict.outcome != "error"}
-    free = set(sources.values()) - {verdict.source for verdict in new}
-    taken, partners = set(sources.values()) - free, dict[str, str]()
-    for name, _, source in new:
-        if sources.get(name) in free and source not in taken:
-            partners[source] = sources[name]
-            free.remove(sources[name])
-            taken.add(source)
+    known, taken = {verdict.source for verdict in old}, {verdict.source for verdict in new}
+    partners = dict[str, str]()
+    for verdict in new:
+        partner = sources.get(verdict.id)
+        if partner is None or verdict.outcome == "error":
+            continue
+        needs_partner = verdict.source not in known and verdict.source not in partners
+        if needs_partner and (verdict.has_own_id or partner not in taken):
+            partners[verdict.source] = partner
+            taken.add(partner)
     return partners
 
 
-def _count(verdicts: Sequence[Verdict], partners: Mapping[str, str]) -> tuple[Rate, Contexts]:
+def _matched(new: Contexts, partners: Mapping[str, str]) -> Contexts:
+    """The new contexts under their partners' sources. Those with the same partner become one."""
+    matched = dict[str, Context]()
+    for source, context in new.items():
+        partner = partners.get(source, source)
+        rows, flags = matched.get(partner, UNSEEN)
+        matched[partner] = Context(rows + context.rows, flags + context.flags)
+    return matched
+
+
+def _count(verdicts: Sequence[Verdict]) -> tuple[Rate, Contexts]:
     rate, contexts = Rate(), dict[str, Context]()
     for verdict in verdicts:
-        source = partners.get(verdict.source, verdict.source)
-        contexts[source] = rate.add(verdict.outcome, contexts.get(source, UNSEEN))
+        contexts[verdict.source] = rate.add(verdict.outcome, contexts.get(verdict.source, UNSEEN))
     return rate, {source: context for source, context in contexts.items() if context.rows}
+
+
+def _total(contexts: Contexts) -> Context:
+    return total(Counter(contexts.values()))
 
 
 def _correlation(old: Contexts, new: Contexts) -> float:
@@ -92,7 +133,7 @@ def _correlation(old: Contexts, new: Contexts) -> float:
 
 def _surplus(contexts: Contexts) -> dict[str, float]:
     """Each context's flags beyond those that the file's rate would give it."""
-    rate = total(Counter(contexts.values())).rate
+    rate = _total(contexts).rate
     return {source: flags - rows * rate for source, (rows, flags) in contexts.items()}
 
 

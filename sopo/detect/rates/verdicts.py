@@ -22,6 +22,7 @@ class Verdict(NamedTuple):
     id: str
     outcome: Outcome
     source: str  # stands for its context
+    has_own_id: bool = True  # and not only its row number
 
 
 @dataclass
@@ -65,4 +66,5 @@ def _verdict(line: Line) -> Verdict:
     if line.detection.status != "error" and not source:
         raise InputError(f"{line.place} has no `source_id`; {_AGAIN}, which keeps its verdicts")
     outcome: Outcome = "ungrounded" if line.row.get("ungrounded") else line.detection.status
-    return Verdict(name, outcome, str(source or line.place))
+    is_numbered = name.rpartition(":")[2].removeprefix("row-") == str(line.row.get("row"))
+    return Verdict(name, outcome, str(source or line.place), has_own_id=not is_numbered)
