@@ -161,7 +161,7 @@ def _read_spans(file: UserFile, record: Record, response: str, meanings: Meaning
 
 def _optional(file: UserFile, record: Record, field: str) -> str:
     key, value = file.get(record, field)
-    return read_string(value or "", key, record.place)
+    return read_string(str(value) if isinstance(value, int | float) else value or "", key, record.place)
 
 
 def source_of(context: str) -> str:

@@ -14,9 +14,8 @@ from sopo.core.example import Example
 from sopo.core.files import Row, reading
 from sopo.core.seeds import derive_seed
 from sopo.data.folders import visible_files
-from sopo.data.userfiles.columns import ALIASES, known_names, plain
+from sopo.data.userfiles.columns import ALIASES, known_names
 from sopo.data.userfiles.formats import Parser
-from sopo.data.userfiles.logs import find_form
 from sopo.data.userfiles.reader import UserFile
 from sopo.data.userfiles.record import FileOptions, Record
 from sopo.detect.inputs import to_example
@@ -24,6 +23,7 @@ from sopo.detect.results.seal import seal_path
 
 BY_FILE = "@file"  # as a column of --by
 _FORMATS = {".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet", ".xlsx", ".xls"}
+_BACKUPS = (".bak", ".orig")
 _KNOWN = known_names(ALIASES, {})
 _FIRST_ROWS = 10
 # The fields by which a result, a file of labels, a sheet and a summary are known as SOPO's.
@@ -114,19 +114,16 @@ def files_in(folder: Path, outputs: Collection[Path]) -> list[Path]:
 
 
 def _is_log(path: Path) -> bool:
-    """By its name, or by holding JSON rows that we can read, as `app.log` may."""
+    """Whether its name ends as a table's does, and it has rows that SOPO did not write."""
+    # Any of a name's endings counts, for `day.jsonl.gz` and a rotated `app.jsonl.1`.
+    if _FORMATS.isdisjoint(map(str.lower, path.suffixes)) or path.suffix in _BACKUPS:
+        return False
     if not path.stat().st_size or seal_path(path).exists():
         return False
     parser = Parser(path, str(path), FileOptions(encoding="utf-8"), _KNOWN)  # the names that matter are ASCII
     with reading(path):
         names = _first_names(parser)
-    if any(marks <= names for marks in _OUR_FILES):
-        return False
-    # Any of a name's endings counts, for `day.jsonl.gz` and a rotated `app.jsonl.1`.
-    if _FORMATS & set(map(str.lower, path.suffixes)):
-        return True
-    has_response = not _KNOWN["response"].isdisjoint(map(plain, names))
-    return not parser.is_cells and (has_response or bool(find_form(names)[0]))
+    return not any(marks <= names for marks in _OUR_FILES)
 
 
 def _first_names(parser: Parser) -> set[str]:

@@ -107,8 +107,10 @@ def test_every_message_is_context_question_or_answer(folder, roles, choices, in_
         parts = {"context": example.context, "question": example.question or "", "answer": example.response}
         if role == "assistant":
             expected = ["answer"] if place > asked else []  # an earlier answer is carried in the row
+        elif role == "user":
+            expected = ["question"] if place == asked else []  # and so is an earlier question
         else:
-            expected = ["question" if place == asked else "context"]
+            expected = ["context"]
         assert [name for name, part in parts.items() if text in part] == expected
 
 

@@ -40,13 +40,26 @@ def texts(tmp_path):
 
 FOUND = ("RETRIEVER", "search", DOCUMENTS)
 LOOKED_UP = (call("search", query=Q), said("tool", PASSAGE))
+PARALLEL = said(
+    "assistant", None, tool_calls=[{"id": n, "function": {"name": n}} for n in ("search", "reply")]
+)
 ECHOES = {
     "a chain": langfuse(FOUND, ("CHAIN", "RetrievalQA", {"query": Q, "result": INVENTED})),
-    "a chain's draft": langfuse(FOUND, ("SPAN", "RetrievalQA", f"Draft: {INVENTED}")),
+    "a chain typed as a retriever": langfuse(
+        FOUND, ("RETRIEVER", "RetrievalQA", {"query": Q, "result": INVENTED})
+    ),
+    "a chain's batch": langfuse(FOUND, ("CHAIN", "RetrievalQA", [{"query": Q, "result": INVENTED}])),
+    "a chain's messages": langfuse(FOUND, ("CHAIN", "retrieval_agent", chat())),
+    "other citations": langfuse(FOUND, ("SPAN", "retrieval_pipeline", f"{INVENTED} [1]")),
+    "a node's state": langfuse(("CHAIN", "retrieve", {"docs": DOCUMENTS, "answer": INVENTED})),
+    "parallel calls in order": chat(PARALLEL, said("tool", PASSAGE), said("tool", INVENTED)),
+    "parallel calls by id": chat(
+        PARALLEL, said("tool", INVENTED, tool_call_id="reply"), said("tool", PASSAGE, tool_call_id="search")
+    ),
     "a chain's documents": langfuse(("CHAIN", "RetrievalQA", {"result": INVENTED, "context": DOCUMENTS})),
     "a span": langfuse(FOUND, ("SPAN", "retrieve-and-write", json.dumps({"text": INVENTED}))),
     "a traced tool": langfuse(FOUND, ("TOOL", "final_answer", f"Sent: {INVENTED}")),
-    "a tool of any name": langfuse(FOUND, ("TOOL", "hand_in", INVENTED)),
+    "a tool of any name": langfuse(FOUND, ("TOOL", "hand_in", INVENTED, {"text": INVENTED})),
     "a traced echo": langfuse(FOUND, ("TOOL", "post", f"Sent: {INVENTED}", {"text": INVENTED})),
     "a called tool": chat(*LOOKED_UP, call("final_answer"), said("tool", INVENTED)),
     "a named result": chat(*LOOKED_UP, said("tool", INVENTED, name="FinalAnswer")),
@@ -83,6 +96,7 @@ def test_an_answer_with_no_evidence_but_itself_has_no_context(texts):
         chat(*LOOKED_UP, answer=PASSAGE),
         langfuse(("RETRIEVER", "search", PASSAGE), answer=PASSAGE),
         langfuse(("SPAN", "retrieve", [PASSAGE]), answer=PASSAGE),
+        langfuse(("TOOL", "lookup_faq", PASSAGE), answer=PASSAGE),
         langfuse(("TOOL", "search_answers", DOCUMENTS, {"query": Q}), answer=PASSAGE),
     ],
 )
@@ -111,7 +125,6 @@ def test_a_passage_that_the_answer_copies_stays_evidence(texts, row):
             "labels": ["tag"],
         },
         {"contexts": [PASSAGE], "messages": [said("developer", "Notes."), *chat()["messages"]]},
-        {"messages": [said("user", "Notes."), said("assistant", "Noted."), *chat(*LOOKED_UP)["messages"]]},
     ],
 )
 def test_passages_in_earlier_messages_are_context_too(texts, row):
@@ -133,14 +146,7 @@ BOTH = [said("assistant", INVENTED), said("assistant", "Anything else?")]
         {"messages": [*ASKED, *BOTH]},
         {"messages": ASKED, "choices": [{"message": message} for message in BOTH]},
         {"messages": [*ASKED, BOTH[0]], "response": "Anything else?"},
-        {
-            "messages": [
-                ASKED[0],
-                ASKED[1] | BOTH[0],
-                ASKED[2],
-                said("assistant", "<think>?</think>Anything else?"),
-            ]
-        },
+        {"messages": [*ASKED, BOTH[0], said("assistant", "<think>?</think>Anything else?")]},
         {
             "input": [{"speaker": "user", "text": Q}],
             "contexts": [{"text": PASSAGE}],
@@ -192,3 +198,82 @@ def test_only_reasoning_that_comes_first_is_set_aside(response, answer):
 def test_a_tools_record_is_evidence_whatever_its_type(texts):
     records = [{"type": kind, "content": PASSAGE} for kind in ("file", "profile", "system")]
     assert texts(chat(said("tool", records)))[0] == "\n\n".join(map(json.dumps, records))
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        langfuse(("CHAIN", "retrieve", {"docs": DOCUMENTS})),
+        langfuse(("CHAIN", "retrieve", PASSAGE)),
+        langfuse(("SPAN", "retrieve_faq_answers", {"hits": [{"text": PASSAGE}]})),
+        langfuse(("CHAIN", "RetrievalQA", {"result": INVENTED, "notes": PASSAGE})),
+        chat(call("lookup", hour="7"), said("tool", PASSAGE), answer="7"),
+        chat(call("post", text=INVENTED), said("tool", json.dumps({"sent": INVENTED, "note": PASSAGE}))),
+    ],
+)
+def test_all_of_a_result_but_the_answer_is_evidence(texts, row):
+    context = texts(row)[0]
+    assert (PASSAGE in context, INVENTED in context) == (True, False)
+
+
+@pytest.mark.parametrize(
+    ("row", "name"),
+    [
+        (langfuse(FOUND, ("SPAN", "RetrievalQA", f"Draft: {INVENTED}")), "RetrievalQA"),
+        (langfuse(FOUND, ("SPAN", "retrieve", INVENTED)), "retrieve"),
+        (langfuse(FOUND, ("TOOL", "hand_in", INVENTED)), "hand_in"),
+        (chat(call("search", query=INVENTED), said("tool", f"No page was found for {INVENTED}")), "search"),
+        (chat(PARALLEL, said("tool", PASSAGE)), "reply"),
+    ],
+)
+def test_a_result_that_may_be_the_answer_fails_its_row_by_name(texts, row, name):
+    error = texts(row)
+    assert error.startswith("line 1: ")
+    assert f"`{name}`" in error
+
+
+def after(system, row):
+    return row | {"messages": [said("system", system), *row["messages"]]}
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        *(
+            after(PASSAGE, chat(call("search"), said("tool", empty)))
+            for empty in ("[]", [], "", '{"hits": []}')
+        ),
+        *(after(PASSAGE, chat()) | {"context": empty} for empty in ([], "", None)),
+        langfuse(("RETRIEVER", "search", []), ("GENERATION", "write", INVENTED, [said("system", PASSAGE)])),
+        after("You are a helpful assistant. Be brief.", chat()),
+        after("Ferry desk.", chat(said("user", f"Context: {PASSAGE} Question: {Q}"))),
+        langfuse(
+            ("GENERATION", "write", INVENTED, [said("system", "Ferry desk."), said("user", f"{PASSAGE} {Q}")])
+        ),
+    ],
+)
+def test_a_system_message_never_stands_in_for_the_passages(texts, row):
+    assert "no context" in texts(row)
+
+
+@pytest.mark.parametrize("row", [chat(*LOOKED_UP), chat() | {"context": PASSAGE}, after(PASSAGE, chat())])
+def test_an_earlier_question_is_no_evidence(texts, row):
+    earlier = [said("user", "Does it leave at 9 from Pier 2?"), said("assistant", "Shall I check?")]
+    assert texts(row | {"messages": [*earlier, *row["messages"]]}) == (PASSAGE, INVENTED, Q)
+
+
+@pytest.mark.parametrize(
+    "calling",
+    [
+        [call("search") | {"content": "Let me search."}],
+        [
+            said(
+                "assistant",
+                [{"type": "text", "text": "Let me search."}, {"type": "tool_use", "name": "search"}],
+            )
+        ],
+        [said("assistant", "Let me search.", type="message"), {"type": "function_call", "name": "search"}],
+    ],
+)
+def test_words_that_lead_up_to_a_call_are_no_answer(texts, calling):
+    assert texts(chat(*calling, said("tool", PASSAGE))) == (PASSAGE, INVENTED, Q)

@@ -132,3 +132,8 @@ def test_spans_under_a_second_name_are_not_passed_over(read):
 def test_a_column_is_found_however_many_forms_of_row_come_before_it(tmp_path):
     rows = [row(n, **{f"note {n}": 1}) for n in range(1001)] + [row("last", context="Other.", split="test")]
     assert [each.id for each in read_labelled(save(tmp_path / "a.jsonl", rows)).test] == ["last"]
+
+
+def test_a_task_may_be_a_number(tmp_path):
+    row = {"id": 1, "context": "c", "response": "r", "spans": [], "task_type": 2}
+    assert load_examples(str(save(tmp_path / "a.jsonl", [row])))[0].task == "2"

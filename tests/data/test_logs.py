@@ -134,7 +134,7 @@ def test_a_tools_log_is_read_as_lines_as_one_object_and_as_cells(tmp_path, tool)
         cells = [value if isinstance(value, str | None) else json.dumps(value) for value in row.values()]
         paths.append(tmp_path / "a.csv")
         paths[-1].write_text(as_csv([row, cells]))
-    earlier = "Be brief.\n\nHi\n\n" if "Be brief." in json.dumps(row) else ""
+    earlier = "Be brief.\n\n" if "Be brief." in json.dumps(row) else ""
     for path in paths:
         assert read(path) == [(f"{earlier}{A}\n\n{B}", R, Q)], path.name
 

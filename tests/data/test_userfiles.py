@@ -230,6 +230,9 @@ def test_a_broken_csv_row_fails_alone(written):
             "no column for the response; use --map response=COLUMN",
         ),
         ('{"input": [{"role": "user", "content": "When?"}]}', "no column for the response"),
+        ('{"context": "Yes", "retrieved_chunks": ["doc-1"], "response": "r"}', "`retrieved_chunks` or"),
+        ('{"context": "c", "retrieved_passages": ["p"], "response": "r"}', "or `retrieved_passages`"),
+        ('{"retrieved_chunks": 4, "response": "r"}', "no column for the context"),
         ('{"context": ["c", "d"], "response": ["r"]}', "differ in length"),
         ('Monday\n"context" ,response\nc,r', "line 2: a quotation mark is out of place"),
         ("context,response\nc,r".encode("utf-16")[:-1], "cannot be read as text .*utf-16.*truncated"),
@@ -399,6 +402,7 @@ def test_our_own_form_takes_no_meaning_from_other_tools(tmp_path):
         ("Мост открылся в прошлом году", "cp1251"),
         ("橋は1978年に開通した。", "shift_jis"),
         ("It opened.", "utf-16-le"),
+        *((text, "cp1252") for text in ("It costs £12.", "It costs 12 €.", "It is 20°C.", "It\xa0opened.")),
     ],
 )
 def test_another_encoding_is_found_and_named(written, capfd, response, encoding):
@@ -431,11 +435,24 @@ def test_much_english_does_not_hide_the_encoding_of_a_few_words(written, respons
         "passage_2,response,passage_1\n\"['b', 'c']\",r,a",
         '{"id": 1, "context": ["a", "b"], "context2": "c", "chunk_1": 7, "response": "r", "spans": []}',
         '{"contexts": ["a", "b", "c"], "context": "a b c", "response": "r"}',
-        '{"context": "ideal", "retrieved_chunks": ["a", "b", "c"], "response": "r"}',
+        '{"context": "ideal", "retrieved_contexts": ["a", "b", "c"], "response": "r"}',
+        '{"retrieved_chunks": ["a", "b", "c"], "response": "r"}',
+        '{"context": ["a", "b", "c"], "retrieved_chunks": 4, "response": "r"}',
+        "retrieved_passages,context,response\n4,\"['a', 'b', 'c']\",r",
     ],
 )
 def test_the_passages_of_every_context_column_are_used(written, content):
     assert read(written(content)) == [("a\n\nb\n\nc", "r", None)]
+
+
+def test_retrieved_chunks_of_sentences_go_before_the_ideal_context(written):
+    row = {"context": "ideal", "retrieved_chunks": ["It opens at nine."], "response": "r"}
+    assert read(written(json.dumps(row))) == [("It opens at nine.", "r", None)]
+
+
+@pytest.mark.parametrize("key", ["results", "calls"])
+def test_a_list_of_metrics_is_no_second_list_of_rows(written, key):
+    assert read(written(json.dumps({"metrics": [{"name": "f1", "value": 0.5}], key: ROWS}))) == READ
 
 
 def test_columns_that_are_keyed_by_row_are_joined_by_their_keys(written):

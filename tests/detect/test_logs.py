@@ -162,7 +162,7 @@ def test_too_many_files_are_refused_before_any_is_read(sopo, tmp_path):
 def test_a_folder_is_read_through_its_links_and_each_file_once(detect, tmp_path):
     (folder := tmp_path / "logs").mkdir()
     (elsewhere := tmp_path / "may").mkdir()
-    save(folder / "app.log", nameless(1))
+    save(folder / "app.jsonl", nameless(1))
     save(elsewhere / "a.jsonl", nameless(2))
     for name, target in [("may", elsewhere), ("same", elsewhere), ("loop", folder)]:
         (folder / name).symlink_to(target)
@@ -170,6 +170,19 @@ def test_a_folder_is_read_through_its_links_and_each_file_once(detect, tmp_path)
     (folder / "june").symlink_to(tmp_path / "unmounted")
     code, _, errors = detect(folder)
     assert (code, "june is a link to nothing" in errors) == (2, True)
+
+
+def test_a_folders_other_logs_and_backups_are_left_out_by_name(detect, tmp_path):
+    (folder := tmp_path / "logs").mkdir()
+    save(folder / "app.log", [{"level": "info", "response": 200, "path": "/x"}])
+    for name in ("day.jsonl", "day.jsonl.bak", "day.jsonl~"):
+        save(folder / name, nameless(2))
+    code, output, errors = detect(folder, "--dry-run", "--json")
+    assert (code, json.loads(output)["rows"], "(3): app.log, day.jsonl.bak, day.jsonl~" in errors) == (
+        0,
+        2,
+        True,
+    )
 
 
 def test_what_sopo_wrote_into_a_folder_is_no_log_under_any_name(detect, tmp_path):

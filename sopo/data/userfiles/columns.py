@@ -16,11 +16,15 @@ Aliases = Mapping[str, Sequence[str]]
 Known = Mapping[str, set[str]]  # the plain names under which each field may stand in a header
 
 # Beside one of these, a `context` is the ideal one, as in DeepEval, and not the one that was used.
-_RETRIEVED = ("retrieval_context", "retrieved_contexts", "retrieved_chunks", "retrieved_passages")
+_RETRIEVED = ("retrieval_context", "retrieved_contexts")
+CHUNKS = "retrieved_chunks"  # the same goes for this one, if it holds sentences
+_MAY_COUNT = (CHUNKS, "retrieved_passages")  # these may hold passages, their ids or their number
+_PLAIN_MAY_COUNT = {name.replace("_", "") for name in _MAY_COUNT}
+_NUMBERS = re.compile(r"(?:[\W\d]|nan)*+")
 # Best first.
 ALIASES: dict[str, tuple[str, ...]] = {
     "id": ("id",),
-    "context": (*_RETRIEVED, "contexts", "context", "source_info", "passages"),
+    "context": (*_RETRIEVED, CHUNKS, "contexts", "context", "source_info", "passages", "retrieved_passages"),
     "response": ("response", "actual_output", "generated_answer", "llm_answer", "answer", "output"),
     "question": ("question", "user_input", "input", "query"),
 }
@@ -77,6 +81,7 @@ class Columns:
         self.paths: dict[str, str] = {}  # JMESPath; an empty one stands for no value
         self._columns: dict[str, list[str]] = {}
         self._shapes: set[frozenset[str]] = set()
+        self._counts: dict[str, bool] = {}  # whether a column that may count has held only numbers
 
     def see(self, row: Row) -> None:
         if len(self._shapes) < _MOST_SHAPES or frozenset(row) in self._shapes:
@@ -85,6 +90,12 @@ class Columns:
             if len(self.keys) < _MOST_KEYS or key in self.keys:
                 is_filled = bool(value) if isinstance(value, str) else value is not None
                 self.keys[key] = self.keys.get(key) or is_filled
+            if plain(key) in _PLAIN_MAY_COUNT and value not in (None, "", [], "[]"):
+                self._counts[key] = self._counts.get(key, True) and bool(_NUMBERS.fullmatch(str(value)))
+
+    def is_count(self, key: str) -> bool:
+        """Whether a column such as `retrieved_chunks` holds only numbers, and so is no context."""
+        return self._counts.get(key, False)
 
     def choose(self, aliases: Aliases, paths: Mapping[str, str]) -> None:
         """The user's mapping goes before a tool's paths, and those before the aliases."""
@@ -140,6 +151,7 @@ class Columns:
         free = self._free()
         free.pop("_id", None)  # MongoDB's is a record
         found = [key for alias in map(plain, aliases) for key in free if free[key] == alias]
+        found = [key for key in found if not self.is_count(key)]
         found.sort(key=lambda key: (field == "context" and not self.keys[key], field == "id" and key != "id"))
         chosen: list[str] = []
         for key in found:

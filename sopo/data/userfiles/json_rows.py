@@ -145,7 +145,8 @@ def _two_tables(name: str, first: str, second: str, options: FileOptions) -> Inp
 def _refuse_others(members: Row, name: str, wrapper: str, options: FileOptions, row_keys: set[str]) -> None:
     """Beside the list of rows, there may be neither more rows nor a field that is meant for all of them."""
     for key, value in members.items():
-        if _is_table(value) or _holds_rows(value, row_keys):
+        # A row that failed may have nothing of ours but its id.
+        if _holds_rows(value, row_keys | {"id"} if isinstance(value, list) else row_keys):
             raise _two_tables(name, wrapper, key, options)
         if plain(key) in row_keys:
             advice = options.advise("table", wrapper, "to leave it out, use")
@@ -169,6 +170,7 @@ def _unwrapped(members: Row, name: str, options: FileOptions, row_keys: set[str]
     if find_form(members)[0] not in ("", CHAT) or HOLDERS.keys() & members or is_envelope(members):
         return [members]
     tables = [key for key, value in members.items() if _is_table(value)]
+    tables.sort(key=lambda key: not _holds_rows(members[key], row_keys))
     is_row = not row_keys.isdisjoint(map(plain, members))
     if not is_row and (len(tables) == 1 or any(_holds_rows(members[key], row_keys) for key in tables)):
         rows = list(members.pop(tables[0]))

@@ -26,7 +26,7 @@ _AZURE = {
 }
 
 # The first that fits is used. A row must have all the `keys` of one choice, and commas divide the choices.
-# A tracer's context is the list of its steps, of which `evidence.py` takes the retrievers and tools.
+# A tracer's context is the list of its steps, of which `traces.py` takes the retrievers and tools.
 FORMS: dict[str, dict[str, str]] = {
     "Bedrock": {
         "keys": "conversationTurns",

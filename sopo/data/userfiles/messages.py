@@ -30,12 +30,13 @@ _SYSTEM = ("system", "instructions", "systemInstruction", "system_instruction") 
 _HOLD_MESSAGES = ("messages", "message", "choices", "candidates", "content", "input", "output", "request")
 _ENVELOPES = ({"status_code", "body"}, {"model", "done"}, {"output", "citations"}, {"choices", "model"})
 _TEXT_PARTS = ("text", "input_text", "output_text")
+_CALL_IDS = ("tool_call_id", "tool_use_id", "call_id", "id")
 
 
 class Turn(NamedTuple):
     role: str  # a group of _ROLES, or `unknown`
     text: str = ""  # for an attachment or an unknown role, its name
-    call: Any = None  # for a call, what is logged of it
+    call: Any = None  # for a call, what is logged of it; for a result, its call's `id` and `name`
 
 
 def is_envelope(value: Any, depth: int = 8) -> bool:
@@ -63,9 +64,22 @@ def turns(value: Any, role: str) -> Iterator[Turn]:
     elif role == "assistant" and sum(isinstance(item, str) for item in value) > 1:
         yield Turn("call")  # no one of several strings is the answer
     else:
-        found = (turn for item in value for turn in turns(item, role))
+        found = _listed_turns(value, role)
         is_one_text = all(isinstance(item, dict) and item.get("type") in _TEXT_PARTS for item in value)
         yield from _joined(found) if is_one_text else found
+
+
+def _listed_turns(items: list[Any], role: str) -> Iterator[Turn]:
+    """The Responses form lists a message's call as the item after it."""
+    kinds = [_kind(item) if isinstance(item, dict) else "" for item in items]
+    for place, item in enumerate(items):
+        is_calling = kinds[place : place + 2] == ["message", "function_call"]
+        yield from map(_as_aside, turns(item, role)) if is_calling else turns(item, role)
+
+
+def _as_aside(turn: Turn) -> Turn:
+    """Words that lead up to a call, such as "Let me search", are no answer."""
+    return Turn("call") if turn.role == "assistant" else turn
 
 
 def _record_turns(record: Row, outer: str) -> Iterator[Turn]:
@@ -89,12 +103,27 @@ def _record_turns(record: Row, outer: str) -> Iterator[Turn]:
         yield Turn(role if named else "unknown", str(speaker or kind))
         return
     yield from _beside(record, key, role, is_message=bool(named))
-    yield from _joined(turns(inner, role)) if named else turns(inner, role)
+    said = list(_joined(turns(inner, role)) if named else turns(inner, role))
     is_silent = role == "assistant" and named and inner is None
     if calls := record.get("tool_calls") or record.get("function_call"):
-        yield Turn("call", call=calls)
+        said.append(Turn("call", call=calls))
     elif role == "call" or is_silent:
-        yield Turn("call", call=record)
+        said.append(Turn("call", call=record))
+    if role == "tool" and named:
+        said = [_as_result(turn, record) for turn in said or [Turn("tool")]]
+    elif role == "assistant" and (named or calls):
+        last = max((place for place, turn in enumerate(said) if turn.role == "call" and turn.call), default=0)
+        said[:last] = map(_as_aside, said[:last])
+    yield from said
+
+
+def _as_result(turn: Turn, message: Row) -> Turn:
+    """With the `id` and `name` of its call, which a part or the message around it may give."""
+    if turn.role != "tool":
+        return turn
+    known = turn.call or {}
+    call_id = known.get("id") or next(filter(None, map(message.get, _CALL_IDS)), None)
+    return turn._replace(call={"id": call_id, "name": known.get("name") or message.get("name")})
 
 
 def _kind(record: Row) -> str:
@@ -105,14 +134,12 @@ def _kind(record: Row) -> str:
 
 def _beside(record: Row, key: str, role: str, is_message: bool) -> Iterator[Turn]:
     """What a record holds beside its text, which is under `key`."""
-    if role == "tool" and record.get("name"):
-        yield Turn("call", call={"name": record["name"]})
     if role not in ("user", "assistant"):
         return
     for name in _SYSTEM:
         yield from turns(record.get(name), "system")
     for name in DOCUMENTS:
-        yield from turns(record.get(name), "tool")
+        yield from [Turn("tool")] if record.get(name) == [] else turns(record.get(name), "tool")
     if key != "messages" and not is_message and is_envelope(record.get("messages")):
         yield from turns(record["messages"], role)  # an agent's state has them beside its answer
 

@@ -10,16 +10,17 @@ from typing import Any
 from sopo.core.console import say
 from sopo.core.errors import InputError
 from sopo.core.files import Row
-from sopo.data.fields import PLACEHOLDER, as_id, is_nothing, read_string
+from sopo.data.fields import PLACEHOLDER, NoContext, as_id, is_nothing, read_string
 from sopo.data.ragtruth import read_sources, split_source
 from sopo.data.userfiles.cells import decode_cell
 from sopo.data.userfiles.columns import ALIASES, LABEL_ALIASES, OWN_FIELDS, Aliases, plain
 from sopo.data.userfiles.conversation import Conversation, as_response
-from sopo.data.userfiles.evidence import tool_results, traced_passages
+from sopo.data.userfiles.evidence import UnclearEvidence, is_instruction, may_hold_passages, tool_results
 from sopo.data.userfiles.logs import CHAT, REPLIES, TRACERS, find_form
 from sopo.data.userfiles.messages import Turn, is_envelope, turns
 from sopo.data.userfiles.record import FileOptions, Record
 from sopo.data.userfiles.table import UserTable
+from sopo.data.userfiles.traces import traced_prompt, traced_results
 
 _DEEPEVAL_JOINT = re.compile(r"(?<![\s:-])\|(?![\s:-])")  # unlike a Markdown table's bars
 
@@ -54,6 +55,8 @@ class UserFile(UserTable):
             return self._texts(record)
         except RecursionError:
             raise InputError(f"{record.place}: the row is nested too deep") from None
+        except UnclearEvidence as error:
+            raise InputError(f"{record.place}: {error}{self.options.advise('context', 'PATH')}") from None
 
     def holds_messages(self, value: Any) -> bool:
         """Whether a question or response is more than a text, so that only a part of it is used."""
@@ -69,7 +72,7 @@ class UserFile(UserTable):
             raise InputError(f"{place}: it has {len(answers)} answers, and labels for only one{advice}")
         response = read_string(as_response(answers), self._shown(record, "response"), place, self.limits)
         asked = read_string(conversation.question or "", self._shown(record, "question"), place, self.limits)
-        context, stored_question = self._stored_context(record, answers)
+        context, stored_question = self._stored_context(record)
         question = asked if asked and not PLACEHOLDER.fullmatch(asked) else stored_question
         return self._whole_context(record, context, conversation, response, question), response, question
 
@@ -90,7 +93,7 @@ class UserFile(UserTable):
             response = str(response)
         return [Turn("assistant", read_string(response, key, record.place, self.limits))]
 
-    def _stored_context(self, record: Record, answers: list[str]) -> tuple[Any, str | None]:
+    def _stored_context(self, record: Record) -> tuple[Any, str | None]:
         """The context outside the messages, and any question that RAGTruth keeps with it."""
         key, context = self.get(record, "context", nested=True)
         if source := self.ragtruth_source(record):
@@ -102,8 +105,9 @@ class UserFile(UserTable):
         elif self.form.startswith(TRACERS) and "context" in self.options.mapping:
             context = Conversation(list(turns(self._opened(context), "tool"))).said_by("tool")
         elif self.form.startswith(TRACERS):
-            steps = [{name: self._decoded(value) for name, value in step.items()} for step in context or []]
-            context = traced_passages(steps, answers)
+            context = None  # its steps are read with the messages
+        elif context is None and key in record.row:
+            context = []  # the column is there, and nothing was retrieved
         if further := [self.get(record, field, nested=True)[1] for field in self.columns.further_passages]:
             context = [passage for cell in (context, *further) for passage in _passages(cell)]
         return context, None
@@ -111,7 +115,7 @@ class UserFile(UserTable):
     def _whole_context(
         self, record: Record, stored: Any, conversation: Conversation, response: str, question: str | None
     ) -> Any:
-        """The stored context with all else that the model was given: tool results and earlier messages."""
+        """The stored context with all else that the model was given: tool results and system messages."""
         if "context" in self.options.mapping:
             conversation = Conversation([])
         attached = conversation.said_by("attachment")
@@ -120,16 +124,36 @@ class UserFile(UserTable):
             raise InputError(
                 f"{record.place}: a message holds `{attached[0]:.40}`, which is not text{advice}"
             )
-        found = list(tool_results(conversation.turns, conversation.answers))
-        if self.options.find_context and is_nothing([stored, found]):
-            stored, found = self.options.find_context(response, question), []
-        told = conversation.said_by("system")
-        if not is_nothing([stored, found, told]):  # the user's words alone are no context
-            told += [text for text in conversation.said_by("user") if text != conversation.question]
+        steps, answers = self._steps(record), conversation.answers
+        found = [*traced_results(steps, answers), *tool_results(conversation.turns, answers)]
+        prompt = Conversation([*conversation.turns, *traced_prompt(steps, answers, found)])
+        if is_nothing([stored, *map(self._decoded, found)]):
+            if self.options.find_context:
+                stored, found = self.options.find_context(response, question), []
+            elif stored is None and not found:
+                return self._system_context(prompt, record.place)
+            if is_nothing(stored):  # no system message makes up for an empty retrieval
+                return stored
+        told, found = prompt.said_by("system"), _passages(found)
         if not (told or found):
             return stored
         passages = _passages(stored)
-        return [*_new_to(passages, told), *passages, *_new_to(passages, found)]
+        return [*_new_to([*passages, *found], told), *passages, *_new_to(passages, found)]
+
+    def _system_context(self, prompt: Conversation, place: str) -> list[str]:
+        """The system messages of a row without any retrieval, if only they can hold the passages."""
+        told = prompt.said_by("system")
+        if told and any(map(may_hold_passages, prompt.said_by("user"))):
+            advice = self.options.advise("context", "PATH", "if a message holds the passages, use")
+            raise NoContext(f"{place}: no context stands apart from the system's and user's words{advice}")
+        return [] if all(map(is_instruction, told)) else told
+
+    def _steps(self, record: Record) -> list[Row]:
+        """Those of a trace, unless the user has named the context."""
+        if not self.form.startswith(TRACERS) or "context" in self.options.mapping:
+            return []
+        steps = self.get(record, "context", nested=True)[1] or []
+        return [{name: self._decoded(value) for name, value in step.items()} for step in steps]
 
     def _shown(self, record: Record, field: str) -> str:
         """A field's name in messages: its column or the user's path, but never a path of ours."""
@@ -184,7 +208,7 @@ class UserFile(UserTable):
 
     def _find_form(self) -> tuple[str, dict[str, str]]:
         """The tool's name and its paths, if no column is the context or none the response."""
-        keys = self.columns.keys
+        keys = [key for key in self.columns.keys if not self.columns.is_count(key)]
         lacks = [f for f in ("context", "response") if self._known[f].isdisjoint(map(plain, keys))]
         name, paths = find_form(keys) if lacks else ("", {})
         if name != CHAT:

@@ -1,5 +1,6 @@
 """A file's rows and columns, whatever its format."""
 
+import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -10,12 +11,13 @@ from sopo.core.files import Row, reading
 from sopo.core.store import Store
 from sopo.data.fields import PLACEHOLDER, as_id
 from sopo.data.userfiles.cells import decode_cell, strings_in
-from sopo.data.userfiles.columns import Aliases, Columns, could_be_either, known_names, plain
+from sopo.data.userfiles.columns import CHUNKS, Aliases, Columns, could_be_either, known_names, plain
 from sopo.data.userfiles.formats import Parser
 from sopo.data.userfiles.logs import held_rows
 from sopo.data.userfiles.record import FileOptions, Record
 
 _EXCEL_CELL_LIMIT = 32_767
+_SENTENCE = re.compile(r"\w \w+ \w+[.?!](\s|$)")  # its end, which no id or file name has
 
 
 class UserTable:
@@ -84,6 +86,10 @@ class UserTable:
         if field == "spans":
             pairs = ((decode_cell(row[key]), decode_cell(row.get(other))) for row in rows)
             return any(isinstance(second, list) and second not in (first, []) for first, second in pairs)
+        if plain(key) == plain(CHUNKS):
+            chunks = (text for record in self for text in strings_in(record.row.get(key)))
+            if any(map(_SENTENCE.search, chunks)):
+                return False
         for row in rows:
             used = plain("".join(strings_in(row[key])))
             if not all(plain(text) in used for text in strings_in(row.get(other))):

@@ -16,6 +16,12 @@ _LEAST_CONFIDENCE = 0.01  # chardet gives a few words in the right code page lit
 _LEAD = 1.5  # how many times as likely a guess must be as any that gives another text
 # A Latin letter that touches a Greek, Cyrillic, Hebrew, Arabic or Thai one.
 _MIXED_WORD = re.compile("[A-Za-z][\u0370-\u06ff\u0e00-\u0e7f]|[\u0370-\u06ff\u0e00-\u0e7f][A-Za-z]")
+# Symbols of cp1252 where English puts them. Inside a word, their bytes may be another code page's letters.
+_SYMBOLS = re.compile(
+    "\xa0|°(?=[CFNSEW]\\b)|(?<=[A-Za-z])\u2019(?=(s|t|d|m|re|ve|ll)\\b)|(?<=s)\u2019(?![A-Za-z])"
+    "|(?<![A-Za-z])[\u2018“]|[”®™…](?![A-Za-z])|[£€](?=[0-9])"
+    "|(?<![A-Za-z])[£€¢°©§±\xd7÷·•\u2013—\u2019«»¼½¾](?![A-Za-z])"
+)
 
 
 def open_text(file: Any, name: str, options: FileOptions) -> IO[str]:
@@ -32,6 +38,14 @@ def open_text(file: Any, name: str, options: FileOptions) -> IO[str]:
 
 
 def _guess(sample: bytes, name: str, options: FileOptions) -> str:
+    """Chooses an encoding, and names it to the user."""
+    is_english = 0 not in sample and _SYMBOLS.sub("", sample.decode("cp1252", "replace")).isascii()
+    best = "cp1252" if is_english else _likeliest(sample, name, options)
+    say(f"{name} is read as {best}{options.advise('encoding', 'NAME', 'if that is wrong, use')}")
+    return best
+
+
+def _likeliest(sample: bytes, name: str, options: FileOptions) -> str:
     """The encoding that is clearly the likeliest. Without one, the file is refused."""
     import chardet
 
@@ -49,5 +63,4 @@ def _guess(sample: bytes, name: str, options: FileOptions) -> str:
         advice = options.advise("encoding", "NAME", "or use")
         advice += advice and ", such as cp1252 for Western Windows or mac-roman for an old Mac"
         raise InputError(f"{name} is not UTF-8, and its encoding is in doubt. Save it as UTF-8{advice}")
-    say(f"{name} is read as {best}{options.advise('encoding', 'NAME', 'if that is wrong, use')}")
     return best
