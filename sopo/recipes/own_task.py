@@ -29,4 +29,5 @@ def train_task(
         raise InputError("a task scores its own answers, so reward.function does not apply")
     from sopo.training.task_job import run_task  # torch
 
-    return run_task(resolved, task, examples, Path(out), scoring_digest(task))
+    scoring = scoring_digest(task) if resolved.train.steps else None  # a cold start alone scores nothing
+    return run_task(resolved, task, examples, Path(out), scoring)
