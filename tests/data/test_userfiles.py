@@ -557,3 +557,9 @@ def test_spreadsheet_errors_and_formulas_without_values_are_failed_rows(tmp_path
         [True] * 3,
         ("c", "r", None),
     )
+
+
+def test_a_replacement_character_that_a_model_wrote_is_utf8(tmp_path):
+    path = tmp_path / "rows.jsonl"
+    path.write_text('{"context": "Red.", "response": "It is\ufffd red.", "spans": []}\n', encoding="utf-8")
+    assert [example.response for example in load_examples(str(path))] == ["It is\ufffd red."]

@@ -31,7 +31,8 @@ def open_text(file: Any, name: str, options: FileOptions) -> IO[str]:
     file.seek(0)
     # Detectors take a UTF-8 log with one torn character for a code page, so they never see one.
     beyond_ascii = sample.decode(errors="replace").translate(dict.fromkeys(range(128)))
-    is_utf8 = 2 * beyond_ascii.count("\ufffd") <= len(beyond_ascii) and 0 not in sample[:2]
+    undecoded = beyond_ascii.count("\ufffd") - sample.count("\ufffd".encode())  # models write that mark too
+    is_utf8 = 2 * undecoded <= len(beyond_ascii) and 0 not in sample[:2]
     encoding = options.encoding or ("utf-8" if is_utf8 else _guess(sample, name, options))
     encoding = "utf-8-sig" if codecs.lookup(encoding).name == "utf-8" else encoding
     return TextIOWrapper(file, encoding, "surrogateescape", newline="")
