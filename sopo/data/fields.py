@@ -21,8 +21,8 @@ DEFAULT_LIMITS = Limits()
 BOOLEANS = {"true": True, "1": True, "1.0": True, "false": False, "0": False, "0.0": False}  # as printed
 # What spreadsheets and programs print where a value went missing.
 PLACEHOLDER = re.compile(
-    r"\s*(#(N/A|(REF|VALUE|DIV/0|NULL|NUM|SPILL|CALC|ERROR)!|NAME\?)|nan|NaN|<NA>|undefined"
-    r"|(\[object Object\],?\s*)++)\s*"
+    r"\s*(?:#(?:N/A|(?:REF|VALUE|DIV/0|NULL|NUM|SPILL|CALC|ERROR)!|NAME\?)|nan|NaN|<NA>|undefined"
+    r"|(?:\[object Object\],?\s*)++)\s*"
 )
 # What they print for nothing: `[]`, `['']`, `None`, `#N/A`.
 _NOTHING = re.compile(rf"(?:{PLACEHOLDER.pattern}|[\W_]|null|none|n/?a)*+", re.IGNORECASE)

@@ -16,7 +16,7 @@ from openpyxl import Workbook, load_workbook
 from pyarrow import parquet
 
 from sopo import InputError, load_examples
-from sopo.data.fields import read_context
+from sopo.data.fields import is_nothing, read_context
 from sopo.data.userfiles.cells import decode_cell
 from sopo.data.userfiles.json_rows import json_lines, json_records
 from sopo.data.userfiles.reader import UserFile
@@ -563,3 +563,7 @@ def test_a_replacement_character_that_a_model_wrote_is_utf8(tmp_path):
     path = tmp_path / "rows.jsonl"
     path.write_text('{"context": "Red.", "response": "It is\ufffd red.", "spans": []}\n', encoding="utf-8")
     assert [example.response for example in load_examples(str(path))] == ["It is\ufffd red."]
+
+
+def test_a_placeholder_inside_a_printed_list_is_an_empty_context():
+    assert is_nothing("['#N/A']") and is_nothing('{"#N/A"}') and not is_nothing("['#N/A', 'Paris']")
