@@ -15,6 +15,7 @@ from rich.progress import MofNCompleteColumn, Progress, TextColumn, TimeElapsedC
 _console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 _LONGEST_SILENCE = 20.0  # seconds
+_LOOK_EVERY = 1.0  # seconds
 
 _last_line = time.monotonic()
 _under_way: list[object] = []  # the innermost, which is last, speaks for all
@@ -46,25 +47,29 @@ def progress(label: str, total: int, done: int = 0) -> Iterator[Callable[[], Non
         *columns, TimeElapsedColumn(), console=_console, transient=True, disable=hidden, refresh_per_second=2
     )
     task = bar.add_task(label, total=total, completed=done)
-    with bar, _breaking_silence(lambda: f"{label}: {bar.tasks[0].completed:,} of {total:,}", hidden):
+    with _breaking_silence(lambda: f"{label}: {bar.tasks[0].completed:,} of {total:,}", hidden), bar:
         yield lambda: bar.advance(task)
 
 
 @contextmanager
 def working(label: str) -> Iterator[None]:
-    """For work that has no count, such as loading."""
+    """Says now and then that work which has no count, such as loading, is still going on."""
     with _breaking_silence(lambda: f"{label}: still working"):
         yield
 
 
 @contextmanager
 def _breaking_silence(describe: Callable[[], str], speaks: bool = True) -> Iterator[None]:
+    """Prints `describe()` whenever nothing has been printed for a while.
+
+    Without `speaks` it prints nothing, and keeps the work around it quiet too.
+    """
     global _last_line
     started, ended = time.monotonic(), threading.Event()
 
     def watch() -> None:
         global _last_line
-        while not ended.wait(_LONGEST_SILENCE / 20):
+        while not ended.wait(_LOOK_EVERY):
             now = time.monotonic()
             if _under_way[-1] is ended and now - _last_line >= _LONGEST_SILENCE:
                 _last_line = now
@@ -83,4 +88,6 @@ def _breaking_silence(describe: Callable[[], str], speaks: bool = True) -> Itera
         ended.set()
         if watcher.is_alive():
             watcher.join()
+        if not speaks:  # a bar was on show until now, so the silence has only just begun
+            _last_line = time.monotonic()
         _under_way.remove(ended)
