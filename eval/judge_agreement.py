@@ -12,7 +12,7 @@ import numpy as np
 
 from sopo.cli.printing import show_tables
 from sopo.core.example import Example
-from sopo.core.files import Row, read_jsonl
+from sopo.core.files import JsonObject, read_jsonl
 from sopo.core.table import Table, percent
 from sopo.data.sources import load_examples
 from sopo.eval.bootstrap import Array, Estimate
@@ -22,7 +22,7 @@ HUMAN = "human labels"
 DRAWS = 10_000
 
 
-def count(rows: list[Row], labelled: list[Example]) -> tuple[list[str], list[str], Array]:
+def count(rows: list[JsonObject], labelled: list[Example]) -> tuple[list[str], list[str], Array]:
     """Claims by [judge, generator, prompt, supported by the labels, by the judge]."""
     gold = {(example.question, example.response): example for example in labelled}
     failed = {row["id"] for row in rows if row["failed"]}

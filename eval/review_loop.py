@@ -10,7 +10,7 @@ import sys
 import time
 from pathlib import Path
 
-from sopo.core.files import Row, read_jsonl, write_jsonl
+from sopo.core.files import JsonObject, read_jsonl, write_jsonl
 from sopo.core.seeds import derive_seed
 
 REVIEWED = (50, 200)
@@ -23,7 +23,7 @@ def sopo(line: str, folder: Path) -> None:
     print(f"{(time.perf_counter() - started) / 60:.1f} minutes", flush=True)
 
 
-def labelled(row: Row) -> Row:
+def labelled(row: JsonObject) -> JsonObject:
     labels = next(each["labels"] for each in row["annotations"] if each["kind"] == "human")
     spans = [[s["start"], s["end"]] for s in labels if s["label_type"] in ("Incorrect", "Not checkable")]
     kept = {name: row[name] for name in ("id", "context", "response", "model")}

@@ -14,7 +14,7 @@ DEFAULT_DETECTOR = "default-detector"
 BLANK_STUDENT = "blindspot-blank"
 USUAL_RESCUE = 0.1
 Precision = Literal["auto", "fp32", "bf16"]
-Answer = Literal["quotes", "verdicts", "tags"]
+AnswerForm = Literal["quotes", "verdicts", "tags"]
 RuleStyle = Literal["try-again", "question", "pointer", "leak", "hint-column"]
 _FUNCTION = r"[\w.]+:[\w.]+"
 _NOT_FOR_TAGS = (
@@ -44,7 +44,7 @@ class StudentConfig(Section):
     """Hugging Face id or folder, or the tiny `blindspot-blank`; for tags, also `default-detector`."""
     prompt: str = "reasoning"
     """`reasoning`, `brief` or the path of a prompt file. Other answer forms read both names as their own."""
-    answer: Answer = "quotes"
+    answer: AnswerForm = "quotes"
     """`quotes` after any reasoning, `verdicts` at each sentence's end, or an encoder's `tags` on tokens."""
     layers: int = Field(default=0, ge=0)
     """For verdicts and tags: keep at most this many of the lowest layers, which is faster; 0 keeps all."""

@@ -12,7 +12,7 @@ from pydantic import ValidationError
 
 from sopo.config import Config, misleading_settings, settings
 from sopo.core.errors import InputError
-from sopo.core.files import Row, read_text, shipped, write_text
+from sopo.core.files import JsonObject, read_text, shipped, write_text
 
 RECIPES = "configs/recipes"
 
@@ -54,14 +54,14 @@ def write_config(path: Path, config: Config) -> None:
     write_text(path, tomli_w.dumps(config.model_dump(exclude_none=True)))
 
 
-def read_toml(path: Path) -> Row:
+def read_toml(path: Path) -> JsonObject:
     try:
         return tomllib.loads(read_text(path))
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"{path}: {error}") from None
 
 
-def json_table(text: str, flag: str) -> Row:
+def json_table(text: str, flag: str) -> JsonObject:
     try:
         table = json.loads(text)
     except ValueError:
@@ -79,7 +79,7 @@ def find_toml(name: str, folder: Path, place: str = "", among: str = "configs") 
     return path
 
 
-def _read(path: Path, children: list[Path]) -> Row:
+def _read(path: Path, children: list[Path]) -> JsonObject:
     if path.resolve() in children:
         raise InputError(f"{path} extends itself")
     values = read_toml(path)

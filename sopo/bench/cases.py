@@ -19,7 +19,7 @@ from sopo.config import Precision, SamplerConfig
 from sopo.core.chat import user
 from sopo.core.console import say, working
 from sopo.core.errors import InputError, SopoError
-from sopo.core.files import Row
+from sopo.core.files import JsonObject
 from sopo.core.spans import Counts, count_characters
 from sopo.engines.devices import has_gpu
 from sopo.engines.loading import load_model_config, load_renderer
@@ -54,14 +54,14 @@ class Bench:
     detection_tokens: list[int]
     scratch: Path
 
-    def short(self) -> Row:
+    def short(self) -> JsonObject:
         return self._one_turn(self._work(self.model, self.short_tokens, self._steps(on_cpu=2)))
 
-    def long(self) -> Row:
+    def long(self) -> JsonObject:
         work = self._work(self._small_model(), self.long_tokens, self._steps(on_cpu=1))
         return self._one_turn(replace(work, warm_up_tokens=_WARM_UP_TOKENS))
 
-    def cold_start(self) -> Row:
+    def cold_start(self) -> JsonObject:
         """Both get the same token ids, so their losses should agree."""
         from sopo.bench.peer import time_trl_cold_start
 
@@ -72,7 +72,7 @@ class Bench:
         peers = self._try_trl(time_trl_cold_start, work, self.trl_sft_settings, on_cpu=[1, 2])
         return _comparison(ours, peers) | {"row_tokens": fmean(len(row.ids) for row in work.rows)}
 
-    def episodes(self) -> Row:
+    def episodes(self) -> JsonObject:
         """The paper's shape: several turns of very unequal length, with a slow teacher between them."""
         longest = max(self.long_tokens // 4, 1)
         work = replace(
@@ -90,7 +90,7 @@ class Bench:
             "trl_sampler_idle_share": result["trl"]["idle_share"],
         }
 
-    def vllm(self) -> Row:
+    def vllm(self) -> JsonObject:
         """The short case, with vLLM inside each trainer's process."""
         work = self._work(self.model, self.short_tokens, self._steps(on_cpu=2))
         return self._compare(replace(work, vllm_args=self.vllm_args))
@@ -101,10 +101,10 @@ class Bench:
             raise InputError("the vllm case needs a GPU, or a worker for the CPU in --vllm-args")
         prepare_vllm(SamplerConfig(backend="vllm", vllm_args=self.vllm_args))
 
-    def teacher(self) -> Row:
+    def teacher(self) -> JsonObject:
         """One multi-turn step of four prompts, with the same seeds under an instant and a slow teacher."""
         work = replace(self._work(self.model, self.short_tokens, 4), prompts_per_step=4)
-        result: Row = {"max_turns": self.teacher_turns}
+        result: JsonObject = {"max_turns": self.teacher_turns}
         for name, delay in (("instant", 0.0), ("slow", _TEACHER_SECONDS)):
             with slow_teacher(delay) as url:
                 result[name] = _summary(
@@ -112,20 +112,20 @@ class Bench:
                 )
         return result | {"slowdown": result["slow"]["seconds"] / result["instant"]["seconds"] - 1}
 
-    def scaling(self) -> Row:
+    def scaling(self) -> JsonObject:
         """Steps of two prompts and of twenty, with one group a forward pass."""
         model, budget = self._small_model(), int(1.1 * self.prompt_tokens) + 8 * self.short_tokens
-        result: Row = {}
+        result: JsonObject = {}
         for prompts in (2, 20):
             work = replace(self._work(model, self.short_tokens, 2 * prompts), prompts_per_step=prompts)
             result[f"{prompts}_prompts"] = _summary(_alone(time_ours, work, budget))
         return result | {"time_ratio": result["20_prompts"]["seconds"] / result["2_prompts"]["seconds"]}
 
-    def memory(self) -> Row:
+    def memory(self) -> JsonObject:
         model = workload.write_random_qwen3(self.scratch / "tiny", self.model, workload.TINY_QWEN3)
         return _alone(time_long_episodes, model, 32_768)
 
-    def detection(self) -> Row:
+    def detection(self) -> JsonObject:
         """Both get the same weights. `agreement` is the span F1 of our spans against the package's."""
         rows = detection.choose_rows(self.data, self.tagger, self.detection_rows, self.detection_tokens)
         ours = _alone(detection.time_sopo, self.tagger, self.precision, rows)
@@ -165,7 +165,7 @@ class Bench:
             timings[size] = _alone(function, work, size, settings)
         return timings
 
-    def _compare(self, work: Workload, teacher_url: str = "", turns: int = 1) -> Row:
+    def _compare(self, work: Workload, teacher_url: str = "", turns: int = 1) -> JsonObject:
         from sopo.bench.peer import time_trl
 
         say(f"SOPO: a warm-up, and {work.steps - 1} x {work.sampled_tokens[-1]:,} sampled tokens")
@@ -175,7 +175,7 @@ class Bench:
             raise SopoError("the trainers did not generate the same number of tokens")
         return _comparison(ours, peers)
 
-    def _one_turn(self, work: Workload) -> Row:
+    def _one_turn(self, work: Workload) -> JsonObject:
         result, renderer = self._compare(work), load_renderer(work.model)
         prompt = fmean(len(renderer.prompt([user(text)])) for text in work.prompts)
         flops = workload.needed_flops(
@@ -199,7 +199,7 @@ class Bench:
         return result | {"speedup_same_kernels": speedup, "sopo_same_kernels": plain}
 
 
-def _comparison(timing: Timing, by_micro_batch: dict[int, Timing]) -> Row:
+def _comparison(timing: Timing, by_micro_batch: dict[int, Timing]) -> JsonObject:
     ours = _summary(timing)
     peers = [{"micro_batch": size, **_summary(theirs)} for size, theirs in by_micro_batch.items()]
     best = min(peers, key=lambda peer: peer["seconds"])
@@ -216,12 +216,12 @@ def _alone(function: Callable[..., T], *arguments: Any) -> T:
         return pool.submit(function, *arguments).result()
 
 
-def _rates(speed: detection.Speed) -> Row:
+def _rates(speed: detection.Speed) -> JsonObject:
     latencies = {f"seconds_at_{length}": seconds for length, seconds in speed.seconds_by_length.items()}
     return {"rows_per_second": speed.rows_per_second, **latencies, "peak_gb": speed.peak_gb}
 
 
-def _summary(timing: Timing) -> Row:
+def _summary(timing: Timing) -> JsonObject:
     skip = int(len(timing.update) > 1)  # the warm-up
     sampling, update = timing.sampling[skip:], timing.update[skip:]
     seconds = [first + second for first, second in zip(sampling, update, strict=True)]

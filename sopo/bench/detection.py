@@ -13,8 +13,8 @@ from sopo.core.prompts import tagger_prompt
 from sopo.core.seeds import derive_random
 from sopo.data.sources import load_examples
 from sopo.detect.detector import Detector
-from sopo.models.checkers.tag_input import TagInput, passages_of
-from sopo.models.checkers.tagger import find_weights
+from sopo.models.predictors.tag_input import TagInput, passages_of
+from sopo.models.predictors.tagger import find_weights
 
 Detect = Callable[[Sequence[Example]], list[list[Span]]]
 

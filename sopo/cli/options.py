@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from sopo.core.errors import InputError
-from sopo.core.files import Row
+from sopo.core.files import JsonObject
 from sopo.data.sources import SOURCES, SPLITS
 
 
@@ -32,7 +32,7 @@ def add_allow_failed(add: Callable[..., object]) -> None:
     add("--allow-failed", type=share, default=0.0, metavar="SHARE", help=meaning)
 
 
-def is_tolerated(summary: Row, allowed: float) -> bool:
+def is_tolerated(summary: JsonObject, allowed: float) -> bool:
     """By --allow-failed. A batch in which nothing was checked is never a success."""
     return bool(summary["checked"] and summary["failed"] / summary["rows"] <= allowed)
 

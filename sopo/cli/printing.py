@@ -9,7 +9,7 @@ from rich.table import Column
 from rich.table import Table as Grid
 
 from sopo.core.console import printable
-from sopo.core.files import Row
+from sopo.core.files import JsonObject
 from sopo.core.table import Table, percent
 from sopo.eval.primary import METRICS
 
@@ -37,20 +37,20 @@ def show_tables(tables: Iterable[Table]) -> None:
             print(printable(table.note))
 
 
-def show_result(result: Row, tables: Iterable[Table], as_json: bool) -> None:
+def show_result(result: JsonObject, tables: Iterable[Table], as_json: bool) -> None:
     if as_json:
         print(json.dumps(result))
     else:
         show_tables(tables)
 
 
-def describe_failures(result: Row) -> str:
+def describe_failures(result: JsonObject) -> str:
     kinds = ", ".join(f"{count:,} {kind.replace('_', ' ')}" for kind, count in result["failures"].items())
     return kinds and f" ({kinds})"
 
 
-def print_scores(scores: Row) -> None:
-    def cells(result: Row) -> list[str]:
+def print_scores(scores: JsonObject) -> None:
+    def cells(result: JsonObject) -> list[str]:
         rates = ("precision", "recall", "f1")
         found = [result[kind][rate] if result[kind] else None for kind in ("span", "case") for rate in rates]
         return [percent(value) for value in (*found, result["false_alarm_rate"])]
@@ -72,7 +72,7 @@ def print_scores(scores: Row) -> None:
         _print_ranking(scores["ranking"])
 
 
-def _print_ranking(ranking: Row) -> None:
+def _print_ranking(ranking: JsonObject) -> None:
     print(
         "Scores of responses: AUROC {auroc:.3f}, average precision {average_precision:.3f}, "
         "Brier score {brier:.3f}, calibration error {calibration_error:.3f}".format(**ranking)
@@ -85,13 +85,13 @@ def _print_ranking(ranking: Row) -> None:
         print_table(["wanted case P", "threshold", "case P", "case R"], rows)
 
 
-def print_hard_cases(scores: Row) -> None:
+def print_hard_cases(scores: JsonObject) -> None:
     rows = ([name, f"{part['n']:,}", percent(part["span_f1"])] for name, part in scores["slices"].items())
     print_table(["slice", "rows", "span F1"], rows)
     print("Rows by their own F1, in tenths from 0 to 1: " + " ".join(map(str, scores["f1_histogram"])))
 
 
-def print_summary(summary: Row) -> None:
+def print_summary(summary: JsonObject) -> None:
     def row(stage: str) -> list[str]:
         kinds = ("span_f1", "case_f1", "false_alarm_rate")  # an earlier release's summary lacks the last
         scores = (percent(summary.get(kind, {}).get(stage)) for kind in kinds)

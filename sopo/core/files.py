@@ -16,7 +16,7 @@ from filelock import FileLock, Timeout
 
 from sopo.core.errors import InputError, SopoError
 
-Row = dict[str, Any]
+JsonObject = dict[str, Any]
 
 FORMAT_VERSION = 1  # of everything that SOPO stores; see docs/data.md
 _FULL_DISK = re.compile("No space left|quota exceeded|File too large|unexpected pos|file write failed")
@@ -60,7 +60,7 @@ def read_text(path: Path) -> str:
         return path.read_text(encoding="utf-8-sig")
 
 
-def read_jsonl(path: Path) -> Iterator[tuple[str, Row]]:
+def read_jsonl(path: Path) -> Iterator[tuple[str, JsonObject]]:
     """Each object of a plain or gzipped file, after its place ("FILE, line N") for error messages."""
     opener: Any = gzip.open if path.suffix == ".gz" else open
     with reading(path), opener(path, "rt", encoding="utf-8-sig") as lines:
@@ -70,7 +70,7 @@ def read_jsonl(path: Path) -> Iterator[tuple[str, Row]]:
                 yield place, parse_object(line, place)
 
 
-def parse_object(text: str, place: str) -> Row:
+def parse_object(text: str, place: str) -> JsonObject:
     try:
         row = json.loads(text)
     except (ValueError, RecursionError) as error:
@@ -81,7 +81,7 @@ def parse_object(text: str, place: str) -> Row:
     return row
 
 
-def check_version(row: Row, place: object) -> Row:
+def check_version(row: JsonObject, place: object) -> JsonObject:
     if row.get("format_version") != FORMAT_VERSION:
         raise InputError(
             f"{place}: format version {row.get('format_version')}, but this SOPO reads {FORMAT_VERSION}"
@@ -89,31 +89,31 @@ def check_version(row: Row, place: object) -> Row:
     return row
 
 
-def read_record(path: Path) -> Row:
+def read_record(path: Path) -> JsonObject:
     return check_version(parse_object(read_text(path), str(path)), path)
 
 
-def write_record(path: Path, record: Row) -> None:
+def write_record(path: Path, record: JsonObject) -> None:
     write_text(path, json.dumps({"format_version": FORMAT_VERSION, **record}, indent=2) + "\n")
 
 
-def write_jsonl(path: Path, rows: Iterable[Row]) -> None:
+def write_jsonl(path: Path, rows: Iterable[JsonObject]) -> None:
     write_text(path, "".join(map(json_line, rows)))
 
 
-def append_jsonl(path: Path, row: Row) -> None:
+def append_jsonl(path: Path, row: JsonObject) -> None:
     with path.open("ab") as file:
         file.write(encode(json_line(row)))
 
 
-def read_log(path: Path) -> list[Row]:
+def read_log(path: Path) -> list[JsonObject]:
     """The rows of a file written by `append_jsonl`, without the half line that a kill can leave."""
     lines = path.read_bytes().split(b"\n")[:-1] if path.exists() else []
     with reading(path):
         return [parse_object(line.decode(), f"{path}, line {n}") for n, line in enumerate(lines, 1)]
 
 
-def json_line(row: Row) -> str:
+def json_line(row: JsonObject) -> str:
     return json.dumps(row, ensure_ascii=False) + "\n"
 
 

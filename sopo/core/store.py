@@ -8,13 +8,15 @@ from operator import itemgetter
 from pathlib import Path
 
 from sopo.core.errors import InputError, SopoError
-from sopo.core.files import FORMAT_VERSION, Row, append_jsonl, check_version, parse_object, reading
+from sopo.core.files import FORMAT_VERSION, JsonObject, append_jsonl, check_version, parse_object, reading
 
 
 class Store:
     """Records by key, the last of equals. They are appended to `path` and indexed on disk, not in memory."""
 
-    def __init__(self, path: Path | None = None, key_of: Callable[[Row], object] = itemgetter("key")) -> None:
+    def __init__(
+        self, path: Path | None = None, key_of: Callable[[JsonObject], object] = itemgetter("key")
+    ) -> None:
         self._path, self._key_of = path, key_of
         self._index = sqlite3.connect("", check_same_thread=False)
         self._ask("CREATE TABLE records (key TEXT PRIMARY KEY, record TEXT)")
@@ -38,17 +40,17 @@ class Store:
                 except KeyError as error:
                     raise InputError(f"{place}: the record has no `{error.args[0]}`") from None
 
-    def add(self, record: Row) -> None:
+    def add(self, record: JsonObject) -> None:
         record = {"format_version": FORMAT_VERSION, **record}
         if self._path:
             append_jsonl(self._path, record)
         self.remember(record)
 
-    def remember(self, record: Row) -> None:
+    def remember(self, record: JsonObject) -> None:
         """For a record that is already safe elsewhere."""
         self._ask("INSERT OR REPLACE INTO records VALUES (?, ?)", self._key_of(record), record)
 
-    def get(self, key: object) -> Row | None:
+    def get(self, key: object) -> JsonObject | None:
         found = self._ask("SELECT record FROM records WHERE key = ?", key).fetchone()
         return json.loads(found[0]) if found else None
 
@@ -56,7 +58,7 @@ class Store:
         """Undoes `remember`."""
         self._ask("DELETE FROM records WHERE key = ?", key)
 
-    def __iter__(self) -> Iterator[Row]:
+    def __iter__(self) -> Iterator[JsonObject]:
         for (record,) in self._ask("SELECT record FROM records"):
             yield json.loads(record)
 

@@ -9,7 +9,7 @@ from typing import Any
 from sopo.core.console import say
 from sopo.core.errors import InputError
 from sopo.core.example import Example, Span
-from sopo.core.files import Row
+from sopo.core.files import JsonObject
 from sopo.core.seeds import derive_random
 from sopo.data.dataset import Dataset
 from sopo.data.fields import read_context, read_id, read_spans, read_string, required
@@ -25,14 +25,14 @@ _HALUEVAL = {  # context, question, and the last word of the two responses' fiel
 }
 
 Rows = Iterable[tuple[int, Placed]]  # after its index, from which an id is made
-Reader = Callable[[int, Row, str], list[Example]]
+Reader = Callable[[int, JsonObject, str], list[Example]]
 
 
-def _text(row: Row, key: str, place: str) -> str:
+def _text(row: JsonObject, key: str, place: str) -> str:
     return read_string(required(row, key, place), key, place)
 
 
-def _context(row: Row, key: str, place: str) -> str:
+def _context(row: JsonObject, key: str, place: str) -> str:
     return read_context(required(row, key, place), place)
 
 
@@ -65,7 +65,7 @@ def _dataset(name: str, metric: str, path: Path | None, rows: Rows, read: Reader
 
 
 def psiloqa(path: Path | None) -> Dataset:
-    def read(_: int, row: Row, place: str) -> list[Example]:
+    def read(_: int, row: JsonObject, place: str) -> list[Example]:
         context, response = _context(row, "wiki_passage", place), _text(row, "llm_answer", place)
         example = Example(
             id=read_id(row, "id", place),
@@ -83,7 +83,7 @@ def psiloqa(path: Path | None) -> Dataset:
 
 
 def aggrefact(path: Path | None) -> Dataset:
-    def read(index: int, row: Row, place: str) -> list[Example]:
+    def read(index: int, row: JsonObject, place: str) -> list[Example]:
         if (supported := required(row, "label", place)) not in (0, 1):
             raise InputError(f"{place}: `label` must be 1 (supported) or 0")
         context, subset = _context(row, "doc", place), _text(row, "dataset", place)
@@ -104,7 +104,7 @@ def aggrefact(path: Path | None) -> Dataset:
 def halueval(path: Path | None) -> Dataset:
     """Each row gives two examples: its right response and its hallucinated one."""
 
-    def read(index: int, row: Row, place: str) -> list[Example]:
+    def read(index: int, row: JsonObject, place: str) -> list[Example]:
         task = next((task for task, keys in _HALUEVAL.items() if f"right_{keys[2]}" in row), None)
         if task is None:
             raise InputError(f"{place}: expected right_answer, right_response or right_summary")
@@ -150,7 +150,7 @@ def math_shepherd(path: Path | None) -> Dataset:
     return _dataset("math-shepherd", "span_f1", path, placed, _read_solution, sample=sample)
 
 
-def _read_solution(index: int, row: Row, place: str) -> list[Example]:
+def _read_solution(index: int, row: JsonObject, place: str) -> list[Example]:
     """The context is the problem, the response its steps, and the gold spans the steps marked `-`."""
     text, marked = _text(row, "input", place), _text(row, "label", place)
     *pieces, rest = text.split(_STEP_MARK)

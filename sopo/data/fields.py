@@ -7,7 +7,7 @@ from typing import Any
 
 from sopo.core.errors import InputError
 from sopo.core.example import Passages, Span
-from sopo.core.files import Row
+from sopo.core.files import JsonObject
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class NoContext(InputError):
     response = ""  # the row's, if it has one
 
 
-def required(row: Row, key: str, place: str) -> Any:
+def required(row: JsonObject, key: str, place: str) -> Any:
     if row.get(key) is None:
         raise InputError(f"{place}: `{key}` is missing or null; the row has {', '.join(row) or 'no fields'}")
     return row[key]
@@ -47,7 +47,7 @@ def _whole(value: Any) -> Any:
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
-def read_id(row: Row, key: str, place: str) -> str:
+def read_id(row: JsonObject, key: str, place: str) -> str:
     return as_id(required(row, key, place), key, place)
 
 

@@ -9,7 +9,7 @@ from typing import Any
 from sopo.core.console import say
 from sopo.core.errors import InputError
 from sopo.core.example import Example, Span
-from sopo.core.files import Row, check_version, content_hash
+from sopo.core.files import JsonObject, check_version, content_hash
 from sopo.core.reasoning import answer_start
 from sopo.data.case_labels import CaseLabels
 from sopo.data.dataset import Dataset
@@ -108,7 +108,7 @@ def _read_example(file: UserFile, record: Record, number: int) -> Example:
     )
 
 
-def _further_columns(file: UserFile, record: Record) -> Row:
+def _further_columns(file: UserFile, record: Record) -> JsonObject:
     """The columns that the example does not hold whole. One with a field's name becomes `original_NAME`."""
     used, further = file.columns.used_in(record.row), {}
     for name, value in record.row.items():
@@ -168,7 +168,7 @@ def source_of(context: str) -> str:
     return hashlib.sha256(context.encode()).hexdigest()[:16]
 
 
-def labelled_row(example: Example) -> Row:
+def labelled_row(example: Example) -> JsonObject:
     spans = [
         {"start": start, "end": end, "text": example.response[start:end]} for start, end in example.spans
     ]

@@ -12,7 +12,7 @@ from filelock import FileLock
 from sopo.core.console import say
 from sopo.core.errors import InputError
 from sopo.core.example import Example
-from sopo.core.files import Row, cache_folder, content_hash, read_jsonl, whole_file
+from sopo.core.files import JsonObject, cache_folder, content_hash, read_jsonl, whole_file
 from sopo.data.dataset import Dataset
 from sopo.data.fields import read_context, read_id, read_spans, read_string, required
 
@@ -31,7 +31,7 @@ def read_ragtruth(folder: Path) -> Dataset:
         read_id(row, "source_id", place): (row, place)
         for place, row in read_jsonl(paths["source_info.jsonl"])
     }
-    rows: dict[str, list[tuple[str, Row]]] = {"train": [], "test": []}
+    rows: dict[str, list[tuple[str, JsonObject]]] = {"train": [], "test": []}
     for place, row in read_jsonl(paths["response.jsonl"]):
         if row.get("split") not in ("train", "test"):
             raise InputError(f"{place}: `split` must be train or test")
@@ -39,7 +39,7 @@ def read_ragtruth(folder: Path) -> Dataset:
     seen: set[str] = set()
     read_source = cache(lambda source_id: _read_source(*sources[source_id]))
 
-    def read(place: str, row: Row) -> Example:
+    def read(place: str, row: JsonObject) -> Example:
         name, source_id = read_id(row, "id", place), read_id(row, "source_id", place)
         if source_id not in sources:
             raise InputError(f"{place}: source {source_id} is not in {paths['source_info.jsonl']}")
@@ -63,7 +63,7 @@ def read_ragtruth(folder: Path) -> Dataset:
             skipped.append(str(error))
     hashes = {name: content_hash(path) for name, path in paths.items()}
     # Both kinds count in published scores.
-    notes: Row = {"implicit_true_counted": True, "due_to_null_counted": True}
+    notes: JsonObject = {"implicit_true_counted": True, "due_to_null_counted": True}
     if skipped:
         notes["skipped_training_rows"] = skipped
         first = "\n  ".join(skipped[:10])
@@ -71,7 +71,7 @@ def read_ragtruth(folder: Path) -> Dataset:
     return Dataset(train, test, hashes, notes=notes)
 
 
-def _further_columns(row: Row) -> Row:
+def _further_columns(row: JsonObject) -> JsonObject:
     """The generator's details, and each gold span's type and note in reading order."""
     described = [label for label in row["labels"] if isinstance(label, dict) and "label_type" in label]
     labels = sorted(described, key=lambda label: (int(label["start"]), int(label["end"])))
@@ -89,17 +89,17 @@ def _find(folder: Path, name: str) -> Path:
     raise InputError(f"{folder}: no {name} or {name}.gz")
 
 
-def read_sources(path: Path) -> dict[str, Row]:
+def read_sources(path: Path) -> dict[str, JsonObject]:
     return {read_id(row, "source_id", place): _read_source(row, place) for place, row in read_jsonl(path)}
 
 
-def split_source(info: Row, place: str) -> tuple[Any, str]:
+def split_source(info: JsonObject, place: str) -> tuple[Any, str]:
     """A QA source's passages and question."""
     question = read_string(required(info, "question", place), "question", place)
     return required(info, "passages", place), question
 
 
-def _read_source(row: Row, place: str) -> dict[str, Any]:
+def _read_source(row: JsonObject, place: str) -> dict[str, Any]:
     task, info = required(row, "task_type", place), required(row, "source_info", place)
     question = None
     if task == "QA" and isinstance(info, dict):

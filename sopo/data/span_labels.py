@@ -6,7 +6,7 @@ from typing import Any
 
 from sopo.core.errors import InputError
 from sopo.core.example import Span
-from sopo.core.files import Row
+from sopo.core.files import JsonObject
 from sopo.data.fields import read_spans
 from sopo.data.meanings import Meanings
 
@@ -67,7 +67,7 @@ def _in_code_points(item: Any, response: str, place: str) -> Any:
     return item
 
 
-def _recount(region: Row, response: str) -> Row:
+def _recount(region: JsonObject, response: str) -> JsonObject:
     """Label Studio has counted in each unit, with or without CRs, and writes a line break as `\\n`."""
     wanted = region["text"].replace("\\n", "\n").replace("\r", "")
     for skipped, (codec, unit) in product(("", "\r"), _UNITS.items()):

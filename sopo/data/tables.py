@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from sopo.core.errors import InputError
-from sopo.core.files import Row, read_jsonl
+from sopo.core.files import JsonObject, read_jsonl
 
-Placed = tuple[str, Row]
+Placed = tuple[str, JsonObject]
 
 _SUFFIXES = (".jsonl", ".json", ".jsonl.gz", ".json.gz", ".parquet")
 

@@ -10,7 +10,7 @@ from sopo.core.console import progress, say
 from sopo.core.detection import UNREAD, Detection
 from sopo.core.errors import InputError
 from sopo.core.example import Example
-from sopo.core.files import FORMAT_VERSION, Row
+from sopo.core.files import FORMAT_VERSION, JsonObject
 from sopo.core.outage import Breaker
 from sopo.core.signals import deferred_signals
 from sopo.data.labelled import source_of
@@ -120,7 +120,7 @@ def has_begun(out: Path) -> bool:
     return out.exists() or journal_path(out).exists()
 
 
-def _head(item: Item, total: int) -> Row:
+def _head(item: Item, total: int) -> JsonObject:
     """Every line says which of how many it is, so that no part of a result can pass for the whole."""
     source = source_of(item.example.context) if isinstance(item.example, Example) else None
     head = {"format_version": FORMAT_VERSION, "file": item.file, "row": item.number, "id": item.id}

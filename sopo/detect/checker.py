@@ -9,7 +9,7 @@ from sopo.core.concurrency import gather
 from sopo.core.detection import Detection, failed, untraced
 from sopo.core.errors import InputError
 from sopo.core.example import Example
-from sopo.core.files import Row
+from sopo.core.files import JsonObject
 from sopo.core.reasoning import answer_start
 from sopo.core.seeds import derive_seed
 from sopo.core.verdicts import UNTUNED_THRESHOLD
@@ -20,7 +20,7 @@ from sopo.detect.windows import SMALLEST, halves
 from sopo.models.cache import ReplyCache
 from sopo.models.identity import identities
 from sopo.models.kinds import recognise
-from sopo.models.predictor import Predictor, Unopened
+from sopo.models.predictor import LazyPredictor, Predictor
 from sopo.models.spec import ModelSpec
 
 _ANSWER_SHARE = 0.25  # of a local model's window, kept free for an answer that may be as long
@@ -51,7 +51,7 @@ class CheckOptions(ModelSpec):
 
 class Checker:
     def __init__(
-        self, options: CheckOptions, calls: Path | None = None, detector: Unopened | None = None
+        self, options: CheckOptions, calls: Path | None = None, detector: LazyPredictor | None = None
     ) -> None:
         """With `calls`, the model's replies are kept in that file. `detector` is one that has no name."""
         self.options, self._calls, self._detector = options, calls, detector or recognise(options)
@@ -62,7 +62,7 @@ class Checker:
         self._loaded: dict[int, Predictor] = {}
 
     @property
-    def settings(self) -> list[Row]:
+    def settings(self) -> list[JsonObject]:
         """What decides a verdict, for each of the model's identities. The token limit may be raised."""
         # Stored replies are keyed by these in this order.
         names = ("temperature", "seed", "precision", "samples", "threshold", "window_characters")

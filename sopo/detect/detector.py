@@ -15,8 +15,8 @@ from sopo.data.fields import DEFAULT_LIMITS, Limits
 from sopo.detect.checker import Checker, CheckOptions, default_temperature
 from sopo.detect.inputs import open_row, refusal, refuse_options, to_example
 from sopo.models.batcher import CLIENT
-from sopo.models.checkers.function import Function
 from sopo.models.kinds import recognise_function
+from sopo.models.predictors.function import Function
 
 Context = str | Sequence[Any] | Mapping[str, Any]
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from sopo.core.detection import Detection, from_dict
 from sopo.core.errors import InputError
 from sopo.core.example import Example
-from sopo.core.files import Row, check_version, encode, json_line, whole_file, write_jsonl
+from sopo.core.files import JsonObject, check_version, encode, json_line, whole_file, write_jsonl
 from sopo.core.store import Store
 from sopo.detect.stored import CutOff, origin_of, read_lines
 from sopo.models.origin import Origin, input_hash, json_hash
@@ -79,7 +79,7 @@ class Journal:
         if detection.status != "error":
             self._answers.add(detection.to_dict() | self.stamp(example))
 
-    def stamp(self, example: Example | None) -> Row:
+    def stamp(self, example: Example | None) -> JsonObject:
         """What a line says of its making. None is a row that could not be read."""
         if example is None:
             return {"fingerprint": None, "made_by": self._origin.to_row()}
@@ -114,7 +114,7 @@ class Journal:
             raise InputError(f"{path} holds results for another model or settings ({causes}); {_ADVICE}")
         self._origin.served.confirm(earlier.served.model, earlier.served.sent)
 
-    def _unclaimed(self) -> Iterator[Row]:
+    def _unclaimed(self) -> Iterator[JsonObject]:
         return (row for row in self._answers if not self._wanted.get(_key(row)))
 
 
@@ -132,7 +132,7 @@ def _keys(example: Example) -> tuple[str, str]:
     return input_hash(example), _TEXT + text
 
 
-def _key(row: Row) -> str:
+def _key(row: JsonObject) -> str:
     return str(row.get("made_from") or _TEXT + str(row["fingerprint"]).partition("-")[2])
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from sopo.core.console import say
 from sopo.core.errors import InputError
 from sopo.core.example import Example
-from sopo.core.files import Row, reading
+from sopo.core.files import JsonObject, reading
 from sopo.core.seeds import derive_seed
 from sopo.data.folders import visible_files
 from sopo.data.userfiles.columns import ALIASES, known_names
@@ -43,8 +43,8 @@ class Item:
     id: str
     groups: tuple[str, ...]  # its value for each --by
     example: Example | InputError
-    row: Row  # as the user wrote it, in JSON's values
-    original: Row = field(default_factory=dict)  # the same, with Parquet's own values
+    row: JsonObject  # as the user wrote it, in JSON's values
+    original: JsonObject = field(default_factory=dict)  # the same, with Parquet's own values
 
     @property
     def group(self) -> str | None:

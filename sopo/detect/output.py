@@ -4,7 +4,7 @@ import os
 import sys
 from pathlib import Path
 
-from sopo.core.files import Row, encode, open_replacement, partial_path
+from sopo.core.files import JsonObject, encode, open_replacement, partial_path
 from sopo.core.store import Store
 from sopo.detect.stored import format_line
 
@@ -21,8 +21,8 @@ class OrderedOutput:
         self._written = 0
         self._waiting = Store()  # behind one stalled row, any number may wait
 
-    def put(self, position: int, row: Row) -> None:
-        placed: Row = {"key": position, "row": row}
+    def put(self, position: int, row: JsonObject) -> None:
+        placed: JsonObject = {"key": position, "row": row}
         due = placed if position == self._written + 1 else None
         if not due:
             self._waiting.remember(placed)

@@ -4,7 +4,7 @@ import math
 from collections import Counter
 
 from sopo.core.example import Example
-from sopo.core.files import Row
+from sopo.core.files import JsonObject
 from sopo.core.table import Table
 from sopo.data.userfiles.columns import ALIASES
 from sopo.data.userfiles.reader import UserFile
@@ -17,8 +17,8 @@ _SHOWN = 3  # rows, and faults
 _CHARACTERS_A_TOKEN = 4  # in English
 
 
-def make_plan(logs: Logs, batch: Batch, checker: Checker) -> Row:
-    first: list[Row] = []
+def make_plan(logs: Logs, batch: Batch, checker: Checker) -> JsonObject:
+    first: list[JsonObject] = []
     faults: list[str] = []
     failures = Counter[str]()
     stored = left = characters = longest = 0
@@ -55,7 +55,7 @@ def _columns(file: UserFile) -> dict[str, str | None]:
     }
 
 
-def plan_tables(plan: Row) -> list[Table]:
+def plan_tables(plan: JsonObject) -> list[Table]:
     files = [
         [file["name"], f"{file['rows']:,}", *(_brief(file["columns"][name]) for name in ALIASES)]
         for file in plan["files"]

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from sopo.core.detection import Detection, from_dict
 from sopo.core.errors import InputError
-from sopo.core.files import Row, check_version, json_line, parse_object
+from sopo.core.files import JsonObject, check_version, json_line, parse_object
 from sopo.models.origin import Origin
 
 _OPENING = b'{"format_version": '
@@ -15,7 +15,7 @@ _OPENING = b'{"format_version": '
 
 class Line(NamedTuple):
     place: str  # "FILE, line N"
-    row: Row
+    row: JsonObject
     detection: Detection
     origin: Origin | None  # None for a row that an earlier release showed to no model
 
@@ -29,7 +29,7 @@ class CutOff(InputError):
     """A result ends in the middle of a line."""
 
 
-def format_line(row: Row, is_array: bool) -> str:
+def format_line(row: JsonObject, is_array: bool) -> str:
     """A JSON array has one row on each line too, so that it is written and resumed as JSON Lines are."""
     if not is_array:
         return json_line(row)
@@ -55,7 +55,7 @@ def read_lines(lines: Iterable[bytes], path: Path, advice: str) -> Iterator[Line
         yield line
 
 
-def origin_of(row: Row) -> Origin | None:
+def origin_of(row: JsonObject) -> Origin | None:
     if "made_by" in row:
         return Origin.from_row(row["made_by"])
     return Origin(known_as=[str(row["fingerprint"]).partition("-")[0]]) if row["fingerprint"] else None

@@ -12,7 +12,7 @@ from sopo.core.console import progress, say
 from sopo.core.detection import Detection
 from sopo.core.errors import InputError
 from sopo.core.example import Example
-from sopo.core.files import Row, lock_folder
+from sopo.core.files import JsonObject, lock_folder
 from sopo.core.seeds import derive_seed
 from sopo.core.signals import deferred_signals
 from sopo.data.dataset import Dataset, fixed_sample
@@ -39,7 +39,7 @@ class Evaluation(ModelSpec):
     limit: int
 
 
-def evaluate(job: Evaluation) -> dict[str, list[Row]]:
+def evaluate(job: Evaluation) -> dict[str, list[JsonObject]]:
     """Each source's scores in each run. The model loads once, after all the data has been checked."""
     datasets = {source: load_dataset(source).only(job.tasks) for source in job.data}
     rows = {source: _rows(job, source, data) for source, data in datasets.items()}
@@ -49,12 +49,12 @@ def evaluate(job: Evaluation) -> dict[str, list[Row]]:
     settings["extra_body"] = derive_seed(job.extra_body) if job.extra_body else None  # it may hold a key
     if job.runs > 1 and not settings["temperature"]:
         say("Greedy runs differ only by rounding; pass --temperature to sample")
-    known_as: list[Row] = [
+    known_as: list[JsonObject] = [
         {"weights": weights} if weights else {"weights": weights, "model": name}
         for name, weights in identities(job.model)
     ]
     predictor = cache(lambda: detector.open(job))
-    results: dict[str, list[Row]] = {}
+    results: dict[str, list[JsonObject]] = {}
     with lock_folder(job.out):
         folders = []
         for source in job.data:
@@ -114,7 +114,7 @@ def _fill(folder: EvalFolder, predictor: Predictor, seed: int, at_once: int) -> 
         run_async(predict_all(predictor, folder.missing, seed, at_once, record))
 
 
-def summarise(results: dict[str, list[Row]]) -> Row:
+def summarise(results: dict[str, list[JsonObject]]) -> JsonObject:
     """The primary metric's mean and sample std over the runs, or None where it is undefined."""
     sets = {}
     for source, runs in results.items():

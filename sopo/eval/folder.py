@@ -9,7 +9,7 @@ from pathlib import Path
 from sopo.core.detection import UNREAD
 from sopo.core.errors import InputError
 from sopo.core.example import Example
-from sopo.core.files import Row, read_record, write_jsonl, write_record
+from sopo.core.files import JsonObject, read_record, write_jsonl, write_record
 from sopo.core.store import Store
 from sopo.eval.rows import cost, score_rows
 from sopo.models.origin import Origin, input_hash, json_hash
@@ -20,8 +20,8 @@ class EvalFolder:
         self,
         path: Path,
         examples: Sequence[Example],
-        settings: Row,
-        known_as: Sequence[Row] = ({},),
+        settings: JsonObject,
+        known_as: Sequence[JsonObject] = ({},),
         origin: Origin | None = None,
     ) -> None:
         """Refuses a folder that was begun with other examples, or by another `origin`.
@@ -34,7 +34,7 @@ class EvalFolder:
         settings = {**settings, "examples": hashlib.sha256(inputs.encode()).hexdigest()}
         self._made_from = json_hash([(example.id, input_hash(example)) for example in examples])
         self._record = settings | known_as[0] | {"made_from": self._made_from}
-        self.rows: dict[str, Row] = {}
+        self.rows: dict[str, JsonObject] = {}
         if (path / "eval.json").exists():
             earlier = read_record(path / "eval.json")
             if changes := self._changes(earlier, [settings | each for each in known_as]):
@@ -46,7 +46,7 @@ class EvalFolder:
                 f"{path} already holds results that are not from `sopo eval`; choose a new --out"
             )
 
-    def _changes(self, earlier: Row, forms: Sequence[Row]) -> str:
+    def _changes(self, earlier: JsonObject, forms: Sequence[JsonObject]) -> str:
         """What differs from the stored record, in words. If nothing does, the endpoint is held to it."""
         if earlier.get("made_from", self._made_from) != self._made_from:
             return "other examples"
@@ -72,7 +72,7 @@ class EvalFolder:
         self._write_record()
         write_jsonl(self._log, self.rows.values())
 
-    def add(self, row: Row) -> None:
+    def add(self, row: JsonObject) -> None:
         if self._origin and self._origin.to_row() != self._record["made_by"]:  # an endpoint has answered
             self._write_record()
         self.rows[row["id"]] = row
@@ -83,7 +83,9 @@ class EvalFolder:
             self._record["made_by"] = self._origin.to_row()
         write_record(self.path / "eval.json", self._record)
 
-    def finish(self, provenance: Row, metric: str = "span_f1", source: Row | None = None) -> Row:
+    def finish(
+        self, provenance: JsonObject, metric: str = "span_f1", source: JsonObject | None = None
+    ) -> JsonObject:
         write_jsonl(self._log, (self.rows[example.id] for example in self.examples))
         scores = score_rows(self.examples, self.rows.values(), metric)
         scores |= {"cost": cost(self.rows.values()), "data": provenance, "source": source}

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
 from sopo.core.example import Example
-from sopo.core.files import Row
+from sopo.core.files import JsonObject
 from sopo.core.spans import Counts, count_characters
 from sopo.eval.predictions import Prediction
 from sopo.eval.primary import METRICS
@@ -12,7 +12,9 @@ from sopo.eval.ranking import rank
 from sopo.eval.slices import hard_cases
 
 
-def score(examples: Sequence[Example], predictions: Mapping[str, Prediction], metric: str = "span_f1") -> Row:
+def score(
+    examples: Sequence[Example], predictions: Mapping[str, Prediction], metric: str = "span_f1"
+) -> JsonObject:
     """Scores the examples that have a prediction, overall and by task. `metric` is the primary one."""
     pairs = [(example, predictions[example.id]) for example in examples if example.id in predictions]
     has_spans = all(prediction.spans is not None and example.label is None for example, prediction in pairs)
@@ -30,7 +32,7 @@ def score(examples: Sequence[Example], predictions: Mapping[str, Prediction], me
     return {**_score(pairs, has_spans), "tasks": by_task, "primary": primary, **details}
 
 
-def _score(pairs: list[tuple[Example, Prediction]], has_spans: bool) -> Row:
+def _score(pairs: list[tuple[Example, Prediction]], has_spans: bool) -> JsonObject:
     characters = cases = Counts()
     for example, prediction in pairs:
         characters += count_characters(prediction.spans or (), example.spans)

@@ -10,7 +10,7 @@ from sopo.core.chat import NORMAL_END
 from sopo.core.console import say
 from sopo.core.errors import InputError
 from sopo.core.example import Example, Span
-from sopo.core.files import Row
+from sopo.core.files import JsonObject
 from sopo.core.locate import locate
 from sopo.core.verdicts import UNTUNED_THRESHOLD
 from sopo.data.fields import BOOLEANS, read_id, read_spans, read_string
@@ -50,7 +50,7 @@ class Prediction:
         return not self.failure and self.positive == example.hallucinated
 
 
-def read_prediction(row: Row, example: Example, place: str) -> Prediction:
+def read_prediction(row: JsonObject, example: Example, place: str) -> Prediction:
     if row.get("error") or row.get("status") == "error":
         return Prediction((), False, failure=str(row.get("failure") or "unparsable"))
     score, given = _score(row), [row[key] for key in _SCORE_KEYS if key in row]
@@ -62,7 +62,7 @@ def read_prediction(row: Row, example: Example, place: str) -> Prediction:
     return replace(_read_answer(row, example, place), score=score)
 
 
-def _score(row: Row) -> float | None:
+def _score(row: JsonObject) -> float | None:
     """One that is no probability may mean anything, so it is left out."""
     value = next((row[key] for key in _SCORE_KEYS if key in row), None)
     if isinstance(value, bool) or not isinstance(value, int | float):
@@ -70,7 +70,7 @@ def _score(row: Row) -> float | None:
     return float(value) if 0 <= value <= 1 else None
 
 
-def _read_answer(row: Row, example: Example, place: str) -> Prediction:
+def _read_answer(row: JsonObject, example: Example, place: str) -> Prediction:
     if (key := next((key for key in _KEYS if key in row), None)) is None:
         raise InputError(
             f"{place}: no prediction; expected one of {', '.join(_KEYS)}, or a score from 0 to 1"
@@ -192,7 +192,7 @@ def _without_gold(
     return [(place, {k: v for k, v in row.items() if not (others and k in gold)}) for place, row in rows]
 
 
-def _is_right(key: str, place: str, row: Row, example: Example) -> bool:
+def _is_right(key: str, place: str, row: JsonObject, example: Example) -> bool:
     try:
         found = read_prediction({key: row.get(key)}, example, place)
     except InputError:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from sopo.core.files import Row
+from sopo.core.files import JsonObject
 
 _BINS = 10
 _WANTED = (0.5, 0.6, 0.7, 0.8, 0.9, 0.95)
@@ -18,7 +18,7 @@ def auroc_and_precision(hits: NDArray[np.number], misses: NDArray[np.number]) ->
     return float(auroc), float(hits @ (caught / np.maximum(caught + alarms, 1)) / caught[-1])
 
 
-def rank(scores: Sequence[float], truths: Sequence[bool]) -> Row | None:
+def rank(scores: Sequence[float], truths: Sequence[bool]) -> JsonObject | None:
     """None unless there are rows of both kinds."""
     values, positive = np.array(scores), np.array(truths)
     if positive.all() or not positive.any():

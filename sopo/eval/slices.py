@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from itertools import pairwise
 
 from sopo.core.example import Example
-from sopo.core.files import Row
+from sopo.core.files import JsonObject
 from sopo.core.spans import count_characters, span_f1
 from sopo.eval.predictions import Prediction
 from sopo.eval.primary import METRICS
@@ -33,7 +33,7 @@ def slices(examples: Sequence[Example]) -> dict[str, list[Example]]:
     return {name: rows for name, rows in found.items() if rows}
 
 
-def hard_cases(examples: Sequence[Example], predictions: Mapping[str, Prediction]) -> Row:
+def hard_cases(examples: Sequence[Example], predictions: Mapping[str, Prediction]) -> JsonObject:
     """Span F1 on each slice, and how many rows have an F1 of their own in each tenth of [0, 1]."""
     histogram = [0] * 10
     for example in examples:

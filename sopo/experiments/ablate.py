@@ -12,7 +12,7 @@ from sopo.core.errors import SopoError
 from sopo.core.files import read_record, write_record
 from sopo.data.sources import load_dataset
 from sopo.experiments.launcher import Command, run_all
-from sopo.experiments.sweep import Job, Sweep
+from sopo.experiments.sweep import Sweep, SweepRun
 from sopo.experiments.systems import SWEEP_FILE
 from sopo.training.run.folder import RunFolder
 from sopo.training.run.identity import identity_of
@@ -30,7 +30,7 @@ def check_sweep(sweep: Sweep) -> None:
 def train_sweep(sweep: Sweep, out: Path, launcher: Sequence[str], jobs: int) -> list[str]:
     """Returns the names of the runs that failed."""
 
-    def commands(pending: list[Job]) -> list[Command]:
+    def commands(pending: list[SweepRun]) -> list[Command]:
         return [
             _train_command(job, out, launcher)
             for job in pending
@@ -42,7 +42,7 @@ def train_sweep(sweep: Sweep, out: Path, launcher: Sequence[str], jobs: int) -> 
     return [command.name for command in run_all(commands(sweep.runs), jobs)]
 
 
-def _train_command(job: Job, out: Path, launcher: Sequence[str]) -> Command:
+def _train_command(job: SweepRun, out: Path, launcher: Sequence[str]) -> Command:
     config, log = (job.folder.with_name(f"{job.folder.name}.{kind}") for kind in ("toml", "log"))
     write_config(config, job.config)
     script = Path(__file__).parents[1] / "train.py"

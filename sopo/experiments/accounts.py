@@ -7,7 +7,7 @@ from itertools import accumulate
 from pathlib import Path
 from statistics import fmean
 
-from sopo.core.files import Row, read_log, read_record
+from sopo.core.files import JsonObject, read_log, read_record
 from sopo.core.table import Table
 from sopo.experiments.systems import System
 from sopo.training.run.folder import RunFolder, best_model
@@ -72,12 +72,12 @@ def rl_systems(systems: Sequence[System]) -> list[System]:
     return [system for system in systems if system.runs and all(map(running_costs, system.runs))]
 
 
-def accounts(systems: Sequence[System]) -> list[Row]:
+def accounts(systems: Sequence[System]) -> list[JsonObject]:
     """Means over each system's runs, against the first system that has RL steps."""
-    trained, rows = rl_systems(systems), list[Row]()
+    trained, rows = rl_systems(systems), list[JsonObject]()
     for system in trained:
         costs = list(map(running_costs, system.runs))
-        row: Row = {"name": system.name, "steps": fmean(len(next(iter(c.values()))) for c in costs)}
+        row: JsonObject = {"name": system.name, "steps": fmean(len(next(iter(c.values()))) for c in costs)}
         for kind in _KINDS:
             row[kind] = fmean(c[kind][-1] for c in costs) if all(kind in c for c in costs) else None
             first = (rows or [row])[0][kind]
@@ -91,15 +91,15 @@ def accounts(systems: Sequence[System]) -> list[Row]:
     return rows
 
 
-def cost_table(rows: Sequence[Row]) -> Table:
-    def cost(row: Row, kind: str) -> list[str]:
+def cost_table(rows: Sequence[JsonObject]) -> Table:
+    def cost(row: JsonObject, kind: str) -> list[str]:
         ratio = row[f"{kind}_ratio"]
         return [
             "unknown" if row[kind] is None else f"{row[kind]:.4g}",
             "-" if ratio is None else f"{ratio - 1:+.1%}",
         ]
 
-    def steps(row: Row, kind: str) -> str:
+    def steps(row: JsonObject, kind: str) -> str:
         cells = (
             f"{m['step']} ({m['model_step']}{'' if m['model'] else ', not kept'})"
             if m["model_step"] is not None

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from sopo.core.example import Example
-from sopo.core.files import Row
+from sopo.core.files import JsonObject
 from sopo.core.proportions import FEWEST_UNITS
 from sopo.core.table import percent
 from sopo.data.sources import load_parts
@@ -36,7 +36,7 @@ def describe_change(run: RunFolder) -> Iterator[str]:
         yield sentence("rows of the earlier data", earlier_rows(config), "earlier-")
 
 
-def _sentence(rows: str, result: Row) -> str:
+def _sentence(rows: str, result: JsonObject) -> str:
     before, after = result["systems"]
     gap, title = after["difference"], METRICS[result["metric"]].title
     opening = (

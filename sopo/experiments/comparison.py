@@ -8,7 +8,7 @@ import numpy as np
 
 from sopo.core.errors import InputError
 from sopo.core.example import Example
-from sopo.core.files import Row
+from sopo.core.files import JsonObject
 from sopo.core.proportions import FEWEST_UNITS, holm
 from sopo.core.spans import span_f1
 from sopo.core.table import Table, percent
@@ -30,7 +30,7 @@ def compare(
     metric: str | None = None,
     unit: str = "source",
     draws: int = DRAWS,
-) -> Row:
+) -> JsonObject:
     """Each system's score with its interval, and its difference from the first system's."""
     examples, metric = scored.examples, _choose_metric(scored, metric)
     tables = [[METRICS[metric].table(examples, answers) for answers in runs] for runs in scored.predictions]
@@ -38,7 +38,7 @@ def compare(
     samples = resample(tables, mean_ratio, units, draws)
     systems, count = [], len(set(units))
 
-    def estimate_of(value: float, drawn: Array, least: float) -> Row:
+    def estimate_of(value: float, drawn: Array, least: float) -> JsonObject:
         return asdict(Estimate.of(value, drawn) if count >= FEWEST_UNITS else Estimate(value, least, 1.0))
 
     for each, runs, counts, sample in zip(compared, scored.predictions, tables, samples, strict=True):
@@ -90,7 +90,7 @@ def _choose_metric(scored: Scored, wanted: str | None) -> str:
     return "case_f1"
 
 
-def _habits(examples: Sequence[Example], runs: Sequence[Mapping[str, Prediction]]) -> Row:
+def _habits(examples: Sequence[Example], runs: Sequence[Mapping[str, Prediction]]) -> JsonObject:
     """What may explain a score: an apparent gain can be a shorter answer, or a readier flag."""
     answers = [run[example.id] for run in runs for example in examples]
     lengths = [answer.tokens for answer in answers if answer.tokens is not None]
@@ -119,8 +119,8 @@ def hard_rows(scored: Scored) -> Scored:
     return replace(scored, examples=rows, predictions=others)
 
 
-def score_table(result: Row, name: str = "scores", title: str = "Scores") -> Table:
-    def interval(estimate: Row, sign: str = "") -> str:
+def score_table(result: JsonObject, name: str = "scores", title: str = "Scores") -> Table:
+    def interval(estimate: JsonObject, sign: str = "") -> str:
         return f"[{percent(estimate['low'], sign)}, {percent(estimate['high'], sign)}]"
 
     rows = []

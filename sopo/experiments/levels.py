@@ -7,7 +7,7 @@ from itertools import accumulate
 from statistics import median
 
 from sopo.core.errors import InputError
-from sopo.core.files import Row, read_log
+from sopo.core.files import JsonObject, read_log
 from sopo.core.table import Table, percent
 from sopo.experiments.accounts import recovery, running_costs
 from sopo.experiments.systems import System
@@ -93,7 +93,7 @@ def own_level(systems: Sequence[System]) -> float | None:
     return levels.pop() if len(levels) == 1 else None
 
 
-def level_costs(systems: Sequence[System], level: float) -> list[Row]:
+def level_costs(systems: Sequence[System], level: float) -> list[JsonObject]:
     """One record for each system whose runs were all validated, and have all arrived or ended."""
     records = []
     for system in systems:
@@ -113,7 +113,7 @@ def level_costs(systems: Sequence[System], level: float) -> list[Row]:
     return records
 
 
-def level_table(records: Sequence[Row]) -> Table:
+def level_table(records: Sequence[JsonObject]) -> Table:
     baseline, rows = records[0], []
     for record in records:
         runs, medians = record["runs"], record["median"]
@@ -140,18 +140,18 @@ def _bounded(text: str, is_lower_bound: bool) -> str:
     return f">{text}" if is_lower_bound else text
 
 
-def _median_cell(found: Row | None, style: str) -> str:
+def _median_cell(found: JsonObject | None, style: str) -> str:
     return "-" if found is None else _bounded(format(found["value"], style), found["is_lower_bound"])
 
 
-def _ratio_cell(ours: Row | None, theirs: Row | None) -> str:
+def _ratio_cell(ours: JsonObject | None, theirs: JsonObject | None) -> str:
     if not (ours and theirs and theirs["value"]) or (ours["is_lower_bound"] and theirs["is_lower_bound"]):
         return "-"
     ratio = f"{ours['value'] / theirs['value']:.3f}"
     return f"<{ratio}" if theirs["is_lower_bound"] else _bounded(ratio, ours["is_lower_bound"])
 
 
-def _cheaper_cell(ours: Sequence[Row], theirs: Sequence[Row]) -> str:
+def _cheaper_cell(ours: Sequence[JsonObject], theirs: Sequence[JsonObject]) -> str:
     their_runs = {run["seed"]: run for run in theirs if run["flops_computed"] is not None}
     pairs = [
         (run, their_runs[run["seed"]])
@@ -162,6 +162,6 @@ def _cheaper_cell(ours: Sequence[Row], theirs: Sequence[Row]) -> str:
     return f"{wins} of {len(pairs)}" if pairs else "-"
 
 
-def _is_cheaper(run: Row, other: Row) -> bool:
+def _is_cheaper(run: JsonObject, other: JsonObject) -> bool:
     ours, theirs = run["flops_computed"], other["flops_computed"]
     return bool(run["reached"] and (ours < theirs if other["reached"] else ours <= theirs))

@@ -14,7 +14,7 @@ from sopo.core.concurrency import map_at_once, run_async
 from sopo.core.console import progress
 from sopo.core.errors import InputError
 from sopo.core.example import Example
-from sopo.core.files import FORMAT_VERSION, Row, write_jsonl
+from sopo.core.files import FORMAT_VERSION, JsonObject, write_jsonl
 from sopo.core.proportions import holm, wilson
 from sopo.core.seeds import derive_random, derive_seed
 from sopo.core.signals import deferred_signals
@@ -26,7 +26,7 @@ from sopo.engines.sampling.vllm_engine import VllmSampler
 from sopo.eval.bootstrap import DRAWS, p_value, resample
 from sopo.eval.primary import mean_ratio
 from sopo.models.opening import open_chat
-from sopo.rl.forms import FORMS, Hint, Seat
+from sopo.rl.forms import FORMS, GroupContext, Hint
 from sopo.rl.render import Renderer
 from sopo.rl.sampling import Sampler
 from sopo.rl.task import Teacher, count_turn, is_solved
@@ -73,14 +73,14 @@ class Screen:
     sampler: Sampler
     attempts: Sequence[Attempt] = ()
 
-    def replay(self, name: str, teacher: Teacher, out: Path) -> list[Row]:
+    def replay(self, name: str, teacher: Teacher, out: Path) -> list[JsonObject]:
         work, count = partial(self.second_turn, teacher=teacher), len(self.attempts)
         with progress(name, count) as advance:
             rows = run_async(map_at_once(work, self.attempts, count, advance))
         write_jsonl(out / f"{name}.jsonl", rows)
         return rows
 
-    async def second_turn(self, attempt: Attempt, teacher: Teacher) -> Row:
+    async def second_turn(self, attempt: Attempt, teacher: Teacher) -> JsonObject:
         rules, example, first = self.config.rollout, attempt.example, attempt.turn
         seed = derive_seed(self.config.seed, "screen", example.id)  # the same under every prompt
         feedback = await teacher.feedback(example, first.text, seed)
@@ -93,7 +93,9 @@ class Screen:
         unanswered = row | {"second": None, "score": first.score, "recovered": False, "tokens": 0}
         if feedback.text is None:
             return unanswered
-        form = FORMS[self.config.student.answer](Seat(self.renderer, self.sampler, rules, example, ""))
+        form = FORMS[self.config.student.answer](
+            GroupContext(self.renderer, self.sampler, rules, example, "")
+        )
         history = attempt.prompt_ids + first.shown_ids
         second = await form.turn(history, Hint(feedback.text, first), seed, False)
         if second is None:
@@ -108,7 +110,7 @@ class Screen:
             "tokens": len(second.ids),
         }
 
-    def table(self, results: Mapping[str, list[Row]]) -> Table:
+    def table(self, results: Mapping[str, list[JsonObject]]) -> Table:
         """The first of `results` is the control."""
         counts = [[np.array([(row["recovered"], 1) for row in rows], float)] for rows in results.values()]
         sources = [attempt.example.source_id for attempt in self.attempts]

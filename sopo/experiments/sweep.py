@@ -12,7 +12,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from sopo.config import Config, SftConfig, TrainConfig, changed, flatten
 from sopo.config_files import find_toml, load_config, read_toml
 from sopo.core.errors import InputError
-from sopo.core.files import Row
+from sopo.core.files import JsonObject
 from sopo.teacher.llm import styles_in
 from sopo.training.run.folder import RunFolder
 from sopo.training.supervised.reuse import shapes_cold_start
@@ -26,12 +26,12 @@ class _File(BaseModel):
     config: str
     seeds: list[int] = Field(default=[1, 2, 3], min_length=1)
     baseline: str = ""
-    settings: Row = {}
-    variants: dict[str, Row] = Field(min_length=1)
+    settings: JsonObject = {}
+    variants: dict[str, JsonObject] = Field(min_length=1)
 
 
 @dataclass(frozen=True)
-class Job:
+class SweepRun:
     variant: str
     config: Config
     folder: Path
@@ -39,8 +39,8 @@ class Job:
 
 @dataclass(frozen=True)
 class Sweep:
-    cold_starts: list[Job]
-    runs: list[Job]  # seed by seed, so that a sweep cut short has some of every variant
+    cold_starts: list[SweepRun]
+    runs: list[SweepRun]  # seed by seed, so that a sweep cut short has some of every variant
     baseline: str
 
 
@@ -68,7 +68,7 @@ def read_sweep(
         raise InputError(f"{path}: a sweep takes `seeds` or --seeds, not a seed")
     base = config_name or str(find_toml(file.config, path.parent, f"{path}: "))
     common = _dotted(file.settings) | dict(overrides)
-    cold_starts: dict[Path, Job] = {}
+    cold_starts: dict[Path, SweepRun] = {}
     runs = []
     for seed in dict.fromkeys(seeds or file.seeds):
         for variant, changes in file.variants.items():
@@ -86,7 +86,7 @@ def read_sweep(
                     start = _cold_start(load_config(base, common | own | {"train.steps": 0}), out)
                     values["sft.reuse"] = str(cold_starts.setdefault(start.folder, start).folder)
                 seeded = load_config(base, values | {"seed": seed})
-                runs.append(Job(variant, seeded, out / variant / f"seed-{seed}"))
+                runs.append(SweepRun(variant, seeded, out / variant / f"seed-{seed}"))
             except InputError as error:
                 raise InputError(f"{path}, variant {variant}: {error}") from None
     return Sweep(list(cold_starts.values()), runs, baseline)
@@ -97,7 +97,9 @@ def _replace_with_styles(file: _File, folder: Path) -> str:
 
     A baseline stays unless it only chooses a style, which the prompts replace.
     """
-    variants: dict[str, Row] = {name: {"teacher.style": style} for name, style in styles_in(folder).items()}
+    variants: dict[str, JsonObject] = {
+        name: {"teacher.style": style} for name, style in styles_in(folder).items()
+    }
     baseline = file.variants.get(file.baseline)
     if baseline is None or _dotted(baseline).keys() <= {"teacher.style"}:
         file.variants = variants
@@ -108,21 +110,21 @@ def _replace_with_styles(file: _File, folder: Path) -> str:
     return file.baseline
 
 
-def _cold_start(config: Config, out: Path) -> Job:
+def _cold_start(config: Config, out: Path) -> SweepRun:
     # Defaults are left out of the folder's name, or a new setting in a later release would change it.
     defaults = flatten(Config(sft=SftConfig()))
     chosen = sorted((k, v) for k, v in flatten(config).items() if shapes_cold_start(k) and v != defaults[k])
     # What only RL uses is left out too, so that changing it does not refuse the cold start.
-    rl_only: Row = {name: getattr(Config(), name) for name in ("teacher", "reward", "loss")}
+    rl_only: JsonObject = {name: getattr(Config(), name) for name in ("teacher", "reward", "loss")}
     config = config.model_copy(update=rl_only | {"train": TrainConfig(steps=0)})
     config = changed(config, {"log.group": "cold start"})
     name = hashlib.sha256(repr(chosen).encode()).hexdigest()[:8]
-    return Job("cold start", config, out / COLD_STARTS / name)
+    return SweepRun("cold start", config, out / COLD_STARTS / name)
 
 
-def _dotted(values: Row) -> Row:
+def _dotted(values: JsonObject) -> JsonObject:
     """TOML reads `train.steps = 1` as a table in a table."""
-    flat: Row = {}
+    flat: JsonObject = {}
     for name, value in values.items():
         nested = isinstance(value, dict) and "." not in name
         flat |= {f"{name}.{key}": item for key, item in value.items()} if nested else {name: value}

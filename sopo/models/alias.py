@@ -3,7 +3,7 @@
 from sopo.core.detection import UNREAD, Detection
 from sopo.core.errors import InputError
 from sopo.core.example import Example
-from sopo.core.files import Row
+from sopo.core.files import JsonObject
 from sopo.models.card import folder_of, read_card
 from sopo.models.predictor import Predictor
 from sopo.models.remote_chat import RemoteChat
@@ -28,7 +28,7 @@ class StockPrompted:
         return found
 
 
-def _refuse_own_weights(name: str, listing: Row) -> None:
+def _refuse_own_weights(name: str, listing: JsonObject) -> None:
     """A folder that is here, and has no card, is known to need no prompt of its own."""
     root = str(listing.get("root") or "")
     if root and folder_of(root).is_dir():

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from sopo.core.chat import PROBE, Chat, Message, Reply
-from sopo.core.files import Row
+from sopo.core.files import JsonObject
 from sopo.core.store import Store
 from sopo.models.served import Served
 
@@ -35,7 +35,7 @@ async def past_unreadable(ask: Callable[[], Awaitable[T]], is_unreadable: Callab
 
 
 class ReplyCache:
-    def __init__(self, path: Path, settings: Iterable[object], extra_body: Row | None = None) -> None:
+    def __init__(self, path: Path, settings: Iterable[object], extra_body: JsonObject | None = None) -> None:
         """`settings` is whatever else decides a reply, once for each of the model's identities."""
         self._store = Store(path)
         self._settings = [[each, extra_body] if extra_body else each for each in settings]

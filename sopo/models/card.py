@@ -4,9 +4,9 @@ from pathlib import Path
 
 from pydantic import BaseModel, Field, ValidationError
 
-from sopo.config import DEFAULT_DETECTOR, Answer
+from sopo.config import DEFAULT_DETECTOR, AnswerForm
 from sopo.core.errors import InputError
-from sopo.core.files import Row, read_record, shipped, write_record
+from sopo.core.files import JsonObject, read_record, shipped, write_record
 from sopo.core.hub import hub_file
 from sopo.core.verdicts import UNTUNED_THRESHOLD
 
@@ -17,13 +17,13 @@ class ModelCard(BaseModel):
     prompt: str
     thinking: bool
     max_tokens: int
-    answer: Answer = "quotes"
+    answer: AnswerForm = "quotes"
     threshold: float = Field(default=UNTUNED_THRESHOLD, ge=0, le=1)  # the probability that flags text
     temperature: float = Field(default=0.0, ge=0)  # at which it was scored
     layers: int = Field(default=0, ge=0)  # that an adapter keeps of its base model; 0 is all
 
     @property
-    def settings(self) -> Row:
+    def settings(self) -> JsonObject:
         """Without defaults, so that work which an earlier release began still matches."""
         return self.model_dump(exclude_defaults=True)
 

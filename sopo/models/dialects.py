@@ -7,7 +7,7 @@ from typing import Any
 import jmespath
 
 from sopo.core.chat import NORMAL_END, ChatFailure, Reply
-from sopo.core.files import Row
+from sopo.core.files import JsonObject
 
 _WORDS = jmespath.compile(
     "error.metadata.raw || error.message || [0].error.message || message"
@@ -42,7 +42,7 @@ def is_overflow(words: str) -> bool:
     return bool(_OVERFLOW.search(words))
 
 
-def without_refused(options: Row, words: str) -> Row:
+def without_refused(options: JsonObject, words: str) -> JsonObject:
     """The options after those that an error names have been renamed or dropped."""
     refused = [name for name in options if re.search(rf"\b{name.replace('_', '_?')}\b", words, re.IGNORECASE)]
     if "max_completion_tokens" in refused and "max_tokens" in words:  # advice that has been taken already
@@ -51,12 +51,12 @@ def without_refused(options: Row, words: str) -> Row:
     return kept | {_RENAMED[name]: options[name] for name in refused if name in _RENAMED}
 
 
-def with_limit(options: Row, tokens: int) -> Row:
+def with_limit(options: JsonObject, tokens: int) -> JsonObject:
     """The options with another token limit, under the name that the endpoint takes."""
     return options | {name: tokens for name in ("max_tokens", *_RENAMED.values()) if name in options}
 
 
-def listed_model(body: Any, name: str) -> Row:
+def listed_model(body: Any, name: str) -> JsonObject:
     """A model's entry in a list of them. For a name that it lacks, the first tells the kind of server."""
     entries = [entry for entry in jmespath.search("data[*]", body) or () if isinstance(entry, dict)]
     return next((entry for entry in entries if entry.get("id") == name), entries[0] if entries else {})
@@ -83,7 +83,7 @@ def read_reply(body: Any) -> Reply:
     return Reply(text, is_cut, counts[0], counts[1], reasoning, may_be_reasoning=is_cut)
 
 
-def _is_answer(part: Row) -> bool:
+def _is_answer(part: JsonObject) -> bool:
     return part.get("type") in ("text", "output_text") and not part.get("thought")
 
 

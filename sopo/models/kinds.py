@@ -5,15 +5,15 @@ from functools import partial
 from pathlib import Path
 
 from sopo.core.errors import InputError
-from sopo.core.files import Row, parse_object, read_text
+from sopo.core.files import JsonObject, parse_object, read_text
 from sopo.core.prompts import Prompt, tagger_prompt
 from sopo.core.verdicts import UNTUNED_THRESHOLD
 from sopo.models.card import find_file, is_english_only, read_card
-from sopo.models.checkers.english import EnglishOnly
-from sopo.models.checkers.function import Function, FunctionPredictor
-from sopo.models.checkers.overlap import WordOverlap
 from sopo.models.language_model import recognise_language_model
-from sopo.models.predictor import Predictor, Unopened
+from sopo.models.predictor import LazyPredictor, Predictor
+from sopo.models.predictors.english import EnglishOnly
+from sopo.models.predictors.function import Function, FunctionPredictor
+from sopo.models.predictors.overlap import WordOverlap
 from sopo.models.spec import ModelSpec
 
 _TAKEN = (
@@ -23,28 +23,28 @@ _TAKEN = (
 _WRITERS = ("ForCausalLM", "LMHeadModel")
 
 
-def recognise(spec: ModelSpec) -> Unopened:
+def recognise(spec: ModelSpec) -> LazyPredictor:
     return next(filter(None, (kind(spec) for kind in KINDS)), None) or recognise_language_model(spec)
 
 
-def recognise_function(function: Function, spec: ModelSpec) -> Unopened:
+def recognise_function(function: Function, spec: ModelSpec) -> LazyPredictor:
     refuse_options(spec, "a function", "prompt", "threshold", "cache_gb", "timeout", "retries")
-    return Unopened({}, lambda _: FunctionPredictor(function))
+    return LazyPredictor({}, lambda _: FunctionPredictor(function))
 
 
-def _word_overlap(spec: ModelSpec) -> Unopened | None:
+def _word_overlap(spec: ModelSpec) -> LazyPredictor | None:
     if spec.model != "word-overlap" or spec.base_url or Path(spec.model).is_dir():
         return None
     refuse_options(spec, spec.model, "prompt", "threshold")
-    return Unopened({}, lambda _: EnglishOnly(WordOverlap(), spec.model))
+    return LazyPredictor({}, lambda _: EnglishOnly(WordOverlap(), spec.model))
 
 
-def _own_tagger(spec: ModelSpec) -> Unopened | None:
+def _own_tagger(spec: ModelSpec) -> LazyPredictor | None:
     card = None if spec.base_url else read_card(spec.model, from_hub=True)
     return _as_tagger(spec, card.prompt, card.threshold) if card and card.answer == "tags" else None
 
 
-def _encoder(spec: ModelSpec) -> Unopened | None:
+def _encoder(spec: ModelSpec) -> LazyPredictor | None:
     path = None if spec.base_url else find_file(spec.model, "config.json", from_hub=True)
     config = parse_object(read_text(path), str(path)) if path else {}
     kind = str(next(iter(config.get("architectures") or ()), _WRITERS[0]))
@@ -56,7 +56,7 @@ def _encoder(spec: ModelSpec) -> Unopened | None:
     if kind.endswith("ForSequenceClassification") and "entailment" in labels:
         refuse_options(spec, "an entailment model", "prompt")
         threshold = UNTUNED_THRESHOLD if spec.threshold is None else spec.threshold
-        return Unopened({"threshold": threshold}, partial(_claim_checker, threshold))
+        return LazyPredictor({"threshold": threshold}, partial(_claim_checker, threshold))
     if kind.endswith("Classification"):
         raise InputError(f"{spec.model} is a {kind} with the labels {', '.join(labels):.80}; give {_TAKEN}")
     if spec.sampler != "vllm" and not _can_write(config):  # vLLM knows more kinds
@@ -65,10 +65,10 @@ def _encoder(spec: ModelSpec) -> Unopened | None:
 
 
 # Each gives None for a model of another kind. What none of them takes is a language model.
-KINDS: list[Callable[[ModelSpec], Unopened | None]] = [_word_overlap, _own_tagger, _encoder]
+KINDS: list[Callable[[ModelSpec], LazyPredictor | None]] = [_word_overlap, _own_tagger, _encoder]
 
 
-def _can_write(config: Row) -> bool:
+def _can_write(config: JsonObject) -> bool:
     from transformers.models.auto import modeling_auto as auto  # torch
 
     kind = config.get("model_type")
@@ -83,21 +83,21 @@ def refuse_options(spec: ModelSpec, what: str, *others: str) -> None:
             raise InputError(f"{what} takes no {option}")
 
 
-def _as_tagger(spec: ModelSpec, own_prompt: str, own_threshold: float) -> Unopened:
+def _as_tagger(spec: ModelSpec, own_prompt: str, own_threshold: float) -> LazyPredictor:
     refuse_options(spec, "a tagger")
     prompt = tagger_prompt(spec.prompt or own_prompt)
     threshold = own_threshold if spec.threshold is None else spec.threshold
-    return Unopened({"prompt": prompt.text, "threshold": threshold}, partial(_tagger, prompt, threshold))
+    return LazyPredictor({"prompt": prompt.text, "threshold": threshold}, partial(_tagger, prompt, threshold))
 
 
 def _tagger(prompt: Prompt, threshold: float, spec: ModelSpec) -> Predictor:
-    from sopo.models.checkers.tagger import open_tagger  # torch
+    from sopo.models.predictors.tagger import open_tagger  # torch
 
     return _in_its_languages(open_tagger(prompt, threshold, spec), spec.model)
 
 
 def _claim_checker(threshold: float, spec: ModelSpec) -> Predictor:
-    from sopo.models.checkers.claims import ClaimChecker  # torch
+    from sopo.models.predictors.claims import ClaimChecker  # torch
 
     return _in_its_languages(ClaimChecker(threshold, spec), spec.model)
 

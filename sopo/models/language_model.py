@@ -10,7 +10,7 @@ from sopo.core.errors import InputError
 from sopo.core.prompts import MUST_SHOW, Prompt, student_prompt
 from sopo.models.card import FILE, ModelCard, folder_of, read_card
 from sopo.models.opening import open_chat, open_sampler
-from sopo.models.predictor import Predictor, Unopened
+from sopo.models.predictor import LazyPredictor, Predictor
 from sopo.models.quotes import QuotePredictor
 from sopo.models.spec import DEFAULT_MAX_TOKENS, ModelSpec
 from sopo.models.verdicts import VerdictPredictor
@@ -18,12 +18,12 @@ from sopo.models.verdicts import VerdictPredictor
 _NO_CARD = ModelCard(prompt="", thinking=True, max_tokens=DEFAULT_MAX_TOKENS)
 
 
-def recognise_language_model(spec: ModelSpec) -> Unopened:
+def recognise_language_model(spec: ModelSpec) -> LazyPredictor:
     card = _find_card(spec)
     origin = spec.prompt if spec.prompt and "{{" not in spec.prompt else "the prompt"
     prompt = Prompt(card.prompt, origin, shows=MUST_SHOW[card.answer])
     fault = None if "context" in prompt.variables else f"{origin}: the prompt never shows {{{{ context }}}}"
-    return Unopened(card.settings, partial(_open, card, prompt), fault)
+    return LazyPredictor(card.settings, partial(_open, card, prompt), fault)
 
 
 def _open(card: ModelCard, prompt: Prompt, spec: ModelSpec) -> Predictor:

@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass, field, fields
 from typing import Self
 
 from sopo.core.example import Example
-from sopo.core.files import Row
+from sopo.core.files import JsonObject
 from sopo.models.identity import identities
 from sopo.models.served import Served
 from sopo.models.spec import ModelSpec
@@ -27,13 +27,13 @@ _SHOWN_CHARACTERS = 16  # of a setting's text
 @dataclass(frozen=True)
 class Origin:
     model: str | None = None  # a hash of its content, or the name of one that has none here
-    settings: Row = field(default_factory=dict)
+    settings: JsonObject = field(default_factory=dict)
     served: Served = field(default_factory=Served)
     # Earlier releases kept only a hash of the model and the settings. These stand for this origin there.
     known_as: Sequence[str] = ()
 
     @classmethod
-    def of(cls, spec: ModelSpec, settings: Row, known_as: Sequence[str] = ()) -> Self:
+    def of(cls, spec: ModelSpec, settings: JsonObject, known_as: Sequence[str] = ()) -> Self:
         """`settings` are the job's and the detector's own, which go before the spec's."""
         name, content = identities(spec.model, from_hub=not spec.base_url)[0]
         names = (each.name for each in fields(ModelSpec) if each.name not in _FREE | _RESOLVED)
@@ -45,10 +45,10 @@ class Origin:
         return cls(model, brief, spec.served or Served(), known_as)
 
     @classmethod
-    def from_row(cls, row: Row) -> Self:
+    def from_row(cls, row: JsonObject) -> Self:
         return cls(row["model"], dict(row["settings"]), Served(**row["served"]), list(row["known_as"]))
 
-    def to_row(self) -> Row:
+    def to_row(self) -> JsonObject:
         return asdict(self)
 
     def changes(self, later: "Origin") -> list[str]:

@@ -6,7 +6,7 @@ from typing import Protocol
 
 from sopo.core.detection import Detection
 from sopo.core.example import Example
-from sopo.core.files import Row
+from sopo.core.files import JsonObject
 from sopo.models.spec import ModelSpec
 
 
@@ -19,9 +19,9 @@ class Predictor(Protocol):
 
 
 @dataclass(frozen=True)
-class Unopened:
+class LazyPredictor:
     """A detector that has been recognised. Finished work needs only its settings, so it loads late."""
 
-    settings: Row  # what decides its verdicts, besides the ModelSpec and the weights
+    settings: JsonObject  # what decides its verdicts, besides the ModelSpec and the weights
     open: Callable[[ModelSpec], Predictor]
     fault: str | None = None  # why it can be evaluated, but cannot check a response against its context

@@ -12,7 +12,7 @@ from sopo.core.chat import ChatFailure, Forbidden, Message, Reply, TooLong
 from sopo.core.concurrency import on_network_thread
 from sopo.core.console import say
 from sopo.core.errors import InputError, SopoError
-from sopo.core.files import Row
+from sopo.core.files import JsonObject
 from sopo.core.keys import SECRET_NAME, read_headers, read_key, redact
 from sopo.core.openai_client import openai_client
 from sopo.core.outage import Patience, ServerDown
@@ -61,7 +61,7 @@ class RemoteChat:
         key, headers = read_key(self._key_variable), read_headers(spec.headers)
         hidden = (v for name, v in headers.items() if v != spec.headers[name] or SECRET_NAME.search(name))
         self._secrets = [key, *hidden]
-        options: Row = {"temperature": spec.temperature, "max_tokens": max_tokens, "seed": 0}
+        options: JsonObject = {"temperature": spec.temperature, "max_tokens": max_tokens, "seed": 0}
         options |= {"top_k": spec.top_k} if spec.top_k else {}
         options |= {} if spec.thinking else {"chat_template_kwargs": {"enable_thinking": False}}
         self._options = {name: value for name, value in options.items() if name not in spec.extra_body}
@@ -87,7 +87,7 @@ class RemoteChat:
         except ServerDown as error:
             raise ChatFailure(str(error)) from None
 
-    async def listing(self) -> Row:
+    async def listing(self) -> JsonObject:
         """The endpoint's entry for this model in its list, which is empty if it gives none."""
         try:
             text = await on_network_thread(self._client.get("/models", cast_to=str))
@@ -111,7 +111,7 @@ class RemoteChat:
                     break
         return reply
 
-    async def _ask_as_allowed(self, messages: list[Message], seed: int) -> tuple[Reply, Row]:
+    async def _ask_as_allowed(self, messages: list[Message], seed: int) -> tuple[Reply, JsonObject]:
         """Asks again without the options that the endpoint refuses. Also returns those that it took."""
         options, cause = self._options, ""
         while True:
@@ -126,10 +126,12 @@ class RemoteChat:
             self._remember(options, cause)
         return self._read(text, options), options
 
-    async def _ask(self, messages: list[Message], seed: int, options: Row) -> Reply:
+    async def _ask(self, messages: list[Message], seed: int, options: JsonObject) -> Reply:
         return self._read(await self._post(messages, seed, options), options)
 
-    async def _refuse_a_cut_prompt(self, messages: list[Message], seed: int, options: Row, read: int) -> None:
+    async def _refuse_a_cut_prompt(
+        self, messages: list[Message], seed: int, options: JsonObject, read: int
+    ) -> None:
         is_cut = is_too_few(read, messages)
         if not is_cut and read >= self._most_read and is_a_windows_size(read, messages):
             with suppress(_Refused, TooLong):  # an endpoint that refuses a long prompt cuts none
@@ -140,7 +142,7 @@ class RemoteChat:
                 f"too long: {self._spec.base_url} cut a prompt of {size:,} characters to {read:,} tokens"
             )
 
-    def _remember(self, options: Row, cause: str) -> None:
+    def _remember(self, options: JsonObject, cause: str) -> None:
         """Keeps to the options that the endpoint took, unless they lack one that the user chose.
 
         This waits until they have worked, since an error may name an option by chance.
@@ -152,7 +154,7 @@ class RemoteChat:
             say(f"{cause}\nGoing on without {', '.join(gone)}{new}; the server's defaults apply")
             self._options = options
 
-    async def _post(self, messages: list[Message], seed: int, options: Row) -> str:
+    async def _post(self, messages: list[Message], seed: int, options: JsonObject) -> str:
         seeded = options | {"seed": seed % 2**31} if "seed" in options else options
         own = {name: value for name, value in self._spec.extra_body.items() if value is not None}
         body = {"model": self._spec.model, "messages": messages} | seeded | own
@@ -181,7 +183,7 @@ class RemoteChat:
             return ServerDown(message)
         return _Refused(message, words) if status in (400, 422) else ChatFailure(message)
 
-    def _read(self, text: str, options: Row) -> Reply:
+    def _read(self, text: str, options: JsonObject) -> Reply:
         body = parse_body(text)
         if not (isinstance(body, dict) and body.get("choices")):  # gateways send errors with a 200
             raise self._failure(200, f"not a chat completion: {own_words(text)}")

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from sopo.core.errors import SopoError
-from sopo.core.files import Row
+from sopo.core.files import JsonObject
 
 _TOKEN_LIMITS = ("max_tokens", "max_completion_tokens")  # they may be raised for answers that were cut off
 
@@ -13,9 +13,9 @@ class Served:
     """Stays the same for all of a job's replies, those of an earlier start included."""
 
     model: str | None = None  # as its replies name it
-    sent: Row | None = None  # the options that it accepted
+    sent: JsonObject | None = None  # the options that it accepted
 
-    def confirm(self, model: str | None, sent: Row | None) -> None:
+    def confirm(self, model: str | None, sent: JsonObject | None) -> None:
         """Notes a reply's model and its request's options, and refuses a change. None is unknown."""
         if sent is not None:
             sent = {name: value for name, value in sent.items() if name not in _TOKEN_LIMITS}

@@ -7,7 +7,7 @@ from typing import Self, get_args
 from sopo.config import DEFAULT_DETECTOR, KEY_VARIABLE, Precision, check_url
 from sopo.core.chat import Bill
 from sopo.core.errors import InputError
-from sopo.core.files import Row
+from sopo.core.files import JsonObject
 from sopo.models.cache import ReplyCache
 from sopo.models.served import Served
 
@@ -29,7 +29,7 @@ class ModelSpec:
     timeout: float = 600.0
     cache_gb: float = 8.0
     sampler: str = "transformers"
-    vllm_args: Row = field(default_factory=dict)
+    vllm_args: JsonObject = field(default_factory=dict)
     threshold: float | None = None  # None is the model's own
     top_k: int = 0
     thinking: bool = True
@@ -37,7 +37,7 @@ class ModelSpec:
     raises_limit: bool = False  # whether an endpoint gets more tokens when its thinking uses them up
     retries: int = 4
     headers: dict[str, str] = field(default_factory=dict)
-    extra_body: Row = field(default_factory=dict)  # None leaves a field out
+    extra_body: JsonObject = field(default_factory=dict)  # None leaves a field out
     patience: float = 0.0  # seconds that an endpoint may be down
     has_answered: bool = False  # until it has, it may be a wrong address, and is not waited for
     cache: ReplyCache | None = None

@@ -9,7 +9,7 @@ import torch
 
 from sopo.config import Config
 from sopo.core.console import say
-from sopo.core.files import Row, remove_folder
+from sopo.core.files import JsonObject, remove_folder
 from sopo.engines.ranks import join_ranks
 from sopo.training.run.folder import ADJUSTABLE, RunFolder
 from sopo.training.run.opening import opened
@@ -25,7 +25,7 @@ _ADJUSTABLE = (
 
 
 def recipe_folder(
-    out: Path, config: Config, identity: Row, adjustable: Sequence[str]
+    out: Path, config: Config, identity: JsonObject, adjustable: Sequence[str]
 ) -> AbstractContextManager[None]:
     return opened(RunFolder(out, [*_ADJUSTABLE, *adjustable]), config, identity, {})
 

@@ -15,7 +15,7 @@ from sopo.rl.trajectory import Turn
 
 
 @dataclass(frozen=True)
-class Seat:
+class GroupContext:
     """What the turns of one group have in common."""
 
     renderer: Renderer
@@ -43,7 +43,7 @@ class Form(Protocol):
 class Writing:
     choices: tuple[int, ...] = ()
 
-    def __init__(self, seat: Seat) -> None:
+    def __init__(self, seat: GroupContext) -> None:
         self.seat = seat
 
     async def turn(self, history: list[int], hint: Hint | None, seed: int, may_continue: bool) -> Turn | None:
@@ -63,7 +63,7 @@ class Writing:
 class Judging:
     """Takes a verdict after each sentence. Trajectories that have read the same text share one pass."""
 
-    def __init__(self, seat: Seat) -> None:
+    def __init__(self, seat: GroupContext) -> None:
         self.seat, self.choices = seat, seat.renderer.choices
         self._sentences = judged_spans(seat.example.response)
         self._plain_feed = seat.renderer.feed(seat.example.response, self._sentences)

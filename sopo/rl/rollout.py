@@ -6,7 +6,7 @@ from sopo.config import RolloutConfig
 from sopo.core.concurrency import gather
 from sopo.core.example import Example
 from sopo.core.seeds import derive_seed
-from sopo.rl.forms import FORMS, Form, Hint, Seat
+from sopo.rl.forms import FORMS, Form, GroupContext, Hint
 from sopo.rl.render import Renderer
 from sopo.rl.sampling import Sampler
 from sopo.rl.task import Task
@@ -26,7 +26,7 @@ class Rollout:
 
     async def group(self, example: Example, seed: int) -> Group:
         name = f"{example.id}/{seed}"
-        form = FORMS[self.answer](Seat(self.renderer, self.sampler, self.config, example, name))
+        form = FORMS[self.answer](GroupContext(self.renderer, self.sampler, self.config, example, name))
         group = Group(example, self.prompt(example), choices=form.choices)
         try:
             played = await gather(

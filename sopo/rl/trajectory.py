@@ -6,7 +6,7 @@ from enum import StrEnum
 import numpy as np
 
 from sopo.core.example import Example, Span
-from sopo.core.files import FORMAT_VERSION, Row, check_version
+from sopo.core.files import FORMAT_VERSION, JsonObject, check_version
 from sopo.core.spans import Counts
 from sopo.data.fields import read_spans
 from sopo.data.labelled import labelled_row
@@ -91,7 +91,7 @@ class Group:
         turns = (turn for trajectory in self.trajectories for turn in trajectory.turns)
         return any(t.advantage for t in self.trajectories) or any(t.advantage or t.rescue for t in turns)
 
-    def to_row(self) -> Row:
+    def to_row(self) -> JsonObject:
         label = {} if self.example.label is None else {"label": self.example.label}
         columns = {"columns": self.example.columns} if self.example.columns else {}
         return {
@@ -106,7 +106,7 @@ class Group:
         }
 
     @classmethod
-    def from_row(cls, row: Row, place: str) -> "Group":
+    def from_row(cls, row: JsonObject, place: str) -> "Group":
         example = check_version(row, place)["example"]
         spans = read_spans(example["spans"], example["response"], place)
         trajectories = [
@@ -117,7 +117,7 @@ class Group:
         return cls(Example(**{**example, "spans": spans}), row["prompt_ids"], trajectories, choices)
 
 
-def _turn_row(turn: Turn) -> Row:
+def _turn_row(turn: Turn) -> JsonObject:
     """Not `asdict`, which copies token by token. Whole logprobs would be most of a file."""
     return vars(turn) | {
         "logprobs": np.round(turn.logprobs, _LOGPROB_DECIMALS).tolist(),
@@ -126,9 +126,9 @@ def _turn_row(turn: Turn) -> Row:
     }
 
 
-def _turn(row: Row) -> Turn:
+def _turn(row: JsonObject) -> Turn:
     feedback, counts, spans = map(row.get, ("feedback", "counts", "spans"))
-    typed: Row = {
+    typed: JsonObject = {
         "feedback": feedback and Feedback(**feedback),
         "counts": counts and Counts(**counts),
         "spans": spans and [Span(*span) for span in spans],

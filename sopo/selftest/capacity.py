@@ -12,7 +12,7 @@ from transformers import AutoModelForCausalLM, Qwen3Config
 from sopo.bench.workload import clock, matrix_speed
 from sopo.config import Config
 from sopo.config_files import load_config
-from sopo.core.files import Row
+from sopo.core.files import JsonObject
 from sopo.core.seeds import derive_random
 from sopo.engines.attention import IMPLEMENTATION
 from sopo.engines.devices import device, device_name, dtype_of, has_gpu
@@ -40,7 +40,7 @@ _ON_CPU = {
 }
 
 
-def long_update(folder: Path, small: Row = _ON_CPU) -> Finding:
+def long_update(folder: Path, small: JsonObject = _ON_CPU) -> Finding:
     ranks = join_ranks()
     model = Qwen3Config(tie_word_embeddings=True, **QWEN3_4B if has_gpu() else _SMALL)
     ranks.first(lambda: model.save_pretrained(folder))
@@ -77,7 +77,7 @@ def _measure(name: str, config: Config, sizes: Estimates) -> Finding:
         f"{peak / 1e9:.3g} GB, {ratio:.0%} of the estimate; {tokens / seconds[-1]:,.0f} tokens a second "
         f"on each device, {share:.0%} of its matrix speed"
     )
-    figures: Row = {
+    figures: JsonObject = {
         "peak_bytes": peak,
         "estimated_bytes": sizes.tensor_bytes,
         "tokens_per_second": tokens / seconds[-1],

@@ -15,7 +15,7 @@ from transformers import AutoModelForCausalLM
 
 from sopo.config import Precision, SamplerConfig
 from sopo.core.concurrency import gather, run_async
-from sopo.core.files import Row
+from sopo.core.files import JsonObject
 from sopo.core.seeds import derive_random
 from sopo.engines.devices import device, dtype_of, has_gpu
 from sopo.engines.learning.policy import Policy
@@ -136,7 +136,7 @@ def _judge(precision: Precision, kind: str, found: Tensor, rounded: Tensor, exac
     return error
 
 
-def _report(errors: Row) -> Finding:
+def _report(errors: JsonObject) -> Finding:
     text = "relative errors: " + ", ".join(f"{name} {error:.1e}" for name, error in errors.items())
     note = "" if "bf16" in _precisions() else "; bf16 is left out, as this GPU lacks it"
     return Finding(text + note, errors)

@@ -4,13 +4,13 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from sopo.core.errors import SopoError
-from sopo.core.files import Row
+from sopo.core.files import JsonObject
 
 
 @dataclass(frozen=True)
 class Finding:
     text: str
-    figures: Row = field(default_factory=dict)
+    figures: JsonObject = field(default_factory=dict)
     status: Literal["ok", "failed", "left out"] = "ok"
 
 

@@ -10,7 +10,7 @@ import torch
 from safetensors.torch import load_file
 
 from sopo.config_files import load_config
-from sopo.core.files import Row, read_log, write_jsonl, write_text
+from sopo.core.files import JsonObject, read_log, write_jsonl, write_text
 from sopo.core.seeds import derive_random
 from sopo.engines.devices import dtype_of, has_gpu
 from sopo.engines.ranks import join_ranks
@@ -32,7 +32,7 @@ eval = {{ every = 0, base = false }}
 """
 
 
-def colour_rows(count: int, split: str) -> list[Row]:
+def colour_rows(count: int, split: str) -> list[JsonObject]:
     """Green is never supported. It is in any of three sentences or none, so no constant answer tops 0.4."""
     rows = []
     for index in range(count):
@@ -45,7 +45,7 @@ def colour_rows(count: int, split: str) -> list[Row]:
     return rows
 
 
-def learns_and_resumes(settings: Row, folder: Path) -> Finding:
+def learns_and_resumes(settings: JsonObject, folder: Path) -> Finding:
     ranks, settings = join_ranks(), _prepare(folder) | settings
     whole, killed = folder / "whole", folder / "killed"
     short = settings | {"train.steps": 3, "checkpoint.every": 2, "checkpoint.keep": 2}
@@ -72,7 +72,7 @@ def on_ranks(folder: Path) -> Finding:
     return learns_and_resumes({"learner.zero_stage": 3}, folder)
 
 
-def with_vllm(settings: Row, folder: Path) -> Finding:
+def with_vllm(settings: JsonObject, folder: Path) -> Finding:
     """There is no resumed run, since a process holds only one engine."""
     if not find_spec("vllm"):
         return Finding("vLLM is not installed", status="left out")
@@ -81,7 +81,7 @@ def with_vllm(settings: Row, folder: Path) -> Finding:
     return _learn(folder / "run", _prepare(folder) | {"sampler.backend": "vllm"} | settings)
 
 
-def _prepare(folder: Path) -> Row:
+def _prepare(folder: Path) -> JsonObject:
     def write() -> None:
         write_model(folder / "model", _MODEL)
         rows = colour_rows(96, "train") + colour_rows(2, "validation") + colour_rows(24, "test")
@@ -95,11 +95,11 @@ def _prepare(folder: Path) -> Row:
     return {key: str(folder / name) for key, name in files.items()} | {"student.precision": precision}
 
 
-def _train(out: Path, settings: Row) -> None:
+def _train(out: Path, settings: JsonObject) -> None:
     train(load_config(str(out.with_name("config.toml")), settings), out)
 
 
-def _learn(out: Path, settings: Row) -> Finding:
+def _learn(out: Path, settings: JsonObject) -> Finding:
     _train(out, settings)
     steps = read_log(RunFolder(out).metrics)
     first, last = (fmean(step["first_turn_f1"] for step in some) for some in (steps[:3], steps[-5:]))

@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from sopo.bench.gpus import first_gpu_only
-from sopo.core.files import Row, read_record
+from sopo.core.files import JsonObject, read_record
 
 _PROCESSES = (
     ("devices", "attention", "sampler", "zero-0", "zero-2", "zero-3", "lora", "offload"),
@@ -32,7 +32,7 @@ _CLUSTER = (
 _OFFLINE = {"HF_HUB_OFFLINE": "1", "VLLM_HOST_IP": "127.0.0.1", "DO_NOT_TRACK": "1"}
 
 
-def run_checks(wanted: Collection[str], folder: Path, gpus: int) -> Iterator[Row]:
+def run_checks(wanted: Collection[str], folder: Path, gpus: int) -> Iterator[JsonObject]:
     ranks = {"ranks": gpus or 2, "vllm": gpus, "memory": gpus}
     for names in _PROCESSES:
         pending = [name for name in names if name in wanted]
@@ -42,7 +42,7 @@ def run_checks(wanted: Collection[str], folder: Path, gpus: int) -> Iterator[Row
                 yield result
 
 
-def _run(names: list[str], folder: Path, ranks: int) -> Iterator[Row]:
+def _run(names: list[str], folder: Path, ranks: int) -> Iterator[JsonObject]:
     """Yields results up to the first failure."""
     log = folder / f"{names[0]}.log"
     # The workers must import this very code, wherever it was started from.
@@ -66,7 +66,7 @@ def _run(names: list[str], folder: Path, ranks: int) -> Iterator[Row]:
         process.wait()
 
 
-def _await(name: str, folder: Path, process: "subprocess.Popen[bytes]", ranks: int) -> Row:
+def _await(name: str, folder: Path, process: "subprocess.Popen[bytes]", ranks: int) -> JsonObject:
     started = time.monotonic()
     while True:
         code, waited = process.poll(), time.monotonic() - started

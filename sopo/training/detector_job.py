@@ -6,7 +6,7 @@ from pathlib import Path
 
 from sopo.config import Config
 from sopo.core.errors import InputError
-from sopo.core.files import Row, read_log
+from sopo.core.files import JsonObject, read_log
 from sopo.engines.learning.learner import Learner
 from sopo.engines.ranks import Ranks, join_ranks
 from sopo.models.card import read_card
@@ -27,7 +27,7 @@ from sopo.training.teachers import check_teacher, make_teacher, record_teacher, 
 from sopo.training.validation import Validate, Validation, validate_detector
 
 
-def train(config: Config, out: Path, engine: str = "sopo", may_keep_start: bool = False) -> Row | None:
+def train(config: Config, out: Path, engine: str = "sopo", may_keep_start: bool = False) -> JsonObject | None:
     """Returns the summary on the first rank. `tagger_job` explains `may_keep_start`."""
     ranks, on_ray = join_ranks(), engine == "openrlhf" and config.train.steps > 0
     if on_ray and ranks.count > 1:
@@ -84,7 +84,7 @@ class DetectorJob(HeldOutJob[Student]):
 
         return validate
 
-    def reinforce(self, student: Student, start: str | Path) -> Row:
+    def reinforce(self, student: Student, start: str | Path) -> JsonObject:
         if self.on_ray:
             return openrlhf.reinforce(student, self.inputs, start, self.run)
         served = student.ranks.first(lambda: recorded_teacher(self.run.path))
@@ -94,7 +94,7 @@ class DetectorJob(HeldOutJob[Student]):
         at_start = student.ranks.first(self._known_validation)
         return Loop(student, stepper, self.run, self._validation(student), at_start).train()
 
-    def summarise(self, summary: Row) -> Row:
+    def summarise(self, summary: JsonObject) -> JsonObject:
         """The model may have been saved before a resume changed the temperature at which it is scored."""
         card = read_card(str(self.run.model), from_hub=False)
         if card and card.answer == "quotes":

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from sopo.core.errors import InputError
-from sopo.core.files import Row, copy_folder
+from sopo.core.files import JsonObject, copy_folder
 from sopo.data.dataset import Parts
 from sopo.eval.baselines import flag_everything, word_overlap
 from sopo.eval.metrics import score
@@ -16,7 +16,7 @@ from sopo.training.run.model_card import write_model_card
 from sopo.training.scoring import evaluate
 
 
-def details_of(parts: Parts, provenance: Row, skipped: list[str]) -> Row:
+def details_of(parts: Parts, provenance: JsonObject, skipped: list[str]) -> JsonObject:
     sizes = {name: len(rows) for name, rows in vars(parts).items()}
     return {"data": provenance, "rows": sizes, "skipped": skipped}
 
@@ -24,8 +24,8 @@ def details_of(parts: Parts, provenance: Row, skipped: list[str]) -> Row:
 @dataclass
 class HeldOutJob(Job[AnyStudent]):
     parts: Parts
-    provenance: Row
-    _scores: dict[str, Row] = field(default_factory=dict, init=False)
+    provenance: JsonObject
+    _scores: dict[str, JsonObject] = field(default_factory=dict, init=False)
 
     @property
     def trained_on(self) -> set[str]:
@@ -59,7 +59,7 @@ class HeldOutJob(Job[AnyStudent]):
                 student, model, earlier_rows(self.config), {}, folder.with_name(f"earlier-{stage}"), step
             )
 
-    def summarise(self, summary: Row) -> Row:
+    def summarise(self, summary: JsonObject) -> JsonObject:
         test, scores = self.parts.test, dict(self._scores)
         scores["final"] = scores.get("final") or scores["sft"]
         scores["flag_all"] = score(test, flag_everything(test))

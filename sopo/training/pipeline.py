@@ -9,7 +9,7 @@ from typing import Generic, TypeVar
 
 from sopo.config import Config
 from sopo.core.console import say
-from sopo.core.files import Row, read_record, write_record
+from sopo.core.files import JsonObject, read_record, write_record
 from sopo.core.signals import deferred_signals
 from sopo.engines.ranks import Ranks, join_ranks
 from sopo.rl.packing import TrainingRow
@@ -30,13 +30,13 @@ class Job(ABC, Generic[AnyStudent]):
     config: Config
     run: RunFolder
     sft_rows: list[list[TrainingRow]]  # by source
-    identity: Row  # what must not change while the run is resumed
-    details: Row  # for run.json
+    identity: JsonObject  # what must not change while the run is resumed
+    details: JsonObject  # for run.json
 
     @abstractmethod
     def student(self, ranks: Ranks) -> AnyStudent: ...
 
-    def reinforce(self, student: AnyStudent, start: str | Path) -> Row:
+    def reinforce(self, student: AnyStudent, start: str | Path) -> JsonObject:
         """Leaves the model in the run folder, and returns `updates` and `model_step`."""
         raise NotImplementedError  # its config allows no RL steps
 
@@ -49,11 +49,11 @@ class Job(ABC, Generic[AnyStudent]):
     def score(self, student: AnyStudent, stage: str, model: str | Path, step: int = 0) -> None:
         return None
 
-    def summarise(self, summary: Row) -> Row:
+    def summarise(self, summary: JsonObject) -> JsonObject:
         return summary
 
 
-def run_job(job: Job[AnyStudent]) -> Row:
+def run_job(job: Job[AnyStudent]) -> JsonObject:
     """Returns the summary."""
     ranks, config, run = join_ranks(), job.config, job.run
     with opened(run, config, job.identity, job.details), deferred_signals():
@@ -73,9 +73,9 @@ def _prepare(job: Job[AnyStudent]) -> None:
     job.check()
 
 
-def _run_stages(job: Job[AnyStudent], student: AnyStudent) -> Row:
+def _run_stages(job: Job[AnyStudent], student: AnyStudent) -> JsonObject:
     config, run, ranks = job.config, job.run, student.ranks
-    summary: Row = {"steps": config.train.steps, "updates": 0}
+    summary: JsonObject = {"steps": config.train.steps, "updates": 0}
     if limits := early_limits(config):
         summary["limits"] = limits
     start = base = student.untrained(run.cut_model)

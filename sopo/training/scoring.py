@@ -7,7 +7,7 @@ from sopo.core.concurrency import run_async
 from sopo.core.console import progress, say
 from sopo.core.detection import Detection
 from sopo.core.example import Example
-from sopo.core.files import Row, read_record, remove_folder
+from sopo.core.files import JsonObject, read_record, remove_folder
 from sopo.engines.ranks import join_ranks
 from sopo.eval.folder import EvalFolder
 from sopo.eval.inference import predict_all
@@ -40,8 +40,13 @@ def predict_on_ranks(
 
 
 def evaluate(
-    student: Trainee, model: str | Path, examples: Sequence[Example], provenance: Row, path: Path, step: int
-) -> Row:
+    student: Trainee,
+    model: str | Path,
+    examples: Sequence[Example],
+    provenance: JsonObject,
+    path: Path,
+    step: int,
+) -> JsonObject:
     """The first rank keeps the folder."""
     folders: list[EvalFolder] = []
     temperature = student.config.eval.temperature or None  # a greedy folder names none

@@ -10,7 +10,7 @@ from typing import Any
 
 from transformers.utils import cached_file
 
-from sopo.core.files import Row, parse_object, read_text, write_text
+from sopo.core.files import JsonObject, parse_object, read_text, write_text
 
 _TOKENIZER_FILES = (
     "tokenizer.json",
@@ -36,7 +36,7 @@ def restore_config(source: str, folder: Path, revision: str | None = None) -> No
         write_text(saved, json.dumps(merged, indent=2, sort_keys=True) + "\n")
 
 
-def _merged(original: Row, saved: Row) -> Row:
+def _merged(original: JsonObject, saved: JsonObject) -> JsonObject:
     if original.get("model_type") != saved.get("model_type"):  # only the text model of several was loaded
         original = original.get("text_config", {})
     merged = original | saved

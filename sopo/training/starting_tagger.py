@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from sopo.core.example import Example
-from sopo.core.files import Row
+from sopo.core.files import JsonObject
 from sopo.core.proportions import FEWEST_UNITS
 from sopo.core.table import percent
 from sopo.eval.bootstrap import DRAWS, Estimate, resample
@@ -24,11 +24,11 @@ class StartingTagger:
     earlier: Sequence[Example]  # rows of what it was good at
 
     @cached_property
-    def scores(self) -> Row:
+    def scores(self) -> JsonObject:
         """On the validation rows, at its own threshold."""
         return validate_predictor(self.predictor, self.validation, {}, None).record
 
-    def shortfall(self, rival: Predictor, scores: Row) -> str:
+    def shortfall(self, rival: Predictor, scores: JsonObject) -> str:
         """Why a model with these validation scores may not replace it, or nothing if it may."""
 
         def change(kind: str) -> str:

@@ -8,7 +8,7 @@ from sopo.config import Config, StudentConfig
 from sopo.core.console import say
 from sopo.core.errors import InputError
 from sopo.core.example import Example
-from sopo.core.files import Row, read_log
+from sopo.core.files import JsonObject, read_log
 from sopo.core.language import other_language
 from sopo.core.prompts import student_prompt
 from sopo.core.proportions import FEWEST_UNITS
@@ -20,8 +20,8 @@ from sopo.engines.learning.learner import Learner
 from sopo.engines.ranks import Ranks
 from sopo.engines.tagging import is_packed
 from sopo.models.card import is_english_only, read_card
-from sopo.models.checkers.tag_input import TagInput
-from sopo.models.checkers.tagger import Tagger, at_threshold
+from sopo.models.predictors.tag_input import TagInput
+from sopo.models.predictors.tagger import Tagger, at_threshold
 from sopo.rl.packing import TrainingRow
 from sopo.training.checks.preflight import LengthFilter, require_errors, require_rows
 from sopo.training.held_out_job import HeldOutJob, details_of
@@ -63,7 +63,7 @@ class TaggerJob(HeldOutJob[TaggerStudent]):
 
         return validate
 
-    def summarise(self, summary: Row) -> Row:
+    def summarise(self, summary: JsonObject) -> JsonObject:
         shortfalls = [line.get("shortfall") for line in read_log(self.run.sft_validation)]
         kept_start = {"shortfall": shortfalls[-1]} if shortfalls and all(shortfalls) else {}
         return super().summarise(summary | kept_start)
@@ -113,7 +113,7 @@ def tagger_job(config: Config, out: Path, may_keep_start: bool = False) -> Tagge
     require_errors(config, "validation", parts.validation)
     identity = identity_of(config, dataset.identity) | models_of(config)
     identity["student prompt"] = reader.prompt.text
-    details: Row = details_of(parts, dataset.provenance, limit.skipped)
+    details: JsonObject = details_of(parts, dataset.provenance, limit.skipped)
     is_trained = start.adapter is not None or has_token_head(start.config())
     material = rows, identity, details, parts, dataset.provenance
     return TaggerJob(config, RunFolder(out), *material, reader, may_keep_start and is_trained)

@@ -17,8 +17,8 @@ from sopo.engines.matmul import use_fastest_products
 from sopo.engines.ranks import Ranks
 from sopo.eval.trained_on import write_sources
 from sopo.models.card import ModelCard, read_card
-from sopo.models.checkers.tag_input import TagInput
-from sopo.models.checkers.tagger import Tagger, find_weights
+from sopo.models.predictors.tag_input import TagInput
+from sopo.models.predictors.tagger import Tagger, find_weights
 from sopo.training.source_files import restore_config, save_tokenizer
 
 

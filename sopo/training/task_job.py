@@ -7,7 +7,7 @@ from pathlib import Path
 from sopo.config import Config
 from sopo.core.errors import InputError
 from sopo.core.example import Example
-from sopo.core.files import Row, content_hash
+from sopo.core.files import JsonObject, content_hash
 from sopo.core.seeds import digest
 from sopo.engines.loading import load_renderer
 from sopo.engines.ranks import Ranks
@@ -67,6 +67,6 @@ class TaskJob(Job[Student]):
     def student(self, ranks: Ranks) -> Student:
         return Student(self.config, None, self.renderer, ranks, self.run.sync)
 
-    def reinforce(self, student: Student, start: str | Path) -> Row:
+    def reinforce(self, student: Student, start: str | Path) -> JsonObject:
         stepper = Stepper(student, start, ScoredEpisodes(self.task, self.config), self.examples)
         return Loop(student, stepper, self.run).train()

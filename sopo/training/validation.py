@@ -9,7 +9,7 @@ from pathlib import Path
 from sopo.core.console import say
 from sopo.core.detection import Detection
 from sopo.core.example import Example
-from sopo.core.files import Row
+from sopo.core.files import JsonObject
 from sopo.core.verdicts import UNTUNED_THRESHOLD
 from sopo.eval.rows import describe_cuts, prediction_row, score_rows
 from sopo.eval.threshold import best_threshold
@@ -26,13 +26,13 @@ from sopo.training.student import Student, Trainee
 class Validation:
     name: str
     score: float  # from 0 to 1; the model that scores best is kept
-    record: Row  # for validation.jsonl
-    tracked: Row
+    record: JsonObject  # for validation.jsonl
+    tracked: JsonObject
     threshold: float = UNTUNED_THRESHOLD
     shortfall: str = ""  # why the model may not replace the one that training began with
 
     @classmethod
-    def of_detector(cls, scores: Row) -> "Validation":
+    def of_detector(cls, scores: JsonObject) -> "Validation":
         tracked = {f"validation_{kind}_f1": scores[kind]["f1"] for kind in ("span", "case")}
         return cls(
             "span F1", scores["span"]["f1"], scores, tracked, scores.get("threshold", UNTUNED_THRESHOLD)
@@ -55,7 +55,7 @@ def validate_detector(student: Student, examples: Sequence[Example], sampler: Sa
 def validate_predictor(
     predictor: Predictor,
     examples: Sequence[Example],
-    settings: Row,
+    settings: JsonObject,
     flag: AtThreshold | None,
     least_case_f1: float = 0.0,
 ) -> Validation:

@@ -12,8 +12,8 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from sopo.cli.checking.serve import _bind
 from sopo.detect.checker import Checker, CheckOptions
+from sopo.detect.server.admission import ServerOptions
 from sopo.detect.server.app import make_app
-from sopo.detect.server.gate import ServerOptions
 from tests.detect.conftest import TEMPLATE, judge
 from tests.support.endpoint import HANG
 from tests.support.examples import CONTEXT, RESPONSE
@@ -172,7 +172,7 @@ def test_a_files_rows_are_taken_and_counted_first_and_options_are_refused(serve)
 
 
 def test_stalled_uploads_take_no_place_and_time_out(serve, monkeypatch):
-    monkeypatch.setattr("sopo.detect.server.gate._SILENT_SECONDS", 2)
+    monkeypatch.setattr("sopo.detect.server.admission._SILENT_SECONDS", 2)
     with (
         serve(max_queue=1) as client,
         socket.create_connection(("127.0.0.1", client.base_url.port), 60) as stalled,

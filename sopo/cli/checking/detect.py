@@ -22,7 +22,7 @@ from sopo.core.console import printable, say
 from sopo.core.detection import Detection
 from sopo.core.errors import GateFailed, SopoError
 from sopo.core.example import Example
-from sopo.core.files import Row
+from sopo.core.files import JsonObject
 from sopo.data.userfiles.columns import ALIASES
 from sopo.detect.batch import Batch
 from sopo.detect.checker import Checker, CheckOptions
@@ -163,7 +163,7 @@ def _show(item: Item, detection: Detection) -> None:
         console.print("\n" + printable(detection.reasoning), style="dim")
 
 
-def _judge(summary: Row, tally: Tally, most: float | None, allowed: float) -> None:
+def _judge(summary: JsonObject, tally: Tally, most: float | None, allowed: float) -> None:
     faults = []
     if summary["failed"]:
         kinds = describe_failures(summary)

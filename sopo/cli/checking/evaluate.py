@@ -10,7 +10,7 @@ from sopo.cli.models import add_model, model_values
 from sopo.cli.options import add_count, add_data, share
 from sopo.cli.printing import print_hard_cases, print_scores, show_tables
 from sopo.core.errors import GateFailed, InputError, SopoError
-from sopo.core.files import Row, write_record
+from sopo.core.files import JsonObject, write_record
 from sopo.core.table import Table, export, percent
 from sopo.eval.primary import METRICS
 
@@ -52,7 +52,7 @@ def run(arguments: argparse.Namespace) -> None:
     _judge(summary, everything, arguments.fail_below)
 
 
-def _judge(summary: Row, everything: list[Row], least: float) -> None:
+def _judge(summary: JsonObject, everything: list[JsonObject], least: float) -> None:
     """Rows that the model never read lower its score, so they are reported first."""
     if unread := sum(scores["failed"] - scores["failures"].get("unparsable", 0) for scores in everything):
         total = sum(scores["n"] for scores in everything)
@@ -75,7 +75,7 @@ def _mean(values: Iterable[float | None]) -> float | None:
     return fmean(known) if known else None
 
 
-def _overview(summary: Row) -> Table:
+def _overview(summary: JsonObject) -> Table:
     def mean(values: Iterable[float | None], form: str) -> str:
         value = _mean(values)
         return "-" if value is None else format(value, form)

@@ -31,8 +31,8 @@ def run(arguments: argparse.Namespace) -> None:
     import uvicorn
 
     from sopo.core.keys import read_key
+    from sopo.detect.server.admission import ServerOptions, is_loopback
     from sopo.detect.server.app import make_app
-    from sopo.detect.server.gate import ServerOptions, is_loopback
 
     host, key, checking = arguments.host, read_key(KEY_VARIABLE), check_options(arguments)
     if not (key or is_loopback(host)):

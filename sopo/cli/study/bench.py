@@ -17,7 +17,7 @@ from sopo.cli.printing import print_table
 from sopo.config import DEFAULT_DETECTOR, Precision
 from sopo.core.console import say
 from sopo.core.errors import InputError
-from sopo.core.files import Row
+from sopo.core.files import JsonObject
 from sopo.data.ragtruth import download_ragtruth
 
 _DEFAULT_CASES = ["short", "long", "cold_start", "episodes"]
@@ -108,7 +108,7 @@ def _default_data() -> str:
     return "ragtruth"
 
 
-def _print_case(case: str, result: Row) -> None:
+def _print_case(case: str, result: JsonObject) -> None:
     columns: tuple[str, ...] = ("seconds", "min", "max", "sampling_seconds", "update_seconds", "peak_gb")
     runs = {name: value for name, value in result.items() if isinstance(value, dict)}
     header = [case, "median s", "min", "max", "sampling s", "update s", "peak GB"]

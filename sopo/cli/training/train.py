@@ -7,7 +7,7 @@ from sopo.cli.printing import print_summary
 from sopo.cli.settings import add_config, add_engine, add_run_options, out_folder, take_settings
 from sopo.config import Config
 from sopo.config_files import load_config
-from sopo.core.files import Row
+from sopo.core.files import JsonObject
 
 
 def define(parser: argparse.ArgumentParser) -> None:
@@ -27,7 +27,7 @@ def _add_shared(parser: argparse.ArgumentParser) -> None:
     add_run_options(parser)
 
 
-def run_config(arguments: argparse.Namespace) -> tuple[Config, Path, Row | None]:
+def run_config(arguments: argparse.Namespace) -> tuple[Config, Path, JsonObject | None]:
     config = load_config(arguments.config, arguments.overrides)
     out = out_folder(arguments)
     from sopo.experiments.change import describe_change

@@ -7,7 +7,7 @@ from typing import Any
 import jmespath
 
 from sopo.core.errors import InputError
-from sopo.core.files import Row
+from sopo.core.files import JsonObject
 from sopo.data.fields import NoContext
 from sopo.data.userfiles.cells import decode_cell
 from sopo.data.userfiles.record import FileOptions
@@ -83,7 +83,7 @@ class Columns:
         self._shapes: set[frozenset[str]] = set()
         self._counts: dict[str, bool] = {}  # whether a column that may count has held only numbers
 
-    def see(self, row: Row) -> None:
+    def see(self, row: JsonObject) -> None:
         if len(self._shapes) < _MOST_SHAPES or frozenset(row) in self._shapes:
             self._shapes.add(frozenset(row))
         for key, value in row.items():
@@ -126,12 +126,12 @@ class Columns:
         advice = self._options.advise(field, "COLUMN")
         return InputError(f"{self._name}: the {field} could be `{key}` or `{other}`{advice}")
 
-    def used_in(self, row: Row) -> dict[str, str]:
+    def used_in(self, row: JsonObject) -> dict[str, str]:
         """The columns of `row` that hold our fields, each with its field."""
         held = {field: [key for key in keys if key in row] for field, keys in self._columns.items()}
         return {keys[0]: field for field, keys in held.items() if keys}
 
-    def get(self, row: Row, field: str, is_cells: bool) -> tuple[str, Any]:
+    def get(self, row: JsonObject, field: str, is_cells: bool) -> tuple[str, Any]:
         """The column's name, and its value; None for a missing one, or for a data frame's NaN."""
         if key := self.paths.get(field):
             if is_cells:

@@ -7,7 +7,7 @@ from itertools import groupby
 from typing import Any
 
 from sopo.core.errors import InputError
-from sopo.core.files import Row
+from sopo.core.files import JsonObject
 from sopo.data.userfiles.cells import decode_cell, strings_in
 from sopo.data.userfiles.columns import plain
 from sopo.data.userfiles.messages import Turn
@@ -52,7 +52,7 @@ def _sentences(text: str) -> list[str]:
 def tool_results(conversation: Sequence[Turn], answers: Sequence[str]) -> Iterator[str]:
     """The results in a conversation, empty ones too, without what only hands back the model's words."""
     written: set[str] = set()
-    calls: list[Row] = []
+    calls: list[JsonObject] = []
     for role, same in groupby(conversation, lambda turn: turn.role):
         group = list(same)
         if role == "call":
@@ -69,7 +69,7 @@ def tool_results(conversation: Sequence[Turn], answers: Sequence[str]) -> Iterat
             calls = []
 
 
-def _calls(logged: Any) -> Iterator[Row]:
+def _calls(logged: Any) -> Iterator[JsonObject]:
     """The `id` and `name` of each call."""
     for call in logged if isinstance(logged, list) else [logged]:
         if isinstance(call, dict):
@@ -78,7 +78,7 @@ def _calls(logged: Any) -> Iterator[Row]:
             yield {"id": call_id, "name": str(named.get("name") or "")}
 
 
-def _tool_name(result: Turn, calls: Sequence[Row], place: int | None) -> str:
+def _tool_name(result: Turn, calls: Sequence[JsonObject], place: int | None) -> str:
     """The tool that gave a result: by its name, its call's id, or else its `place` among the calls."""
     if result.call["name"]:
         return str(result.call["name"])

@@ -10,7 +10,7 @@ from itertools import chain, count, islice, tee, zip_longest
 from typing import IO, Any, NamedTuple
 
 from sopo.core.errors import InputError
-from sopo.core.files import Row
+from sopo.core.files import JsonObject
 from sopo.core.table import rearm
 from sopo.data.userfiles.columns import Known, plain
 from sopo.data.userfiles.record import FileOptions, Record, unread
@@ -112,9 +112,9 @@ def _names(header: list[str], is_ours: bool) -> list[str]:
     return [name and name + " " * min(next(earlier[name]), 100) for name in names]
 
 
-def _by_name(names: list[str], cells: list[str]) -> Row:
+def _by_name(names: list[str], cells: list[str]) -> JsonObject:
     """A filled cell without a name of its own is called by its place, as pandas calls it."""
-    row: Row = {}
+    row: JsonObject = {}
     for place, (name, cell) in enumerate(zip_longest(names, cells, fillvalue="")):
         if name and name not in row:
             row[name] = cell

@@ -8,7 +8,7 @@ from typing import IO, Any
 from json_stream import load_many
 
 from sopo.core.errors import InputError
-from sopo.core.files import Row, parse_object
+from sopo.core.files import JsonObject, parse_object
 from sopo.data.userfiles.columns import ALIASES, Known, known_names, plain
 from sopo.data.userfiles.logs import CHAT, HOLDERS, find_form
 from sopo.data.userfiles.messages import is_envelope
@@ -35,7 +35,7 @@ def json_lines(text: IO[str], name: str, most: int) -> Iterator[Record]:
                 yield unread(place, line, str(error))
 
 
-def _parse_line(line: str, place: str) -> Row:
+def _parse_line(line: str, place: str) -> JsonObject:
     try:
         row = json.loads(line, object_pairs_hook=_record)
     except _Refused as error:
@@ -49,9 +49,9 @@ class _Refused(Exception):
     """Valid JSON that cannot be read whole. Whoever catches it adds the row's place."""
 
 
-def _record(pairs: Iterable[tuple[str, Any]]) -> Row:
+def _record(pairs: Iterable[tuple[str, Any]]) -> JsonObject:
     """Of two values for one key, a parser would keep only the last."""
-    record: Row = {}
+    record: JsonObject = {}
     for key, value in pairs:
         if key in record and record[key] != value:
             raise _Refused(f"`{key:.40}` is given twice")
@@ -142,7 +142,9 @@ def _two_tables(name: str, first: str, second: str, options: FileOptions) -> Inp
     return InputError(f"{name}: `{first}` and `{second}` both hold rows{options.advise('table', 'KEY')}")
 
 
-def _refuse_others(members: Row, name: str, wrapper: str, options: FileOptions, row_keys: set[str]) -> None:
+def _refuse_others(
+    members: JsonObject, name: str, wrapper: str, options: FileOptions, row_keys: set[str]
+) -> None:
     """Beside the list of rows, there may be neither more rows nor a field that is meant for all of them."""
     for key, value in members.items():
         # A row that failed may have nothing of ours but its id.
@@ -165,7 +167,7 @@ def _holds_rows(value: Any, row_keys: set[str]) -> bool:
     return any(not row_keys.isdisjoint(map(plain, record)) for record in records)
 
 
-def _unwrapped(members: Row, name: str, options: FileOptions, row_keys: set[str]) -> list[Any]:
+def _unwrapped(members: JsonObject, name: str, options: FileOptions, row_keys: set[str]) -> list[Any]:
     """Ragas's examples give a list for each column, and pandas an object keyed by row number."""
     if find_form(members)[0] not in ("", CHAT) or HOLDERS.keys() & members or is_envelope(members):
         return [members]

@@ -5,7 +5,7 @@ from collections.abc import Collection
 import jmespath
 
 from sopo.core.errors import InputError
-from sopo.core.files import Row
+from sopo.core.files import JsonObject
 
 CHAT = "chat messages"
 TRACERS = ("MLflow", "OpenTelemetry", "LangSmith", "Langfuse")  # these wrap even plain text in JSON
@@ -98,7 +98,7 @@ def find_form(keys: Collection[str]) -> tuple[str, dict[str, str]]:
     return "", {}
 
 
-def held_rows(row: Row, place: str) -> list[Row]:
+def held_rows(row: JsonObject, place: str) -> list[JsonObject]:
     """The rows that a record holds, which for most is the record itself."""
     if jmespath.search("testRunData.conversationalTestCases", row) if "testRunData" in row else None:
         raise InputError(f"{place}: its `conversationalTestCases` cannot be read; give them as chat messages")

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from itertools import groupby
 from typing import Any, NamedTuple
 
-from sopo.core.files import Row
+from sopo.core.files import JsonObject
 
 # By a message's role, or a part's type. A `call` is anything of the assistant's that is no answer.
 _ROLES = re.compile(
@@ -82,7 +82,7 @@ def _as_aside(turn: Turn) -> Turn:
     return Turn("call") if turn.role == "assistant" else turn
 
 
-def _record_turns(record: Row, outer: str) -> Iterator[Turn]:
+def _record_turns(record: JsonObject, outer: str) -> Iterator[Turn]:
     kind = _kind(record)
     speaker = record.get("role") or record.get("speaker")
     named = _ROLES.fullmatch(str(speaker or kind).lower())
@@ -117,7 +117,7 @@ def _record_turns(record: Row, outer: str) -> Iterator[Turn]:
     yield from said
 
 
-def _as_result(turn: Turn, message: Row) -> Turn:
+def _as_result(turn: Turn, message: JsonObject) -> Turn:
     """With the `id` and `name` of its call, which a part or the message around it may give."""
     if turn.role != "tool":
         return turn
@@ -126,13 +126,13 @@ def _as_result(turn: Turn, message: Row) -> Turn:
     return turn._replace(call={"id": call_id, "name": known.get("name") or message.get("name")})
 
 
-def _kind(record: Row) -> str:
+def _kind(record: JsonObject) -> str:
     """A part's type, or the class of an object that LangChain stored."""
     path = record.get("id")
     return str(path[-1] if record.get("lc") and path and isinstance(path, list) else record.get("type"))
 
 
-def _beside(record: Row, key: str, role: str, is_message: bool) -> Iterator[Turn]:
+def _beside(record: JsonObject, key: str, role: str, is_message: bool) -> Iterator[Turn]:
     """What a record holds beside its text, which is under `key`."""
     if role not in ("user", "assistant"):
         return

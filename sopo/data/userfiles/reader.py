@@ -9,7 +9,7 @@ from typing import Any
 
 from sopo.core.console import say
 from sopo.core.errors import InputError
-from sopo.core.files import Row
+from sopo.core.files import JsonObject
 from sopo.data.fields import PLACEHOLDER, NoContext, as_id, is_nothing, read_string
 from sopo.data.ragtruth import read_sources, split_source
 from sopo.data.userfiles.cells import decode_cell
@@ -28,7 +28,7 @@ _DEEPEVAL_JOINT = re.compile(r"(?<![\s:-])\|(?![\s:-])")  # unlike a Markdown ta
 class UserFile(UserTable):
     """Every command finds a row's texts in the same way. `labelled` adds the fields that go with labels."""
 
-    def __init__(self, source: Path | Row, options: FileOptions, labelled: bool = False) -> None:
+    def __init__(self, source: Path | JsonObject, options: FileOptions, labelled: bool = False) -> None:
         self.is_own_form = False  # labelled JSON under our own names, whose texts are taken as they are
         self.form = ""  # the tool that wrote it, if plain columns do not do
         self._is_file = isinstance(source, Path)
@@ -148,7 +148,7 @@ class UserFile(UserTable):
             raise NoContext(f"{place}: no context stands apart from the system's and user's words{advice}")
         return [] if all(map(is_instruction, told)) else told
 
-    def _steps(self, record: Record) -> list[Row]:
+    def _steps(self, record: Record) -> list[JsonObject]:
         """Those of a trace, unless the user has named the context."""
         if not self.form.startswith(TRACERS) or "context" in self.options.mapping:
             return []
@@ -176,7 +176,7 @@ class UserFile(UserTable):
                 return json.loads(value)
         return decode_cell(value) if self._is_cells else value
 
-    def ragtruth_source(self, record: Record) -> Row:
+    def ragtruth_source(self, record: Record) -> JsonObject:
         """The row's source, if this is RAGTruth's file of responses."""
         if not self._sources:
             return {}
@@ -185,7 +185,7 @@ class UserFile(UserTable):
             raise InputError(f"{record.place}: source {name} is not in source_info.jsonl")
         return self._sources[name]
 
-    def _adapt(self, aliases: Aliases, first: Row) -> tuple[Aliases, dict[str, str]]:
+    def _adapt(self, aliases: Aliases, first: JsonObject) -> tuple[Aliases, dict[str, str]]:
         self.is_own_form = not self._is_cells and OWN_FIELDS.issubset(first)
         if self.is_own_form or (not self._is_file and {"context", "response"} <= first.keys()):
             # An empty list of names stands for the field's own name, exactly.
@@ -200,7 +200,7 @@ class UserFile(UserTable):
             return {**aliases, "response": (*aliases["response"], "text")}, {}
         return aliases, paths
 
-    def _is_export(self, row: Row) -> bool:
+    def _is_export(self, row: JsonObject) -> bool:
         """Whether a labelling tool wrote the row. A list of words under `labels` is only tags."""
         labels = (self._decoded(row.get(key)) for key in LABEL_ALIASES["spans"] if key != "spans")
         lists = (each for each in labels if isinstance(each, list))

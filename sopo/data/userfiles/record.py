@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from sopo.core.errors import InputError
-from sopo.core.files import Row
+from sopo.core.files import JsonObject
 from sopo.data.fields import DEFAULT_LIMITS, Limits
 
 _FIELDS_A_ROW = 32  # a row may be as long as this many fields at their limit
@@ -14,18 +14,18 @@ _FIELDS_A_ROW = 32  # a row may be as long as this many fields at their limit
 
 class Record(NamedTuple):
     place: str  # "FILE, line N"
-    row: Row
+    row: JsonObject
     error: str = ""  # why the row could not be read, with its place. `row` then holds what there is of it
     typed: str = ""  # from `pack_values`: the Parquet values that `row` has only as text or lists
 
     @property
-    def original(self) -> Row:
+    def original(self) -> JsonObject:
         """The row with Parquet's own values, such as dates and decimals."""
-        values: Row = pickle.loads(bytes.fromhex(self.typed)) if self.typed else {}
+        values: JsonObject = pickle.loads(bytes.fromhex(self.typed)) if self.typed else {}
         return self.row | values
 
 
-def pack_values(values: Row) -> str:
+def pack_values(values: JsonObject) -> str:
     """Values as text, for a file's temporary copy, which holds JSON and which only this process reads."""
     return pickle.dumps(values).hex() if values else ""
 

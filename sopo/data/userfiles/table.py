@@ -7,7 +7,7 @@ from typing import Any
 
 from sopo.core.console import say
 from sopo.core.errors import InputError
-from sopo.core.files import Row, reading
+from sopo.core.files import JsonObject, reading
 from sopo.core.store import Store
 from sopo.data.fields import PLACEHOLDER, as_id
 from sopo.data.userfiles.cells import decode_cell, strings_in
@@ -23,7 +23,7 @@ _SENTENCE = re.compile(r"\w \w+ \w+[.?!](\s|$)")  # its end, which no id or file
 class UserTable:
     """A file, or one row. A file is parsed once, into a temporary copy that no later write can change."""
 
-    def __init__(self, source: Path | Row, options: FileOptions, aliases: Aliases) -> None:
+    def __init__(self, source: Path | JsonObject, options: FileOptions, aliases: Aliases) -> None:
         self.name, self.limits, self.options = options.name or str(source), options.limits, options
         self._known, self._is_cells = known_names(aliases, options.mapping), False
         self.columns, self.count = Columns(self.name, options), 0
@@ -74,7 +74,7 @@ class UserTable:
             value = value.strip()
         return None if value in (None, "") else as_id(value, key, record.place)
 
-    def _adapt(self, aliases: Aliases, first: Row) -> tuple[Aliases, dict[str, str]]:
+    def _adapt(self, aliases: Aliases, first: JsonObject) -> tuple[Aliases, dict[str, str]]:
         """The names to look for, and the paths that go before them, now that the rows' keys are known."""
         return aliases, {}
 
@@ -96,13 +96,13 @@ class UserTable:
                 return True
         return False
 
-    def _seen(self, record: Record) -> Row:
+    def _seen(self, record: Record) -> JsonObject:
         self.count += 1
         if not record.error:
             self.columns.see(record.row)
         return {"key": self.count, "record": record}
 
-    def _copy(self, path: Path) -> Iterable[Row]:
+    def _copy(self, path: Path) -> Iterable[JsonObject]:
         rows, parser = Store(), Parser(path, self.name, self.options, self._known)
         with reading(self.name), path.open("rb", buffering=0) as file:
             start = file.read(1 << 16)

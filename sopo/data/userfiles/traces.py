@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from sopo.core.files import Row
+from sopo.core.files import JsonObject
 from sopo.data.userfiles.cells import strings_in
 from sopo.data.userfiles.columns import ALIASES, plain
 from sopo.data.userfiles.evidence import LOOKS_UP, UnclearEvidence, is_answering, without_echo
@@ -21,7 +21,7 @@ _ANSWER_KEYS = (*ALIASES["response"], "result", "generation")
 _CITATION = re.compile(r"\[[^\[\]]{1,40}\]")
 
 
-def traced_results(steps: Sequence[Row], answers: Sequence[str]) -> Iterator[str]:
+def traced_results(steps: Sequence[JsonObject], answers: Sequence[str]) -> Iterator[str]:
     """What retrievers and tools gave. One that found nothing gives an empty text."""
     for step in steps:
         name, kind = str(step["name"]), plain(str(step["kind"]))
@@ -36,7 +36,9 @@ def traced_results(steps: Sequence[Row], answers: Sequence[str]) -> Iterator[str
                 yield from without_echo(text, name, written, answers)
 
 
-def traced_prompt(steps: Sequence[Row], answers: Sequence[str], found: Sequence[str]) -> Iterator[Turn]:
+def traced_prompt(
+    steps: Sequence[JsonObject], answers: Sequence[str], found: Sequence[str]
+) -> Iterator[Turn]:
     """The messages to the call that wrote the answer, without the templates that hold a `found` passage."""
     for step in steps:
         is_model = plain(str(step["kind"])) in _MODEL_CALLS
@@ -103,7 +105,7 @@ def _without_answer(value: Any, answers: Sequence[str]) -> Iterator[Any]:
                 yield {key: field}
 
 
-def _is_document(record: Row) -> bool:
+def _is_document(record: JsonObject) -> bool:
     return "page_content" in record or ("score" in record and record.keys().isdisjoint(_ANSWER_KEYS))
 
 

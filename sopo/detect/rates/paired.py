@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
-from sopo.core.files import Row
+from sopo.core.files import JsonObject
 from sopo.core.proportions import FEWEST_UNITS
 from sopo.core.table import Table
 from sopo.detect.rates.chance import Context, Sides, p_by_rows, p_of_change, total
@@ -19,7 +19,7 @@ _SIGNIFICANT = 0.05
 _LEAP, _LEAP_FACTOR, _LEAP_P = 0.2, 10, 1e-6
 
 
-def compare_rates(old: Sequence[Verdict], new: Sequence[Verdict]) -> Row:
+def compare_rates(old: Sequence[Verdict], new: Sequence[Verdict]) -> JsonObject:
     """Both have checked rows. Contexts are the units, and the two files' are paired where they can be."""
     (before, old_contexts), (after, new_contexts) = _count(old), _count(new)
     partners = _partners(old, new)
@@ -137,7 +137,7 @@ def _surplus(contexts: Contexts) -> dict[str, float]:
     return {source: flags - rows * rate for source, (rows, flags) in contexts.items()}
 
 
-def change_table(names: Sequence[str], result: Row) -> Table:
+def change_table(names: Sequence[str], result: JsonObject) -> Table:
     rows = [
         [names[0], *rate_cells(result["old"]), *difference_cells(None, "p")],
         [names[1], *rate_cells(result["new"]), *difference_cells(result["difference"], "p")],

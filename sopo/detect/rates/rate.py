@@ -8,7 +8,7 @@ from sopo.core.assertions import assertion_spans
 from sopo.core.detection import Status
 from sopo.core.errors import InputError
 from sopo.core.example import Example
-from sopo.core.files import Row
+from sopo.core.files import JsonObject
 from sopo.core.proportions import FEWEST_UNITS, Count, newcombe, wilson
 from sopo.data.fields import NoContext
 from sopo.detect.rates.chance import Context, total
@@ -39,7 +39,7 @@ class Rate:
             del self.contexts[context]
         return grown
 
-    def summary(self) -> Row:
+    def summary(self) -> JsonObject:
         outcomes = self.outcomes
         return {
             "rows": outcomes.total(),
@@ -51,7 +51,7 @@ class Rate:
             "interval": wilson(*self._independent()) if self.contexts else None,
         }
 
-    def rise_from(self, base: "Rate", correlation: float = 0.0) -> Row:
+    def rise_from(self, base: "Rate", correlation: float = 0.0) -> JsonObject:
         """Both have a rate. `correlation` is that of the two rates, where their rows are paired."""
         old, new = base._independent(is_compared=True), self._independent(is_compared=True)
         value = total(self.contexts).rate - total(base.contexts).rate

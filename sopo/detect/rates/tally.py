@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from sopo.core.detection import Detection
 from sopo.core.example import Example
-from sopo.core.files import Row
+from sopo.core.files import JsonObject
 from sopo.core.proportions import holm
 from sopo.core.seeds import derive_seed
 from sopo.core.store import Store
@@ -50,7 +50,7 @@ class Tally:
         """The first rows that failed, by id."""
         return [row for _, row in sorted(self._failed.items())]
 
-    def summary(self) -> Row:
+    def summary(self) -> JsonObject:
         groups = sorted(self._rates[self._crossed].items()) if self._by else []
         return self._rates[""][""].summary() | {
             "windowed": self._windowed,
@@ -59,13 +59,15 @@ class Tally:
             "by": self._differences(),
         }
 
-    def _differences(self) -> Row:
+    def _differences(self) -> JsonObject:
         """Each value against its column's most common one, corrected for the tests of all the columns."""
-        columns: Row = {}
+        columns: JsonObject = {}
         draws = max(DRAWS, _DRAWS_A_TEST * sum(len(self._rates[column]) for column in self._by))
         for column in self._by:
             rates = self._rates[column]
-            values: Row = {name: rates[name].summary() | {"difference": None} for name in sorted(rates)}
+            values: JsonObject = {
+                name: rates[name].summary() | {"difference": None} for name in sorted(rates)
+            }
             base = max(values, key=lambda name: values[name]["checked"])
             for name, result in values.items():
                 if name != base and rates[name].contexts and rates[base].contexts:
@@ -81,25 +83,25 @@ class Tally:
         return columns
 
 
-def rate_cells(result: Row) -> list[str]:
+def rate_cells(result: JsonObject) -> list[str]:
     counts = (f"{result[key]:,}" for key in ("rows", "checked", "failed", "hallucinated"))
     return [*counts, percent(result["rate"]), " to ".join(map(percent, result["interval"] or [None]))]
 
 
-def difference_cells(gap: Row | None, p: str) -> list[str]:
+def difference_cells(gap: JsonObject | None, p: str) -> list[str]:
     if not gap:
         return ["-"] * 3
     interval = " to ".join(percent(end, "+") for end in gap["interval"])
     return [percent(gap["value"], "+"), interval, f"{gap[p]:.4f}"]
 
 
-def ungrounded_note(*summaries: Row) -> str:
+def ungrounded_note(*summaries: JsonObject) -> str:
     counts = " and ".join(f"{summary['ungrounded']:,}" for summary in summaries)
     note = f" Failed rows that make claims with no context, and so count as flagged: {counts}."
     return note if any(summary["ungrounded"] for summary in summaries) else ""
 
 
-def rate_tables(summary: Row) -> list[Table]:
+def rate_tables(summary: JsonObject) -> list[Table]:
     crossed = summary["groups"] if len(summary["by"]) > 1 else {}
     rows = [[name, *rate_cells(result)] for name, result in [*crossed.items(), ("all rows", summary)]]
     note = "The rate is of checked rows, as this detector sees them. Its own errors are not in the interval."
@@ -113,7 +115,7 @@ def rate_tables(summary: Row) -> list[Table]:
     ]
 
 
-def _column_table(column: str, result: Row) -> Table:
+def _column_table(column: str, result: JsonObject) -> Table:
     values = result["values"].items()
     rows = [
         [name, *rate_cells(each), *difference_cells(each["difference"], "p_holm")] for name, each in values

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from sopo.core.detection import Detection
 from sopo.core.example import Example
-from sopo.core.files import FORMAT_VERSION, Row, encode, json_line
+from sopo.core.files import FORMAT_VERSION, JsonObject, encode, json_line
 from sopo.data.labelled import labelled_row
 from sopo.detect.results.checked import Checked
 from sopo.detect.results.seal import sealed_file
@@ -30,12 +30,12 @@ def write_labels(checked: Checked, path: Path, model: str) -> int:
     return count
 
 
-def label_row(example: Example, author: str) -> Row:
+def label_row(example: Example, author: str) -> JsonObject:
     row = labelled_row(example) | {"context": example.passages, "labelled_by": author}
     return {"format_version": FORMAT_VERSION, **row}
 
 
-def _task(example: Example, found: Detection, author: str) -> Row:
+def _task(example: Example, found: Detection, author: str) -> JsonObject:
     """Label Studio shows only strings, so the passages go both ways. `text` is its name for the response."""
     data = {"id": example.id, "text": example.response, "question": example.question or ""}
     regions = [

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from sopo.core.detection import Detection
 from sopo.core.example import Example
-from sopo.core.files import Row, write_text
+from sopo.core.files import JsonObject, write_text
 from sopo.core.pages import render_page
 from sopo.core.seeds import derive_seed, digest
 from sopo.detect.logs import Item
@@ -87,7 +87,7 @@ def _key(example: Example) -> str:
     return digest([example.context, example.question, example.response])[:24]
 
 
-def _row(item: Item, found: Detection, example: Example) -> Row:
+def _row(item: Item, found: Detection, example: Example) -> JsonObject:
     place = f"{item.file}, row {item.number:,}" if item.file else f"row {item.number:,}"
     return {
         "key": _key(example),

@@ -10,7 +10,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from sopo.core.files import Row, encode
+from sopo.core.files import JsonObject, encode
 from sopo.core.table import disarm
 from sopo.data.userfiles.reader import UserFile
 from sopo.detect.results.checked import Checked
@@ -56,7 +56,7 @@ def _own_types(files: Sequence[UserFile]) -> dict[str, Any]:
     return types
 
 
-def _rows(checked: Checked, typed: Container[str]) -> Iterator[Row]:
+def _rows(checked: Checked, typed: Container[str]) -> Iterator[JsonObject]:
     """The `typed` columns have Parquet's own values, and the others JSON's."""
     for item, found in checked:
         cells = item.row | {name: value for name, value in item.original.items() if name in typed}
@@ -88,7 +88,7 @@ def _text(value: Any) -> str:
     return encode(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)).decode()
 
 
-def _write_csv(rows: Iterator[Row], columns: dict[str, set[str]], file: BinaryIO) -> None:
+def _write_csv(rows: Iterator[JsonObject], columns: dict[str, set[str]], file: BinaryIO) -> None:
     text = io.TextIOWrapper(file, "utf-8-sig", newline="")  # without the mark, Excel assumes a code page
     writer = csv.writer(text)
     writer.writerow(disarm(_text(name)) for name in columns)
@@ -98,7 +98,7 @@ def _write_csv(rows: Iterator[Row], columns: dict[str, set[str]], file: BinaryIO
 
 
 def _write_parquet(
-    rows: Iterator[Row], columns: dict[str, set[str]], typed: dict[str, Any], file: BinaryIO
+    rows: Iterator[JsonObject], columns: dict[str, set[str]], typed: dict[str, Any], file: BinaryIO
 ) -> None:
     import pyarrow
     from pyarrow import parquet

@@ -21,7 +21,7 @@ from sopo.data.fields import Limits
 from sopo.detect.checker import Checker
 from sopo.detect.detector import start_checking
 from sopo.detect.inputs import open_row
-from sopo.detect.server.gate import Gate, ServerOptions, busy
+from sopo.detect.server.admission import Gate, ServerOptions, busy
 from sopo.detect.server.metrics import Metrics
 
 _REFUSALS = {
@@ -36,7 +36,7 @@ _REFUSALS = {
 }
 
 
-class Row(BaseModel):
+class JsonObject(BaseModel):
     """Or any row that `sopo detect` reads from a file."""
 
     id: str | int | None = None
@@ -54,7 +54,7 @@ class Health(BaseModel):
     queued: int
 
 
-_ROW = Row.model_json_schema()
+_ROW = JsonObject.model_json_schema()
 # Only described, since rows are counted before any is looked at.
 Rows = Annotated[Any, WithJsonSchema({"anyOf": [_ROW, {"type": "array", "items": _ROW}]}), Body()]
 _ADVICE = "send a row or a list of rows as application/json"

@@ -13,7 +13,7 @@ from sopo.rl.sampling import Request, Sample
 
 
 @dataclass(eq=False)
-class Job:
+class PendingSample:
     request: Request
     future: "asyncio.Future[Sample]"
     random: random.Random
@@ -34,16 +34,16 @@ class Decoder(Protocol):
     computed_tokens: int
 
     @property
-    def jobs(self) -> list[Job]:
+    def jobs(self) -> list[PendingSample]:
         """The running jobs, in the order of the last `step`'s rows."""
 
-    def admit(self, waiting: list[Job], most: int) -> int:
+    def admit(self, waiting: list[PendingSample], most: int) -> int:
         """Starts the first few of `waiting` that fit the budget, and returns how many."""
 
     def step(self) -> Tensor:
         """The logits of each running job's next token."""
 
-    def leave(self, job: Job) -> None: ...
+    def leave(self, job: PendingSample) -> None: ...
 
     def release(self, group: str | None) -> None:
         """Frees what is cached for a group, or for all."""
@@ -61,14 +61,14 @@ class PlainDecoder:
 
     def __init__(self, model: Any, budget_tokens: int) -> None:
         self._model, self._budget = model, budget_tokens
-        self._caches: dict[Job, Any] = {}
+        self._caches: dict[PendingSample, Any] = {}
         self.computed_tokens = 0
 
     @property
-    def jobs(self) -> list[Job]:
+    def jobs(self) -> list[PendingSample]:
         return list(self._caches)
 
-    def admit(self, waiting: list[Job], most: int) -> int:
+    def admit(self, waiting: list[PendingSample], most: int) -> int:
         before = len(self._caches)
         for job in waiting[:most]:
             if sum(other.most_tokens for other in [*self._caches, job]) > self._budget:
@@ -86,7 +86,7 @@ class PlainDecoder:
             logits.append(output.logits[0, -1])
         return torch.stack(logits)
 
-    def leave(self, job: Job) -> None:
+    def leave(self, job: PendingSample) -> None:
         del self._caches[job]
 
     def release(self, group: str | None) -> None:

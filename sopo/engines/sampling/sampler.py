@@ -18,7 +18,7 @@ from sopo.engines.attention import shares_prefixes
 from sopo.engines.devices import device
 from sopo.engines.loading import count_parameters, load_model
 from sopo.engines.matmul import use_decoding_products
-from sopo.engines.sampling.decoding import Decoder, Job, PlainDecoder, cache_tokens
+from sopo.engines.sampling.decoding import Decoder, PendingSample, PlainDecoder, cache_tokens
 from sopo.engines.sampling.reader import TreeReader
 from sopo.engines.sampling.shared_decoder import SharedDecoder
 from sopo.rl.sampling import Odds, Reading, Request, Sample, Weights
@@ -44,7 +44,7 @@ class TransformersSampler:
             self.decoder = PlainDecoder(self._model, self.budget_tokens)
         self._reader = TreeReader(self._model)
         self._version = 0
-        self._waiting: list[Job] = []
+        self._waiting: list[PendingSample] = []
         self._arrivals: dict[str, int] = {}
         self._tickets = count()
         self._driver: asyncio.Task[None] | None = None
@@ -54,7 +54,7 @@ class TransformersSampler:
         return self.decoder.computed_tokens + self._reader.computed_tokens
 
     async def sample(self, request: Request) -> Sample:
-        job = Job(request, asyncio.get_running_loop().create_future(), random.Random(request.seed))
+        job = PendingSample(request, asyncio.get_running_loop().create_future(), random.Random(request.seed))
         self._check_fit(job.most_tokens)
         # Older groups go first, so that a later turn finds its cache before newcomers push it out.
         job.priority = self._arrivals.setdefault(request.group, next(self._tickets))
@@ -130,7 +130,7 @@ class TransformersSampler:
                 job.future.set_result(Sample(job.ids, job.logprobs, self._version))
 
 
-def _pick_tokens(logits: Tensor, jobs: list[Job]) -> tuple[list[int], list[float]]:
+def _pick_tokens(logits: Tensor, jobs: list[PendingSample]) -> tuple[list[int], list[float]]:
     """Each job draws from its own stream, so its tokens do not depend on the rest of the batch."""
     column = partial(torch.tensor, device=logits.device)
     logits = logits.float() / column([[job.request.temperature or 1.0] for job in jobs])

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from sopo.engines.attention import Attend, SuffixAttention
-from sopo.engines.sampling.decoding import Job
+from sopo.engines.sampling.decoding import PendingSample
 from sopo.engines.sampling.kv_pool import DecodeAttention, Pool
 from sopo.rl.packing import common_prefix
 
@@ -31,7 +31,7 @@ class _Prefix:
 class _Row:
     """Jobs share a row for as long as their tokens are the same."""
 
-    jobs: list[Job]
+    jobs: list[PendingSample]
     prefix: _Prefix
     length: int  # tokens in the pool
 
@@ -50,7 +50,7 @@ class SharedDecoder:
         self.computed_tokens = 0
 
     @property
-    def jobs(self) -> list[Job]:
+    def jobs(self) -> list[PendingSample]:
         return [job for row in self._rows for job in row.jobs]
 
     @property
@@ -59,7 +59,7 @@ class SharedDecoder:
         outside = sum(len(p.ids) + p.parked_tokens for p in prefixes)
         return outside + self._pool.rows * self._pool.width
 
-    def admit(self, waiting: list[Job], most: int) -> int:
+    def admit(self, waiting: list[PendingSample], most: int) -> int:
         admitted: list[_Row] = []
         for job in waiting[:most]:
             prefix = self._find_prefix(job, waiting)
@@ -94,7 +94,7 @@ class SharedDecoder:
         owners = [index for index, row in enumerate(rows) for _ in row.jobs]
         return logits[owners] if len(owners) > len(rows) else logits
 
-    def leave(self, job: Job) -> None:
+    def leave(self, job: PendingSample) -> None:
         index, row = next((index, row) for index, row in enumerate(self._rows) if job in row.jobs)
         if job.request.may_continue and row.prefix.ids and self.cached_tokens + row.length <= self._budget:
             ids = (job.request.ids + job.ids)[: len(row.prefix.ids) + row.length]
@@ -117,7 +117,7 @@ class SharedDecoder:
         in_use = {row.prefix for row in rows}
         return sum(p.parked_tokens + (0 if p in in_use else len(p.ids)) for p in self._prefixes.values())
 
-    def _find_prefix(self, job: Job, waiting: list[Job]) -> _Prefix:
+    def _find_prefix(self, job: PendingSample, waiting: list[PendingSample]) -> _Prefix:
         ids, group = job.request.ids, job.request.group
         known = self._prefixes.get(group)
         if known and len(known.ids) < len(ids) and ids[: len(known.ids)] == known.ids:
@@ -133,7 +133,7 @@ class SharedDecoder:
         """Gives a copy of their row to the jobs whose last token parted them from the others."""
         forks = []
         for index, row in enumerate(list(self._rows)):
-            by_token: dict[int, list[Job]] = {}
+            by_token: dict[int, list[PendingSample]] = {}
             for job in row.jobs:
                 by_token.setdefault(job.last_id, []).append(job)
             row.jobs, *others = by_token.values()

@@ -8,7 +8,7 @@ import openai
 from sopo.config import SamplerConfig, server_root
 from sopo.core.addresses import is_local
 from sopo.core.errors import SopoError
-from sopo.core.files import Row
+from sopo.core.files import JsonObject
 from sopo.core.keys import describe, read_key
 from sopo.core.openai_client import openai_client
 from sopo.core.outage import ServerDown
@@ -30,10 +30,10 @@ class VllmClient:
             http_client=openai.DefaultAsyncHttpxClient(trust_env=not is_local(url)),
         )
 
-    async def models(self) -> list[Row]:
+    async def models(self) -> list[JsonObject]:
         return list((await self._call("/v1/models"))["data"])
 
-    async def settings(self) -> Row | None:
+    async def settings(self) -> JsonObject | None:
         """None if the server cannot say, as when its environment has no pip."""
         try:
             return dict(await self._call("/server_info?config_format=json"))
@@ -48,7 +48,7 @@ class VllmClient:
     async def set_tag(self, tag: str) -> None:
         await self._call("/update_weight_version", {"new_version": tag})
 
-    async def complete(self, body: Row) -> Row:
+    async def complete(self, body: JsonObject) -> JsonObject:
         reply = dict(await self._call("/v1/completions", body))
         if (reason := reply["choices"][0]["finish_reason"]) not in ("stop", "length"):
             raise ServerDown(f"{self.url} ended a request with `{reason}`")
@@ -72,7 +72,7 @@ class VllmClient:
     async def unload_adapter(self, name: str) -> None:
         await self._call("/v1/unload_lora_adapter", {"lora_name": name})
 
-    async def _call(self, route: str, body: Row | None = None) -> Any:
+    async def _call(self, route: str, body: JsonObject | None = None) -> Any:
         """A frozen or unreachable server breaks no connection, so a long call is watched."""
         call = asyncio.ensure_future(self._send(route, body))
         try:
@@ -88,7 +88,7 @@ class VllmClient:
         except openai.APIError as error:
             raise ServerDown(describe(self.url, error, self._key)) from None
 
-    async def _send(self, route: str, body: Row | None) -> Any:
+    async def _send(self, route: str, body: JsonObject | None) -> Any:
         try:
             if body is None:
                 # Once more, since the server closes a connection that is idle or has had an error.

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from sopo.core.files import Row
+from sopo.core.files import JsonObject
 from sopo.eval.bootstrap import DRAWS, Array, Estimate
 
 
@@ -11,11 +11,11 @@ def effective_size(icc: float, size: float) -> float:
     return size / (1 + (size - 1) * max(icc, 0))
 
 
-def correlation(errors: NDArray[np.bool_], groups: NDArray[np.int64]) -> Row:
+def correlation(errors: NDArray[np.bool_], groups: NDArray[np.int64]) -> JsonObject:
     """`icc` is None where it has no value: with one group, no group of two, or no variation."""
     _, index, sizes = np.unique(groups, return_inverse=True, return_counts=True)
     wrong = np.bincount(index, errors)
-    result: Row = {
+    result: JsonObject = {
         "rollouts": len(errors),
         "groups": len(sizes),
         "error_rate": float(errors.mean()),

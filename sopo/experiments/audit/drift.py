@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from sopo.core.answer import parse_answer
-from sopo.core.files import Row
+from sopo.core.files import JsonObject
 from sopo.core.locate import locate
 from sopo.core.proportions import holm
 from sopo.core.spans import count_characters
@@ -41,13 +41,13 @@ def group_counts(group: Group) -> Array:
     return np.stack(list(sums.values()))
 
 
-def judge_drift(steps: Sequence[Sequence[Array]]) -> Row:
+def judge_drift(steps: Sequence[Sequence[Array]]) -> JsonObject:
     """`steps` has the counts of each step's groups."""
     quarter = max(len(steps) // 4, 1)
     early, late = (
         np.stack([g for step in part for g in step]) for part in (steps[:quarter], steps[-quarter:])
     )
-    signals: dict[str, Row] = {}
+    signals: dict[str, JsonObject] = {}
     for index, name in enumerate(SIGNALS):
         before, after = (part[part[:, index, 1] > 0, index] for part in (early, late))
         signals[name] = {
@@ -72,7 +72,7 @@ def _draws(counts: Array, seed: int) -> Array:
     return resample([[counts]], ratio, range(len(counts)), 2000, seed)[0]
 
 
-def _warnings(signals: dict[str, Row]) -> dict[str, str]:
+def _warnings(signals: dict[str, JsonObject]) -> dict[str, str]:
     def change(name: str) -> float:
         """0 unless it is beyond chance."""
         signal = signals[name]

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from sopo.core.console import say
-from sopo.core.files import Row, write_record
+from sopo.core.files import JsonObject, write_record
 from sopo.experiments.audit.correlation import correlation
 from sopo.experiments.audit.router import route
 from sopo.experiments.audit.verdicts import Verdicts
@@ -17,25 +17,25 @@ LEAST_GROUPS = 100  # for a form's correlation; the paper saw one move from 0 to
 _ROUNDING = 1e-6  # an advantage this small has no sign
 
 
-def audit(verdicts: Verdicts, drifts: Sequence[Row] = ()) -> Row:
+def audit(verdicts: Verdicts, drifts: Sequence[JsonObject] = ()) -> JsonObject:
     rollouts, names = verdicts.rollouts, verdicts.verifiers
     _, groups, sizes = np.unique([r.group for r in rollouts], return_inverse=True, return_counts=True)
     passed, advantages = np.array([r.verdicts for r in rollouts]), np.array([r.advantages for r in rollouts])
     errors, forms = np.array([r.is_disputed for r in rollouts]), np.array([r.form for r in rollouts])
     signs = np.sign(advantages) * (np.abs(advantages) > _ROUNDING)
 
-    def flips(columns: list[int]) -> Row:
+    def flips(columns: list[int]) -> JsonObject:
         flipped = (signs[:, columns] > 0).any(1) & (signs[:, columns] < 0).any(1)
         return {"flip_rate": float(flipped.mean()), "corruption": len(set(groups[flipped])) / len(sizes)}
 
-    def by_form(form: str) -> Row:
+    def by_form(form: str) -> JsonObject:
         result = correlation(errors[forms == form], groups[forms == form])
         result["usable_groups"] = int((np.bincount(groups[forms == form]) > 1).sum())
         if result["usable_groups"] < LEAST_GROUPS:
             result |= dict.fromkeys(["icc", "interval", "effective_group_size"])
         return result
 
-    def ties(verifier: int) -> Row:
+    def ties(verifier: int) -> JsonObject:
         rate, successes = float(passed[:, verifier].mean()), np.bincount(groups, passed[:, verifier])
         return {
             "success_rate": rate,
@@ -43,7 +43,7 @@ def audit(verdicts: Verdicts, drifts: Sequence[Row] = ()) -> Row:
             "tied_if_independent": float((rate**sizes + (1 - rate) ** sizes).mean()),
         }
 
-    def pair(a: int, b: int) -> Row:
+    def pair(a: int, b: int) -> JsonObject:
         disputes = correlation(passed[:, a] != passed[:, b], groups)
         return {"verifiers": [names[a], names[b]], **disputes, **flips([a, b])}
 
@@ -58,7 +58,7 @@ def audit(verdicts: Verdicts, drifts: Sequence[Row] = ()) -> Row:
     }
 
 
-def save(result: Row, run: Path) -> None:
+def save(result: JsonObject, run: Path) -> None:
     try:
         write_record(run / FILE, result)
     except OSError as error:

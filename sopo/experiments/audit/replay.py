@@ -7,7 +7,7 @@ from heapq import nsmallest
 from sopo.config import Config
 from sopo.core.answer import format_answer, parse_answer
 from sopo.core.console import progress
-from sopo.core.files import Row
+from sopo.core.files import JsonObject
 from sopo.core.seeds import derive_seed
 from sopo.experiments.audit.drift import group_counts, judge_drift
 from sopo.experiments.audit.verdicts import Rollout, Verdicts
@@ -22,7 +22,7 @@ MOST_DISPUTED = 500
 @dataclass(frozen=True)
 class Replay:
     verdicts: Verdicts
-    drift: Row
+    drift: JsonObject
     disputed: list[list[str]]  # a sample for people to label: id, response, gold, answer
 
 

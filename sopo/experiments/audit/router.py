@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from sopo.core.errors import InputError
-from sopo.core.files import Row
+from sopo.core.files import JsonObject
 from sopo.core.proportions import mcnemar, wilson
 from sopo.core.seeds import derive_seed
 from sopo.experiments.audit.verdicts import Rollout, Verdicts
@@ -11,7 +11,7 @@ from sopo.experiments.audit.verdicts import Rollout, Verdicts
 LEAST_LABELS = 5  # a form with fewer takes the verifier that is best overall
 
 
-def route(verdicts: Verdicts) -> Row:
+def route(verdicts: Verdicts) -> JsonObject:
     names, references = verdicts.verifiers, verdicts.references
     labelled = [rollout for rollout in verdicts.rollouts if rollout.id in references]
     # By group, since a group's errors go together.
@@ -26,7 +26,7 @@ def route(verdicts: Verdicts) -> Row:
     def best(rollouts: Sequence[Rollout], favourite: int) -> int:
         return max(range(len(names)), key=lambda v: (sum(is_right(r, v) for r in rollouts), v == favourite))
 
-    def accuracy(results: Sequence[bool]) -> Row:
+    def accuracy(results: Sequence[bool]) -> JsonObject:
         return {"accuracy": sum(results) / len(results), "interval": wilson(sum(results), len(results))}
 
     overall = best(fit, 0)

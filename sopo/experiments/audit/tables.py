@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from sopo.core.files import Row
+from sopo.core.files import JsonObject
 from sopo.core.table import Table, percent
 from sopo.experiments.audit.figures import LEAST_GROUPS
 
@@ -12,7 +12,7 @@ _FLIPS = ["flips %", "groups with one %"]
 _DIFFICULTY = "Prompts differ in difficulty, which raises this even if errors are otherwise independent."
 
 
-def audit_tables(result: Row) -> list[Table]:
+def audit_tables(result: JsonObject) -> list[Table]:
     pairs = {"any two": result} | {" / ".join(pair["verifiers"]): pair for pair in result["pairs"]}
     tables = [overview(pairs, "verifiers")]
     if result["forms"]:
@@ -27,7 +27,7 @@ def audit_tables(result: Row) -> list[Table]:
     return tables + ([drift_table(result["drift"])] if result["drift"] else [])
 
 
-def overview(results: Mapping[str, Row], first_column: str) -> Table:
+def overview(results: Mapping[str, JsonObject], first_column: str) -> Table:
     rows = [
         [name, *_cells(part), percent(part["flip_rate"]), percent(part["corruption"])]
         for name, part in results.items()
@@ -40,13 +40,13 @@ def overview(results: Mapping[str, Row], first_column: str) -> Table:
     return Table("audit", "Where verifiers disagree", [first_column, *_HEADER, *_FLIPS], rows, note)
 
 
-def warnings(drifts: Sequence[Row]) -> list[str]:
+def warnings(drifts: Sequence[JsonObject]) -> list[str]:
     lines = [f"{d['run']}: {kind}: {text}." for d in drifts for kind, text in d["warnings"].items()]
     return lines + [f"{d['run']} is too short to judge its drift." for d in drifts if not d["is_judged"]]
 
 
-def drift_table(drifts: Sequence[Row]) -> Table:
-    def cell(name: str, signal: Row) -> str:
+def drift_table(drifts: Sequence[JsonObject]) -> Table:
+    def cell(name: str, signal: JsonObject) -> str:
         scale = 1 if name == "tokens" else 100
         ends = ("-" if signal[end] is None else f"{scale * signal[end]:.1f}" for end in ("early", "late"))
         return " to ".join(ends) + "*" * ((signal["p_holm"] or 1) < 0.05)
@@ -58,7 +58,7 @@ def drift_table(drifts: Sequence[Row]) -> Table:
     return Table("audit-drift", "Drift", header, rows, note)
 
 
-def _cells(part: Row) -> list[str]:
+def _cells(part: JsonObject) -> list[str]:
     counts = [f"{part['groups']:,}", percent(part["error_rate"]), f"{part['groups_with_errors']:,}"]
     if part["icc"] is None:
         return [*counts, "-", "-", "-"]
@@ -68,7 +68,7 @@ def _cells(part: Row) -> list[str]:
     return [*counts, f"{part['icc']:.3f}", interval, size]
 
 
-def _router(router: Row) -> Table:
+def _router(router: JsonObject) -> Table:
     rows = [
         [name, percent(part["accuracy"]), " to ".join(map(percent, part["interval"]))]
         for name, part in [("the choice by form", router), *router["verifiers"].items()]

@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass
 from statistics import StatisticsError, correlation, fmean
 from typing import Literal
 
-from sopo.core.files import Row
+from sopo.core.files import JsonObject
 from sopo.core.proportions import newcombe, wilson
 from sopo.core.table import Table, percent
 from sopo.eval.bootstrap import Estimate
@@ -40,7 +40,7 @@ class TrainingFigures:
     flops: dict[str, float]
 
 
-def hint_figures(rows: Sequence[Row]) -> HintFigures:
+def hint_figures(rows: Sequence[JsonObject]) -> HintFigures:
     """Prompts of one source are not independent, so each interval counts a source once."""
     tried = [row for row in rows if "teacher" in row]
     groups_failed = _share([row["group_failed"] for row in rows], _sources(rows))
@@ -61,7 +61,7 @@ def hint_figures(rows: Sequence[Row]) -> HintFigures:
     return HintFigures(len(rows), len(tried), groups_failed, recovered, gain, without_hint)
 
 
-def _sources(rows: Sequence[Row]) -> int:
+def _sources(rows: Sequence[JsonObject]) -> int:
     return len({row["source_id"] for row in rows})
 
 
@@ -144,7 +144,7 @@ class Finding:
         note = f"Scores are on {training.rows:,} validation rows."
         return [at_start, Table("training", "Training at equal FLOPs", header, rows, note)]
 
-    def to_row(self) -> Row:
+    def to_row(self) -> JsonObject:
         recovered = {kind: self.hints.recovered.get(kind) for kind in FEEDBACK}
         return {
             "verdict": self.verdict,

@@ -7,7 +7,7 @@ from pathlib import Path
 from sopo.core.concurrency import gather, run_async
 from sopo.core.console import progress
 from sopo.core.example import Example
-from sopo.core.files import FORMAT_VERSION, Row, read_log, write_jsonl
+from sopo.core.files import FORMAT_VERSION, JsonObject, read_log, write_jsonl
 from sopo.core.seeds import derive_seed
 from sopo.experiments.pilot.clock import Clock
 from sopo.experiments.screen import Screen, failed_attempt
@@ -25,7 +25,7 @@ _MOST_PROMPTS = 512
 _SHARE_OF_TIME = 0.3
 
 
-def wants_more(rows: Sequence[Row], inputs: Inputs, clock: Clock) -> bool:
+def wants_more(rows: Sequence[JsonObject], inputs: Inputs, clock: Clock) -> bool:
     """Whether to try another batch of prompts. The first is always tried."""
     has_time = clock.state.hint_seconds < _SHARE_OF_TIME * clock.allowed and clock.seconds_left() > 0
     return not rows or (len(rows) < min(_MOST_PROMPTS, len(inputs.parts.rl)) and has_time)
@@ -43,7 +43,7 @@ def measure_hints(student: Student, start: str | Path, inputs: Inputs, log: Path
     rollout = Rollout(unguided, student.renderer, sampler, config.rollout, config.student.answer)
     screen = Screen(config, student.renderer, sampler)
 
-    def try_batch(positions: range) -> list[Row]:
+    def try_batch(positions: range) -> list[JsonObject]:
         ours = [
             draw(examples, derive_seed(config.seed, "pilot"), at)
             for at in positions[ranks.rank :: ranks.count]
@@ -64,10 +64,10 @@ def measure_hints(student: Student, start: str | Path, inputs: Inputs, log: Path
 
 async def _try_prompt(
     rollout: Rollout, screen: Screen, teachers: dict[str, Teacher], example: Example, seed: int
-) -> Row:
+) -> JsonObject:
     """Samples a group of first turns, and gives one that failed a second turn after each kind of feedback."""
     group = await rollout.group(example, seed)
-    row: Row = {
+    row: JsonObject = {
         "format_version": FORMAT_VERSION,
         "id": example.id,
         "source_id": example.source_id,

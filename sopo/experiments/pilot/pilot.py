@@ -6,7 +6,7 @@ from pathlib import Path
 
 from sopo.config import Config, changed
 from sopo.core.errors import InputError
-from sopo.core.files import Row, lock_folder, read_log, write_record
+from sopo.core.files import JsonObject, lock_folder, read_log, write_record
 from sopo.core.signals import deferred_signals
 from sopo.core.table import export
 from sopo.engines.ranks import join_ranks
@@ -134,5 +134,5 @@ def _training_figures(start_scores: Path, guided: Runner, grpo: Runner) -> Train
     )
 
 
-def _estimate(record: Row) -> Estimate:
+def _estimate(record: JsonObject) -> Estimate:
     return Estimate(record["value"], record["low"], record["high"])

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from sopo.core.files import Row, read_log
+from sopo.core.files import JsonObject, read_log
 from sopo.eval.bootstrap import Array
 from sopo.experiments.accounts import running_costs
 from sopo.experiments.figures import COLOURS, STYLE
@@ -78,7 +78,7 @@ def draw_curves(systems: Sequence[System], axis: str) -> Figure:
 
 def _series(run: RunFolder, axis: str) -> dict[str, Array]:
     """Each is [2, points]: x and y, with NaN where a step has no value."""
-    lines: list[Row] = read_log(run.metrics)
+    lines: list[JsonObject] = read_log(run.metrics)
     costs = running_costs(run).get("flops") if axis == "flops" else [line["step"] for line in lines]
     losses = [(line["step"], line["loss"]) for line in read_log(run.sft_metrics)]
     cold_start = {"cold_start": np.array(losses, float).reshape(-1, 2).T}
@@ -97,7 +97,7 @@ def _series(run: RunFolder, axis: str) -> dict[str, Array]:
     return series | cold_start | {"validation": np.array(points, float).reshape(-1, 2).T}
 
 
-def _plot(panel: Any, runs: list[Array], look: Row, smooth: bool) -> None:
+def _plot(panel: Any, runs: list[Array], look: JsonObject, smooth: bool) -> None:
     if not runs or not (length := min(run.shape[1] for run in runs)):
         return
     for x, y in runs:

@@ -5,7 +5,7 @@ from itertools import pairwise
 
 from sopo.core.answer import parse_answer
 from sopo.core.example import Example
-from sopo.core.files import Row
+from sopo.core.files import JsonObject
 from sopo.core.locate import locate
 from sopo.core.seeds import derive_random
 from sopo.experiments.systems import System
@@ -17,7 +17,7 @@ _MOST_STEPS = 48  # files read in all: a step of the paper's size is tens of meg
 _STEPS_A_RUN = 8
 
 
-def sample_dialogues(systems: Sequence[System]) -> list[Row]:
+def sample_dialogues(systems: Sequence[System]) -> list[JsonObject]:
     """From evenly spaced steps, with as many of each kind as there is room for."""
     runs = [(system, run) for system in systems for run in system.runs]
     steps_each = min(max(_MOST_STEPS // max(len(runs), 1), 1), _STEPS_A_RUN)
@@ -45,7 +45,7 @@ def _kinds(trajectory: Trajectory) -> list[str]:
     return [solved if trajectory.ending is Ending.SOLVED else "failed", *["leaked"] * leaked]
 
 
-def _describe(run: str, step: int, example: Example, trajectory: Trajectory) -> Row:
+def _describe(run: str, step: int, example: Example, trajectory: Trajectory) -> JsonObject:
     return {
         "run": run,
         "step": step,
@@ -58,7 +58,7 @@ def _describe(run: str, step: int, example: Example, trajectory: Trajectory) -> 
     }
 
 
-def _turn(example: Example, turn: Turn) -> Row:
+def _turn(example: Example, turn: Turn) -> JsonObject:
     feedback = turn.feedback
     hint = feedback and (feedback.text or f"(no hint: {feedback.error or 'withheld after a leak'})")
     return {

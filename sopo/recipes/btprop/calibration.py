@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from sopo.core.errors import InputError
-from sopo.core.files import Row, read_record, write_record
+from sopo.core.files import JsonObject, read_record, write_record
 from sopo.core.verdicts import UNTUNED_THRESHOLD
 from sopo.models.identity import identities
 from sopo.recipes.btprop.tree import Curve, Emissions, Node, posterior
@@ -35,14 +35,14 @@ class Calibration:
         alone = self.alone(score)
         return believed if self.weight is None else alone + self.weight * (believed - alone)
 
-    def with_blend(self, rows: Sequence[Row]) -> "Calibration":
+    def with_blend(self, rows: Sequence[JsonObject]) -> "Calibration":
         """The weight from 0 to 1 with the least squared error on these scored claims."""
         alone = np.array([self.alone(row["prior"]) for row in rows])
         moves, errors = (np.array([row[key] for row in rows]) - alone for key in ("posterior", "supported"))
         weight = np.clip(moves @ errors / (moves @ moves), 0, 1) if moves.any() else 0
         return replace(self, weight=float(weight))
 
-    def with_threshold(self, rows: Sequence[Row], false_share: float) -> "Calibration":
+    def with_threshold(self, rows: Sequence[JsonObject], false_share: float) -> "Calibration":
         """Fits the threshold with the best F1 on these claims, were `false_share` of them false."""
         doubts = np.array([1 - self.blend(row["prior"], row["posterior"]) for row in rows])
         is_false = np.array([not row["supported"] for row in rows])

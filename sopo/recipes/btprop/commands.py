@@ -7,7 +7,7 @@ from statistics import fmean
 from sopo.core.console import say
 from sopo.core.errors import InputError
 from sopo.core.example import Example
-from sopo.core.files import Row, write_jsonl, write_record
+from sopo.core.files import JsonObject, write_jsonl, write_record
 from sopo.core.seeds import digest
 from sopo.engines.loading import load_renderer
 from sopo.engines.ranks import join_ranks
@@ -25,7 +25,7 @@ from sopo.training.task_job import run_task
 _FILES = ("btprop.claims", "btprop.corpus")  # judged by their content
 
 
-def score_claims(config: BtpropConfig, out: Path) -> Row:
+def score_claims(config: BtpropConfig, out: Path) -> JsonObject:
     if join_ranks().count > 1:
         raise InputError("`sopo btprop score` runs in one process; leave out the launcher")
     claims, settings = Claims(config), config.btprop
@@ -46,7 +46,7 @@ def score_claims(config: BtpropConfig, out: Path) -> Row:
         return _finish(out, {"untrained": rows}, None, fitted_on)
 
 
-def train_generator(config: BtpropConfig, out: Path) -> Row | None:
+def train_generator(config: BtpropConfig, out: Path) -> JsonObject | None:
     """Returns the summary on the first rank."""
     ranks, claims, origin = join_ranks(), Claims(config), config.btprop.claims or config.data.source
     if "paraphrases" not in config.btprop.kinds or config.btprop.trained or not config.train.steps:
@@ -93,7 +93,9 @@ def _parts(config: BtpropConfig, claims: Claims) -> dict[str, list[Example]]:
     }
 
 
-def _evaluate(scorer: Scorer, parts: Mapping[str, list[Example]], fit: Calibration, generator: Path) -> Row:
+def _evaluate(
+    scorer: Scorer, parts: Mapping[str, list[Example]], fit: Calibration, generator: Path
+) -> JsonObject:
     say("Fitting the blend, and scoring the held-out claims before and after training")
     rows = scorer.score(parts["validation"], fit, generator)
     write_jsonl(scorer.out / "validation.jsonl", rows)
@@ -113,8 +115,8 @@ def _false_share(scorer: Scorer) -> float:
 
 
 def _finish(
-    out: Path, runs: Mapping[str, Sequence[Row]], weight: float | None, fitted_on: Collection[str] = ()
-) -> Row:
+    out: Path, runs: Mapping[str, Sequence[JsonObject]], weight: float | None, fitted_on: Collection[str] = ()
+) -> JsonObject:
     write_jsonl(out / "scores.jsonl", list(runs.values())[-1])
     summary = summarise(runs, weight, fitted_on)
     write_record(out / "summary.json", summary)

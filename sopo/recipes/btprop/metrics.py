@@ -6,7 +6,7 @@ from dataclasses import asdict
 import numpy as np
 from numpy.typing import NDArray
 
-from sopo.core.files import Row
+from sopo.core.files import JsonObject
 from sopo.core.table import Table, percent
 from sopo.eval.bootstrap import Array, Estimate
 from sopo.eval.ranking import auroc_and_precision
@@ -17,20 +17,24 @@ _RANKINGS = ("auroc", "prauc")
 
 def measure(
     systems: Mapping[str, Sequence[float]], truths: Sequence[bool], sources: Sequence[str]
-) -> list[Row]:
+) -> list[JsonObject]:
     """False claims are the positives. Differences are from the first system, on the same draws."""
     false = ~np.array(truths)
     names, units = np.unique(sources, return_inverse=True)
     counts = np.random.default_rng(0).multinomial(len(names), np.full(len(names), 1 / len(names)), _DRAWS)
     draws = [row for row in counts if row[units[false]].any() and row[units[~false]].any()]
-    results: list[Row] = []
+    results: list[JsonObject] = []
     first = None
     for name, probabilities in systems.items():
         ranks = np.unique(probabilities, return_inverse=True)[1]
         values = np.array([_rankings(ranks, false, row[units]) for row in [np.ones(len(names)), *draws]])
         first = values if first is None else first
         accuracy = ((np.array(probabilities) < 0.5) == false).mean()
-        result: Row = {"system": name, "accuracy": float(accuracy), "best_accuracy": float(values[0, -1])}
+        result: JsonObject = {
+            "system": name,
+            "accuracy": float(accuracy),
+            "best_accuracy": float(values[0, -1]),
+        }
         for metric, column, gaps in zip(_RANKINGS, values.T, (values - first).T, strict=False):
             result[metric] = asdict(Estimate.of(column[0], column[1:]))
             result[f"{metric}_difference"] = asdict(Estimate.of(gaps[0], gaps[1:])) if results else None
@@ -45,8 +49,8 @@ def _rankings(ranks: NDArray[np.intp], false: NDArray[np.bool_], weights: Array)
     return [*auroc_and_precision(hits, misses), best]
 
 
-def metrics_table(summary: Row) -> Table:
-    def estimate(each: Row | None, sign: str = "") -> str:
+def metrics_table(summary: JsonObject) -> Table:
+    def estimate(each: JsonObject | None, sign: str = "") -> str:
         return (
             f"{each['value']:{sign}.3f} [{each['low']:{sign}.3f}, {each['high']:{sign}.3f}]" if each else "-"
         )

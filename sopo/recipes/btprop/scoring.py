@@ -6,7 +6,7 @@ from pathlib import Path
 
 from sopo.core.chat import Chat
 from sopo.core.example import Example
-from sopo.core.files import FORMAT_VERSION, Row
+from sopo.core.files import FORMAT_VERSION, JsonObject
 from sopo.recipes.btprop.calibration import Calibration
 from sopo.recipes.btprop.claims import Claims
 from sopo.recipes.btprop.growth import Edges, Grower
@@ -54,12 +54,14 @@ class Scorer:
         nodes = for_each("judging", claims, lambda c: self.edges.node(c.response, c.context), self._at_once)
         return {claim.id: node.score for claim, node in zip(claims, nodes, strict=True) if node}
 
-    def score(self, claims: Sequence[Example], fit: Calibration, generator: Path | None = None) -> list[Row]:
+    def score(
+        self, claims: Sequence[Example], fit: Calibration, generator: Path | None = None
+    ) -> list[JsonObject]:
         free_memory()  # of the last call's models
         grower = open_grower(self.config, self.edges, generator, self.out)
 
-        async def one(claim: Example) -> Row:
-            row: Row = {"format_version": FORMAT_VERSION, "id": claim.id, "claim": claim.response}
+        async def one(claim: Example) -> JsonObject:
+            row: JsonObject = {"format_version": FORMAT_VERSION, "id": claim.id, "claim": claim.response}
             row |= {
                 "supported": None if claim.label is None else not claim.label,
                 "source_id": claim.source_id,
@@ -79,8 +81,8 @@ class Scorer:
 
 
 def summarise(
-    runs: Mapping[str, Sequence[Row]], weight: float | None, fitted_on: Collection[str] = ()
-) -> Row:
+    runs: Mapping[str, Sequence[JsonObject]], weight: float | None, fitted_on: Collection[str] = ()
+) -> JsonObject:
     """`runs` has the same claims under each generator. Metrics are for the held-out ones that all scored."""
     aligned = list(zip(*runs.values(), strict=True))
     scored = [rows for rows in aligned if all(row["status"] == "scored" for row in rows)]
@@ -89,7 +91,7 @@ def summarise(
     ]
     last, truths = [rows[-1] for rows in labelled], [rows[0]["supported"] for rows in labelled]
     no_evidence = sum(rows[0]["status"] == "no_evidence" for rows in aligned)
-    summary: Row = {"claims": len(aligned), "no_evidence": no_evidence}
+    summary: JsonObject = {"claims": len(aligned), "no_evidence": no_evidence}
     summary["errors"] = len(aligned) - len(scored) - no_evidence
     summary["incomplete"] = sum(any(row["unjudged"] for row in rows) for rows in scored)
     summary |= {"n": len(truths), "false": truths.count(False), "blend_weight": weight, "systems": []}
@@ -103,7 +105,7 @@ def summarise(
     return summary | {"systems": [result | _habits(columns.get(result["system"])) for result in results]}
 
 
-def _habits(rows: Sequence[Row] | None) -> Row:
+def _habits(rows: Sequence[JsonObject] | None) -> JsonObject:
     if not rows:
         return {}
     kept, unrelated = (sum(row["paraphrases"].get(name, 0) for row in rows) for name in ("kept", "unrelated"))

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from sopo.core.files import Row
+from sopo.core.files import JsonObject
 from sopo.recipes.factuality.scores import SCORES
 
 LEVEL = 0.05
@@ -13,7 +13,7 @@ CAUTIONS = {
 }
 
 
-def find_gains(judges: Mapping[str, Row]) -> list[Row]:
+def find_gains(judges: Mapping[str, JsonObject]) -> list[JsonObject]:
     """A judge that scored under half as many prompts as another has no say against a gain."""
     gains, most = [], max(result["scored"] for result in judges.values())
     able = {judge for judge, result in judges.items() if 2 * result["scored"] >= most}
@@ -28,7 +28,7 @@ def find_gains(judges: Mapping[str, Row]) -> list[Row]:
     return gains
 
 
-def find_losses(judges: Mapping[str, Row]) -> list[Row]:
+def find_losses(judges: Mapping[str, JsonObject]) -> list[JsonObject]:
     return [
         {"system": name, "judge": judge, "scores": scores}
         for judge, result in judges.items()
@@ -37,7 +37,7 @@ def find_losses(judges: Mapping[str, Row]) -> list[Row]:
     ]
 
 
-def describe(gain: Row) -> str:
+def describe(gain: JsonObject) -> str:
     verdict = {
         True: "holds under every judge",
         False: f"is seen only by {', '.join(gain['seen_by'])}",
@@ -47,13 +47,13 @@ def describe(gain: Row) -> str:
     return f"{gain['system']}: its gain in {SCORES[gain['score']]} {verdict}.{cautions}"
 
 
-def _direction(system: Row, measure: str) -> int:
+def _direction(system: JsonObject, measure: str) -> int:
     """0 unless the difference from the base is beyond chance."""
     difference = system.get(measure, {}).get("difference")
     return 0 if not difference or difference["p_holm"] >= LEVEL else 1 if difference["value"] > 0 else -1
 
 
-def _cautions(system: Row, score: str) -> list[str]:
+def _cautions(system: JsonObject, score: str) -> list[str]:
     def rises(measure: str) -> bool:
         return _direction(system, measure) > 0
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 
-from sopo.core.files import FORMAT_VERSION, Row, write_jsonl, write_record, write_text
+from sopo.core.files import FORMAT_VERSION, JsonObject, write_jsonl, write_record, write_text
 from sopo.core.pages import render_page
 from sopo.core.table import Table, export
 from sopo.recipes.factuality.findings import LEVEL, describe, find_gains, find_losses
@@ -15,7 +15,7 @@ from sopo.recipes.factuality.scores import HABITS, SCORES, score_view
 _COUNTS = ("words", "claims")  # the others are shares
 
 
-def summarise(views: Views, judges: Sequence[Judge], k: int | None, has_relevance: bool) -> Row:
+def summarise(views: Views, judges: Sequence[Judge], k: int | None, has_relevance: bool) -> JsonObject:
     results = {
         judge.name: score_view(views[judge.name], k or 1, has_relevance)
         | {"calls": judge.calls, "failures": dict(judge.failures)}
@@ -30,7 +30,7 @@ def failures(judges: Sequence[Judge]) -> list[str]:
     return [f"{j.name}: {j.failures.total():,} failed, first: {j.first_error}" for j in judges if j.failures]
 
 
-def conclusions(summary: Row) -> list[str]:
+def conclusions(summary: JsonObject) -> list[str]:
     if not any(view["scored"] for view in summary["judges"].values()):
         return ["Nothing could be scored."]
     none = f"No generator shows a gain over {summary['base']} at a Holm p below {LEVEL}."
@@ -43,11 +43,11 @@ def conclusions(summary: Row) -> list[str]:
     return (list(map(describe, summary["gains"])) or [none]) + losses
 
 
-def tables(summary: Row) -> list[Table]:
+def tables(summary: JsonObject) -> list[Table]:
     return [_table(summary, number, judge) for number, judge in enumerate(summary["judges"], 1)]
 
 
-def _table(summary: Row, number: int, judge: str) -> Table:
+def _table(summary: JsonObject, number: int, judge: str) -> Table:
     view, rows = summary["judges"][judge], []
     for measure in view["measures"]:
         scale, title = (1, "") if measure in _COUNTS else (100, " %")
@@ -65,14 +65,14 @@ def _table(summary: Row, number: int, judge: str) -> Table:
     return Table(f"judge-{number}", f"As judged by {judge}", header, rows, note)
 
 
-def _estimate(estimate: Row | None, scale: int, sign: str) -> list[str]:
+def _estimate(estimate: JsonObject | None, scale: int, sign: str) -> list[str]:
     if not estimate or estimate["value"] is None:
         return ["-", "-"]
     value, low, high = (f"{scale * estimate[key]:{sign}.2f}" for key in ("value", "low", "high"))
     return [value, f"[{low}, {high}]"]
 
 
-def write_results(summary: Row, views: Views, out: Path) -> None:
+def write_results(summary: JsonObject, views: Views, out: Path) -> None:
     rows = (
         {"format_version": FORMAT_VERSION, "judge": judge, "generator": name, "id": judged.answer.id}
         | {"question": judged.answer.question, "response": judged.answer.response, "failed": judged.is_failed}

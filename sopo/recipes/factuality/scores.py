@@ -6,7 +6,7 @@ from statistics import median_high
 
 import numpy as np
 
-from sopo.core.files import Row
+from sopo.core.files import JsonObject
 from sopo.core.proportions import holm, mcnemar
 from sopo.eval.bootstrap import DRAWS, Array, Estimate, p_value, ratio, resample
 from sopo.recipes.factuality.judging import Claim, Judged, Views
@@ -57,10 +57,10 @@ def measures(judged: Judged, k: int, has_relevance: bool) -> dict[str, tuple[flo
     return values | {"refusals": (not claims, 1)}
 
 
-def score_view(view: Mapping[str, Sequence[Judged]], k: int, has_relevance: bool) -> Row:
+def score_view(view: Mapping[str, Sequence[Judged]], k: int, has_relevance: bool) -> JsonObject:
     """On the prompts for which no call failed, so that every generator has the same."""
     prompts = [row for row in zip(*view.values(), strict=True) if not any(j.is_failed for j in row)]
-    systems: dict[str, Row] = {
+    systems: dict[str, JsonObject] = {
         name: {"failed": sum(j.is_failed for j in each)} for name, each in view.items()
     }
     values = [[measures(judged, k, has_relevance) for judged in row] for row in prompts]
@@ -77,13 +77,13 @@ def score_view(view: Mapping[str, Sequence[Judged]], k: int, has_relevance: bool
     return {"scored": len(prompts), "measures": names, "systems": systems}
 
 
-def _compare(tables: Array, is_yes_or_no: bool) -> list[Row]:
+def _compare(tables: Array, is_yes_or_no: bool) -> list[JsonObject]:
     """`tables` is [generator, prompt, sum and count]."""
     values = ratio(tables.sum(1))
     draws = resample([[table] for table in tables], ratio, range(tables.shape[1]), DRAWS)
     results = []
     for index, (table, value, sample) in enumerate(zip(tables, values, draws, strict=True)):
-        result: Row = {"value": None, "difference": None}
+        result: JsonObject = {"value": None, "difference": None}
         if np.isfinite(value):
             result |= asdict(Estimate.of(value, sample[np.isfinite(sample)]))
         if index and np.isfinite(value - values[0]):

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from sopo.core.example import Example
-from sopo.core.files import Row
+from sopo.core.files import JsonObject
 from sopo.core.prompts import student_prompt
 from sopo.models.kinds import recognise
 from sopo.models.predictor import Predictor
@@ -27,7 +27,7 @@ class Detectors:
     def cold_start(self, folder: Path) -> None:
         config, labelled = self.config, self.pools.labelled
         assert config.sft
-        sft: Row = {}
+        sft: JsonObject = {}
         if config.student.answer == "quotes":
             gold = gold_dialogues(config, labelled, student_prompt(config.student.prompt))
             given = config.sft.dialogues or write_beside(folder, "dialogues", [d.to_row() for _, d in gold])
@@ -39,7 +39,7 @@ class Detectors:
     def next_round(self, model: str | Path, planted: Sequence[Example], seed: int, folder: Path) -> None:
         """The control has no `planted` rows. A tagger's steps are those of its cold start again."""
         rows, sft = mix(self.config, self.pools, planted, seed), self.config.sft
-        changes: Row = {"seed": seed, "student": {"model": str(model)}}
+        changes: JsonObject = {"seed": seed, "student": {"model": str(model)}}
         stage = sft if self.config.student.answer == "tags" else None
         self._run(folder, rows, scores_start=model == self.config.student.model, sft=stage, **changes)
 
@@ -54,9 +54,9 @@ class Detectors:
         return recognise(spec).open(spec)
 
     def _run(
-        self, folder: Path, rows: list[Row], scores_start: bool, split: str = "test", **changes: Any
+        self, folder: Path, rows: list[JsonObject], scores_start: bool, split: str = "test", **changes: Any
     ) -> None:
-        data: Row = {"source": write_beside(folder, "data", rows), "tasks": (), "validation_share": 0}
+        data: JsonObject = {"source": write_beside(folder, "data", rows), "tasks": (), "validation_share": 0}
         data["overlong"] = "skip"  # a planted row that has outgrown the limit must stop nothing
         if self.config.student.answer == "verdicts":  # each stage has one use for its rows
             data["cold_start_share"] = 1 - 1e-9 if changes["sft"] is not None else 1e-9

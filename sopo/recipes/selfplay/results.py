@@ -6,7 +6,7 @@ from pathlib import Path
 from sopo.config import Config
 from sopo.config_files import read_config
 from sopo.core.example import Example
-from sopo.core.files import Row, read_jsonl, read_record, write_record
+from sopo.core.files import JsonObject, read_jsonl, read_record, write_record
 from sopo.core.table import Table, percent
 from sopo.eval.predictions import read_predictions
 from sopo.experiments.comparison import compare
@@ -16,7 +16,7 @@ from sopo.rl.stats import mean_details
 _SYSTEMS = {"detector": "span F1", "untrained": "untrained planting", "control": "control"}
 
 
-def record_round(folder: Path, number: int, test: list[Example]) -> Row:
+def record_round(folder: Path, number: int, test: list[Example]) -> JsonObject:
     evaluations = {
         name: folder / name / "eval/final"
         for name in ("control", "untrained", "detector")
@@ -54,14 +54,14 @@ def record_round(folder: Path, number: int, test: list[Example]) -> Row:
     return figures
 
 
-def describe(figures: Row) -> str:
+def describe(figures: JsonObject) -> str:
     return (
         "round {round}: {gate_pass_rate:.1%} of the rewrites pass a gate. The detector's held-out span F1 "
         "is {span_f1[detector]:.2%}"
     ).format(**figures)
 
 
-def rounds_table(rounds: Sequence[Row]) -> Table:
+def rounds_table(rounds: Sequence[JsonObject]) -> Table:
     start = percent(rounds[0]["span_f1"].get("before"))
     names = [name for name in _SYSTEMS if name != "untrained" or name in rounds[0]["span_f1"]]
     rows = [["0", *"----", *(start if name in rounds[0]["span_f1"] else "-" for name in names), *"--"]]

@@ -10,7 +10,7 @@ from sopo.core.chat import user
 from sopo.core.console import say
 from sopo.core.errors import InputError, SopoError
 from sopo.core.example import Example
-from sopo.core.files import FORMAT_VERSION, Row, read_jsonl, write_jsonl
+from sopo.core.files import FORMAT_VERSION, JsonObject, read_jsonl, write_jsonl
 from sopo.core.prompts import Prompt, student_prompt
 from sopo.core.seeds import derive_seed, digest
 from sopo.core.sentences import claim_spans
@@ -41,7 +41,7 @@ _SWAPS_A_STEP = 8
 _UNTRAINED = "untrained-planting"
 
 
-def selfplay(config: SelfPlayConfig, out: Path) -> list[Row] | None:
+def selfplay(config: SelfPlayConfig, out: Path) -> list[JsonObject] | None:
     """Returns each round's figures on the first rank."""
     game = Game(config, out.resolve())  # stages keep paths, which must not depend on how `out` is spelt
     data = {"rows": pools_hash(game.pools)}
@@ -56,7 +56,7 @@ def selfplay(config: SelfPlayConfig, out: Path) -> list[Row] | None:
 def pools_hash(pools: Pools) -> str:
     """A hash of the rows, without their further columns, which self-play never reads."""
 
-    def without_columns(fields: list[tuple[str, object]]) -> Row:
+    def without_columns(fields: list[tuple[str, object]]) -> JsonObject:
         return {name: value for name, value in fields if name != "columns"}
 
     return digest(asdict(pools, dict_factory=without_columns))
@@ -77,8 +77,8 @@ class Game:
         self.ranks.first(lambda: check_servers(config))
         self.judge = Judge(config.entailment)
 
-    def play(self) -> list[Row]:
-        settings, figures = self.config.selfplay, list[Row]()
+    def play(self) -> list[JsonObject]:
+        settings, figures = self.config.selfplay, list[JsonObject]()
         start: str | Path = self.config.student.model
         if self.config.sft:
             start = train_stage(self.out / "round-0" / "detector", self.detectors.cold_start)
@@ -192,13 +192,15 @@ class Game:
         distinct = {(str(row["context"]), row["response"]): row for row in rows}
         write_jsonl(folder / "planted.jsonl", distinct.values())
 
-    def _rewrite(self, generator: str | Path, detector: str | Path, seed: int, calls: Path) -> list[Row]:
+    def _rewrite(
+        self, generator: str | Path, detector: str | Path, seed: int, calls: Path
+    ) -> list[JsonObject]:
         config, task = self.config, self._task(detector, calls.with_stem("detector-calls"))
         writer = frozen_chat(
             config, generator, config.generator.max_tokens, config.rollout.temperature, calls
         )
 
-        async def rewrite(job: tuple[int, Example]) -> Row:
+        async def rewrite(job: tuple[int, Example]) -> JsonObject:
             number, example = job
             answer = (
                 await writer.reply([user(task.prompt(example))], derive_seed(seed, number), "rewrites")
@@ -220,7 +222,7 @@ class Game:
     def _task(self, detector: str | Path, calls: Path | None = None) -> PlantTask:
         return PlantTask(self.config, self.request, self.judge, self.detectors.frozen(detector, calls))
 
-    def _generator_config(self, model: str | Path, seed: int, sft: Row | None = None) -> Config:
+    def _generator_config(self, model: str | Path, seed: int, sft: JsonObject | None = None) -> Config:
         settings = self.config.generator
         training = settings.model_dump(include={"steps", "prompts_per_step", "learning_rate"})
         return self.config.stage(

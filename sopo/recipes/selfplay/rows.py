@@ -8,7 +8,7 @@ from pathlib import Path
 from sopo.core.console import say
 from sopo.core.errors import InputError
 from sopo.core.example import Example
-from sopo.core.files import FORMAT_VERSION, Row, write_jsonl
+from sopo.core.files import FORMAT_VERSION, JsonObject, write_jsonl
 from sopo.data.dataset import fixed_sample
 from sopo.data.fields import read_context
 from sopo.data.labelled import labelled_row, source_of
@@ -70,7 +70,7 @@ def cycle(examples: Sequence[Example], count: int, seed: int) -> list[Example]:
     return [examples[row_at(position, len(examples), seed)] for position in range(count)]
 
 
-def mix(config: SelfPlayConfig, pools: Pools, written: Sequence[Example], seed: int) -> list[Row]:
+def mix(config: SelfPlayConfig, pools: Pools, written: Sequence[Example], seed: int) -> list[JsonObject]:
     """A round's rows, and those to score on. The control has none that are `written` by a generator."""
     size, shares = config.rows_a_round, config.selfplay
     false, faithful = round(size * shares.planted_share), int(size * shares.faithful_share)
@@ -97,19 +97,19 @@ def mix(config: SelfPlayConfig, pools: Pools, written: Sequence[Example], seed: 
     return rows + scoring_rows(pools)
 
 
-def scoring_rows(pools: Pools) -> list[Row]:
+def scoring_rows(pools: Pools) -> list[JsonObject]:
     validation = (replace(example, id=f"validation:{example.id}") for example in pools.validation)
     return [*(stored(e, "validation") for e in validation), *(stored(e, "test") for e in pools.test)]
 
 
-def stored(example: Example, split: str, is_planted: bool = False) -> Row:
+def stored(example: Example, split: str, is_planted: bool = False) -> JsonObject:
     origin = {"labelled_by": "model"} if is_planted else {}
     passages = {"context": example.passages} if len(example.passages) > 1 else {}
     row = labelled_row(replace(example, columns={}))  # they would describe the response before any planting
     return {"format_version": FORMAT_VERSION, **row, **passages, "split": split, **origin}
 
 
-def write_beside(stage: Path, kind: str, rows: list[Row]) -> str:
+def write_beside(stage: Path, kind: str, rows: list[JsonObject]) -> str:
     """Not in the stage's folder, which must be empty when its run begins. A begun stage keeps its rows."""
     path = stage.with_name(f"{stage.name}-{kind}.jsonl")
     join_ranks().first(lambda: None if stage.exists() and path.exists() else write_jsonl(path, rows))

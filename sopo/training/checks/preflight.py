@@ -10,7 +10,7 @@ from sopo.core.chat import user
 from sopo.core.console import say
 from sopo.core.errors import InputError
 from sopo.core.example import Example
-from sopo.core.files import Row
+from sopo.core.files import JsonObject
 from sopo.core.prompts import Prompt, student_prompt
 from sopo.core.verdicts import judged_spans
 from sopo.data.dataset import Parts, fixed_sample
@@ -36,8 +36,8 @@ class Inputs:
     prompt: Prompt
     teacher_prompt: Prompt | None
     renderer: Renderer
-    provenance: Row
-    identity: Row  # what must not change while the run is resumed
+    provenance: JsonObject
+    identity: JsonObject  # what must not change while the run is resumed
     skipped: list[str]
     prompt_lengths: list[int]  # of the RL rows
 

@@ -7,7 +7,7 @@ from sopo.config import Config
 from sopo.core.concurrency import gather, on_network_thread, run_async
 from sopo.core.console import say
 from sopo.core.errors import InputError, SopoError
-from sopo.core.files import Row
+from sopo.core.files import JsonObject
 from sopo.core.outage import ServerDown
 from sopo.engines.devices import dtype_of
 from sopo.engines.sampling.vllm_client import VllmClient
@@ -36,7 +36,7 @@ async def _check(url: str, config: Config) -> None:
         raise InputError(f"{url} needs " + "; and ".join(faults))
 
 
-def _model_faults(config: Config, card: Row) -> Iterator[str]:
+def _model_faults(config: Config, card: JsonObject) -> Iterator[str]:
     model = config.student.model
     if not {model, str(Path(model).resolve())} & {card["id"], card["root"]}:
         yield f"to serve {model}, not {card['id']} (a copy of it can take that name by --served-model-name)"
@@ -44,7 +44,7 @@ def _model_faults(config: Config, card: Row) -> Iterator[str]:
         yield f"--max-model-len {config.rollout.max_episode_tokens}, not {card['max_model_len']}"
 
 
-def _setting_faults(config: Config, info: Row) -> Iterator[str]:
+def _setting_faults(config: Config, info: JsonObject) -> Iterator[str]:
     served = info["vllm_config"]
     if served["model_config"]["dtype"] != (dtype := str(dtype_of(config.student.precision))):
         yield f"--dtype {dtype.removeprefix('torch.')}"

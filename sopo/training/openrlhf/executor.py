@@ -9,7 +9,7 @@ from openrlhf.utils.agent import AgentExecutorBase
 from vllm import SamplingParams
 
 from sopo.config import Config
-from sopo.core.files import Row, read_record, write_record
+from sopo.core.files import JsonObject, read_record, write_record
 from sopo.core.prompts import Prompt
 from sopo.data.labelled import read_labelled
 from sopo.engines.loading import load_renderer
@@ -49,9 +49,9 @@ class Executor(AgentExecutorBase):  # type: ignore[misc]
         coaching = job["teacher_prompt"] and Prompt(job["teacher_prompt"], "job.json", TEACHER_FIELDS)
         teacher, _ = make_teacher(config, coaching)
         self._task = DetectionTask(config, Prompt(job["prompt"], "job.json"), teacher)
-        self._open: dict[int, tuple[asyncio.Task[list[Row]], list[int]]] = {}
+        self._open: dict[int, tuple[asyncio.Task[list[JsonObject]], list[int]]] = {}
 
-    async def execute(self, prompt: str, label: int, llm_engine: Any, **_: Any) -> Row:
+    async def execute(self, prompt: str, label: int, llm_engine: Any, **_: Any) -> JsonObject:
         """OpenRLHF calls this once for each member of a group. The first call plays them all."""
         if label not in self._open:
             members = list(range(self._config.rollout.group_size))
@@ -62,7 +62,7 @@ class Executor(AgentExecutorBase):  # type: ignore[misc]
             del self._open[label]
         return {"prompt": prompt, "label": label, **(await playing)[member]}
 
-    async def _play(self, position: int, actor: Any) -> list[Row]:
+    async def _play(self, position: int, actor: Any) -> list[JsonObject]:
         rollout = Rollout(self._task, self._renderer, _ActorSampler(actor), self._config.rollout)
         group = await rollout.group(*draw(self._examples, self._config.seed, position))
         write_record(self.folder / "groups" / f"{position}.json", {**group.to_row(), "time": time.time()})

@@ -10,7 +10,7 @@ from pathlib import Path
 from sopo.config import Config
 from sopo.core.console import say
 from sopo.core.errors import InputError, SopoError
-from sopo.core.files import Row, partial_path, read_record, write_jsonl, write_record, write_text
+from sopo.core.files import JsonObject, partial_path, read_record, write_jsonl, write_record, write_text
 from sopo.core.signals import check_signals
 from sopo.data.labelled import labelled_row
 from sopo.rl.stats import rollout_stats
@@ -58,7 +58,7 @@ def check_cluster(config: Config) -> None:
         )
 
 
-def reinforce(student: Student, inputs: Inputs, start: str | Path, run: RunFolder) -> Row:
+def reinforce(student: Student, inputs: Inputs, start: str | Path, run: RunFolder) -> JsonObject:
     config, folder = student.config, run.path.resolve() / "openrlhf"
     if not (folder / "done.json").exists():
         model = str(Path(start).resolve() if Path(start).exists() else start)
@@ -128,11 +128,11 @@ def _collect(config: Config, folder: Path, run: RunFolder) -> int:
     return updates
 
 
-def _read_scalars(folder: Path) -> dict[int, Row]:
+def _read_scalars(folder: Path) -> dict[int, JsonObject]:
     from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
     events = EventAccumulator(str(folder), {"scalars": 0}, purge_orphaned_data=False).Reload()
-    steps: dict[int, Row] = {}
+    steps: dict[int, JsonObject] = {}
     for tag in _SCALARS.keys() & set(events.Tags()["scalars"]):
         for event in events.Scalars(tag):
             steps.setdefault(event.step, {})[_SCALARS[tag]] = event.value

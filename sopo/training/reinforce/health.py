@@ -3,7 +3,7 @@
 from collections import Counter, deque
 from collections.abc import Iterable, Sequence
 
-from sopo.core.files import Row
+from sopo.core.files import JsonObject
 
 _STEPS = 5
 _LEAST_GROUPS = 8  # of the kind that a warning is about
@@ -11,10 +11,10 @@ _NEARLY_ALL = 0.95
 
 
 class Health:
-    def __init__(self, earlier: Iterable[Row] = ()) -> None:
+    def __init__(self, earlier: Iterable[JsonObject] = ()) -> None:
         self._recent, self._warned = deque(earlier, _STEPS), set[str]()
 
-    def new_warnings(self, metrics: Row) -> list[str]:
+    def new_warnings(self, metrics: JsonObject) -> list[str]:
         """A fault is told once, and again if it clears and comes back."""
         self._recent.append(metrics)
         faults = _faults(self._recent, _LEAST_GROUPS)
@@ -31,7 +31,7 @@ class Health:
         )
 
 
-def _faults(steps: Sequence[Row], least: int) -> dict[str, str]:
+def _faults(steps: Sequence[JsonObject], least: int) -> dict[str, str]:
     """The most specific comes first."""
     groups, endings = sum(step["groups"] for step in steps), Counter[str]()
     for step in steps:
@@ -67,7 +67,7 @@ def _faults(steps: Sequence[Row], least: int) -> dict[str, str]:
     return faults
 
 
-def _empty_share(steps: Sequence[Row], kind: str, least: int) -> float | None:
+def _empty_share(steps: Sequence[JsonObject], kind: str, least: int) -> float | None:
     shares = [
         (share, step["faithful_groups"] if kind == "faithful" else step["groups"] - step["faithful_groups"])
         for step in steps

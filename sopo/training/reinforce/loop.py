@@ -5,7 +5,7 @@ from functools import partial
 
 from sopo.core.console import progress, say
 from sopo.core.errors import SopoError
-from sopo.core.files import Row, read_log
+from sopo.core.files import JsonObject, read_log
 from sopo.training.reinforce.health import Health
 from sopo.training.reinforce.limits import limit_reached
 from sopo.training.reinforce.step import Stepper
@@ -36,7 +36,7 @@ class Loop:
         self.checkpoints = Checkpoints(run.checkpoints, "step", self.config.checkpoint, stepper.learner)
         self._flops = 0.0  # of all the steps so far
 
-    def train(self) -> Row:
+    def train(self) -> JsonObject:
         """Leaves the best model in the run folder's `model/`, and returns what the summary says of it."""
         with closing(self.stepper):
             state = self.checkpoints.resume()
@@ -118,7 +118,7 @@ class Loop:
         track.metrics({"step": state.step, **result.tracked})
 
 
-def _describe(metrics: Row) -> str:
+def _describe(metrics: JsonObject) -> str:
     line = (
         "step {step}: reward {reward:.3f}, first turn {first_turn_f1:.3f}, {turns:.2f} turns, "
         "kept {kept_groups}/{groups}, gradient {grad_norm:.3g}, {seconds:.1f} s"

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import ParamSpec, TypeVar
 
 from sopo.config import Config
-from sopo.core.files import Row
+from sopo.core.files import JsonObject
 from sopo.engines.learning.learner import Learner
 from sopo.rl.sampling import PolicySampler
 from sopo.rl.stats import flops
@@ -32,7 +32,7 @@ class Meter:
 
         return marked
 
-    def costs(self, metrics: Row) -> Row:
+    def costs(self, metrics: JsonObject) -> JsonObject:
         ranks = self.learner.ranks
         computed = sum(ranks.gather(self.sampler.computed_tokens - self._began["sampling"][1]))
         sync, sampling, update = (self._began[phase][0] for phase in ("sync", "sampling", "update"))
@@ -45,7 +45,7 @@ class Meter:
             "update_seconds": now - update,
         }
 
-    def _flops(self, metrics: Row, sampler_tokens: int) -> Row:
+    def _flops(self, metrics: JsonObject, sampler_tokens: int) -> JsonObject:
         """The paper's estimate, and what was really computed."""
         student, teacher = self.learner.parameter_count, self.teacher_parameters
         passes, packed = self.config.train.updates_per_batch, metrics["packed_tokens"]

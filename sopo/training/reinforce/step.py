@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from sopo.core.example import Example
-from sopo.core.files import Row
+from sopo.core.files import JsonObject
 from sopo.engines.devices import device
 from sopo.engines.learning.policy import Policy
 from sopo.engines.loading import load_model
@@ -47,7 +47,7 @@ class Stepper:
         self._sample = self._meter.marking("sampling", self.batches.take)
         self._free_device = self._meter.marking("update", sampler.sleep)
 
-    def step(self, state: Progress) -> tuple[list[Group], Row]:
+    def step(self, state: Progress) -> tuple[list[Group], JsonObject]:
         """`state` advances only if the whole step is taken."""
         self._publish(state.step)
         self.task.running_f1 = state.running_f1
@@ -71,8 +71,8 @@ class Stepper:
         state.planned_steps = state.planned_steps or train.steps
         return learning_rate(train.learning_rate, state.step + 1, state.planned_steps, warmup)
 
-    def _metrics(self, state: Progress, groups: list[Group], result: Row) -> Row:
+    def _metrics(self, state: Progress, groups: list[Group], result: JsonObject) -> JsonObject:
         oldest = min(t.turns[0].policy_version for group in groups for t in group.trajectories)
-        metrics: Row = {"step": state.step + 1, **rollout_stats(groups), **result}
+        metrics: JsonObject = {"step": state.step + 1, **rollout_stats(groups), **result}
         metrics |= {"policy_lag": state.step - oldest, "sync_gap": self.sync.gap}
         return metrics | self._meter.costs(metrics)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from sopo.config import Config
-from sopo.core.files import Row
+from sopo.core.files import JsonObject
 from sopo.engines.learning.learner import Learner
 from sopo.engines.learning.policy import Policy, by_row
 from sopo.rl.loss import RowLoss, policy_loss, rescue_loss
@@ -23,12 +23,12 @@ class PolicyUpdate:
     learner: Learner
     reference: Policy | None  # for the KL penalty
 
-    def skip(self, group: Group) -> Row:
+    def skip(self, group: Group) -> JsonObject:
         """With nothing to learn from, the sampler's gap is still measured."""
         gap = self.learner.gap(training_rows(group)[0], self.config.rollout.temperature)
         return {**_NO_UPDATE, "logprob_gap": self.learner.ranks.gather(gap)[0]}
 
-    def apply(self, groups: list[Group], rate: float) -> Row:
+    def apply(self, groups: list[Group], rate: float) -> JsonObject:
         temperature = self.config.rollout.temperature
         packs = self.learner.plan([training_rows(group) for group in groups])
         anchors: dict[int, tuple[list[Tensor], Sequence[Tensor | None]]] = {}

@@ -8,7 +8,7 @@ from pathlib import Path
 from sopo.config import CheckpointConfig
 from sopo.core.console import say
 from sopo.core.errors import InputError, SopoError
-from sopo.core.files import Row, commit, partial_path, read_record, remove_folder, write_record
+from sopo.core.files import JsonObject, commit, partial_path, read_record, remove_folder, write_record
 from sopo.engines.learning.learner import Learner
 from sopo.training.run.folder import best_model
 
@@ -136,7 +136,7 @@ class Checkpoints:
                 remove_folder(path)
 
 
-def _sizes(folder: Path) -> Row:
+def _sizes(folder: Path) -> JsonObject:
     return {
         str(file.relative_to(folder)): file.stat().st_size for file in folder.rglob("*") if file.is_file()
     }

@@ -11,7 +11,7 @@ from sopo.core.errors import InputError, SopoError
 from sopo.core.example import Example
 from sopo.core.files import (
     FORMAT_VERSION,
-    Row,
+    JsonObject,
     append_jsonl,
     copy_folder,
     read_jsonl,
@@ -65,7 +65,7 @@ class RunFolder:
         self.last_sft_model = path / "sft" / "last"  # kept only where it fell short of the starting model
         self.sync, self.cut_model = path / "sync", path / "base"
 
-    def open(self, config: Config, identity: Row, details: Row) -> None:
+    def open(self, config: Config, identity: JsonObject, details: JsonObject) -> None:
         """Begins a run here, or checks that this is the run to resume."""
         if not (self.path / "run.json").exists():
             if any(entry.name not in (".lock", "run.json.partial") for entry in self.path.iterdir()):
@@ -77,7 +77,7 @@ class RunFolder:
         write_record(self.path / "run.json", {"versions": _versions(), **details, "identity": identity})
         write_config(self.path / "config.toml", config)
 
-    def check_resumable(self, config: Config, identity: Row) -> None:
+    def check_resumable(self, config: Config, identity: JsonObject) -> None:
         earlier = read_record(self.path / "run.json")
         if earlier["identity"].get("task") != identity.get("task"):
             raise InputError(f"{self.path} holds another kind of run; choose another --out")
@@ -118,7 +118,7 @@ class RunFolder:
         """A command that failed before any result can be corrected and given the same folder."""
         return self.checkpoints.exists() or any(log.stat().st_size for log in self.path.rglob("*.jsonl"))
 
-    def _check_same_run(self, config: Config, identity: Row, earlier_identity: Row) -> None:
+    def _check_same_run(self, config: Config, identity: JsonObject, earlier_identity: JsonObject) -> None:
         before, now = flatten(read_config(type(config), self.path / "config.toml")), flatten(config)
         changes = [
             f"{key} was {before.get(key)!r} and is now {now.get(key)!r}"
@@ -145,7 +145,7 @@ class RunFolder:
             if path > self._rollouts(step):
                 path.unlink()
 
-    def record_step(self, groups: Sequence[Group], metrics: Row) -> None:
+    def record_step(self, groups: Sequence[Group], metrics: JsonObject) -> None:
         step = metrics["step"]
         write_jsonl(self._rollouts(step), ({**group.to_row(), "step": step} for group in groups))
         log_step(self.metrics, metrics)
@@ -218,7 +218,7 @@ def _earlier_parts(config: Config) -> Parts:
         raise type(error)(f"{error}\n{advice}") from None
 
 
-def log_step(path: Path, metrics: Row) -> None:
+def log_step(path: Path, metrics: JsonObject) -> None:
     append_jsonl(path, {"format_version": FORMAT_VERSION, **metrics})
 
 

@@ -3,7 +3,7 @@
 import inspect
 
 from sopo.config import Config
-from sopo.core.files import Row
+from sopo.core.files import JsonObject
 from sopo.core.prompts import Prompt, student_prompt
 from sopo.rl.hooks import load_function
 from sopo.teacher.llm import teacher_prompt
@@ -14,7 +14,7 @@ def coaching_prompt(config: Config) -> Prompt | None:
     return teacher_prompt(config.teacher.style) if config.has_teacher and config.teacher.model else None
 
 
-def identity_of(config: Config, data_hashes: dict[str, str]) -> Row:
+def identity_of(config: Config, data_hashes: dict[str, str]) -> JsonObject:
     coaching, dialogues = coaching_prompt(config), config.sft and config.sft.dialogues
     by_rule = config.teacher.rule_style if config.has_teacher and not coaching else None
     return {
@@ -27,7 +27,7 @@ def identity_of(config: Config, data_hashes: dict[str, str]) -> Row:
     }
 
 
-def own_code(config: Config) -> Row:
+def own_code(config: Config) -> JsonObject:
     return {f"code of {name}": _source(name) for name in config.reward.own_functions}
 
 

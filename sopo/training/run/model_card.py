@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 from sopo.config import BLANK_STUDENT, DEFAULT_DETECTOR, Config, flatten
-from sopo.core.files import Row, read_record, write_text
+from sopo.core.files import JsonObject, read_record, write_text
 from sopo.core.table import Table, percent
 from sopo.training.run.folder import RunFolder
 
@@ -52,7 +52,7 @@ Load it with `sopo.Detector(FOLDER)`, which reads the prompt and the answer form
 """
 
 
-def write_model_card(run: RunFolder, config: Config, summary: Row, language: str = "") -> None:
+def write_model_card(run: RunFolder, config: Config, summary: JsonObject, language: str = "") -> None:
     """With a `language`, the model will refuse text in any other."""
     base = config.student.model
     header = {"library_name": "transformers", "tags": ["sopo", "hallucination-detection"]}
@@ -72,7 +72,7 @@ def write_model_card(run: RunFolder, config: Config, summary: Row, language: str
         write_text(run.model / "adapter" / "README.md", text)
 
 
-def _scores(config: Config, summary: Row) -> Table:
+def _scores(config: Config, summary: JsonObject) -> Table:
     rows = [
         [title, *(percent(summary[kind][name]) for kind in ("span_f1", "case_f1", "false_alarm_rate"))]
         for name, title in _SYSTEMS.items()

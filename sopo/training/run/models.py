@@ -1,12 +1,12 @@
 """The models that a run begins with, which must not change while it is resumed."""
 
 from sopo.config import Config
-from sopo.core.files import Row
+from sopo.core.files import JsonObject
 from sopo.models.identity import identities
 from sopo.training.run.folder import ModelContent
 
 
-def models_of(config: Config) -> Row:
+def models_of(config: Config) -> JsonObject:
     """For the run's identity. A served teacher is known only by its name, which is a setting."""
     has_local_teacher = config.has_teacher and config.teacher.backend == "local"
     return {

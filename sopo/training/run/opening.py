@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
 from sopo.config import Config
-from sopo.core.files import Row, lock_folder
+from sopo.core.files import JsonObject, lock_folder
 from sopo.engines.devices import has_gpu
 from sopo.engines.matmul import fixed_kernels, uses_onednn
 from sopo.engines.ranks import join_ranks
@@ -12,7 +12,7 @@ from sopo.training.run.folder import RunFolder
 
 
 @contextmanager
-def opened(run: RunFolder, config: Config, identity: Row, details: Row) -> Iterator[None]:
+def opened(run: RunFolder, config: Config, identity: JsonObject, details: JsonObject) -> Iterator[None]:
     """Locks the folder, and begins a run there or checks that this is the run to resume."""
     ranks = join_ranks()
     with ExitStack() as stack:

@@ -11,7 +11,7 @@ from typing import Any
 from sopo.config import Config
 from sopo.core.errors import InputError
 from sopo.core.example import Example
-from sopo.core.files import Row, encode
+from sopo.core.files import JsonObject, encode
 from sopo.core.seeds import derive_seed
 from sopo.rl.stats import ending_shares
 from sopo.rl.trajectory import Group, Trajectory
@@ -26,7 +26,7 @@ class Tracker:
     run: Any  # the run in Weights & Biases, or None
     prefix: str
 
-    def metrics(self, metrics: Row) -> None:
+    def metrics(self, metrics: JsonObject) -> None:
         shares = {f"endings/{name}": share for name, share in ending_shares(metrics).items()}
         figures = (metrics | shares).items()
         numbers = {self.prefix + name: value for name, value in figures if isinstance(value, int | float)}

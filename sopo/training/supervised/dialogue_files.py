@@ -7,7 +7,7 @@ from typing import Any
 
 from sopo.core.chat import Message
 from sopo.core.errors import InputError
-from sopo.core.files import Row, read_jsonl
+from sopo.core.files import JsonObject, read_jsonl
 from sopo.core.reasoning import ANY_MARK
 from sopo.data.fields import read_string
 from sopo.training.supervised.dialogues import Dialogue
@@ -31,7 +31,7 @@ def read_dialogues(path: Path) -> list[Dialogue]:
     return [_dialogue(_messages(row, place), place) for place, row in read_jsonl(path)]
 
 
-def _messages(row: Row, place: str) -> list[_Said]:
+def _messages(row: JsonObject, place: str) -> list[_Said]:
     layouts = [key for key in _LAYOUTS if row.get(key) is not None]
     if len(layouts) != 1:
         raise InputError(
@@ -47,21 +47,21 @@ def _messages(row: Row, place: str) -> list[_Said]:
     return _part(row, "system", "system", place) + messages if row.get("system") else messages
 
 
-def _part(row: Row, key: str, role: str, place: str) -> list[_Said]:
+def _part(row: JsonObject, key: str, role: str, place: str) -> list[_Said]:
     """Reads a field that is either one message's text or a list of messages."""
     if isinstance(row.get(key), list):
         return _listed(row, key, place)
     return [_Said(role, read_string(row.get(key), key, place), True)]
 
 
-def _listed(row: Row, key: str, place: str) -> list[_Said]:
+def _listed(row: JsonObject, key: str, place: str) -> list[_Said]:
     messages = row[key]
     if not (isinstance(messages, list) and all(isinstance(message, dict) for message in messages)):
         raise InputError(f"{place}: `{key}` must be a list of objects with `role` and `content`")
     return [_said(message, place) for message in messages]
 
 
-def _said(message: Row, place: str) -> _Said:
+def _said(message: JsonObject, place: str) -> _Said:
     message = {_SHAREGPT_KEYS.get(key, key): value for key, value in message.items()}
     if unknown := [key for key, value in message.items() if value and key not in _MESSAGE_KEYS]:
         raise InputError(f"{place}: a message has `{unknown[0]}`, which cannot be trained on; remove it")

@@ -9,7 +9,7 @@ from sopo.config import Config
 from sopo.core.answer import format_answer
 from sopo.core.chat import Message, user
 from sopo.core.example import Example
-from sopo.core.files import FORMAT_VERSION, Row
+from sopo.core.files import FORMAT_VERSION, JsonObject
 from sopo.core.margin_notes import margin_notes
 from sopo.core.prompts import Prompt
 from sopo.core.seeds import derive_random
@@ -31,7 +31,7 @@ class Dialogue:
     answers: list[tuple[str, bool]]  # each with whether it is trained on
     feedback: list[str]  # between the answers
 
-    def to_row(self) -> Row:
+    def to_row(self) -> JsonObject:
         """As `read_dialogues` takes it."""
         messages: list[object] = [*self.opening]
         for (text, trained), feedback in zip(self.answers, [*self.feedback, None], strict=True):

@@ -4,7 +4,7 @@ from fnmatch import fnmatch
 
 from sopo.config import flatten
 from sopo.core.errors import InputError
-from sopo.core.files import Row, copy_folder, read_record
+from sopo.core.files import JsonObject, copy_folder, read_record
 from sopo.training.run.folder import RunFolder
 from sopo.training.run.models import model_content
 
@@ -48,7 +48,7 @@ def _began_with(run: RunFolder, model: str) -> bool:
     return not stored or not now or stored in (now, *now.earlier)
 
 
-def _origin(run: RunFolder) -> Row:
+def _origin(run: RunFolder) -> JsonObject:
     """Files count by their content, not their names."""
     identity = read_record(run.path / "run.json")["identity"]
     settings = {key: value for key, value in flatten(run.read_config()).items() if shapes_cold_start(key)}

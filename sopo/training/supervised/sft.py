@@ -14,7 +14,7 @@ from torch import Tensor
 from sopo.config import SftConfig
 from sopo.core.console import progress, say
 from sopo.core.errors import SopoError
-from sopo.core.files import Row, copy_folder
+from sopo.core.files import JsonObject, copy_folder
 from sopo.core.seeds import derive_seed
 from sopo.core.verdicts import UNTUNED_THRESHOLD
 from sopo.engines.learning.learner import Learner
@@ -30,10 +30,12 @@ from sopo.training.student import Trainee
 from sopo.training.validation import Validation, is_due, keep_if_best
 
 ValidateStep = Callable[[Learner, int], Validation]
-Update = Callable[[Learner, list[list[TrainingRow]], float], Row]  # on rows by source, at a learning rate
+Update = Callable[
+    [Learner, list[list[TrainingRow]], float], JsonObject
+]  # on rows by source, at a learning rate
 
 
-def _imitate(learner: Learner, groups: list[list[TrainingRow]], rate: float) -> Row:
+def _imitate(learner: Learner, groups: list[list[TrainingRow]], rate: float) -> JsonObject:
     return learner.update(learner.plan(groups), _objective, rate)
 
 
@@ -118,7 +120,7 @@ def _step(
     state: Progress,
     rows: Iterator[tuple[int, TrainingRow]],
     update: Update,
-) -> Row:
+) -> JsonObject:
     started, step = time.perf_counter(), state.step + 1
     drawn = list(islice(rows, settings.batch_size))
     groups = [[row for _, row in same] for _, same in groupby(drawn, key=itemgetter(0))]

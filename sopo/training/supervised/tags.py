@@ -8,7 +8,7 @@ from sopo.core.chat import TooLong
 from sopo.core.errors import InputError
 from sopo.core.example import Example, Span
 from sopo.core.verdicts import judged_spans
-from sopo.models.checkers.tag_input import Pass, TagInput
+from sopo.models.predictors.tag_input import Pass, TagInput
 from sopo.rl.packing import TrainingRow, tagged_row
 
 

@@ -13,7 +13,7 @@ from sopo.core.concurrency import map_at_once
 from sopo.core.console import progress
 from sopo.core.errors import SopoError
 from sopo.core.example import Example
-from sopo.core.files import FORMAT_VERSION, Row
+from sopo.core.files import FORMAT_VERSION, JsonObject
 from sopo.core.outage import Breaker
 from sopo.core.prompts import Prompt
 from sopo.core.reasoning import CLOSES, OPENS
@@ -57,13 +57,13 @@ class Writer:
     distill: bool = False
     counts: Counter[str] = field(default_factory=Counter)  # of examples, by what became of them
 
-    async def write_all(self, examples: Sequence[Example]) -> list[Row]:
+    async def write_all(self, examples: Sequence[Example]) -> list[JsonObject]:
         """In the order of `examples`. Those whose calls failed are counted under `failed`."""
         with progress("writing", len(examples)) as advance:
             written = await map_at_once(self._write, examples, _EXAMPLES_IN_FLIGHT, advance)
         return [row for rows in written for row in rows]
 
-    async def _write(self, example: Example) -> list[Row]:
+    async def _write(self, example: Example) -> list[JsonObject]:
         try:
             rows = await (self._explain(example) if self.distill else self._best_of_several(example))
         except TooLong:
@@ -77,7 +77,7 @@ class Writer:
         self.counts["kept" if rows else "no usable answer"] += 1
         return rows
 
-    async def _best_of_several(self, example: Example) -> list[Row]:
+    async def _best_of_several(self, example: Example) -> list[JsonObject]:
         opening = [user(self.prompt.fill(example))]
         # No call is cancelled when another fails, since it would be paid for again.
         results = await asyncio.gather(
@@ -97,7 +97,7 @@ class Writer:
             rows += await self._revise(example, opening, wrong)
         return rows
 
-    async def _revise(self, example: Example, opening: list[Message], wrong: _Candidate) -> list[Row]:
+    async def _revise(self, example: Example, opening: list[Message], wrong: _Candidate) -> list[JsonObject]:
         hint = await self.teacher.feedback(example, wrong.text, derive_seed(self.seed, example.id, "hint"))
         if hint.text is None:
             self.counts["failed" if hint.error else "hint withheld"] += 1
@@ -116,7 +116,7 @@ class Writer:
         quotes = parse_answer(reply.text).quotes
         return None if reply.cut or quotes is None else _Candidate(reply, turn_score(example, quotes))
 
-    async def _explain(self, example: Example) -> list[Row]:
+    async def _explain(self, example: Example) -> list[JsonObject]:
         task, gold = self.prompt.fill(example), json.dumps(example.quotes, ensure_ascii=False)
         request = _DISTILL.fill(example, task=task, gold=gold)
         reply = await self.chat.reply([user(request)], derive_seed(self.seed, example.id), example.id)
@@ -127,12 +127,12 @@ class Writer:
         answer = _assistant(f"{steps}\n\n{format_answer(example.quotes)}")
         return [self._row(example, "distilled", [user(task), answer], 1.0)]
 
-    def _row(self, example: Example, kind: str, messages: Sequence[object], f1: float) -> Row:
+    def _row(self, example: Example, kind: str, messages: Sequence[object], f1: float) -> JsonObject:
         record = {"id": example.id, "kind": kind, "f1": f1, "written_by": self.model}
         return {"format_version": FORMAT_VERSION, **record, "messages": list(messages)}
 
 
-def check_balance(examples: Sequence[Example], rows: Sequence[Row]) -> None:
+def check_balance(examples: Sequence[Example], rows: Sequence[JsonObject]) -> None:
     """Refuses dialogues that have lost most of the examples with an error, or most of the faithful ones."""
     written = {row["id"] for row in rows}
     with_errors = [example.id in written for example in examples if example.spans]

@@ -7,7 +7,7 @@ from pathlib import Path
 from sopo.core.chat import user
 from sopo.core.console import say
 from sopo.core.example import Example
-from sopo.core.files import FORMAT_VERSION, Row, write_jsonl
+from sopo.core.files import FORMAT_VERSION, JsonObject, write_jsonl
 from sopo.core.seeds import derive_seed
 from sopo.recipes.factuality import results
 from sopo.recipes.factuality.judging import judge_long
@@ -20,7 +20,7 @@ from sopo.recipes.frozen import for_each, frozen_chat
 
 @dataclass(frozen=True)
 class Audit:
-    summary: Row
+    summary: JsonObject
     failures: list[str]
     folder: Path
 
@@ -44,7 +44,7 @@ def _answers(config: FactualityConfig, prompts: Prompts, model: str, path: Path)
     calls = path.parent / "calls" / path.name
     writer = frozen_chat(config, model, config.rollout.max_turn_tokens, config.eval.temperature, calls)
 
-    async def answer(prompt: Example) -> Row:
+    async def answer(prompt: Example) -> JsonObject:
         seed = derive_seed(config.seed, "audit", prompt.id)
         reply = await writer.reply([user(prompts.template.fill(prompt))], seed, prompt.id)
         row = {"format_version": FORMAT_VERSION, "id": prompt.id, "question": prompt.question}

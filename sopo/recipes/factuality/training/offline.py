@@ -11,7 +11,7 @@ from torch import Tensor
 from sopo.config import Config, SftConfig
 from sopo.core.chat import user
 from sopo.core.errors import SopoError
-from sopo.core.files import Row
+from sopo.core.files import JsonObject
 from sopo.core.seeds import digest
 from sopo.engines.devices import device
 from sopo.engines.learning.learner import Learner
@@ -77,7 +77,7 @@ class OfflineJob(Job[Student]):
     def student(self, ranks: Ranks) -> Student:
         return Student(self.config, None, self.renderer, ranks)
 
-    def reinforce(self, student: Student, start: str | Path) -> Row:
+    def reinforce(self, student: Student, start: str | Path) -> JsonObject:
         """DPO runs on the cold start's loop, and writes where RL would."""
         dpo, run, config = self.dpo, RunFolder(self.run.path), self.config
         run.sft_model, run.sft_metrics, run.sft_validation = run.model, run.metrics, run.validation
@@ -102,7 +102,7 @@ class PreferenceUpdate:
     reference: Policy
     beta: float
 
-    def __call__(self, learner: Learner, pairs: Groups, rate: float) -> Row:
+    def __call__(self, learner: Learner, pairs: Groups, rate: float) -> JsonObject:
         pairs = [[replace(row) for row in pair] for pair in pairs]  # a batch may hold a pair twice
         places = {id(row): place for place, row in enumerate(chain(*pairs))}
         packs, tokens = learner.plan(pairs), sum(len(row.trained) for row in chain(*pairs))

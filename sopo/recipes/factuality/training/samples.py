@@ -7,7 +7,7 @@ from statistics import median_high
 from sopo.core.chat import user
 from sopo.core.concurrency import gather
 from sopo.core.example import Example
-from sopo.core.files import FORMAT_VERSION, Row, check_version, read_jsonl, write_jsonl
+from sopo.core.files import FORMAT_VERSION, JsonObject, check_version, read_jsonl, write_jsonl
 from sopo.core.seeds import derive_seed
 from sopo.data.dataset import fixed_sample
 from sopo.recipes.factuality.judging import Claim
@@ -31,7 +31,7 @@ def write_samples(config: FactualityConfig, prompts: Prompts, grader: Grader, pa
     rules, calls = config.rollout, path.with_name("calls.jsonl")
     writer = frozen_chat(config, config.student.model, rules.max_turn_tokens, rules.temperature, calls)
 
-    async def sample(prompt: Example, number: int) -> Row:
+    async def sample(prompt: Example, number: int) -> JsonObject:
         seed = derive_seed(config.seed, "base", prompt.id, number)
         reply = await writer.reply([user(prompts.template.fill(prompt))], seed, prompt.id)
         judged = await grader(prompt, reply.text)
@@ -39,7 +39,7 @@ def write_samples(config: FactualityConfig, prompts: Prompts, grader: Grader, pa
         verdicts = {"labelled_by": "model", "failed": judged.is_failed}
         return row | verdicts | {"claims": list(map(asdict, judged.claims))}
 
-    async def group(prompt: Example) -> list[Row]:
+    async def group(prompt: Example) -> list[JsonObject]:
         return await gather(sample(prompt, number) for number in range(rules.group_size))
 
     chosen = fixed_sample(prompts.training, config.factuality.base_prompts)

@@ -8,7 +8,7 @@ from sopo.core.concurrency import run_async
 from sopo.core.console import say
 from sopo.core.errors import SopoError
 from sopo.core.example import Example
-from sopo.core.files import Row
+from sopo.core.files import JsonObject
 from sopo.core.outage import Breaker
 from sopo.core.prompts import Prompt
 from sopo.core.reasoning import conclusion
@@ -30,7 +30,9 @@ def reward(name: str, claims: Sequence[Claim], k: int) -> float:
 
 def open_judge(settings: JudgeSection, out: Path, most_failures: int) -> Judge:
     """Asks it once, so that a wrong name, address or kind shows before any work."""
-    optional: Row = {name: getattr(settings, name) or None for name in ("base_url", "prompt", "max_tokens")}
+    optional: JsonObject = {
+        name: getattr(settings, name) or None for name in ("base_url", "prompt", "max_tokens")
+    }
     options = CheckOptions(**settings.model_dump(exclude={"kind", "max_failures"}) | optional)
     calls, verdicts = (out / "judges" / f"{name}-{join_ranks().rank}.jsonl" for name in ("calls", "verdicts"))
     judge = (

@@ -19,7 +19,7 @@ from sopo.engines.encoder import Encoder, Weights
 from sopo.engines.learning import lora
 from sopo.models.batcher import Batcher
 from sopo.models.card import find_file, read_card
-from sopo.models.checkers.tag_input import TagInput
+from sopo.models.predictors.tag_input import TagInput
 from sopo.models.spec import ModelSpec
 
 _UNREAD = -1.0
