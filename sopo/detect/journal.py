@@ -1,15 +1,13 @@
 """Answers on disk as they arrive, in any order, so that a kill or a stalled row loses none."""
 
-import json
-import sqlite3
 from collections.abc import Iterable, Iterator
-from contextlib import closing
 from pathlib import Path
 
 from sopo.core.detection import Detection, from_dict
 from sopo.core.errors import InputError
 from sopo.core.example import Example
-from sopo.core.files import JsonObject, check_version, encode, json_line, whole_file, write_jsonl
+from sopo.core.files import JsonObject, encode, json_line, whole_file
+from sopo.core.migrations import convert_sqlite_journal
 from sopo.core.store import Store
 from sopo.detect.stored import CutOff, origin_of, read_lines
 from sopo.models.origin import Origin, input_hash, json_hash
@@ -25,8 +23,8 @@ class Journal:
         self._out, self._origin = out, origin
         self._path = journal_path(out) if out else None
         self._was_killed = bool(self._path and self._path.exists())
-        if self._path and self._was_killed and _is_sqlite(self._path):
-            _migrate(self._path)
+        if self._path and self._was_killed:
+            convert_sqlite_journal(self._path)
         self._answers = Store(self._path, _key)
         self._wanted = Store()
         self.earlier_lines = 0  # of OUT
@@ -134,21 +132,3 @@ def _keys(example: Example) -> tuple[str, str]:
 
 def _key(row: JsonObject) -> str:
     return str(row.get("made_from") or _TEXT + str(row["fingerprint"]).partition("-")[2])
-
-
-def _is_sqlite(path: Path) -> bool:
-    with path.open("rb") as file:
-        return file.read(6) == b"SQLite"
-
-
-def _migrate(path: Path) -> None:
-    """Release 85b9f50 kept its journal in SQLite. One without a version was killed before any answer."""
-    try:
-        with closing(sqlite3.connect(path, timeout=0)) as database:
-            (version,) = database.execute("PRAGMA user_version").fetchone()
-            query = "SELECT fingerprint, detection FROM answers"
-            answers = database.execute(query).fetchall() if version else []
-    except sqlite3.Error as error:
-        raise InputError(f"{path}: {error}") from None
-    head = check_version({"format_version": version or 1}, path)
-    write_jsonl(path, (head | {"fingerprint": key, **json.loads(detection)} for key, detection in answers))

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from sopo.config import BLANK_STUDENT
 from sopo.core.files import content_hash, parse_object, read_text
+from sopo.core.migrations import weights_by_time
 from sopo.models.card import find_file, folder_of, read_card
 
 _BUILT_IN = ("word-overlap", BLANK_STUDENT)
@@ -39,12 +40,11 @@ def identities(model: str, from_hub: bool = False) -> list[Identity]:
     files = weights + _matching(folder, _SETUP)
     others = [file for file in _matching(folder, _OTHER_FILES) if file not in files]
     rest = _hashes(others) + _base(model, from_hub)
-    by_time = [f"{file.name} {file.stat().st_mtime_ns}" for file in safetensors]
     without_hub = _hashes(others) + _base(model, from_hub=False)
     earlier = [Identity("", _hashes(files))] if rest else []
     if without_hub not in (rest, []):
         earlier.append(Identity("", _hashes(files) + without_hub))
-    return [Identity("", _hashes(files) + rest), *earlier, Identity(model, by_time)]
+    return [Identity("", _hashes(files) + rest), *earlier, Identity(model, weights_by_time(safetensors))]
 
 
 def _revision(model: str) -> list[str]:

@@ -1,0 +1,56 @@
+"""Opens what earlier releases stored. All the code that knows an earlier format is here."""
+
+import json
+import sqlite3
+from collections.abc import Iterable
+from contextlib import closing
+from pathlib import Path
+
+from sopo.core.errors import InputError
+from sopo.core.files import JsonObject, check_version, write_jsonl
+
+# Models
+
+
+def weights_by_time(files: Iterable[Path]) -> list[str]:
+    """Return the identity that the first release gave a model's weights: their names and times of change."""
+    return [f"{file.name} {file.stat().st_mtime_ns}" for file in files]
+
+
+# Results of `sopo detect`
+
+
+def convert_sqlite_journal(path: Path) -> None:
+    """Rewrite a journal as JSON Lines if it is an SQLite database, as it was in release 85b9f50."""
+    with path.open("rb") as file:
+        if file.read(6) != b"SQLite":
+            return
+    try:
+        with closing(sqlite3.connect(path, timeout=0)) as database:
+            (version,) = database.execute("PRAGMA user_version").fetchone()
+            # A database without a version was killed before its first answer.
+            query = "SELECT fingerprint, detection FROM answers"
+            answers = database.execute(query).fetchall() if version else []
+    except sqlite3.Error as error:
+        raise InputError(f"{path}: {error}") from None
+    head = check_version({"format_version": version or 1}, path)
+    write_jsonl(path, (head | {"fingerprint": key, **json.loads(detection)} for key, detection in answers))
+
+
+def former_answer_key(fingerprint: str) -> str:
+    """Return the journal's key for an answer from a release that wrote no `made_from`.
+
+    A fingerprint is the digest of the settings, a hyphen, and the digest of the row's text.
+    """
+    return "text " + fingerprint.partition("-")[2]
+
+
+def former_origin(line: JsonObject) -> JsonObject | None:
+    """Return a `made_by` record for a line from a release that wrote none.
+
+    Only the digest of its settings is known. A row that no model was shown has no origin.
+    """
+    if not line["fingerprint"]:
+        return None
+    digest = str(line["fingerprint"]).partition("-")[0]
+    return {"model": None, "settings": {}, "served": {}, "known_as": [digest]}
