@@ -2,6 +2,7 @@
 
 import hashlib
 from base64 import b64encode
+from collections.abc import Sequence
 from pathlib import Path
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
@@ -13,14 +14,19 @@ _HERE = Path(__file__).parent
 _HEAD_BYTES = 1024
 
 
-def render_page(template: Path, **values: object) -> str:
-    """The template extends base.html. A .js file of the same name is the only script that may run."""
-    source = template.with_suffix(".js")
-    script = source.read_text(encoding="utf-8") if source.exists() else ""
+def render_page(template: Path, scripts: Sequence[str] = (), **values: object) -> str:
+    """Fills in a template that extends base.html.
+
+    `scripts` names JavaScript files in the template's folder or in this one; the default is the template's
+    own name. They are joined into `script`, which is the only script that the page's policy lets run.
+    """
     loader = FileSystemLoader([template.parent, _HERE])
-    page = Environment(loader=loader, autoescape=True, undefined=StrictUndefined).get_template(template.name)
+    environment = Environment(loader=loader, autoescape=True, undefined=StrictUndefined)
+    environment.filters["thousands"] = "{:,}".format
+    sources = [loader.get_source(environment, name)[0] for name in scripts or [f"{template.stem}.js"]]
+    script = "\n".join(['"use strict";', *sources])
     script_hash = b64encode(hashlib.sha256(script.encode()).digest()).decode()
-    return page.render(script=script, script_hash=script_hash, **values)
+    return environment.get_template(template.name).render(script=script, script_hash=script_hash, **values)
 
 
 def check_page_name(path: Path) -> None:
