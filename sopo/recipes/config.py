@@ -5,43 +5,13 @@ from typing import Any, Literal, Self
 from pydantic import Field, ValidationError, model_validator
 
 from sopo.config import (
-    KEY_VARIABLE,
     Config,
-    EndpointConfig,
-    Precision,
+    JudgeConfig,
     RolloutConfig,
     SamplerConfig,
     Section,
-    check_url,
     server_root,
 )
-
-
-class JudgeConfig(EndpointConfig):
-    backend: Literal["classifier", "openai", "local"] = "classifier"
-    """`classifier` is an entailment model; the others are chat models, behind an endpoint or loaded here."""
-    model: str = Field(default="facebook/bart-large-mnli", min_length=1)
-    """Hugging Face id, folder, or the name that the endpoint serves."""
-    precision: Precision = "auto"
-    """`auto` is bf16 on a GPU and fp32 on a CPU."""
-    base_url: str = ""
-    """The endpoint, usually ending in `/v1`."""
-    api_key_env: str = Field(default="", pattern=KEY_VARIABLE)
-    """The environment variable with the key. Without it, only api.openai.com gets one: OPENAI_API_KEY."""
-    concurrency: int = Field(default=32, ge=1)
-    """Pairs of texts judged at once."""
-    max_tokens: int = Field(default=1024, ge=1)
-    """Tokens a chat model's reply."""
-    max_failures: int = Field(default=32, ge=1)
-    """Failed calls in a row that stop the run."""
-
-    @model_validator(mode="after")
-    def _usable(self) -> Self:
-        if self.backend == "openai":
-            check_url(self.base_url)
-        elif self.base_url:
-            raise ValueError("base_url needs the openai backend")
-        return self
 
 
 class RecipeConfig(Config):

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from sopo.config import Config, StudentConfig
+from sopo.config import Config
 from sopo.core.console import say
 from sopo.core.errors import InputError
 from sopo.core.example import Example
@@ -90,10 +90,8 @@ def tagger_job(config: Config, out: Path, may_keep_start: bool = False) -> Tagge
     A round of self-play does not, since it is there to measure what its rows do.
     """
     start, card = starting_weights(config), read_card(config.student.model, from_hub=True)
-    keeps_prompt = card and config.student.prompt == StudentConfig().prompt
-    reader = TagInput(
-        student_prompt(card.prompt if card and keeps_prompt else config.student.prompt, "tags"), start
-    )
+    prompt = config.student.prompt or (card.prompt if card else "lettucedetect")
+    reader = TagInput(student_prompt(prompt, "tags"), start)
     if config.sft and config.sft.share_contexts and not is_packed(start.config()):
         raise InputError(f"sft.share_contexts needs a ModernBERT, and {start.base} is none")
     dataset = load_dataset(config.data.source).only(config.data.tasks)

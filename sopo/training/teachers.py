@@ -64,7 +64,7 @@ def make_teacher(
     if not config.has_teacher:
         return None, 0.0
     if prompt is None:
-        return _guarded(RuleTeacher(settings.rule_style), settings), settings.active_parameters
+        return _guarded(RuleTeacher(settings.style), settings), settings.active_parameters
     chat = open_chat(replace(teacher_spec(config), has_answered=True, served=served))  # to `check_teacher`
     sampler = chat.sampler if isinstance(chat, LocalChat) else None
     parameters = sampler.parameter_count if isinstance(sampler, TransformersSampler) else 0.0

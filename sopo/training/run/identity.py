@@ -16,7 +16,7 @@ def coaching_prompt(config: Config) -> Prompt | None:
 
 def identity_of(config: Config, data_hashes: dict[str, str]) -> JsonObject:
     coaching, dialogues = coaching_prompt(config), config.sft and config.sft.dialogues
-    by_rule = config.teacher.rule_style if config.has_teacher and not coaching else None
+    by_rule = config.teacher.style if config.has_teacher and not coaching else None
     return {
         "data": data_hashes,
         "sft dialogues": dialogues_hash(dialogues) if dialogues else None,
