@@ -1,6 +1,8 @@
 """What is worth showing to a detector."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 
 from sopo.core.detection import Detection
@@ -15,6 +17,39 @@ _OWN_NAMES = ("id", "context", "response", "question")
 _JSON = (str, int, float, list, tuple, dict, type(None))
 _OPTIONS = ("threshold", "samples", "window_characters")
 _SAMPLING = ("temperature", "max_tokens", "seed")  # a log that names its model may have these as data
+
+
+@dataclass(frozen=True)
+class Turn:
+    """One response to check. Only those of a chat have a `turn` and a `conversation`."""
+
+    example: Example | InputError
+    id: str | None = None
+    turn: int | None = None
+    choice: int | None = None
+    conversation: str | None = None
+
+
+def is_message_list(value: object) -> bool:
+    """Tells a list of chat messages from a list of rows."""
+    if not isinstance(value, list | tuple) or not value:
+        return False
+    return isinstance(value[0], Mapping) and "role" in value[0] and "response" not in value[0]
+
+
+def read_turns(row: Mapping[str, Any] | Sequence[Any], place: str, limits: Limits) -> list[Turn]:
+    """Returns the responses in a caller's row or list of messages. A faulty row gives one, with its error."""
+    if not isinstance(row, Mapping):
+        row = {"messages": list(row)}
+    name = None if row.get("id") is None else str(row["id"])
+    try:
+        file = open_row(row, place, limits)
+        (record,) = file
+        with suppress(InputError):  # a caller's id may be of any type
+            name = file.id_of(record)
+        return [Turn(to_example(file, record), name)]
+    except InputError as error:
+        return [Turn(error, name)]
 
 
 def to_example(file: UserFile, record: Record) -> Example:

@@ -45,6 +45,9 @@ class Item:
     example: Example | InputError
     row: JsonObject  # as the user wrote it, in JSON's values
     original: JsonObject = field(default_factory=dict)  # the same, with Parquet's own values
+    turn: int | None = None  # which reply of its conversation, from 1; None for a plain row
+    conversation: str | None = None
+    choice: int | None = None  # from 1, where a reply has several
 
     @property
     def group(self) -> str | None:

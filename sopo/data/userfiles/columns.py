@@ -28,6 +28,7 @@ ALIASES: dict[str, tuple[str, ...]] = {
     "response": ("response", "actual_output", "generated_answer", "llm_answer", "answer", "output"),
     "question": ("question", "user_input", "input", "query"),
 }
+MAPPABLE = (*ALIASES, "system", "conversation")  # the fields of --map
 LABEL_ALIASES: dict[str, tuple[str, ...]] = {
     "spans": ("spans", "hallucination_labels", "labels", "annotations", "entities", "label"),
     "split": ("split",),
