@@ -1,7 +1,7 @@
-"""The options of the frozen models: teachers and judges."""
+"""The options of the frozen models: teachers, judges and detectors."""
 
 from typing import Any, Literal, Self, get_args
-from urllib.parse import urlsplit
+from urllib.parse import parse_qsl, urlsplit
 
 from pydantic import Field, model_validator
 
@@ -16,12 +16,26 @@ KEY_VARIABLE = r"^([A-Z_][A-Z0-9_]*)?$"  # a variable's name, or nothing
 
 
 class EndpointConfig(Section):
-    headers: dict[str, str] = Field(default={})
-    """For every request; `$NAME` is an environment variable. A JSON object as a flag."""
-    extra_body: dict[str, Any] = Field(default={})
-    """Further fields of every request; a JSON object as a flag."""
+    """The options that every frozen model takes.
+
+    Teachers and judges inherit them. `ModelSpec`, `Detector` and the commands' flags take their defaults
+    from here, and the flags their help too.
+    """
+
+    base_url: str = ""
+    """The address of an OpenAI-compatible endpoint, which usually ends in `/v1`."""
+    api_key_env: str = Field(default="", pattern=KEY_VARIABLE)
+    """The environment variable with the key. Without it, only api.openai.com gets one: OPENAI_API_KEY."""
+    concurrency: int = Field(default=32, ge=1)
+    """The most calls that each process makes to the model at once."""
+    timeout: float = Field(default=600.0, gt=0)
+    """The seconds that an endpoint may take over one request."""
     retries: int = Field(default=4, ge=0)
-    """Further attempts, with back-off."""
+    """How often a failed request is sent again, after a growing pause."""
+    headers: dict[str, str] = Field(default={})
+    """Headers for every request, as a JSON object. `$NAME` stands for that environment variable."""
+    extra_body: dict[str, Any] = Field(default={})
+    """Further fields for the body of every request, as a JSON object."""
 
     @model_validator(mode="after")
     def _storable(self) -> Self:
@@ -34,35 +48,27 @@ class EndpointConfig(Section):
 
 class TeacherConfig(EndpointConfig):
     backend: Literal["rule", "openai", "local"] = "rule"
-    """`openai` is any OpenAI-compatible endpoint; `local` is a transformers model."""
+    """The teacher is a `rule`, a model behind an `openai`-compatible endpoint, or a `local` model."""
     model: str = ""
     """The name that the endpoint serves, or a Hugging Face id or folder."""
     style: str = "pointer"
-    """The feedback style or a prompt file; by default `pointer` for rules, and `socratic` for a model."""
+    """The feedback style or a prompt file. The default is `pointer` for a rule and `socratic` for a model."""
     leak_guard: Literal["auto", "withhold", "count"] = "auto"
-    """`auto` withholds, except under the `leak` style."""
-    base_url: str = ""
-    """The endpoint, usually ending in `/v1`."""
-    api_key_env: str = Field(default="", pattern=KEY_VARIABLE)
-    """The environment variable with the key. Without it, only api.openai.com gets one: OPENAI_API_KEY."""
+    """Whether a hint that leaks the answer is withheld or only counted. `auto` counts under `leak`."""
     temperature: float = Field(default=0.7, ge=0)
-    """Sampling temperature."""
+    """The temperature at which the teacher's replies are sampled."""
     top_k: int = Field(default=0, ge=0)
-    """0 leaves it out, as OpenAI's own API requires. The release uses 5."""
+    """Sample from this many likeliest tokens. 0 sets no limit; the paper's released code uses 5."""
     max_tokens: int = Field(default=4096, ge=1)
-    """Tokens a reply."""
-    concurrency: int = Field(default=32, ge=1)
-    """Calls at once on each rank."""
-    timeout: float = Field(default=600.0, gt=0)
-    """Seconds an attempt."""
+    """The most tokens in a reply."""
     patience: float = Field(default=600.0, ge=0)
-    """Seconds that the endpoint may be down or busy before its calls count as failed."""
+    """The seconds that the endpoint may be down or busy before its calls count as failed."""
     max_failures: int = Field(default=8, ge=1)
-    """Failed calls in a row that stop the run."""
+    """The run stops after this many failed calls in a row."""
     active_parameters: float = Field(default=0.0, ge=0)
-    """For the FLOP account. A local teacher's are counted when this is 0."""
+    """The teacher's active parameters, for counting FLOPs. With 0, those of a local teacher are counted."""
     devices: int = Field(default=0, ge=0)
-    """Those that serve it, for the account of device-hours."""
+    """The number of devices that serve the teacher, for counting device-hours."""
 
     @property
     def has_known_size(self) -> bool:
@@ -92,21 +98,15 @@ class TeacherConfig(EndpointConfig):
 
 class JudgeConfig(EndpointConfig):
     backend: Literal["classifier", "openai", "local"] = "classifier"
-    """`classifier` is an entailment model; the others are chat models, behind an endpoint or loaded here."""
+    """A `classifier` is an entailment model. The others are chat models, behind an endpoint or loaded."""
     model: str = Field(default="facebook/bart-large-mnli", min_length=1)
-    """Hugging Face id, folder, or the name that the endpoint serves."""
+    """The name that the endpoint serves, or a Hugging Face id or folder."""
     precision: Precision = "auto"
-    """`auto` is bf16 on a GPU and fp32 on a CPU."""
-    base_url: str = ""
-    """The endpoint, usually ending in `/v1`."""
-    api_key_env: str = Field(default="", pattern=KEY_VARIABLE)
-    """The environment variable with the key. Without it, only api.openai.com gets one: OPENAI_API_KEY."""
-    concurrency: int = Field(default=32, ge=1)
-    """Pairs of texts judged at once."""
+    """The precision of a local model. `auto` is bf16 on a GPU and fp32 on a CPU."""
     max_tokens: int = Field(default=1024, ge=1)
-    """Tokens a chat model's reply."""
+    """The most tokens in a chat model's reply."""
     max_failures: int = Field(default=32, ge=1)
-    """Failed calls in a row that stop the run."""
+    """The run stops after this many failed calls in a row."""
 
     @model_validator(mode="after")
     def _usable(self) -> Self:
@@ -118,12 +118,21 @@ class JudgeConfig(EndpointConfig):
 
 
 def server_root(url: str) -> str:
+    """Return a server's address without its `/v1`."""
     return url.rstrip("/").removesuffix("/v1")
 
 
 def check_url(url: str, name: str = "base_url") -> None:
+    """Raise ValueError unless this is an HTTP address that is safe to store.
+
+    A query may hold a key, so only Azure's `api-version` is allowed in it.
+    """
     parts = urlsplit(url)
     if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
         raise ValueError(f"{name} must be an address such as http://127.0.0.1:8000/v1")
-    if parts.username or parts.password or parts.query:
-        raise ValueError(f"{name} is stored, so it may hold no credentials or query; use the key variable")
+    query = {key for key, _ in parse_qsl(parts.query, keep_blank_values=True)}
+    if parts.username or parts.password or query - {"api-version"}:
+        raise ValueError(
+            f"{name} is stored, so it may hold no credentials or query, except for api-version. "
+            "Give a key in an environment variable"
+        )

@@ -9,54 +9,87 @@ from sopo.core.example import Span
 from sopo.core.locate import Located
 
 Status = Literal["clean", "hallucinated", "error"]
-_OPTIONAL = ("id", "score", "evidence")
 UNREAD = ("request", "too_long")  # the failures of a row that the model never read
+_OMITTED_IF_NONE = ("id", "turn", "score", "evidence")
 
 
 @dataclass(frozen=True)
 class DetectedSpan:
-    """Half-open offsets into the response, in code points."""
+    """A flagged part of a response. Its offsets count code points, and exclude the end."""
 
     start: int
     end: int
     text: str
-    agreement: float = 1.0  # each of its characters was flagged by at least this share of the samples,
-    # or with at least this probability
-    score: float | None = field(default=None, compare=False)  # the highest of them, if the model gives one
-    evidence: str | None = field(default=None, compare=False)  # the context's closest sentence
+    agreement: float = 1.0
+    """The lowest probability, or share of the samples, with which any of its characters was flagged."""
+    score: float | None = field(default=None, compare=False)
+    """The highest such probability or share, if the model gives one."""
+    evidence: str | None = field(default=None, compare=False)
+    """The sentence of the context that is closest to the span."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Detection:
+    """The verdict on one response. A response that could not be checked has the status `error`."""
+
     status: Status
     spans: tuple[DetectedSpan, ...] = ()
-    unlocated: tuple[str, ...] = ()  # quotes that are not in the response
-    ambiguous: tuple[str, ...] = ()  # quotes that occur more often than they were given
+    unlocated: tuple[str, ...] = ()
+    """The model's quotes that are not in the response."""
+    ambiguous: tuple[str, ...] = ()
+    """The quotes that occur in the response more often than the model gave them."""
     reasoning: str = ""
-    windows: int = 1  # parts in which the context was read
-    failure: str | None = None  # input, no_context, too_long, request or unparsable
+    windows: int = 1
+    """The number of parts in which the context was read."""
+    failure: str | None = None
+    """The kind of error: input, no_context, too_long, request or unparsable."""
     error: str | None = None
-    id: str | None = field(default=None, compare=False)  # the row's, if the caller gave one
-    score: float | None = field(default=None, compare=False)  # the highest of any text, flagged or not
+    id: str | None = field(default=None, compare=False)
+    """The row's id, if the caller gave one."""
+    turn: int | None = field(default=None, compare=False)
+    """Which assistant turn of a conversation this is, counted from 1."""
+    score: float | None = field(default=None, compare=False)
+    """The highest score of any text in the response, flagged or not."""
 
     def to_dict(self) -> dict[str, Any]:
-        """Plain values, ready for JSON."""
-        return asdict(self, dict_factory=_plain)
+        """Return the fields as plain values, ready for JSON."""
+        return asdict(self, dict_factory=_json_values)
 
 
-def _plain(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    given = ((key, item) for key, item in pairs if item is not None or key not in _OPTIONAL)
-    return {key: list(item) if isinstance(item, tuple) else item for key, item in given}
+def _json_values(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    values = {}
+    for name, value in pairs:
+        if value is not None or name not in _OMITTED_IF_NONE:
+            values[name] = list(value) if isinstance(value, tuple) else value
+    return values
+
+
+def from_dict(row: dict[str, Any]) -> Detection:
+    """Read back what `Detection.to_dict` wrote, without the id."""
+    return Detection(
+        status=row["status"],
+        spans=tuple(DetectedSpan(**span) for span in row["spans"]),
+        unlocated=tuple(row["unlocated"]),
+        ambiguous=tuple(row["ambiguous"]),
+        reasoning=row["reasoning"],
+        windows=row["windows"],
+        failure=row["failure"],
+        error=row["error"],
+        turn=row.get("turn"),
+        score=row.get("score"),
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
 class Judged(Detection):
-    """With every part of the response that got a score, flagged or not, in order."""
+    """A Detection that also keeps the score of each word or sentence, so that a threshold can be tuned."""
 
     parts: tuple[DetectedSpan, ...] | None = None
+    """Every part of the response that got a score, flagged or not, in order."""
 
     @classmethod
     def of(cls, spans: Sequence[DetectedSpan], parts: Sequence[DetectedSpan], **others: Any) -> Self:
+        """Return the verdict that flags `spans`, given the scores of all the `parts`."""
         score = max((part.score or 0.0 for part in parts), default=0.0)
         status: Status = "hallucinated" if spans else "clean"
         return cls(status=status, spans=tuple(spans), parts=tuple(parts), score=score, **others)
@@ -64,34 +97,31 @@ class Judged(Detection):
 
 @dataclass(frozen=True, kw_only=True)
 class Traced(Judged):
-    """With what the model wrote, which an evaluation keeps."""
+    """A Detection that also keeps the model's reply, which an evaluation stores."""
 
     reply: Reply
 
 
 def untraced(detection: Detection) -> Detection:
+    """Return a plain Detection, without the scores of its parts and the model's reply."""
     return Detection(**{each.name: getattr(detection, each.name) for each in fields(Detection)})
 
 
 def scored(response: str, span: Span, score: float) -> DetectedSpan:
-    return DetectedSpan(*span, response[span.start : span.end], score, score)
+    """Return a part of the response that has one score throughout."""
+    return DetectedSpan(span.start, span.end, response[span.start : span.end], agreement=score, score=score)
 
 
 def failed(failure: str, error: object) -> Detection:
+    """Return the result for a row that got no verdict."""
     return Detection(status="error", failure=failure, error=str(error))
 
 
 def of_quotes(response: str, located: Located) -> Detection:
+    """Return the verdict that a list of quotes gives. A quote that is found nowhere still flags the row."""
     return Detection(
         status="hallucinated" if located.spans or located.unlocated else "clean",
         spans=tuple(DetectedSpan(start, end, response[start:end]) for start, end in located.spans),
         unlocated=tuple(located.unlocated),
         ambiguous=tuple(located.ambiguous),
     )
-
-
-def from_dict(row: dict[str, Any]) -> Detection:
-    values = {name: row[name] for name in Detection.__dataclass_fields__ if name not in _OPTIONAL}
-    values |= {name: tuple(row[name]) for name in ("unlocated", "ambiguous")}
-    values["spans"] = tuple(DetectedSpan(**span) for span in row["spans"])
-    return Detection(**values, score=row.get("score"))

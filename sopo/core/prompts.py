@@ -9,21 +9,23 @@ from jinja2.sandbox import SandboxedEnvironment
 from sopo.core.errors import InputError
 from sopo.core.example import Example
 from sopo.core.files import read_text, shipped
+from sopo.core.forms import FORMS, TAGS, AnswerForm
 
 # Sandboxed, because a prompt also arrives inside a downloaded model.
 _JINJA = SandboxedEnvironment(undefined=StrictUndefined, trim_blocks=True)
 _EXAMPLE_FIELDS = ("context", "question", "response")
-MUST_SHOW = {
-    "quotes": "response",
-    "verdicts": "context",
-}  # for verdicts, the response is fed after the prompt
 
 
 class Prompt:
     def __init__(
         self, text: str, origin: object, extra_fields: Collection[str] = (), shows: str = "response"
     ) -> None:
-        self.text, self.origin = text, origin
+        """Refuse a template that uses an unknown variable, or that never shows the variable `shows`.
+
+        `origin` names the prompt in messages. It may use `extra_fields` besides an example's texts.
+        """
+        self.text = text
+        self.origin = origin
         try:
             used = meta.find_undeclared_variables(_JINJA.parse(text))
             self._template = _JINJA.from_string(text)
@@ -40,7 +42,7 @@ class Prompt:
     def find(
         cls, name: str, folder: str, extra_fields: Collection[str] = (), shows: str = "response"
     ) -> "Prompt":
-        """A shipped prompt by name, or the user's own by path."""
+        """Read a shipped prompt of `folder` by its name, or the user's own by its path."""
         ours = {path.stem: path for path in sorted(shipped(folder).glob("*.txt"))}
         path = ours.get(name, Path(name))
         if not path.is_file():
@@ -48,6 +50,7 @@ class Prompt:
         return cls(read_text(path), path, extra_fields, shows)
 
     def fill(self, example: Example, **extra: object) -> str:
+        """Return the prompt's text for this example."""
         fields = {name: getattr(example, name) or "" for name in _EXAMPLE_FIELDS}
         try:
             return self._template.render(**fields, **extra)
@@ -56,15 +59,21 @@ class Prompt:
 
 
 def tagger_prompt(name: str) -> Prompt:
-    """By name, by path, or as the template itself."""
+    """Return a tagger's prompt, given its name, its path or the template itself."""
     if "{{" in name:
-        return Prompt(name, "the prompt", ["passages"], shows="passages")
-    return Prompt.find(name, "configs/taggers", ["passages"], shows="passages")
+        return Prompt(name, "the prompt", ["passages"], TAGS.prompt_shows)
+    return Prompt.find(name, TAGS.prompt_folder, ["passages"], TAGS.prompt_shows)
 
 
-def student_prompt(name: str, answer: str = "quotes") -> Prompt:
-    if answer == "tags":
-        return tagger_prompt("lettucedetect" if name in ("reasoning", "brief") else name)
-    if answer == "verdicts" and name in ("reasoning", "brief"):  # these ask for quotes
-        name = "verdicts"
-    return Prompt.find(name, "configs/prompts", shows=MUST_SHOW[answer])
+def student_prompt(name: str, answer: AnswerForm = "quotes") -> Prompt:
+    """Return the prompt of a model that answers in this form, given the prompt's name or path."""
+    form = FORMS[answer]
+    is_shipped = any(name in other.prompts for other in FORMS.values())
+    if is_shipped and name not in form.prompts:
+        raise InputError(
+            f"The prompt {name} does not suit a model that answers with {form.name}. "
+            f"Choose one of {', '.join(form.prompts)}, or a file."
+        )
+    if form.is_encoder:
+        return tagger_prompt(name)
+    return Prompt.find(name, form.prompt_folder, shows=form.prompt_shows)

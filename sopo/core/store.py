@@ -1,5 +1,6 @@
 """The resumable log of replies, verdicts, evaluations and detections."""
 
+import hashlib
 import json
 import os
 import sqlite3
@@ -11,13 +12,23 @@ from sopo.core.errors import InputError, SopoError
 from sopo.core.files import FORMAT_VERSION, JsonObject, append_jsonl, check_version, parse_object, reading
 
 
+def json_hash(value: object) -> str:
+    """Return a hash of a JSON value, which does not depend on the order of an object's keys."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+
+
 class Store:
-    """Records by key, the last of equals. They are appended to `path` and indexed on disk, not in memory."""
+    """Keeps records by key, and appends each to the file `path`, if there is one.
+
+    A later record replaces an earlier one with the same key. The index is a temporary database on disk,
+    so memory does not grow with the number of records.
+    """
 
     def __init__(
         self, path: Path | None = None, key_of: Callable[[JsonObject], object] = itemgetter("key")
     ) -> None:
-        self._path, self._key_of = path, key_of
+        self._path = path
+        self._key_of = key_of
         self._index = sqlite3.connect("", check_same_thread=False)
         self._ask("CREATE TABLE records (key TEXT PRIMARY KEY, record TEXT)")
         if path:
@@ -41,13 +52,14 @@ class Store:
                     raise InputError(f"{place}: the record has no `{error.args[0]}`") from None
 
     def add(self, record: JsonObject) -> None:
+        """Append a record to the file, and index it."""
         record = {"format_version": FORMAT_VERSION, **record}
         if self._path:
             append_jsonl(self._path, record)
         self.remember(record)
 
     def remember(self, record: JsonObject) -> None:
-        """For a record that is already safe elsewhere."""
+        """Index a record without writing it to the file."""
         self._ask("INSERT OR REPLACE INTO records VALUES (?, ?)", self._key_of(record), record)
 
     def get(self, key: object) -> JsonObject | None:
@@ -55,7 +67,7 @@ class Store:
         return json.loads(found[0]) if found else None
 
     def forget(self, key: object) -> None:
-        """Undoes `remember`."""
+        """Remove a record from the index. The file keeps it."""
         self._ask("DELETE FROM records WHERE key = ?", key)
 
     def __iter__(self) -> Iterator[JsonObject]:

@@ -13,6 +13,7 @@ from sopo.core.example import Example
 from sopo.core.files import FORMAT_VERSION, JsonObject
 from sopo.core.outage import Breaker
 from sopo.core.signals import deferred_signals
+from sopo.core.store import json_hash
 from sopo.data.labelled import source_of
 from sopo.detect.checker import Checker
 from sopo.detect.inputs import refusal
@@ -20,7 +21,7 @@ from sopo.detect.journal import Journal, journal_path
 from sopo.detect.logs import Item, Logs
 from sopo.detect.output import OrderedOutput
 from sopo.detect.rates.rate import is_ungrounded
-from sopo.models.origin import Origin, json_hash
+from sopo.models.origin import Origin
 
 MOST_GROUPS = 1000
 

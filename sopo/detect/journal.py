@@ -8,9 +8,9 @@ from sopo.core.errors import InputError
 from sopo.core.example import Example
 from sopo.core.files import JsonObject, encode, json_line, whole_file
 from sopo.core.migrations import convert_sqlite_journal
-from sopo.core.store import Store
+from sopo.core.store import Store, json_hash
 from sopo.detect.stored import CutOff, origin_of, read_lines
-from sopo.models.origin import Origin, input_hash, json_hash
+from sopo.models.origin import Origin, input_hash
 
 _ADVICE = "choose a new --out"
 _TEXT = "text "  # opens the key of an answer that an earlier release stored

@@ -10,9 +10,9 @@ from sopo.core.detection import UNREAD
 from sopo.core.errors import InputError
 from sopo.core.example import Example
 from sopo.core.files import JsonObject, read_record, write_jsonl, write_record
-from sopo.core.store import Store
+from sopo.core.store import Store, json_hash
 from sopo.eval.rows import cost, score_rows
-from sopo.models.origin import Origin, input_hash, json_hash
+from sopo.models.origin import Origin, input_hash
 
 
 class EvalFolder:

@@ -7,6 +7,7 @@ from pydantic import BaseModel, Field, ValidationError
 from sopo.config import DEFAULT_DETECTOR, AnswerForm
 from sopo.core.errors import InputError
 from sopo.core.files import JsonObject, read_record, shipped, write_record
+from sopo.core.forms import FORMS, Form
 from sopo.core.hub import hub_file
 from sopo.core.verdicts import UNTUNED_THRESHOLD
 
@@ -23,8 +24,15 @@ class ModelCard(BaseModel):
     layers: int = Field(default=0, ge=0)  # that an adapter keeps of its base model; 0 is all
 
     @property
+    def form(self) -> Form:
+        return FORMS[self.answer]
+
+    @property
     def settings(self) -> JsonObject:
-        """Without defaults, so that work which an earlier release began still matches."""
+        """The fields that differ from their defaults.
+
+        Stored results are keyed by these, so a new field with a default leaves them usable.
+        """
         return self.model_dump(exclude_defaults=True)
 
     @property

@@ -41,7 +41,7 @@ def _word_overlap(spec: ModelSpec) -> LazyPredictor | None:
 
 def _own_tagger(spec: ModelSpec) -> LazyPredictor | None:
     card = None if spec.base_url else read_card(spec.model, from_hub=True)
-    return _as_tagger(spec, card.prompt, card.threshold) if card and card.answer == "tags" else None
+    return _as_tagger(spec, card.prompt, card.threshold) if card and card.form.is_encoder else None
 
 
 def _encoder(spec: ModelSpec) -> LazyPredictor | None:

@@ -7,7 +7,7 @@ from pathlib import Path
 from sopo.config import StudentConfig
 from sopo.core.console import say
 from sopo.core.errors import InputError
-from sopo.core.prompts import MUST_SHOW, Prompt, student_prompt
+from sopo.core.prompts import Prompt, student_prompt
 from sopo.models.card import FILE, ModelCard, folder_of, read_card
 from sopo.models.opening import open_chat, open_sampler
 from sopo.models.predictor import LazyPredictor, Predictor
@@ -21,13 +21,13 @@ _NO_CARD = ModelCard(prompt="", thinking=True, max_tokens=DEFAULT_MAX_TOKENS)
 def recognise_language_model(spec: ModelSpec) -> LazyPredictor:
     card = _find_card(spec)
     origin = spec.prompt if spec.prompt and "{{" not in spec.prompt else "the prompt"
-    prompt = Prompt(card.prompt, origin, shows=MUST_SHOW[card.answer])
+    prompt = Prompt(card.prompt, origin, shows=card.form.prompt_shows)
     fault = None if "context" in prompt.variables else f"{origin}: the prompt never shows {{{{ context }}}}"
     return LazyPredictor(card.settings, partial(_open, card, prompt), fault)
 
 
 def _open(card: ModelCard, prompt: Prompt, spec: ModelSpec) -> Predictor:
-    if card.answer == "quotes":
+    if card.form.writes_text:
         own = replace(spec, max_tokens=card.max_tokens, thinking=card.thinking, temperature=card.temperature)
         predictor = QuotePredictor(open_chat(replace(own, raises_limit=not spec.max_tokens)), prompt)
         if not spec.base_url or spec.prompt or folder_of(spec.model).is_dir():
@@ -46,9 +46,9 @@ def _find_card(spec: ModelSpec) -> ModelCard:
     named = _named_card(spec.prompt)
     card = named or read_card(spec.model, from_hub=spec.base_url is None) or _NO_CARD
     answer, prompt = card.answer, None if named else spec.prompt
-    if answer == "tags":
+    if card.form.is_encoder:
         raise InputError(f"{spec.model} is a tagger, which no chat endpoint serves; leave out --base-url")
-    if answer == "verdicts" and spec.base_url:
+    if card.form.judges_sentences and spec.base_url:
         raise InputError(
             f"{spec.model} gives a verdict at each sentence's end, which a chat endpoint cannot; "
             "leave out --base-url, and for speed pass --sampler vllm"

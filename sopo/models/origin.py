@@ -1,13 +1,12 @@
 """The record of what made a result. It decides whether a job resumes, and whether two results compare."""
 
-import hashlib
-import json
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, fields
 from typing import Self
 
 from sopo.core.example import Example
 from sopo.core.files import JsonObject
+from sopo.core.store import json_hash
 from sopo.models.identity import identities
 from sopo.models.served import Served
 from sopo.models.spec import ModelSpec
@@ -69,10 +68,6 @@ _USUAL = ModelSpec(model="any")
 def input_hash(example: Example) -> str:
     """Of all that a detector reads of a row."""
     return json_hash([example.passages, example.question, example.response])[:24]
-
-
-def json_hash(value: object) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
 
 
 def _brief(value: object) -> object:
