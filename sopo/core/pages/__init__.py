@@ -17,13 +17,15 @@ _HEAD_BYTES = 1024
 def render_page(template: Path, scripts: Sequence[str] = (), **values: object) -> str:
     """Fills in a template that extends base.html.
 
-    `scripts` names JavaScript files in the template's folder or in this one; the default is the template's
-    own name. They are joined into `script`, which is the only script that the page's policy lets run.
+    `scripts` names JavaScript files in the template's folder or in this one; the default is any that has the
+    template's name. They are joined into `script`, which is the only script that the page's policy lets run.
     """
     loader = FileSystemLoader([template.parent, _HERE])
     environment = Environment(loader=loader, autoescape=True, undefined=StrictUndefined)
     environment.filters["thousands"] = "{:,}".format
-    sources = [loader.get_source(environment, name)[0] for name in scripts or [f"{template.stem}.js"]]
+    if not scripts and template.with_suffix(".js").exists():
+        scripts = [f"{template.stem}.js"]
+    sources = [loader.get_source(environment, name)[0] for name in scripts]
     script = "\n".join(['"use strict";', *sources])
     script_hash = b64encode(hashlib.sha256(script.encode()).digest()).decode()
     return environment.get_template(template.name).render(script=script, script_hash=script_hash, **values)
