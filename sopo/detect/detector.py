@@ -1,31 +1,34 @@
-"""The Python API."""
+"""`Detector`, the Python interface for checking responses."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 from sopo.config import DEFAULT_DETECTOR, Precision
-from sopo.core.concurrency import map_at_once, result_of, start_on
+from sopo.core.concurrency import result_of, start_on
 from sopo.core.detection import Detection
 from sopo.core.errors import InputError
 from sopo.data.fields import DEFAULT_LIMITS, Limits
 from sopo.detect.checker import Checker, CheckOptions, default_temperature
-from sopo.detect.inputs import open_row, refusal, refuse_options, to_example
+from sopo.detect.inputs import Turn, read_turns, refusal, refuse_options
 from sopo.models.batcher import CLIENT
 from sopo.models.kinds import recognise_function
+from sopo.models.loop import answer_rows
 from sopo.models.predictors.function import Function
 
 Context = str | Sequence[Any] | Mapping[str, Any]
+Row = Mapping[str, Any]
+Conversation = Sequence[Mapping[str, Any]] | Row
 
 
 class Detector:
     """Finds the parts of a response that its context does not support. See docs/detection.md.
 
     `model` is a folder, a Hugging Face id, `word-overlap`, a function, or the name that `base_url` serves.
-    Without one, it is the tagger that SOPO ships.
+    The default is the tagger that SOPO ships. The other options mean what the flags of `sopo detect` do.
+
     A row that cannot be checked gets the status `error`. A fault that every row would meet, such as
     a wrong key, raises `SopoError`.
     """
@@ -36,28 +39,28 @@ class Detector:
         base_url: str | None = None,
         *,
         prompt: str | os.PathLike[str] | None = None,
-        samples: int = 1,
+        samples: int = CheckOptions.samples,
         threshold: float | None = None,
         temperature: float | None = None,
         seed: int | None = None,
         max_tokens: int | None = None,
         window_characters: int | None = None,
-        concurrency: int = 32,
-        api_key_env: str = "",
-        timeout: float = 600.0,
-        retries: int = 4,
+        concurrency: int = CheckOptions.concurrency,
+        api_key_env: str = CheckOptions.api_key_env,
+        timeout: float = CheckOptions.timeout,
+        retries: int = CheckOptions.retries,
         headers: Mapping[str, str] | None = None,
         extra_body: Mapping[str, Any] | None = None,
-        sampler: str = "transformers",
+        sampler: str = CheckOptions.sampler,
         vllm_args: Mapping[str, Any] | None = None,
-        precision: Precision = "auto",
-        cache_gb: float = 8.0,
+        precision: Precision = CheckOptions.precision,
+        cache_gb: float = CheckOptions.cache_gb,
         max_characters: int = DEFAULT_LIMITS.characters,
         max_passages: int = DEFAULT_LIMITS.passages,
         max_depth: int = DEFAULT_LIMITS.depth,
     ) -> None:
         os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
-        drawing = {"temperature": temperature, "seed": seed}
+        sampling = {"temperature": temperature, "seed": seed}
         options = CheckOptions(
             model="a function" if callable(model) else os.path.expanduser(model),  # noqa: PTH111 (or a hub id)
             base_url=base_url,
@@ -66,7 +69,7 @@ class Detector:
             threshold=threshold,
             temperature=default_temperature(samples) if temperature is None else temperature,
             seed=CheckOptions.seed if seed is None else seed,
-            chosen=frozenset(name for name, value in drawing.items() if value is not None),
+            chosen=frozenset(name for name, value in sampling.items() if value is not None),
             max_tokens=max_tokens,
             window_characters=window_characters,
             concurrency=concurrency,
@@ -81,55 +84,98 @@ class Detector:
             cache_gb=cache_gb,
             limits=Limits(max_characters, max_passages, max_depth),
         )
-        self._checker = Checker(
-            options, detector=recognise_function(model, options) if callable(model) else None
-        )
+        function = recognise_function(model, options) if callable(model) else None
+        self._checker = Checker(options, model=function)
         self._checker.load()
 
     def detect(self, context: Context, response: str, question: str | None = None) -> Detection:
-        """`context` is a passage, a list of passages or a JSON record."""
-        return self.detect_batch([{"context": context, "response": response, "question": question}])[0]
+        """Check one response. `context` is a passage, a list of passages or a JSON record."""
+        row = {"context": context, "response": response, "question": question}
+        return self.detect_batch([row])[0]
 
-    def detect_batch(self, rows: Iterable[Mapping[str, Any]]) -> list[Detection]:
-        """Rows are read as a file's are. The results are in order, each with its row's `id`."""
-        future = start_checking(self._checker, rows)
-        try:
-            return future.result()
-        finally:
-            future.cancel()  # after Ctrl-C
+    def detect_batch(self, rows: Iterable[Row]) -> list[Detection]:
+        """Check rows like those of a file, and return one Detection for each, in order, with its `id`.
+
+        Of a row that holds a chat, only the last reply is checked. `detect_conversation` checks them all.
+        """
+        return _wait_for(self._start_batch(rows))
+
+    def detect_conversation(self, messages: Conversation) -> list[Detection]:
+        """Check every assistant turn of a chat, and return a Detection for each, with its `turn`.
+
+        Each is checked against what the model had seen by then: the system prompt, the user's turns,
+        passages and tool results. `messages` is a list of messages, or a row that holds one.
+        """
+        return _wait_for(self._start_conversation(messages))
 
     async def adetect(self, context: Context, response: str, question: str | None = None) -> Detection:
+        """The async form of `detect`."""
         row = {"context": context, "response": response, "question": question}
         return (await self.adetect_batch([row]))[0]
 
-    async def adetect_batch(self, rows: Iterable[Mapping[str, Any]]) -> list[Detection]:
-        return await result_of(start_checking(self._checker, rows))
+    async def adetect_batch(self, rows: Iterable[Row]) -> list[Detection]:
+        """The async form of `detect_batch`."""
+        return await result_of(self._start_batch(rows))
+
+    async def adetect_conversation(self, messages: Conversation) -> list[Detection]:
+        """The async form of `detect_conversation`."""
+        return await result_of(self._start_conversation(messages))
+
+    def _start_batch(self, rows: Iterable[Row]) -> Future[list[Detection]]:
+        given = list(rows)
+        if not all(isinstance(row, Mapping) for row in given):
+            raise InputError("each row must be a dict with `context`, `response` and optionally `question`")
+        if given and given[0].keys() == {"role", "content"}:
+            raise InputError("these are the messages of a chat; pass them to `detect_conversation`")
+        for number, row in enumerate(given, 1):
+            refuse_options(row, f"row {number}")
+        limits = self._checker.options.limits
+        last_turns = (read_turns(row, f"row {number}", limits)[-1] for number, row in enumerate(given, 1))
+        return start_checking(self._checker, last_turns)
+
+    def _start_conversation(self, messages: Conversation) -> Future[list[Detection]]:
+        if isinstance(messages, Mapping):
+            refuse_options(messages, "the conversation")
+        elif not isinstance(messages, list | tuple):
+            raise InputError("a conversation must be a list of messages, or a dict that holds one")
+
+        def turns() -> Iterator[Turn]:
+            yield from read_turns(messages, "the conversation", self._checker.options.limits)
+
+        return start_checking(self._checker, turns())
 
 
-def start_checking(checker: Checker, rows: Iterable[Mapping[str, Any]]) -> Future[list[Detection]]:
-    """On its own thread, so that all callers share the model's batches and no caller's loop stalls."""
-    given = list(rows)
-    if not all(isinstance(row, Mapping) for row in given):
-        raise InputError("each row must be a dict with `context`, `response` and optionally `question`")
-    for number, row in enumerate(given, 1):
-        refuse_options(row, f"row {number}")
-    return start_on("network" if checker.options.base_url else "model", _check_all(checker, given))
+def start_checking(checker: Checker, turns: Iterable[Turn]) -> Future[list[Detection]]:
+    """Start to check these turns, and return the future of a Detection for each, in order.
+
+    The work runs on a thread that all callers share, so they share the model's batches too, and no
+    caller's event loop stalls. A generator of turns is also read there.
+    """
+    thread = "network" if checker.options.base_url else "model"
+    return start_on(thread, _check_all(checker, turns))
 
 
-async def _check_all(checker: Checker, rows: Sequence[Mapping[str, Any]]) -> list[Detection]:
-    async def check(index: int) -> Detection:
-        name = rows[index].get("id")
-        try:
-            file = open_row(rows[index], f"row {index + 1}", checker.options.limits)
-            (record,) = file
-            with suppress(InputError):  # a caller's id may be of any type
-                name = file.id_of(record)
-            example = to_example(file, record)
-        except InputError as error:
-            found = refusal(error)
-        else:
-            found = await checker.check(example)
-        return replace(found, id=None if name is None else str(name))
+async def _check_all(checker: Checker, turns: Iterable[Turn]) -> list[Detection]:
+    results: dict[int, Detection] = {}
 
-    CLIENT.set(object())
-    return await map_at_once(check, range(len(rows)), checker.options.concurrency)
+    async def ask(numbered: tuple[int, Turn]) -> Detection:
+        _, turn = numbered
+        if isinstance(turn.example, InputError):
+            return refusal(turn.example)
+        return await checker.check(turn.example)
+
+    def keep(numbered: tuple[int, Turn], found: Detection, _seconds: float) -> None:
+        number, turn = numbered
+        results[number] = replace(found, id=turn.id, turn=turn.turn)
+
+    CLIENT.set(object())  # an encoder serves its clients in turn, and this call is one of them
+    groups = ([numbered] for numbered in enumerate(turns))
+    await answer_rows(groups, ask, keep, checker.options.concurrency)
+    return [results[number] for number in range(len(results))]
+
+
+def _wait_for(future: Future[list[Detection]]) -> list[Detection]:
+    try:
+        return future.result()
+    finally:
+        future.cancel()  # stops the work after Ctrl-C

@@ -1,4 +1,4 @@
-"""Answers on disk as they arrive, in any order, so that a kill or a stalled row loses none."""
+"""Keeps answers on disk as they arrive, in any order, so that a kill or a stalled row loses none."""
 
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -7,89 +7,109 @@ from sopo.core.detection import Detection, from_dict
 from sopo.core.errors import InputError
 from sopo.core.example import Example
 from sopo.core.files import JsonObject, encode, json_line, whole_file
-from sopo.core.migrations import convert_sqlite_journal
+from sopo.core.migrations import convert_sqlite_journal, former_answer_key
 from sopo.core.store import Store, json_hash
 from sopo.detect.stored import CutOff, origin_of, read_lines
 from sopo.models.origin import Origin, input_hash
 
 _ADVICE = "choose a new --out"
-_TEXT = "text "  # opens the key of an answer that an earlier release stored
 
 
 class Journal:
-    """OUT.journal lives until the run ends. Without an OUT, nothing is kept. The caller holds OUT's lock."""
+    """The answers of one job, by the input that each was given for.
+
+    They come from three files: the result OUT of an earlier run; OUT.journal, which holds new answers until
+    a run ends; and a hidden spare file with answers that the last run did not need. Without an OUT, nothing
+    is written. The caller holds OUT's lock.
+    """
 
     def __init__(self, out: Path | None, origin: Origin) -> None:
-        self._out, self._origin = out, origin
+        self._out = out
+        self._origin = origin
         self._path = journal_path(out) if out else None
         self._was_killed = bool(self._path and self._path.exists())
         if self._path and self._was_killed:
             convert_sqlite_journal(self._path)
-        self._answers = Store(self._path, _key)
-        self._wanted = Store()
-        self.earlier_lines = 0  # of OUT
-
-    def take_over(self) -> None:
-        """Adopts the answers in OUT and beside it, and refuses any that has another origin."""
-        out = self._out
-        for row in self._answers:
-            self._confirm(origin_of(row), self._path)
-        if not (out and out.exists()):
-            return
-        if spare_path(out).exists():
-            self._adopt(spare_path(out))
-        self.earlier_lines = self._adopt(out)
-
-    def claim(self, examples: Iterable[Example]) -> int:
-        """Notes the rows of this run, and returns how many of them have no answer yet."""
-        missing = 0
-        for example in examples:
-            for key in _keys(example):
-                self._wanted.remember({"key": key})
-            missing += not self.find(example)
-        return missing
-
-    def check_unclaimed(self, others: Iterable[Example]) -> None:
-        """Refuses answers for rows that are neither in this run nor among `others`."""
-        if not any(self._unclaimed()):
-            return
-        known = Store()
-        for key in (key for example in others for key in _keys(example)):
-            known.remember({"key": key})
-        if not all(known.get(_key(row)) for row in self._unclaimed()):
-            holder = self._out if self.earlier_lines else self._path
-            raise InputError(f"{holder} holds results for rows that the input lacks; {_ADVICE}")
-
-    def keep_unclaimed(self) -> None:
-        """A grown log has another sample. Answers that fell out of it are kept for a later, larger one."""
-        if self._out and any(self._unclaimed()):
-            with whole_file(spare_path(self._out)) as file:
-                file.writelines(encode(json_line(row)) for row in self._unclaimed())
-        elif self._out and not self.earlier_lines:
-            spare_path(self._out).unlink(missing_ok=True)  # its result has been deleted
+        self._answers = Store(self._path, _key_of_answer)
+        self._claimed = Store()  # the keys of this run's rows
+        self.earlier_lines = 0  # the lines that OUT had before this run
 
     def find(self, example: Example) -> Detection | None:
-        row = next(filter(None, map(self._answers.get, _keys(example))), None)
-        return from_dict(row) if row else None
+        """Return the stored answer for this input, if there is one."""
+        for key in self._keys(example):
+            if answer := self._answers.get(key):
+                return from_dict(answer)
+        return None
 
     def add(self, example: Example, detection: Detection) -> None:
-        """A failed row is left out, so that the next run tries it again."""
+        """Store an answer. A failure is left out, so that the next run tries its row again."""
         if detection.status != "error":
             self._answers.add(detection.to_dict() | self.stamp(example))
 
-    def stamp(self, example: Example | None) -> JsonObject:
-        """What a line says of its making. None is a row that could not be read."""
-        if example is None:
-            return {"fingerprint": None, "made_by": self._origin.to_row()}
-        made_from, text = _keys(example)
-        fingerprint = f"{self._origin.known_as[0]}-{text.removeprefix(_TEXT)}"
-        return {"fingerprint": fingerprint, "made_from": made_from, "made_by": self._origin.to_row()}
+    def stamp(self, example: Example | InputError) -> JsonObject:
+        """Return the fields of a line that say what it was made from, and by which detector."""
+        made_by = self._origin.to_row()
+        if isinstance(example, InputError):
+            return {"fingerprint": None, "made_by": made_by}
+        return {
+            "fingerprint": self._fingerprint(example),
+            "made_from": input_hash(example),
+            "made_by": made_by,
+        }
 
     def close(self, is_finished: bool) -> None:
-        if self._path and (is_finished or not (self._was_killed or self._path.stat().st_size)):
+        """Remove the journal's file if the run has finished, or if it made the file and left it empty."""
+        if self._path is None:
+            return
+        if is_finished or (not self._was_killed and self._path.stat().st_size == 0):
             self._path.unlink(missing_ok=True)
 
+    # Resuming calls the next four methods in this order.
+
+    def take_over(self) -> None:
+        """Adopt the answers of earlier runs, and refuse any that another detector gave."""
+        for answer in self._answers:
+            self._confirm(origin_of(answer), self._path)
+        if self._out and self._out.exists():
+            if spare_path(self._out).exists():
+                self._adopt(spare_path(self._out))
+            self.earlier_lines = self._adopt(self._out)
+
+    def claim(self, examples: Iterable[Example]) -> int:
+        """Note the rows of this run, and return how many of them have no answer yet."""
+        missing = 0
+        for example in examples:
+            self._note_keys(example, self._claimed)
+            if self.find(example) is None:
+                missing += 1
+        return missing
+
+    def check_unclaimed(self, others: Iterable[Example]) -> None:
+        """Refuse to go on if there are answers for rows that are neither in this run nor among `others`."""
+        if not any(self._unclaimed()):
+            return
+        allowed = Store()
+        for example in others:
+            self._note_keys(example, allowed)
+        if not all(allowed.get(_key_of_answer(answer)) for answer in self._unclaimed()):
+            holder = self._out if self.earlier_lines else self._path
+            raise InputError(
+                f"{holder} holds results for rows that the input lacks, or that are now read with another "
+                f"context; {_ADVICE}"
+            )
+
+    def keep_unclaimed(self) -> None:
+        """Write the answers that this run does not need to the spare file, for a later, larger sample."""
+        if self._out is None:
+            return
+        if any(self._unclaimed()):
+            with whole_file(spare_path(self._out)) as file:
+                file.writelines(encode(json_line(answer)) for answer in self._unclaimed())
+        elif not self.earlier_lines:
+            spare_path(self._out).unlink(missing_ok=True)  # the result that it belonged to was deleted
+
     def _adopt(self, path: Path) -> int:
+        """Index the answers in a file of result lines, and return its number of lines."""
         count = 0
         with path.open("rb") as file:
             try:
@@ -99,12 +119,12 @@ class Journal:
                         self._confirm(line.origin, path)
                         self._answers.remember(line.row)
             except CutOff as cut:
-                if not (count or self._was_killed):  # nothing else shows that the file is ours
+                if count == 0 and not self._was_killed:  # nothing else shows that the file is ours
                     raise InputError(f"{path}, line 1 is not from `sopo detect`; {_ADVICE}") from cut
         return count
 
     def _confirm(self, earlier: Origin | None, path: Path | None) -> None:
-        """The endpoint must go on as it began, so this run's record learns what the earlier one knew."""
+        """Refuse an answer from another detector, and hold the endpoint to the model that gave this one."""
         if earlier is None:
             return
         if changes := earlier.changes(self._origin):
@@ -113,7 +133,19 @@ class Journal:
         self._origin.served.confirm(earlier.served.model, earlier.served.sent)
 
     def _unclaimed(self) -> Iterator[JsonObject]:
-        return (row for row in self._answers if not self._wanted.get(_key(row)))
+        return (answer for answer in self._answers if not self._claimed.get(_key_of_answer(answer)))
+
+    def _note_keys(self, example: Example, keys: Store) -> None:
+        for key in self._keys(example):
+            keys.remember({"key": key})
+
+    def _keys(self, example: Example) -> tuple[str, str]:
+        """Return the key of this input's answer, and the key that it had in earlier releases."""
+        return input_hash(example), former_answer_key(self._fingerprint(example))
+
+    def _fingerprint(self, example: Example) -> str:
+        text = json_hash([example.context, example.question, example.response])[:24]
+        return f"{self._origin.known_as[0]}-{text}"
 
 
 def journal_path(out: Path) -> Path:
@@ -124,11 +156,5 @@ def spare_path(out: Path) -> Path:
     return out.with_name(f".{out.name}.spare")
 
 
-def _keys(example: Example) -> tuple[str, str]:
-    """An answer is kept under the first. Earlier releases' key does not tell where passages end."""
-    text = json_hash([example.context, example.question, example.response])[:24]
-    return input_hash(example), _TEXT + text
-
-
-def _key(row: JsonObject) -> str:
-    return str(row.get("made_from") or _TEXT + str(row["fingerprint"]).partition("-")[2])
+def _key_of_answer(answer: JsonObject) -> str:
+    return str(answer.get("made_from") or former_answer_key(str(answer["fingerprint"])))

@@ -1,45 +1,40 @@
-"""Runs a Predictor over labelled rows: one turn, and no teacher."""
+"""Runs a Predictor over labelled rows, in one turn and without a teacher."""
 
-import asyncio
-import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
-from sopo.core.concurrency import gather
 from sopo.core.detection import Detection
 from sopo.core.example import Example
 from sopo.core.outage import Breaker
 from sopo.core.seeds import derive_seed
+from sopo.models.loop import answer_rows
 from sopo.models.predictor import Predictor
 
-OnResult = Callable[[str, Detection, float], None]  # with the row's id, and its seconds
+OnResult = Callable[[str, Detection, float], None]  # gets a row's id, its verdict and its seconds
 
 
 async def predict_all(
     predictor: Predictor, examples: Sequence[Example], seed: int, at_once: int, on_result: OnResult
 ) -> dict[str, Detection]:
-    """By id. A source's responses start together, to share their context."""
+    """Return the verdict on each example, by id. The responses to one source are asked together."""
     sources: dict[str, list[Example]] = {}
     for example in sorted(examples, key=lambda example: example.source_id):
         sources.setdefault(example.source_id, []).append(example)
-    batches = (rows[i : i + at_once] for rows in sources.values() for i in range(0, len(rows), at_once))
-    slots, turn, breaker = asyncio.Semaphore(at_once), asyncio.Lock(), Breaker("the model")
     done: dict[str, Detection] = {}
 
-    async def one(example: Example) -> None:
-        # Responses with a context of their own still share the prompt's opening.
+    def groups() -> Iterator[list[Example]]:
+        for responses in sources.values():
+            for start in range(0, len(responses), at_once):
+                yield responses[start : start + at_once]
+
+    async def ask(example: Example) -> Detection:
+        # Responses that each have their own context still share the prompt's opening.
         group = f"source {example.source_id}" if len(sources[example.source_id]) > 1 else "singles"
-        started = time.perf_counter()
-        done[example.id] = found = await predictor.predict(example, derive_seed(seed, example.id), group)
-        slots.release()
-        on_result(example.id, found, time.perf_counter() - started)
-        await breaker.note(found.error if found.failure == "request" else None)
+        # The seed depends on the id, so equal responses are sampled independently.
+        return await predictor.predict(example, derive_seed(seed, example.id), group)
 
-    async def work() -> None:
-        for batch in batches:
-            async with turn:
-                for _ in batch:
-                    await slots.acquire()
-            await gather(map(one, batch))
+    def keep(example: Example, found: Detection, seconds: float) -> None:
+        done[example.id] = found
+        on_result(example.id, found, seconds)
 
-    await gather(work() for _ in range(at_once))
+    await answer_rows(groups(), ask, keep, at_once, Breaker("the model"))
     return done

@@ -12,7 +12,7 @@ def open_chat(spec: ModelSpec) -> Chat:
     chat: Chat
     limit = spec.max_tokens or DEFAULT_MAX_TOKENS
     if spec.base_url:
-        from sopo.models.remote_chat import RemoteChat
+        from sopo.models.endpoint.chat import RemoteChat
 
         chat = RemoteChat(spec, limit)
     else:

@@ -1,4 +1,4 @@
-"""All that SOPO knows of a detector."""
+"""What the rest of SOPO knows of a model that finds unsupported spans."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,17 +11,26 @@ from sopo.models.spec import ModelSpec
 
 
 class Predictor(Protocol):
-    async def predict(self, example: Example, seed: int, group: str = "") -> Detection:
-        """A row's own failure is returned, and one that every row would meet is raised.
+    """Asks a model once about one example."""
 
-        Calls with the same `group` probably have the same context.
+    async def predict(self, example: Example, seed: int, group: str = "") -> Detection:
+        """Return the model's verdict, or a Detection with the status `error` if this row fails.
+
+        A fault that every row would meet is raised. Calls with the same `group` probably have the same
+        context, so a local model may keep what it has read of it.
         """
 
 
 @dataclass(frozen=True)
-class LazyPredictor:
-    """A detector that has been recognised. Finished work needs only its settings, so it loads late."""
+class Recognised:
+    """A model whose kind is known, and which is not loaded yet.
 
-    settings: JsonObject  # what decides its verdicts, besides the ModelSpec and the weights
+    A job that finds all its answers stored needs only the settings, and never loads the model.
+    """
+
+    settings: JsonObject
+    """What decides its verdicts, besides the ModelSpec and the weights."""
     open: Callable[[ModelSpec], Predictor]
-    fault: str | None = None  # why it can be evaluated, but cannot check a response against its context
+    """Loads the model."""
+    fault: str | None = None
+    """Why it cannot check a response against its context, if so. It can still be evaluated."""

@@ -22,8 +22,8 @@ from sopo.eval.trained_on import write_sources
 from sopo.models.card import ModelCard, saved_threshold
 from sopo.models.local_chat import LocalChat
 from sopo.models.predictor import Predictor
-from sopo.models.quotes import QuotePredictor
-from sopo.models.verdicts import VerdictPredictor
+from sopo.models.predictors.quotes import QuotePredictor
+from sopo.models.predictors.verdicts import VerdictPredictor
 from sopo.rl.render import Renderer
 from sopo.rl.sampling import PolicySampler, Sampler
 from sopo.training.source_files import restore_config, save_tokenizer

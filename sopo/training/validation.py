@@ -14,7 +14,7 @@ from sopo.core.verdicts import UNTUNED_THRESHOLD
 from sopo.eval.rows import describe_cuts, prediction_row, score_rows
 from sopo.eval.threshold import best_threshold
 from sopo.models.predictor import Predictor
-from sopo.models.verdicts import at_threshold
+from sopo.models.predictors.verdicts import at_threshold
 from sopo.rl.sampling import Sampler
 from sopo.training.run.checkpoints import Checkpoints, Progress
 from sopo.training.run.folder import log_step

@@ -21,7 +21,7 @@ from sopo.eval.folder import EvalFolder
 from sopo.eval.inference import predict_all
 from sopo.eval.rows import cost
 from sopo.models.local_chat import LocalChat
-from sopo.models.quotes import QuotePredictor
+from sopo.models.predictors.quotes import QuotePredictor
 from tests.support.endpoint import HANG, completion
 from tests.support.examples import load, row, save
 

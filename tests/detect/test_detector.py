@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from sopo import DetectedSpan, Detection, Detector, InputError, SopoError
 from sopo.core.answer import format_answer
 from sopo.core.chat import user
+from sopo.detect.checker import SMALLEST_WINDOW, halves
 from sopo.detect.combine import intersect, vote
-from sopo.detect.windows import SMALLEST, halves
 from sopo.engines.loading import load_renderer
 from tests.detect.conftest import TEMPLATE, judge
 from tests.support.endpoint import completion
@@ -110,7 +110,7 @@ def test_a_local_model_reads_all_of_an_input_one_token_over_its_limit(tiny):
     assert 200 < len(asked.pop().ids) < 400  # the first window
 
 
-@given(st.text("ab .\n", min_size=SMALLEST + 1, max_size=400))
+@given(st.text("ab .\n", min_size=SMALLEST_WINDOW + 1, max_size=400))
 def test_halves_are_shorter_overlap_and_lose_nothing(context):
     first, second = halves(context)
     assert context.startswith(first)

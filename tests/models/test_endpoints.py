@@ -12,8 +12,8 @@ from sopo.core.answer import format_answer
 from sopo.core.chat import ChatFailure
 from sopo.core.prompts import Prompt
 from sopo.models.card import ModelCard
-from sopo.models.dialects import is_overflow, own_words, read_reply
-from sopo.models.quotes import QuotePredictor
+from sopo.models.endpoint.dialects import is_overflow, own_words, read_reply
+from sopo.models.predictors.quotes import QuotePredictor
 from tests.support.endpoint import completion
 from tests.support.examples import BRIDGE, CONTEXT, RESPONSE, row, save
 

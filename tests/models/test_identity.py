@@ -3,10 +3,10 @@ import shutil
 
 import pytest
 
-from sopo.models import language_model
 from sopo.models.card import ModelCard
 from sopo.models.identity import identities
 from sopo.models.origin import Origin
+from sopo.models.predictors import language_model
 from sopo.models.spec import ModelSpec
 from tests.support.examples import load, row, save
 

@@ -7,7 +7,7 @@ from sopo.core.locate import locate
 from sopo.detect.checker import Checker, CheckOptions
 from sopo.detect.server.app import ServerOptions, make_app
 from sopo.models import kinds
-from sopo.models.predictor import LazyPredictor
+from sopo.models.predictor import Recognised
 from tests.support.examples import row, save
 
 
@@ -18,7 +18,7 @@ class NewNumbers:
 
 
 def test_detect_eval_and_serve_take_a_new_kind(sopo, tmp_path, monkeypatch):
-    monkeypatch.setattr(kinds, "KINDS", [lambda spec: LazyPredictor({}, lambda spec: NewNumbers())])
+    monkeypatch.setattr(kinds, "KINDS", [lambda spec: Recognised({}, lambda spec: NewNumbers())])
     labelled = row(1, context="In 1978", response="In 1987", spans=[[3, 7]])
     data, flags = save(tmp_path / "rows.jsonl", [labelled]), ["--model", "numbers", "--json"]
     assert json.loads(sopo("detect", data, "--out", tmp_path / "out.jsonl", *flags)[1])["rate"] == 1

@@ -11,7 +11,7 @@ from sopo import Example
 from sopo.core.answer import format_answer
 from sopo.core.chat import Reply
 from sopo.core.prompts import Prompt, student_prompt
-from sopo.models.quotes import QuotePredictor
+from sopo.models.predictors.quotes import QuotePredictor
 from sopo.recipes.config import SelfPlayConfig
 from sopo.recipes.selfplay.edits import WORD, apply, difference
 from sopo.recipes.selfplay.sentences import Place

@@ -15,7 +15,7 @@ from rich.text import Text
 from sopo.cli.checking.files import open_logs
 from sopo.cli.checking.outputs import held_outputs
 from sopo.cli.models import add_checking, check_options
-from sopo.cli.options import add_allow_failed, add_count, check_btprop, is_tolerated, share
+from sopo.cli.options import add_allow_failed, add_count, is_tolerated, share
 from sopo.cli.printing import describe_failures, show_result
 from sopo.core.chat import Bill
 from sopo.core.console import printable, say
@@ -25,7 +25,7 @@ from sopo.core.example import Example
 from sopo.core.files import JsonObject
 from sopo.data.userfiles.columns import ALIASES
 from sopo.detect.batch import Batch
-from sopo.detect.checker import Checker, CheckOptions
+from sopo.detect.checker import Checker
 from sopo.detect.logs import BY_FILE, Item, Logs
 from sopo.detect.plan import make_plan, plan_tables
 from sopo.detect.rates.tally import Tally, rate_tables
@@ -34,7 +34,6 @@ from sopo.detect.results.labels import write_labels
 from sopo.detect.results.review import CLEAN_SHARE, write_review
 from sopo.detect.results.sheet import lines_file, write_sheet
 from sopo.models.served import Served
-from sopo.recipes.btprop import calibration
 
 _EPILOG = """examples:
   sopo detect logs/ --model runs/demo/model --out checked.csv --report review.html
@@ -81,21 +80,12 @@ def run(arguments: argparse.Namespace) -> None:
     arguments.out = None if arguments.out == Path("-") else arguments.out
     options = replace(check_options(arguments), bill=Bill() if arguments.base_url else None, served=Served())
     with held_outputs(arguments), TemporaryDirectory(prefix="sopo-") as scratch:
-        logs, checker = open_logs(arguments, options.limits, Path(scratch)), _checker(options)
+        logs, checker = open_logs(arguments, options.limits, Path(scratch)), Checker(options)
         if not arguments.dry_run:
             _check(arguments, logs, checker, Path(scratch))
             return
         plan = make_plan(logs, Batch(logs, checker, arguments.out and lines_file(arguments.out)), checker)
     show_result(plan, plan_tables(plan), arguments.json)
-
-
-def _checker(options: CheckOptions) -> Checker:
-    if options.base_url or not (Path(options.model) / calibration.FILE).is_file():
-        return Checker(options)
-    check_btprop()
-    from sopo.recipes.btprop.predictor import recognise_trees  # torch
-
-    return Checker(options, detector=recognise_trees(options))
 
 
 def _check(arguments: argparse.Namespace, logs: Logs, checker: Checker, scratch: Path) -> None:

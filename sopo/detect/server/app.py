@@ -20,7 +20,7 @@ from sopo.core.pages import render_page
 from sopo.data.fields import Limits
 from sopo.detect.checker import Checker
 from sopo.detect.detector import start_checking
-from sopo.detect.inputs import open_row
+from sopo.detect.inputs import open_row, read_turns, refuse_options
 from sopo.detect.server.admission import Gate, ServerOptions, busy
 from sopo.detect.server.metrics import Metrics
 
@@ -89,7 +89,9 @@ def make_app(checker: Checker, options: ServerOptions) -> FastAPI:
             raise busy()
         try:
             _check_request(rows, request, checker.options.limits)
-            work = asyncio.wrap_future(start_checking(checker, rows))
+            limits = checker.options.limits
+            turns = (read_turns(row, f"row {number}", limits)[-1] for number, row in enumerate(rows, 1))
+            work = asyncio.wrap_future(start_checking(checker, turns))
         except InputError as error:
             return _Json({"detail": str(error)}, 422)
         queued += len(rows)
@@ -140,3 +142,4 @@ def _check_request(rows: list[Any], request: Request, limits: Limits) -> None:
         if not isinstance(row, dict):
             raise InputError(_ADVICE)
         open_row(row, f"row {number}", limits)
+        refuse_options(row, f"row {number}")

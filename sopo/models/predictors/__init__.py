@@ -1,1 +1,1 @@
-"""Detectors that write no text: taggers, entailment models, rules and functions."""
+"""The Predictors: one for each way in which a model can find spans."""

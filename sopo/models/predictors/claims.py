@@ -15,7 +15,7 @@ _AT_ONCE = 8  # sentences of a row
 _FIRST_LINES = 4  # that a sentence is judged by if it shares no word with the context
 
 
-class ClaimChecker:
+class ClaimPredictor:
     def __init__(self, threshold: float, spec: ModelSpec) -> None:
         self._threshold = threshold
         self._classifier = Classifier(spec.model, spec.precision, spec.concurrency, needs_contradiction=False)

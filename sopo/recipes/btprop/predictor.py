@@ -12,7 +12,7 @@ from sopo.core.example import Example
 from sopo.core.verdicts import judged_spans
 from sopo.models.identity import identities
 from sopo.models.kinds import refuse_options
-from sopo.models.predictor import LazyPredictor
+from sopo.models.predictor import Recognised
 from sopo.models.spec import ModelSpec
 from sopo.recipes.btprop.calibration import Calibration
 from sopo.recipes.btprop.corpus import Corpus
@@ -22,7 +22,7 @@ from sopo.recipes.config import BtpropConfig
 from sopo.training.run.folder import RunFolder
 
 
-def recognise_trees(spec: ModelSpec) -> LazyPredictor:
+def recognise_trees(spec: ModelSpec) -> Recognised:
     refuse_options(spec, "a belief tree", "prompt", "precision")
     folder = Path(spec.model)
     config, generator = (
@@ -32,7 +32,7 @@ def recognise_trees(spec: ModelSpec) -> LazyPredictor:
     fit = Calibration.read(folder, config.judge)
     threshold = fit.threshold if spec.threshold is None else spec.threshold
     settings = {"generator": identities(str(generator))[0].weights, **asdict(fit), "threshold": threshold}
-    return LazyPredictor(settings, partial(TreePredictor, config, generator, fit, threshold))
+    return Recognised(settings, partial(TreePredictor, config, generator, fit, threshold))
 
 
 class TreePredictor:

@@ -10,7 +10,7 @@ from sopo.core.files import JsonObject
 from sopo.core.prompts import student_prompt
 from sopo.models.kinds import recognise
 from sopo.models.predictor import Predictor
-from sopo.models.quotes import QuotePredictor
+from sopo.models.predictors.quotes import QuotePredictor
 from sopo.models.spec import ModelSpec
 from sopo.recipes.config import SelfPlayConfig
 from sopo.recipes.frozen import frozen_chat

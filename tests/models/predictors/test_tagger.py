@@ -6,9 +6,10 @@ import pytest
 import torch
 from transformers import AutoModelForTokenClassification
 
-from sopo import Detector, InputError
+from sopo import Detector, Example, InputError
 from sopo.core.files import shipped
 from sopo.detect.detector import start_checking
+from sopo.detect.inputs import Turn
 from sopo.engines.encoder import Encoder, Weights
 from tests.support.examples import CONTEXT, RESPONSE, row, save
 from tests.support.models import write_tagger
@@ -103,10 +104,12 @@ def test_a_row_whose_passes_multiply_is_refused_unread(literal):
 def test_a_short_request_takes_its_turn_among_a_long_ones_passes(literal, monkeypatch):
     detector, lengths, waiting = literal[0], [], []
 
+    short = Turn(Example(id="", context="A.", response="A."))
+
     def probabilities(rows):
         lengths.append(len(rows[0]))
         if len(lengths) == 1:
-            waiting.append(start_checking(detector._checker, [{"context": "A.", "response": "A."}]))
+            waiting.append(start_checking(detector._checker, [short]))
         return [[0.1] * len(ids) for ids in rows]
 
     monkeypatch.setattr(detector._checker.load()._read, "_run", probabilities)

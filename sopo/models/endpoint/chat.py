@@ -17,9 +17,9 @@ from sopo.core.keys import SECRET_NAME, read_headers, read_key, redact
 from sopo.core.openai_client import openai_client
 from sopo.core.outage import Patience, ServerDown
 from sopo.core.reasoning import ANY_MARK, conclusion
-from sopo.models.bounded_http import BoundedClient
-from sopo.models.cut_prompts import is_a_windows_size, is_too_few, lengthened
-from sopo.models.dialects import (
+from sopo.models.endpoint.bounded_http import BoundedClient
+from sopo.models.endpoint.cut_prompts import is_a_windows_size, is_too_few, lengthened
+from sopo.models.endpoint.dialects import (
     is_overflow,
     listed_model,
     own_words,
