@@ -18,7 +18,7 @@ from sopo.core.errors import InputError, SopoError
 
 JsonObject = dict[str, Any]
 
-FORMAT_VERSION = 1  # of everything that SOPO stores; see docs/data.md
+FORMAT_VERSION = 1  # of everything that SOPO stores; see docs/reference.md
 _FULL_DISK = re.compile("No space left|quota exceeded|File too large|unexpected pos|file write failed")
 
 

@@ -20,15 +20,15 @@ from sopo.training.run.identity import identity_of
 
 def check_sweep(sweep: Sweep) -> None:
     """Reads every run's files, and refuses a folder that holds a run with other settings or contents."""
-    hashes = cache(lambda source, tasks: load_dataset(source).only(tasks).identity)
+    data_identity = cache(lambda source, tasks: load_dataset(source).only(tasks).identity)
     for job in sweep.cold_starts + sweep.runs:
-        identity = identity_of(job.config, hashes(job.config.data.source, job.config.data.tasks))
+        identity = identity_of(job.config, data_identity(job.config.data.source, job.config.data.tasks))
         if (job.folder / "run.json").exists():
             RunFolder(job.folder).check_resumable(job.config, identity)
 
 
 def train_sweep(sweep: Sweep, out: Path, launcher: Sequence[str], jobs: int) -> list[str]:
-    """Returns the names of the runs that failed."""
+    """Trains the unfinished cold starts and then the unfinished runs. Returns the failed runs' names."""
 
     def commands(pending: list[SweepRun]) -> list[Command]:
         return [
@@ -43,7 +43,9 @@ def train_sweep(sweep: Sweep, out: Path, launcher: Sequence[str], jobs: int) -> 
 
 
 def _train_command(job: SweepRun, out: Path, launcher: Sequence[str]) -> Command:
-    config, log = (job.folder.with_name(f"{job.folder.name}.{kind}") for kind in ("toml", "log"))
+    """Writes a run's config beside its folder, and returns the command that trains it."""
+    config = job.folder.with_name(f"{job.folder.name}.toml")
+    log = job.folder.with_name(f"{job.folder.name}.log")
     write_config(config, job.config)
     script = Path(__file__).parents[1] / "train.py"
     words = [*(launcher or [sys.executable]), str(script), str(config.resolve()), f"--out={job.folder}"]
@@ -51,12 +53,14 @@ def _train_command(job: SweepRun, out: Path, launcher: Sequence[str]) -> Command
 
 
 def record_sweep(sweep: Sweep, out: Path, jobs: int) -> None:
+    """Writes the sweep's record, from which tables and reports learn the runs of each variant."""
     variants: dict[str, list[str]] = {}
     shared_start = sweep.cold_starts if len(sweep.cold_starts) == 1 else []
     for job in sweep.runs + shared_start:
         variants.setdefault(job.variant, []).append(job.folder.relative_to(out).as_posix())
     earlier = read_record(out / SWEEP_FILE) if (out / SWEEP_FILE).exists() else {"variants": {}}
-    if dropped := set(chain(*earlier["variants"].values())) - set(chain(*variants.values())):
+    dropped = set(chain(*earlier["variants"].values())) - set(chain(*variants.values()))
+    if dropped:
         say(f"These runs are kept, but are no longer in the tables: {', '.join(sorted(dropped))}")
     shared = jobs > 1 or earlier.get("shared_machine", False)
     record = {"baseline": sweep.baseline, "variants": variants, "shared_machine": shared}

@@ -1,4 +1,4 @@
-"""What RL cost in FLOPs and device-hours, and which model a run had at another's cost."""
+"""Adds up what RL cost in FLOPs and device-hours, and finds the model that a run had at another's cost."""
 
 from bisect import bisect_right
 from collections.abc import Sequence
@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from itertools import accumulate
 from pathlib import Path
 from statistics import fmean
+from typing import TypedDict
 
-from sopo.core.files import JsonObject, read_log, read_record
+from sopo.core.files import read_log, read_record
 from sopo.core.table import Table
 from sopo.experiments.systems import System
 from sopo.training.run.folder import RunFolder, best_model
@@ -18,104 +19,171 @@ MATCHED = {"flops": "FLOPs", "device_hours": "device-hours"}
 
 @dataclass(frozen=True)
 class Match:
+    """Where a run stood when it had spent what the baseline spent in all."""
+
     run: RunFolder
-    step: int  # the last within the budget
-    model_step: int | None  # the best on validation until then
-    model: Path | None  # None if the run did not keep it
+    step: int  # the last step within the budget
+    model_step: int | None  # the step of the best model on validation until then
+    model: Path | None  # None if the run did not keep that model
+
+
+class MatchedStep(TypedDict):
+    """A `Match`, as JSON."""
+
+    step: int
+    model_step: int | None
+    model: str | None
+
+
+class Account(TypedDict):
+    """The mean cost of a system's runs. An unknown cost is None, and ratios are to the first system."""
+
+    name: str
+    steps: float
+    flops: float | None  # by the paper's estimate
+    flops_ratio: float | None
+    flops_computed: float | None  # of every token that went through a model
+    flops_computed_ratio: float | None
+    device_hours: float | None
+    device_hours_ratio: float | None
+    flops_matched: list[MatchedStep]  # one for each run
+    device_hours_matched: list[MatchedStep]
 
 
 def running_costs(run: RunFolder) -> dict[str, list[float]]:
     """Returns the totals after each RL step, leaving out any kind of cost that is unknown."""
-    config, lines = run.read_config(), read_log(run.metrics)
+    config = run.read_config()
+    lines = read_log(run.metrics)
+    teacher_devices = config.teacher.devices if config.has_teacher else 0
     for line in lines:
         if "seconds" in line:
-            devices = line["devices"] + config.teacher.devices * config.has_teacher
-            line["device_hours"] = line["seconds"] * devices / 3600
+            line["device_hours"] = line["seconds"] * (line["devices"] + teacher_devices) / 3600
     knows_flops = not config.has_teacher or config.teacher.has_known_size
-    return {
-        kind: list(accumulate(line[kind] for line in lines))
-        for kind in (_KINDS if knows_flops else ("device_hours",))
-        if lines and all(kind in line for line in lines)
-    }
+    kinds = _KINDS if knows_flops else ("device_hours",)
+    totals = {}
+    for kind in kinds:
+        if lines and all(kind in line for line in lines):
+            totals[kind] = list(accumulate(line[kind] for line in lines))
+    return totals
 
 
 def recovery(system: System) -> float | None:
-    """The share of hints that were followed by a right answer, over all the steps of the system's runs."""
+    """Returns the share of hints that were followed by a right answer, over all the system's runs."""
     steps = [line for run in system.runs for line in read_log(run.metrics) if line.get("hints")]
     hints = sum(line["hints"] for line in steps)
     return sum(line["recovered"] * line["hints"] for line in steps) / hints if hints else None
 
 
 def matches(system: System, baseline: System, kind: str) -> list[Match]:
-    """Each run is held to the cost of the baseline's run of the same seed, or else to their mean."""
+    """Finds where each run stood at the baseline's cost.
+
+    A run's budget is the cost of the baseline's run with the same seed, or else the mean of all its runs.
+    """
     spent = {run.read_config().seed: running_costs(run).get(kind) for run in baseline.runs}
     budgets = {seed: costs[-1] for seed, costs in spent.items() if costs}
     found = []
     for run in system.runs:
-        if budgets and (costs := running_costs(run).get(kind)):
+        costs = running_costs(run).get(kind)
+        if budgets and costs:
             budget = budgets.get(run.read_config().seed, fmean(budgets.values()))
-            found.append(_match(run, bisect_right(costs, budget * (1 + 1e-9))))
+            step = bisect_right(costs, budget * (1 + 1e-9))  # with room for rounding error
+            found.append(_match(run, step))
     return found
 
 
 def _match(run: RunFolder, step: int) -> Match:
     scores = [(line["span"]["f1"], line["step"]) for line in read_log(run.validation) if line["step"] <= step]
-    final = read_record(run.summary)["model_step"] if run.summary.exists() else None
-    best = max(scores)[1] if scores else final if final == step else None
-    if best is None:
+    final_step = read_record(run.summary)["model_step"] if run.summary.exists() else None
+    if scores:
+        _, best_step = max(scores)
+    elif final_step == step:
+        best_step = step
+    else:
         return Match(run, step, None, None)
-    model = run.model if best == final else best_model(run.checkpoints, best)
-    return Match(run, step, best, model if model.exists() else None)
+    model = run.model if best_step == final_step else best_model(run.checkpoints, best_step)
+    return Match(run, step, best_step, model if model.exists() else None)
 
 
 def rl_systems(systems: Sequence[System]) -> list[System]:
+    """Returns the systems whose runs have all taken an RL step."""
     return [system for system in systems if system.runs and all(map(running_costs, system.runs))]
 
 
-def accounts(systems: Sequence[System]) -> list[JsonObject]:
-    """Means over each system's runs, against the first system that has RL steps."""
-    trained, rows = rl_systems(systems), list[JsonObject]()
-    for system in trained:
-        costs = list(map(running_costs, system.runs))
-        row: JsonObject = {"name": system.name, "steps": fmean(len(next(iter(c.values()))) for c in costs)}
-        for kind in _KINDS:
-            row[kind] = fmean(c[kind][-1] for c in costs) if all(kind in c for c in costs) else None
-            first = (rows or [row])[0][kind]
-            row[f"{kind}_ratio"] = row[kind] / first if first and row[kind] is not None else None
-        for kind in MATCHED:
-            row[f"{kind}_matched"] = [
-                {"step": m.step, "model_step": m.model_step, "model": m.model and str(m.model)}
-                for m in matches(system, trained[0], kind)
-            ]
-        rows.append(row)
-    return rows
+def accounts(systems: Sequence[System]) -> list[Account]:
+    """Returns the account of each system that has RL steps. The first of those is the baseline."""
+    trained = rl_systems(systems)
+    return [_account(system, baseline=trained[0]) for system in trained]
 
 
-def cost_table(rows: Sequence[JsonObject]) -> Table:
-    def cost(row: JsonObject, kind: str) -> list[str]:
-        ratio = row[f"{kind}_ratio"]
+def _account(system: System, baseline: System) -> Account:
+    ours, theirs = _mean_costs(system), _mean_costs(baseline)
+
+    def ratio(kind: str) -> float | None:
+        return ours[kind] / theirs[kind] if kind in ours and theirs.get(kind) else None
+
+    def matched(kind: str) -> list[MatchedStep]:
         return [
-            "unknown" if row[kind] is None else f"{row[kind]:.4g}",
-            "-" if ratio is None else f"{ratio - 1:+.1%}",
+            MatchedStep(step=m.step, model_step=m.model_step, model=str(m.model) if m.model else None)
+            for m in matches(system, baseline, kind)
         ]
 
-    def steps(row: JsonObject, kind: str) -> str:
-        cells = (
-            f"{m['step']} ({m['model_step']}{'' if m['model'] else ', not kept'})"
-            if m["model_step"] is not None
-            else str(m["step"])
-            for m in row[f"{kind}_matched"]
-        )
-        return ", ".join(cells) or "-"
-
-    body = []
-    for row in rows:
-        costs = (cell for kind in _KINDS for cell in cost(row, kind))
-        body.append([row["name"], f"{row['steps']:g}", *costs, *(steps(row, kind) for kind in MATCHED)])
-    header = ["system", "steps", "FLOPs", "extra", "computed", "extra", "device-hours", "extra"]
-    note = (
-        f"RL steps only. A matched step is the last within the cost of {rows[0]['name']}; in brackets "
-        "is the step of the best model until then, which checkpoint.keep_all_best "
-        "keeps as checkpoints/best-STEP."
+    return Account(
+        name=system.name,
+        steps=fmean(len(read_log(run.metrics)) for run in system.runs),
+        flops=ours.get("flops"),
+        flops_ratio=ratio("flops"),
+        flops_computed=ours.get("flops_computed"),
+        flops_computed_ratio=ratio("flops_computed"),
+        device_hours=ours.get("device_hours"),
+        device_hours_ratio=ratio("device_hours"),
+        flops_matched=matched("flops"),
+        device_hours_matched=matched("device_hours"),
     )
-    return Table("costs", "Cost of a run", [*header, "FLOP-matched", "time-matched"], body, note)
+
+
+def _mean_costs(system: System) -> dict[str, float]:
+    """Returns the mean total of each kind of cost that is known for all the system's runs."""
+    costs = [running_costs(run) for run in system.runs]
+    known = [kind for kind in _KINDS if all(kind in totals for totals in costs)]
+    return {kind: fmean(totals[kind][-1] for totals in costs) for kind in known}
+
+
+def cost_table(records: Sequence[Account]) -> Table:
+    rows = [
+        [
+            account["name"],
+            f"{account['steps']:g}",
+            *_cost_cells(account["flops"], account["flops_ratio"]),
+            *_cost_cells(account["flops_computed"], account["flops_computed_ratio"]),
+            *_cost_cells(account["device_hours"], account["device_hours_ratio"]),
+            _matched_cell(account["flops_matched"]),
+            _matched_cell(account["device_hours_matched"]),
+        ]
+        for account in records
+    ]
+    header = ["system", "steps", "FLOPs", "extra", "computed", "extra", "device-hours", "extra"]
+    header += ["FLOP-matched", "time-matched"]
+    note = (
+        f"These are the costs of RL steps only. A matched step is the last within the cost of "
+        f"{records[0]['name']}. In brackets is the step of the best model until then, "
+        "which checkpoint.keep_all_best keeps as checkpoints/best-STEP."
+    )
+    return Table("costs", "Cost of a run", header, rows, note)
+
+
+def _cost_cells(cost: float | None, ratio: float | None) -> list[str]:
+    cost_cell = "unknown" if cost is None else f"{cost:.4g}"
+    extra_cell = "-" if ratio is None else f"{ratio - 1:+.1%}"
+    return [cost_cell, extra_cell]
+
+
+def _matched_cell(matched: Sequence[MatchedStep]) -> str:
+    parts = []
+    for match in matched:
+        if match["model_step"] is None:
+            parts.append(str(match["step"]))
+        elif match["model"]:
+            parts.append(f"{match['step']} ({match['model_step']})")
+        else:
+            parts.append(f"{match['step']} ({match['model_step']}, not kept)")
+    return ", ".join(parts) or "-"

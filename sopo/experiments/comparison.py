@@ -1,14 +1,15 @@
-"""Systems side by side, each against the first."""
+"""Scores systems side by side, and compares each with the first."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from statistics import fmean, stdev
+from typing import TypedDict
 
 import numpy as np
 
 from sopo.core.errors import InputError
 from sopo.core.example import Example
-from sopo.core.files import JsonObject
+from sopo.core.files import content_hash
 from sopo.core.proportions import FEWEST_UNITS, holm
 from sopo.core.spans import span_f1
 from sopo.core.table import Table, percent
@@ -18,10 +19,54 @@ from sopo.eval.predictions import Prediction
 from sopo.eval.primary import METRICS, mean_ratio
 from sopo.eval.slices import slices
 from sopo.experiments.accounts import recovery
-from sopo.experiments.pairing import partners
-from sopo.experiments.systems import Scored, System
+from sopo.experiments.systems import Member, Scored, System
 
 HARD_F1 = 0.6  # the method's mark of success
+
+
+class Interval(TypedDict):
+    """A value and the ends of its 95% interval."""
+
+    value: float
+    low: float
+    high: float
+
+
+class Difference(Interval):
+    """A system's score less the first system's."""
+
+    p: float
+    p_holm: float  # corrected for the number of systems
+    paired_seeds: bool
+
+
+class SystemScore(Interval):
+    """A system's mean score over its runs, and the habits that may explain it.
+
+    An apparent gain can be no more than a shorter answer, or a readier flag.
+    """
+
+    name: str
+    values: list[float]  # the score of each run
+    std: float | None  # None for a single run
+    tokens: float | None  # the mean length of an answer
+    flag_rate: float
+    false_alarm_rate: float | None
+    failure_rate: float
+    recovered: float | None  # the share of hints in training that were followed by a right answer
+    difference: Difference | None  # None for the first system
+
+
+class Comparison(TypedDict):
+    """The result of `compare`, which `sopo compare --json` prints."""
+
+    metric: str
+    n: int  # the number of rows
+    unit: str  # what the bootstrap resamples: "source" or "example"
+    units: int
+    draws: int
+    split: str
+    systems: list[SystemScore]
 
 
 def compare(
@@ -30,40 +75,109 @@ def compare(
     metric: str | None = None,
     unit: str = "source",
     draws: int = DRAWS,
-) -> JsonObject:
-    """Each system's score with its interval, and its difference from the first system's."""
-    examples, metric = scored.examples, _choose_metric(scored, metric)
-    tables = [[METRICS[metric].table(examples, answers) for answers in runs] for runs in scored.predictions]
+) -> Comparison:
+    """Returns each system's score with its interval, and its difference from the first system's."""
+    examples = scored.examples
+    metric = _choose_metric(scored, metric)
     units = [example.source_id if unit == "source" else example.id for example in examples]
+    unit_count = len(set(units))
+    # For each run of each system, the counts that every row adds to the metric.
+    tables = [[METRICS[metric].table(examples, answers) for answers in runs] for runs in scored.predictions]
     samples = resample(tables, mean_ratio, units, draws)
-    systems, count = [], len(set(units))
 
-    def estimate_of(value: float, drawn: Array, least: float) -> JsonObject:
-        return asdict(Estimate.of(value, drawn) if count >= FEWEST_UNITS else Estimate(value, least, 1.0))
+    scores = []
+    for system, runs, run_tables, sample in zip(compared, scored.predictions, tables, samples, strict=True):
+        values = [float(mean_ratio(table.sum(0))) for table in run_tables]
+        interval = _interval(fmean(values), sample.clip(0, 1), unit_count, lowest=0.0)
+        scores.append(_system_score(system, interval, values, examples, runs))
 
-    for each, runs, counts, sample in zip(compared, scored.predictions, tables, samples, strict=True):
-        values = [float(mean_ratio(table.sum(0))) for table in counts]
-        spread = {"values": values, "std": stdev(values) if len(values) > 1 else None}
-        estimate = estimate_of(fmean(values), sample.clip(0, 1), 0.0)
-        habits = _habits(examples, runs) | {"recovered": recovery(each)}
-        systems.append({"name": each.name, **estimate, **spread, **habits, "difference": None})
-    orders = [partners(each, compared[0]) for each in compared[1:]]
-    gaps = []
-    for ours, sample, order in zip(tables[1:], samples[1:], orders, strict=True):
-        if order:
-            gaps.append(_paired_gap(ours, [tables[0][place] for place in order], units, draws))
+    differences = []
+    for index in range(1, len(compared)):
+        partners = _partners(compared[index], compared[0])
+        if partners:
+            gaps = _paired_gap(tables[index], [tables[0][place] for place in partners], units, draws)
         else:
-            gaps.append(sample - samples[0])
-    raw = [p_value(gap, count) for gap in gaps]
-    for system, gap, order, p, corrected in zip(systems[1:], gaps, orders, raw, holm(raw), strict=True):
-        difference = estimate_of(system["value"] - systems[0]["value"], gap, -1.0)
-        system["difference"] = {**difference, "p": p, "p_holm": corrected, "paired_seeds": bool(order)}
-    method = {"metric": metric, "n": len(examples), "unit": unit, "units": count, "draws": draws}
-    return method | {"split": scored.split, "systems": systems}
+            gaps = samples[index] - samples[0]
+        interval = _interval(scores[index]["value"] - scores[0]["value"], gaps, unit_count, lowest=-1.0)
+        p = p_value(gaps, unit_count)
+        differences.append(Difference(**interval, p=p, p_holm=p, paired_seeds=bool(partners)))
+    corrected = holm([difference["p"] for difference in differences])
+    for score, difference, p_holm in zip(scores[1:], differences, corrected, strict=True):
+        difference["p_holm"] = p_holm
+        score["difference"] = difference
+
+    return Comparison(
+        metric=metric,
+        n=len(examples),
+        unit=unit,
+        units=unit_count,
+        draws=draws,
+        split=scored.split,
+        systems=scores,
+    )
+
+
+def _interval(value: float, draws: Array, unit_count: int, lowest: float) -> Interval:
+    """Returns the bootstrap's interval, or the whole range if the units are too few to show anything."""
+    if unit_count < FEWEST_UNITS:
+        return Interval(value=value, low=lowest, high=1.0)
+    estimate = Estimate.of(value, draws)
+    return Interval(value=estimate.value, low=estimate.low, high=estimate.high)
+
+
+def _system_score(
+    system: System,
+    interval: Interval,
+    values: list[float],
+    examples: Sequence[Example],
+    runs: Sequence[Mapping[str, Prediction]],
+) -> SystemScore:
+    pairs = [(example, run[example.id]) for run in runs for example in examples]
+    answers = [answer for _, answer in pairs]
+    lengths = [answer.tokens for answer in answers if answer.tokens is not None]
+    return SystemScore(
+        name=system.name,
+        **interval,
+        values=values,
+        std=stdev(values) if len(values) > 1 else None,
+        tokens=fmean(lengths) if lengths else None,
+        flag_rate=fmean(answer.positive for answer in answers),
+        false_alarm_rate=false_alarm_rate(pairs),
+        failure_rate=fmean(answer.failure is not None for answer in answers),
+        recovered=recovery(system),
+        difference=None,
+    )
+
+
+def _partners(system: System, baseline: System) -> list[int] | None:
+    """Returns the place in `baseline` of each member's partner, or None unless all the members pair off.
+
+    Partners have the same seed and the same cold start, and so share their luck.
+    """
+    ours = [_seed_and_start(member) for member in system.members]
+    theirs = [_seed_and_start(member) for member in baseline.members]
+    if len(ours) < 2 or None in ours or len(set(ours)) < len(ours):
+        return None
+    if len(ours) != len(theirs) or set(ours) != set(theirs):
+        return None
+    return [theirs.index(origin) for origin in ours]
+
+
+def _seed_and_start(member: Member) -> tuple[int, str] | None:
+    """Returns a run's seed and a name for the model that its RL began with, or None if it had no RL."""
+    run = member.run
+    if run is None:
+        return None
+    config = run.read_config()
+    if not config.train.steps:
+        return None
+    if run.sft_metrics.exists():  # a reused cold start keeps its log, so the log's hash identifies it
+        return config.seed, content_hash(run.sft_metrics)
+    return config.seed, config.student.model
 
 
 def _paired_gap(ours: Sequence[Array], theirs: Sequence[Array], units: Sequence[str], draws: int) -> Array:
-    """Draws of the mean difference, whose error comes from the spread of the differences seed by seed."""
+    """Returns draws of the mean difference. Its error comes from how the pairs' differences spread."""
 
     def difference(sums: Array) -> Array:
         our_sums, their_sums = np.split(sums, 2, axis=-1)
@@ -74,36 +188,29 @@ def _paired_gap(ours: Sequence[Array], theirs: Sequence[Array], units: Sequence[
 
 
 def has_spans(scored: Scored) -> bool:
-    answers = (answers[e.id] for runs in scored.predictions for answers in runs for e in scored.examples)
-    return all(e.label is None for e in scored.examples) and all(a.spans is not None for a in answers)
+    """Whether all the rows and all the answers have spans, and not only a label for the whole response."""
+    if any(example.label is not None for example in scored.examples):
+        return False
+    runs = [run for system_runs in scored.predictions for run in system_runs]
+    return all(run[example.id].spans is not None for run in runs for example in scored.examples)
 
 
 def _choose_metric(scored: Scored, wanted: str | None) -> str:
-    if not METRICS[wanted or scored.metric].is_defined(scored.examples):
+    """Returns the wanted metric, or else the data's own, or else the nearest one that these rows allow."""
+    metric = wanted or scored.metric
+    if not METRICS[metric].is_defined(scored.examples):
         if wanted:
             raise InputError(f"every row is faithful, so {wanted} is undefined")
         return "accuracy"
-    if (wanted or scored.metric) != "span_f1" or has_spans(scored):
-        return wanted or scored.metric
-    if wanted:
-        raise InputError("span_f1 needs spans, and the data or a system has only case labels")
-    return "case_f1"
-
-
-def _habits(examples: Sequence[Example], runs: Sequence[Mapping[str, Prediction]]) -> JsonObject:
-    """What may explain a score: an apparent gain can be a shorter answer, or a readier flag."""
-    answers = [run[example.id] for run in runs for example in examples]
-    lengths = [answer.tokens for answer in answers if answer.tokens is not None]
-    return {
-        "tokens": fmean(lengths) if lengths else None,
-        "flag_rate": fmean(answer.positive for answer in answers),
-        "false_alarm_rate": false_alarm_rate((e, run[e.id]) for run in runs for e in examples),
-        "failure_rate": fmean(answer.failure is not None for answer in answers),
-    }
+    if metric == "span_f1" and not has_spans(scored):
+        if wanted:
+            raise InputError("span_f1 needs spans, and the data or a system has only case labels")
+        return "case_f1"
+    return metric
 
 
 def hard_rows(scored: Scored) -> Scored:
-    """The other systems, on the rows that every run of the last one fails."""
+    """Keeps the rows that every run of the last system fails, and drops that system."""
     *others, attempts = scored.predictions
 
     def fails(example: Example, answer: Prediction) -> bool:
@@ -119,44 +226,59 @@ def hard_rows(scored: Scored) -> Scored:
     return replace(scored, examples=rows, predictions=others)
 
 
-def score_table(result: JsonObject, name: str = "scores", title: str = "Scores") -> Table:
-    def interval(estimate: JsonObject, sign: str = "") -> str:
-        return f"[{percent(estimate['low'], sign)}, {percent(estimate['high'], sign)}]"
-
-    rows = []
-    for system in result["systems"]:
-        gap = system["difference"]
-        rows.append(
-            [
-                *(system["name"], str(len(system["values"]))),
-                *(percent(system["value"]), percent(system["std"]), interval(system)),
-                *([percent(gap["value"], "+"), interval(gap, "+"), f"{gap['p_holm']:.4f}"] if gap else "---"),
-                "-" if system["tokens"] is None else f"{system['tokens']:.1f}",
-                *(percent(system[rate]) for rate in ("flag_rate", "false_alarm_rate", "failure_rate")),
-            ]
-        )
+def score_table(result: Comparison, name: str = "scores", title: str = "Scores") -> Table:
+    systems = result["systems"]
+    shows_recovery = any(system["recovered"] is not None for system in systems)
     header = ["system", "runs", METRICS[result["metric"]].title, "std", "95% interval", "difference"]
     header += ["its interval", "Holm p", "tokens", "flagged %", "false alarms %", "no answer %"]
-    if any(system["recovered"] is not None for system in result["systems"]):
+    if shows_recovery:
         header.append("recovered %")
-        for row, system in zip(rows, result["systems"], strict=True):
-            row.append(percent(system["recovered"]))
+    rows = [_score_row(system, shows_recovery) for system in systems]
+    return Table(name, title, header, rows, _score_note(result, shows_recovery))
+
+
+def _score_row(system: SystemScore, shows_recovery: bool) -> list[str]:
+    row = [system["name"], str(len(system["values"]))]
+    row += [percent(system["value"]), percent(system["std"]), _interval_cell(system)]
+    if gap := system["difference"]:
+        row += [percent(gap["value"], "+"), _interval_cell(gap, "+"), f"{gap['p_holm']:.4f}"]
+    else:
+        row += ["-", "-", "-"]
+    row.append("-" if system["tokens"] is None else f"{system['tokens']:.1f}")
+    row += [
+        percent(system["flag_rate"]),
+        percent(system["false_alarm_rate"]),
+        percent(system["failure_rate"]),
+    ]
+    if shows_recovery:
+        row.append(percent(system["recovered"]))
+    return row
+
+
+def _interval_cell(interval: Interval, sign: str = "") -> str:
+    return f"[{percent(interval['low'], sign)}, {percent(interval['high'], sign)}]"
+
+
+def _score_note(result: Comparison, shows_recovery: bool) -> str:
+    systems = result["systems"]
     note = (
-        f"{result['n']:,} {result['split']} rows. Differences are from {result['systems'][0]['name']}. "
+        f"{result['n']:,} {result['split']} rows. Differences are from {systems[0]['name']}. "
         f"Intervals come from {result['draws']:,} paired draws of the {result['units']:,} {result['unit']}s"
     )
-    several = any(len(system["values"]) > 1 for system in result["systems"])
-    note += ", and allow for the spread between runs by Student's t." if several else "."
-    if paired := [s["name"] for s in result["systems"][1:] if s["difference"]["paired_seeds"]]:
+    has_several_runs = any(len(system["values"]) > 1 for system in systems)
+    note += ", and allow for the spread between runs by Student's t." if has_several_runs else "."
+    paired = [each["name"] for each in systems if each["difference"] and each["difference"]["paired_seeds"]]
+    if paired:
         note += f" Seeds that share a cold start are paired for {', '.join(paired)}."
-    if "recovered %" in header:
+    if shows_recovery:
         note += " Recovered is the share of hints in training that were followed by a right answer."
     if result["units"] < FEWEST_UNITS:
         note += f" Fewer than {FEWEST_UNITS} can show nothing, so each interval is the whole range."
-    return Table(name, title, header, rows, note)
+    return note
 
 
 def slice_table(names: Sequence[str], scored: Scored) -> Table:
+    """Tabulates each system's span F1 on each task, and on each kind of hard case."""
     metric = METRICS["span_f1"]
     tasks = sorted({example.task for example in scored.examples} - {""})
     parts = {f"task {task}": [e for e in scored.examples if e.task == task] for task in tasks}

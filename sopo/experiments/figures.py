@@ -1,6 +1,7 @@
 """The look that all figures share, and the figure of validation F1 against cost."""
 
 import io
+import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -26,7 +27,7 @@ _COLUMNS = 3
 
 
 def picture_of(figure: Figure, kind: str) -> bytes:
-    """The figure as `svg` or `pdf`."""
+    """Returns the figure as the bytes of an `svg` or a `pdf` file."""
     picture = io.BytesIO()
     with matplotlib.rc_context(STYLE):
         figure.savefig(picture, format=kind, metadata=_NO_DATES[kind])
@@ -40,9 +41,9 @@ def export_figure(figure: Figure, folder: Path, name: str) -> None:
 
 
 def draw_levels(systems: Sequence[System], level: float) -> Figure:
-    """One panel for each system, with a line for each run. The first system's runs stand behind in grey."""
+    """Draws a panel for each system and a line for each run, with the first system's behind in grey."""
     columns = min(len(systems), _COLUMNS)
-    rows = -(-len(systems) // columns)
+    rows = math.ceil(len(systems) / columns)
     with matplotlib.rc_context(STYLE):
         figure = Figure(figsize=(max(3.1 * columns, 6), 0.6 + 1.7 * rows), layout="constrained")
         panels = list(figure.subplots(rows, columns, sharex=True, sharey=True, squeeze=False).flat)
@@ -68,16 +69,10 @@ def draw_levels(systems: Sequence[System], level: float) -> Figure:
 def _plot_runs(panel: Any, system: System, colour: str) -> None:
     for run in system.runs:
         points = [point for point in validation_curve(run) if point.flops_computed]
-        costs, scores = [p.flops_computed for p in points], [100 * p.span_f1 for p in points]
-        panel.plot(
-            costs,
-            scores,
-            color=colour,
-            linewidth=0.9,
-            marker="o",
-            markersize=3,
-            markevery=[-1] * bool(points),
-        )
+        costs = [point.flops_computed for point in points]
+        scores = [100 * point.span_f1 for point in points]
+        last_point = [-1] if points else []
+        panel.plot(costs, scores, color=colour, linewidth=0.9, marker="o", markersize=3, markevery=last_point)
 
 
 def export_levels(systems: Sequence[System], level: float, folder: Path) -> None:

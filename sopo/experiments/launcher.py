@@ -20,7 +20,10 @@ class Command:
 
 
 def run_all(commands: Sequence[Command], jobs: int) -> list[Command]:
-    """Returns those that failed. One failure does not stop the others, and a signal stops them all."""
+    """Runs the commands, `jobs` at a time, and returns those that failed.
+
+    One failure does not stop the others, but a signal stops them all.
+    """
     environment = dict(os.environ)
     if jobs > 1:
         environment.setdefault("OMP_NUM_THREADS", str(max((os.cpu_count() or 1) // jobs, 1)))
@@ -47,9 +50,14 @@ def run_all(commands: Sequence[Command], jobs: int) -> list[Command]:
         slots = asyncio.Semaphore(jobs)
         return await asyncio.gather(*(run(command, slots) for command in commands))
 
-    return [command for command, passed in zip(commands, run_async(run_each()), strict=True) if not passed]
+    outcomes = run_async(run_each())
+    return [command for command, passed in zip(commands, outcomes, strict=True) if not passed]
 
 
 def _cause(log: Path) -> str:
+    """Returns SOPO's own error message from the end of a log, or else the log's last line."""
     lines = log.read_text(errors="replace").strip().splitlines()[-20:]
-    return next((line for line in reversed(lines) if line.startswith("sopo: ")), "".join(lines[-1:]))
+    for line in reversed(lines):
+        if line.startswith("sopo: "):
+            return line
+    return lines[-1] if lines else ""

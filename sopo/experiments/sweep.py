@@ -1,4 +1,4 @@
-"""A sweep file: variants x seeds of one config, and the cold starts that they share."""
+"""Reads a sweep file into its runs, one for each variant and seed, and the cold starts that they share."""
 
 import hashlib
 import re
@@ -52,13 +52,12 @@ def read_sweep(
     seeds: list[int] | None,
     styles: Path | None,
 ) -> Sweep:
-    """`overrides` come after the sweep's `settings`, and before each variant's own."""
+    """Reads a sweep, and makes the config of each of its runs.
+
+    `overrides` win over the sweep's `settings`, and a variant's own settings win over both.
+    """
     path = find_toml(name, Path(), among="configs/ablations")
-    try:
-        file = _File.model_validate(read_toml(path))
-    except ValidationError as error:
-        faults = (f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors())
-        raise InputError(f"{path}: {'; '.join(faults)}") from None
+    file = _read_file(path)
     if styles:
         file.baseline = _replace_with_styles(file, styles)
     baseline = file.baseline or next(iter(file.variants))
@@ -69,27 +68,42 @@ def read_sweep(
     base = config_name or str(find_toml(file.config, path.parent, f"{path}: "))
     common = _dotted(file.settings) | dict(overrides)
     cold_starts: dict[Path, SweepRun] = {}
+
+    def shared_cold_start(changes: JsonObject) -> Path:
+        """Returns the folder of the cold start with these changes, and adds it to the sweep if it is new."""
+        start = _cold_start(load_config(base, common | changes | {"train.steps": 0}), out)
+        cold_starts.setdefault(start.folder, start)
+        return start.folder
+
+    def variant_config(variant: str, seed: int) -> Config:
+        changes = _dotted(file.variants[variant])
+        values = {"log.group": variant} | common | changes
+        if values.get("student.model") == SHARED_MODEL:
+            values["student.model"] = str(RunFolder(shared_cold_start({})).sft_model)
+        config = load_config(base, values)
+        if config.sft and config.train.steps and not config.sft.reuse:
+            cold_start_changes = {key: value for key, value in changes.items() if shapes_cold_start(key)}
+            values["sft.reuse"] = str(shared_cold_start(cold_start_changes))
+        return load_config(base, values | {"seed": seed})
+
     runs = []
     for seed in dict.fromkeys(seeds or file.seeds):
-        for variant, changes in file.variants.items():
+        for variant in file.variants:
             if not re.fullmatch(r"\w[\w. -]*", variant) or variant in (COLD_STARTS, "cold start", "tables"):
                 raise InputError(f"{path}: `{variant}` cannot name a variant's folder")
-            values = {"log.group": variant} | common | _dotted(changes)
             try:
-                if values.get("student.model") == SHARED_MODEL:
-                    start = _cold_start(load_config(base, common | {"train.steps": 0}), out)
-                    values["student.model"] = str(RunFolder(start.folder).sft_model)
-                    cold_starts.setdefault(start.folder, start)
-                config = load_config(base, values)
-                if config.sft and config.train.steps and not config.sft.reuse:
-                    own = {key: value for key, value in _dotted(changes).items() if shapes_cold_start(key)}
-                    start = _cold_start(load_config(base, common | own | {"train.steps": 0}), out)
-                    values["sft.reuse"] = str(cold_starts.setdefault(start.folder, start).folder)
-                seeded = load_config(base, values | {"seed": seed})
-                runs.append(SweepRun(variant, seeded, out / variant / f"seed-{seed}"))
+                runs.append(SweepRun(variant, variant_config(variant, seed), out / variant / f"seed-{seed}"))
             except InputError as error:
                 raise InputError(f"{path}, variant {variant}: {error}") from None
     return Sweep(list(cold_starts.values()), runs, baseline)
+
+
+def _read_file(path: Path) -> _File:
+    try:
+        return _File.model_validate(read_toml(path))
+    except ValidationError as error:
+        faults = (f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors())
+        raise InputError(f"{path}: {'; '.join(faults)}") from None
 
 
 def _replace_with_styles(file: _File, folder: Path) -> str:
@@ -111,6 +125,7 @@ def _replace_with_styles(file: _File, folder: Path) -> str:
 
 
 def _cold_start(config: Config, out: Path) -> SweepRun:
+    """Returns the run of a config's cold start, in a folder named by the settings that shape it."""
     # Defaults are left out of the folder's name, or a new setting in a later release would change it.
     defaults = flatten(Config(sft=SftConfig()))
     chosen = sorted((k, v) for k, v in flatten(config).items() if shapes_cold_start(k) and v != defaults[k])
@@ -123,9 +138,12 @@ def _cold_start(config: Config, out: Path) -> SweepRun:
 
 
 def _dotted(values: JsonObject) -> JsonObject:
-    """TOML reads `train.steps = 1` as a table in a table."""
+    """Returns the settings by their dotted names. TOML reads `train.steps = 1` as a table within a table."""
     flat: JsonObject = {}
     for name, value in values.items():
-        nested = isinstance(value, dict) and "." not in name
-        flat |= {f"{name}.{key}": item for key, item in value.items()} if nested else {name: value}
+        if isinstance(value, dict) and "." not in name:
+            for key, item in value.items():
+                flat[f"{name}.{key}"] = item
+        else:
+            flat[name] = value
     return flat

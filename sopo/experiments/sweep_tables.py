@@ -1,4 +1,4 @@
-"""A trained sweep's tables: scores, costs, and scores at the baseline's cost."""
+"""Makes a trained sweep's tables: the scores, the costs, and the scores at the baseline's cost."""
 
 import json
 import sys
@@ -21,6 +21,7 @@ from sopo.training.run.folder import held_out
 
 
 def finished_systems(out: Path, failed: Sequence[str]) -> list[System]:
+    """Returns the sweep's variants without the runs that failed."""
     lost = {out / name for name in failed}
     systems = [
         System(system.name, [m for m in system.members if m.run and m.run.path not in lost])
@@ -30,50 +31,63 @@ def finished_systems(out: Path, failed: Sequence[str]) -> list[System]:
 
 
 def tabulate(out: Path, systems: list[System], jobs: int, level: float | None) -> list[Table]:
-    shared = read_record(out / SWEEP_FILE)["shared_machine"]
+    """Returns all the tables that apply to the sweep, after scoring any model that they need."""
+    shared_machine = read_record(out / SWEEP_FILE)["shared_machine"]
     if not systems:
         return []
-    tables = [_scores(systems, "scores", "Scores")]
-    if level and (arrivals := level_costs(systems, level)):
+    tables = [score_table(compare(systems, read_systems(systems)))]
+    arrivals = level_costs(systems, level) if level else []
+    if arrivals:
         tables.append(level_table(arrivals))
-    if trained := rl_systems(systems):
+    trained = rl_systems(systems)
+    if trained:
         costs = cost_table(accounts(trained))
-        warning = " The runs shared a machine, so their times are not those of a run alone." * shared
-        tables.append(replace(costs, note=costs.note + warning))
-    keeps_models = all(run.read_config().checkpoint.keep_all_best for s in trained for run in s.runs)
-    if len(trained) > 1 and keeps_models:
-        for kind, name in MATCHED.items():
-            if not (shared and kind == "device_hours") and (matched := _score_matches(trained, kind, jobs)):
-                title = f"Scores at the {name} of {trained[0].name}"
-                tables.append(_scores(trained, f"matched-{name.lower()}", title, matched))
+        if shared_machine:
+            warning = "The runs shared a machine, so their times are not those of a run alone."
+            costs = replace(costs, note=f"{costs.note} {warning}")
+        tables.append(costs)
+    return tables + _matched_tables(trained, jobs, shared_machine)
+
+
+def _matched_tables(trained: list[System], jobs: int, shared_machine: bool) -> list[Table]:
+    """Compares the models that the runs had when they had spent as much as the baseline."""
+    runs = [run for system in trained for run in system.runs]
+    if len(trained) < 2 or not all(run.read_config().checkpoint.keep_all_best for run in runs):
+        return []
+    tables = []
+    for kind, name in MATCHED.items():
+        if kind == "device_hours" and shared_machine:
+            continue
+        matched = _score_matches(trained, kind, jobs)
+        if matched:
+            result = compare(trained, read_systems(matched))
+            title = f"Scores at the {name} of {trained[0].name}"
+            tables.append(score_table(result, f"matched-{name.lower()}", title))
     return tables
 
 
-def _scores(systems: list[System], name: str, title: str, scored: Sequence[System] = ()) -> Table:
-    """`scored` holds the models' answers, where they are not the final ones of `systems`."""
-    return score_table(compare(systems, read_systems(scored or systems)), name, title)
-
-
 def _score_matches(systems: list[System], kind: str, jobs: int) -> list[System]:
+    """Scores each run's matched model, and returns the evaluations. Returns none if any model is missing."""
     found = {system.name: matches(system, systems[0], kind) for system in systems}
     everything = [match for each in found.values() for match in each]
-    if not (all(found.values()) and all(match.model for match in everything)):
+    if not all(found.values()) or not all(match.model for match in everything):
         return []
     commands = [_eval_command(match) for match in everything if not (_folder(match) / "scores.json").exists()]
     if failed := run_all(commands, jobs):
         raise SopoError(f"a matched model could not be scored; see {failed[0].log}")
-    # The first is a run's own folder, so it says which rows were held out.
-    return [
-        System(
-            name,
-            [Member(_folder(m)) if _own_stage(m) else Member(_folder(m) / "predictions.jsonl") for m in each],
-        )
-        for name, each in found.items()
-    ]
+    return [System(name, [_evaluation(match) for match in each]) for name, each in found.items()]
+
+
+def _evaluation(match: Match) -> Member:
+    # A run's own evaluation is given as a folder, from which `read_systems` learns the held-out rows.
+    # The baseline's is always its own.
+    if _own_stage(match):
+        return Member(_folder(match))
+    return Member(_folder(match) / "predictions.jsonl")
 
 
 def _own_stage(match: Match) -> str | None:
-    """That of the run itself, if it has scored this model."""
+    """Returns the stage under which the run has already scored the matched model, if it has."""
     if match.model == match.run.model:
         return "final"
     is_cold_start = match.model and not match.model_step and match.run.sft_model.exists()
@@ -87,6 +101,7 @@ def _folder(match: Match) -> Path:
 
 
 def _eval_command(match: Match) -> Command:
+    """Writes the run's held-out rows to a file, and returns the command that scores the model on them."""
     config, rows = match.run.read_config(), match.run.path / "eval" / "rows.jsonl"
     parts = load_parts(config.data)
     write_jsonl(rows, map(labelled_row, held_out(config, parts)))

@@ -27,9 +27,11 @@ class Member:
 
 @dataclass(frozen=True)
 class System:
+    """One way of detecting, with a member for each time that it was trained or run."""
+
     name: str
     members: list[Member]
-    baseline: str = ""  # one that needs no model has this name, and no members
+    baseline: str = ""  # the name of a rule such as word-overlap, which needs no members
 
     @property
     def runs(self) -> list[RunFolder]:
@@ -37,6 +39,7 @@ class System:
 
 
 def find_systems(arguments: Sequence[str]) -> list[System]:
+    """Returns the systems that command-line arguments of the form [NAME=]PATH stand for."""
     systems = [system for argument in arguments for system in _systems(argument)]
     names = [system.name for system in systems]
     if repeated := [name for name in names if names.count(name) > 1]:
@@ -53,18 +56,23 @@ def _systems(argument: str) -> list[System]:
         return [System(name or text, [], text)]
     if (path / SWEEP_FILE).is_file():
         return sweep_systems(path, f"{name} " if name else "")
-    holds_results = path.is_file() or (path / "run.json").exists() or (path / "eval.json").exists()
-    members = [_member(path)] if holds_results else []
-    members = members or [_member(p) for kind in ("seed", "run") for p in sorted(path.glob(f"{kind}-*/"))]
-    if not path.exists():
-        members = [_member(p) for p in sorted(path.parent.glob("*")) if fnmatch(p.name, path.name)]
+    members = [_member(each) for each in _member_paths(path)]
     if not members:
         raise InputError(f"{path} is not a predictions file, nor the folder of a run, evaluation or sweep")
     return [System(name or text.rstrip("/"), members)]
 
 
+def _member_paths(path: Path) -> list[Path]:
+    """Expands a pattern, or a folder of several seeds or runs. A single result stands for itself."""
+    if not path.exists():
+        return [each for each in sorted(path.parent.glob("*")) if fnmatch(each.name, path.name)]
+    if path.is_file() or (path / "run.json").exists() or (path / "eval.json").exists():
+        return [path]
+    return sorted(path.glob("seed-*/")) + sorted(path.glob("run-*/"))
+
+
 def sweep_systems(path: Path, prefix: str = "") -> list[System]:
-    """The baseline comes first. Runs that have not begun are left out."""
+    """Returns a sweep's variants, with the baseline first. Runs that have not begun are left out."""
     record = read_record(path / SWEEP_FILE)
     variants = {
         name: [_member(path / folder) for folder in folders if (path / folder / "run.json").exists()]
@@ -98,7 +106,11 @@ def read_systems(
     tasks: Sequence[str] = (),
     partial: bool = False,
 ) -> Scored:
-    """The rows are those of the first folder, which may hold a sample, or else the whole split."""
+    """Reads the systems' answers, and the rows that they answer.
+
+    The rows are those that the first folder was scored on, which may be a sample of a split.
+    If every member is a file, they are the whole split of `source`.
+    """
     members = [member for system in systems for member in system.members]
     folders = [member for member in members if not member.path.is_file()]
     for member in folders:
@@ -119,17 +131,20 @@ def read_systems(
     if folders:
         examples = [example for example in examples if example.id in answers[folders[0].path]]
     for path, known in answers.items():
-        if (missing := sum(example.id not in known for example in examples)) and not partial:
+        missing = sum(example.id not in known for example in examples)
+        if missing and not partial:
             raise InputError(
                 f"{path} lacks {missing:,} of {len(examples):,} rows; pass --partial to use the rest"
             )
     examples = [example for example in examples if all(example.id in known for known in answers.values())]
     if not examples:
         raise InputError("the systems have no row in common")
-    predictions: list[list[Mapping[str, Prediction]]] = [
-        [answers[member.path] for member in system.members] or [BASELINES[system.baseline](examples)]
-        for system in systems
-    ]
+    predictions: list[list[Mapping[str, Prediction]]] = []
+    for system in systems:
+        if system.members:
+            predictions.append([answers[member.path] for member in system.members])
+        else:
+            predictions.append([BASELINES[system.baseline](examples)])
     return Scored(examples, split, dataset.metric, predictions)
 
 
@@ -139,6 +154,7 @@ def is_finished(member: Member) -> bool:
 
 
 def _own_rows(member: Member, moved: str | None) -> tuple[Dataset, str, list[Example]]:
+    """Returns the data, the split and the rows of an evaluation. `moved` is the data's new place, if any."""
     if origin := read_record(member.path / "scores.json").get("source"):
         dataset = load_dataset(moved or origin["data"]).only(origin["tasks"])
         return dataset, origin["split"], select_split(dataset, origin["split"])

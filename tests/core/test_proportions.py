@@ -1,5 +1,5 @@
 import pytest
-from scipy.stats import binomtest, fisher_exact
+from scipy.stats import binomtest
 
 from sopo.core.proportions import fisher, mcnemar, newcombe, wilson
 
@@ -19,8 +19,15 @@ def test_the_interval_of_a_difference_is_the_root_of_wilsons_margins():
     assert newcombe((0, 10), (0, 20)) == pytest.approx((-0.2775, 0.1611), abs=1e-4)
 
 
-@pytest.mark.parametrize("counts", [((5, 500), (1, 10)), ((9, 10), (300, 900)), ((0, 3), (0, 1))])
-def test_the_exact_test_agrees_with_scipy(counts):
-    table = [[hits, total - hits] for hits, total in counts]
-    tails = [2 * fisher_exact(table, alternative=side).pvalue for side in ("less", "greater")]
-    assert fisher(*counts) == pytest.approx(min(1, *tails))
+@pytest.mark.parametrize(
+    ("first", "second", "p"),
+    [
+        ((0, 3), (3, 3), 2 / 20),
+        ((3, 4), (1, 4), 2 * 17 / 70),
+        ((2.8, 4.2), (1.1, 3.9), 2 * 17 / 70),
+        ((1, 2), (0, 8), 2 * 2 / 10),  # the smaller tail is doubled, though the other has no such table
+        ((0, 3), (0, 1), 1),
+    ],
+)
+def test_the_exact_test_doubles_the_smaller_tail(first, second, p):
+    assert [fisher(first, second), fisher(second, first)] == pytest.approx([p, p])

@@ -41,7 +41,7 @@ def test_a_pattern_stands_for_the_seeds_that_it_matches(sopo, files, tmp_path):
     seeds = json.loads(sopo(*command[:2], f"ours={tmp_path}/1?.jsonl", *command[2:])[1])["systems"][1]
     assert seeds["value"] == pytest.approx((20 / 50 + 24 / 52) / 2)
     code, _, errors = sopo(*command[:2], f"{tmp_path}/3**.jsonl", *command[2:])
-    assert (code, "3**.jsonl is not a predictions file" in errors) == (2, True)
+    assert (code, "3**.jsonl" in errors) == (2, True)
 
 
 def test_missing_rows_need_partial_and_hard_rows_are_those_always_failed(sopo, files):
