@@ -109,7 +109,7 @@ def _eval_command(match: Match) -> Command:
     words = [sys.executable, "-m", "sopo", "eval", f"--model={match.model}", f"--data={rows.resolve()}"]
     words += [f"--out={_folder(match)}", f"--precision={config.student.precision}"]
     words += [f"--concurrency={sampler.max_batch}", f"--cache-gb={sampler.cache_gb}"]
-    if config.student.answer == "quotes":
+    if config.student.form.writes_text:
         words.append(f"--temperature={config.eval.temperature}")
     if sampler.backend == "vllm":
         words += ["--sampler=vllm", f"--vllm-args={json.dumps(sampler.vllm_args)}"]
