@@ -21,6 +21,7 @@ from sopo.models.cache import ReplyCache
 from sopo.models.identity import identities
 from sopo.models.kinds import recognise
 from sopo.models.predictor import Predictor, Recognised
+from sopo.models.saved import with_saved_options
 from sopo.models.spec import ModelSpec
 
 SMALLEST_WINDOW = 100  # characters; if so little does not fit, the context is not what is too long
@@ -69,7 +70,7 @@ class Checker:
 
         With `calls`, the model's replies are kept in that file.
         """
-        self.options = options
+        self.options = with_saved_options(options)
         self._calls = calls
         self._model = model or recognise(self.options)
         if self._model.fault:

@@ -25,6 +25,7 @@ from sopo.models.identity import identities
 from sopo.models.kinds import recognise
 from sopo.models.origin import Origin
 from sopo.models.predictor import Predictor
+from sopo.models.saved import with_saved_options
 from sopo.models.served import Served
 from sopo.models.spec import ModelSpec
 
@@ -41,6 +42,7 @@ class Evaluation(ModelSpec):
 
 def evaluate(job: Evaluation) -> dict[str, list[JsonObject]]:
     """Each source's scores in each run. The model loads once, after all the data has been checked."""
+    job = with_saved_options(job)
     datasets = {source: load_dataset(source).only(job.tasks) for source in job.data}
     rows = {source: _rows(job, source, data) for source, data in datasets.items()}
     detector, places, served = recognise(job), _places(job), Served()

@@ -1,4 +1,4 @@
-"""The gate, by seeded simulation. With `-s -m extra`, the whole grid prints the figures in docs/review.md."""
+"""The gate, by seeded simulation. With `-s -m extra`, the whole grid prints the figures in the manual."""
 
 from collections import Counter
 from itertools import product
@@ -131,8 +131,34 @@ def test_many_small_contexts_are_no_rise_from_a_few_large_ones_with_the_same_row
             for n, flag in enumerate(flags)
         ]
 
-    changes = [compare_rates(file("old", 10, 150), file("new", 1500, 1))["change"] for _ in range(40)]
+    changes = [compare_rates(file("old", 10, 150), file("new", 1500, 1)).change for _ in range(40)]
     assert changes.count("rose") <= 2
+
+
+def chats(draw, name, count, rise=0.0):
+    """Chats of 1 to 19 turns. Each turn has its own context, and each chat its own risk around 25%."""
+    verdicts = []
+    for chat, risk in enumerate(risks(draw, count, 0.25, True)):
+        flags = draw.random(draw.integers(1, 20)) < risk + rise * (1 - risk)
+        for turn, flag in enumerate(flags):
+            place = f"{name}{chat}#turn-{turn}"
+            outcome = "hallucinated" if flag else "clean"
+            verdicts.append(Verdict(place, outcome, place, conversation=f"{name}{chat}"))
+    return verdicts
+
+
+def test_the_gate_fires_on_at_most_one_in_twenty_equal_logs_of_chats_and_on_their_rises():
+    draw = np.random.default_rng(0)
+    equal = [(chats(draw, "old", 15), chats(draw, "new", 15)) for _ in range(100)]
+    assert sum(compare_rates(old, new).change == "rose" for old, new in equal) <= 5
+
+    def as_rows(verdicts):
+        return [verdict._replace(conversation=None) for verdict in verdicts]
+
+    # The same logs would mislead a gate that took turns for independent rows.
+    assert sum(compare_rates(as_rows(old), as_rows(new)).change == "rose" for old, new in equal[:50]) > 5
+    risen = [compare_rates(chats(draw, "old", 50), chats(draw, "new", 50, rise=0.4)) for _ in range(5)]
+    assert {result.change for result in risen} == {"rose"}
 
 
 @pytest.mark.extra

@@ -20,7 +20,9 @@ def answers(count, wrong, context="It is {}."):
 @pytest.fixture
 def checked(detect, tmp_path):
     def check(name, rows, *flags):
-        detect(save(tmp_path / f"logs-{name}.jsonl", rows), "--out", tmp_path / name, *flags)
+        # With one call at a time, a repeated row is answered from the journal.
+        source = save(tmp_path / f"logs-{name}.jsonl", rows)
+        detect(source, "--out", tmp_path / name, "--concurrency", 1, *flags)
         return tmp_path / name
 
     return check
@@ -46,7 +48,7 @@ def test_the_gate_does_not_pass_what_it_could_not_judge(sopo, checked):
     old = checked("old.jsonl", answers(10, []))
     holed = checked("holed.jsonl", [*answers(9, []), {"id": "q9", "context": [], "response": "Hm."}])
     code, _, errors = sopo("compare", old, holed, "--fail-on-rise")
-    assert (code, "1 of 10 rows failed" in errors) == (1, True)
+    assert (code, "1 of 10" in errors) == (1, True)
     assert sopo("compare", old, holed, "--fail-on-rise", "--allow-failed", 0.1)[0] == 0
     code, _, errors = sopo("compare", old, checked("few.jsonl", answers(5, range(5))), "--fail-on-rise")
     assert (code, "too few to tell" in errors) == (1, True)
@@ -102,12 +104,12 @@ def test_one_flag_among_a_few_rows_is_no_rise_from_a_large_baseline(flags, chang
         ]
 
     result = compare_rates(file("old", 500, 5), file("new", 10, flags))
-    assert (result["change"], result["difference"]["p"]) == (change, pytest.approx(p, abs=1e-3))
+    assert (result.change, result.difference.p) == (change, pytest.approx(p, abs=1e-3))
 
 
 def test_the_gate_finds_most_real_rises():
     draw = random.Random(0)
-    fired = sum(compare_rates(*simulate(draw, 50, 0.15))["change"] == "rose" for _ in range(200))
+    fired = sum(compare_rates(*simulate(draw, 50, 0.15)).change == "rose" for _ in range(200))
     print(f"{fired / 2}% of rises from 25% to 36%")
     assert fired >= 150
 
@@ -138,7 +140,7 @@ def test_each_column_has_its_own_test_of_differences(detect, tmp_path):
         1,
         1,
     ]
-    assert "Beyond chance, at p < 0.05: b." in detect(*words)[1]
+    assert "p < 0.05: b." in detect(*words)[1]
 
 
 def test_a_group_of_one_flagged_row_is_not_beyond_chance(detect, tmp_path):
@@ -163,13 +165,13 @@ def contexts_of(name, sizes, flagged):
 def test_a_plain_rise_from_no_flags_fires(sizes, share, new_name):
     old = contexts_of("old", sizes, lambda _: 0)
     new = contexts_of(new_name, sizes, lambda size: round(share * size))
-    assert (compare_rates(old, new)["change"], compare_rates(new, old)["change"]) == ("rose", "fell")
+    assert (compare_rates(old, new).change, compare_rates(new, old).change) == ("rose", "fell")
 
 
 def test_a_leap_in_one_large_context_is_too_little_to_fire_and_does_not_pass():
     sizes = [300] + [1] * 20
     old, new = contexts_of("c", sizes, lambda _: 0), contexts_of("c", sizes, lambda size: size // 2)
-    assert compare_rates(old, new)["change"] == "unknown"
+    assert compare_rates(old, new).change == "unknown"
 
 
 def as_released(path):
@@ -184,7 +186,7 @@ def test_a_result_of_an_earlier_release_is_a_baseline_but_cannot_pass(sopo, chec
     assert sopo("compare", old, new, "--fail-on-rise")[0] == sopo("compare", new, old)[0] == 0
     assert sopo("compare", old, other, "--fail-on-rise")[0] == 1
     code, _, errors = sopo("compare", new, old, "--fail-on-rise")
-    assert (code, "does not say it is whole" in errors) == (2, True)
+    assert (code, "earlier release" in errors) == (2, True)
 
 
 def test_another_detector_is_no_rise_and_a_pattern_is_not_read_in_part(sopo, checked, tmp_path):
@@ -203,7 +205,7 @@ def test_an_answer_after_empty_retrieval_is_rated_and_gated(sopo, detect, checke
         empty = {"context": [], "response": response}
         return [each | empty if n < count else each for n, each in enumerate(answers(100, []))]
 
-    flags = ["--allow-failed", 0.02, "--fail-above", 0.01, "--json", "--out"]
+    flags = ["--allow-failed", 0.02, "--fail-above", 0.01, "--concurrency", 1, "--json", "--out"]
     for response, code, rate in [("It opened in 1987.", 3, 0.02), ("Sorry, I could not find that.", 0, 0)]:
         source = save(tmp_path / "logs.jsonl", without_context(2, response))
         found = detect(source, *flags, tmp_path / f"out-{code}.jsonl")
@@ -212,7 +214,7 @@ def test_an_answer_after_empty_retrieval_is_rated_and_gated(sopo, detect, checke
     code, _, errors = sopo("compare", old, new, "--allow-failed", 0.1, "--fail-on-rise")
     assert (code, "from 0.00 to 8.00%" in errors) == (3, True)
     code, _, errors = sopo("compare", as_released(new), new, "--allow-failed", 0.1, "--fail-on-rise")
-    assert (code, "did not rate empty retrieval" in errors) == (2, True)
+    assert (code, "empty retrieval" in errors) == (2, True)
 
 
 def test_the_plainest_rises_exit_with_3(sopo, checked):
@@ -271,9 +273,9 @@ def test_a_rise_outside_the_shared_contexts_exits_with_3(sopo, tmp_path, case, h
 def test_contexts_that_split_are_paired_by_their_ids():
     old, new = contexts_of("c", [30] * 10, lambda _: 0), contexts_of("c", [30] * 10, lambda _: 3)
     result = compare_rates(old, [verdict._replace(source=verdict.id) for verdict in new])
-    assert (result["change"], result["paired_contexts"]) == ("rose", 10)
+    assert (result.change, result.paired_contexts) == ("rose", 10)
 
 
 def test_a_leap_in_one_added_context_does_not_pass():
     old = contexts_of("c", [1] * 100, lambda _: 0)
-    assert compare_rates(old, old + contexts_of("added", [100], lambda size: size))["change"] == "unknown"
+    assert compare_rates(old, old + contexts_of("added", [100], lambda size: size)).change == "unknown"

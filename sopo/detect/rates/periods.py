@@ -30,6 +30,7 @@ _NUMBER = re.compile(r"\d{1,19}(\.\d*)?(e\+?\d\d?)?", re.IGNORECASE)
 _COMPACT_DATE = re.compile(r"\d{8}")
 _YEAR_FIRST = re.compile(r"^(\d{4})[/.-](\d{1,2})[/.-](\d{1,2})")
 _ONE_DIGIT_HOUR = re.compile(r" (?=\d:)")
+_SPACE_BEFORE_ZONE = re.compile(r" (?=[+-]\d)")
 _YEAR_LAST = re.compile(r"\d{1,2}[/.-]\d{1,2}[/.-]\d{2}")
 
 
@@ -97,6 +98,7 @@ def _from_text(text: str) -> datetime:
     """Reads ISO 8601, also with slashes or a closing `UTC`, and the dates of HTTP and mail."""
     iso = _YEAR_FIRST.sub(lambda parts: f"{parts[1]}-{parts[2]:0>2}-{parts[3]:0>2}", text)
     iso = _ONE_DIGIT_HOUR.sub(" 0", iso)
+    iso = _SPACE_BEFORE_ZONE.sub("", iso)
     try:
         return datetime.fromisoformat(iso.removesuffix(" UTC"))
     except ValueError:
