@@ -3,8 +3,8 @@ import tracemalloc
 from sopo.core.detection import Detection
 from sopo.core.example import Example
 from sopo.detect.logs import Item
-from sopo.detect.results import review
 from sopo.detect.results.checked import Checked
+from sopo.detect.results.review import order
 
 
 def batch(rows):
@@ -19,6 +19,10 @@ def batch(rows):
     return checked
 
 
+def positions(checked):
+    return [candidate.position for candidate in order.choose_rows(checked, 0.2)]
+
+
 def test_a_repeated_id_gains_the_next_free_number():
     names = [
         example.id
@@ -28,16 +32,17 @@ def test_a_repeated_id_gains_the_next_free_number():
 
 
 def test_a_text_with_two_verdicts_is_shown_once_with_its_flag():
-    assert review._choose(batch([("a", "Hm.", 0), ("b", "Hm.", 1), ("c", "So.", 0)]), 0.2) == [2, 3]
+    assert positions(batch([("a", "Hm.", 0), ("b", "Hm.", 1), ("c", "So.", 0)])) == [2, 3]
 
 
 def test_the_highest_scores_are_chosen_in_memory_that_does_not_grow(monkeypatch):
-    monkeypatch.setattr(review, "MOST_ROWS", 3)
+    monkeypatch.setattr(order, "MOST_ROWS", 3)
     checked = batch([(f"{n}" * 200, f"Row {n}", 1 / (1 + abs(n - 400.3))) for n in range(1, 1001)])
     tracemalloc.start()
     try:
-        order, (_, peak) = review._choose(checked, 0.2), tracemalloc.get_traced_memory()
+        chosen = positions(checked)
+        _, peak = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()
-    assert order == [400, 401, 399]
+    assert chosen == [400, 401, 399]
     assert peak < 200_000

@@ -9,6 +9,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from tests.detect.conftest import detect  # noqa: F401
 from tests.support.browser import PATIENCE_SECONDS
+from tests.support.examples import save
 
 FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 
@@ -93,3 +94,15 @@ def sopo(sopo):
             return sopo(*words)
 
     return run
+
+
+@pytest.fixture
+def write(detect, tmp_path):  # noqa: F811
+    """Checks some rows, and returns the path of their review page."""
+
+    def write(rows, *flags):
+        page = tmp_path / "review.html"
+        detect(save(tmp_path / "logs.jsonl", rows), "--report", page, *flags)
+        return page
+
+    return write

@@ -1,22 +1,24 @@
-import asyncio
+import csv
 import json
 import re
-import shutil
 from collections import Counter
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from sopo import Detector, load_examples
 from sopo.core.answer import format_answer
-from sopo.detect.results import review
+from sopo.data.sources import load_dataset
+from sopo.detect.results.review import order
+from tests.support.browser import fits_the_width, is_in_sight, visit
 from tests.support.examples import load, save
 from tests.support.models import write_encoder
+
+pytestmark = pytest.mark.slow
 
 RESPONSE = "🙂👩‍🔬 𝒜 Café\r\nopened in 1987 with 40 tables. It is blue."  # noqa: RUF001
 ROW = {"id": "cafe", "contexts": ["It is green.", "🙂 The café opened in 1978."], "answer": RESPONSE}
 CLEAN = {"id": "clean", "contexts": ["It is green."], "answer": "🙂 It is red."}
-FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 
 # Where a text begins and ends on the screen.
 EDGES = """([text]) => {
@@ -34,63 +36,38 @@ EDGES = """([text]) => {
 }"""  # noqa: E501
 
 
-@pytest.fixture(scope="module")
-def browser():
-    if not (path := shutil.which("chromium") or shutil.which("chromium-browser")):
-        pytest.skip("needs chromium on PATH")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path, args=FLAGS)
-
-
-@pytest.fixture
-def sopo(sopo):
-    """Playwright leaves its event loop marked as running, and a command starts one of its own."""
-
-    def run(*words):
-        loop = asyncio._get_running_loop()
-        asyncio._set_running_loop(None)
-        try:
-            return sopo(*words)
-        finally:
-            asyncio._set_running_loop(loop)
-
-    return run
-
-
-@pytest.fixture
-def write(detect, tmp_path):
-    def write(rows, *flags):
-        source, page = save(tmp_path / "logs.jsonl", rows), tmp_path / "review.html"
-        detect(source, "--report", page, *flags)
-        return page
-
-    return write
-
-
-@pytest.fixture
-def profile(browser):
-    """Fails if a page raises an error, or asks the network for anything."""
-    faults = []
-    with browser.new_context() as context:
-        context.on("weberror", lambda fault: faults.append(fault.error))
-        context.on("console", lambda message: faults.append(message.text))
-        context.on("request", lambda sent: sent.url.startswith("file:") or faults.append(sent.url))
-        yield context
-    assert faults == []
-
-
-def visit(profile, path):
-    page = profile.new_page()
-    page.goto(path.as_uri())
-    return page
-
-
 def drag(page, text):
     start, end = page.evaluate(EDGES, [text])
     page.mouse.move(*start)
     page.mouse.down()
     page.mouse.move(*end)
     page.mouse.up()
+
+
+def mark(page, text):
+    drag(page, text)
+    page.keyboard.press("m")
+
+
+def press(page, keys):
+    for key in keys.split():
+        page.keyboard.press(key)
+
+
+def progress(page):
+    return expect(page.locator("#progress"))
+
+
+def listed(page):
+    return expect(page.locator("#queue li span:last-child"))
+
+
+def numbered(count):
+    """Flagged rows with two marks each."""
+    return [
+        {"id": f"row{n}", "context": "Text.", "response": f"It has {n} or {n}00."}
+        for n in range(1, count + 1)
+    ]
 
 
 def marks(page):
@@ -108,21 +85,20 @@ def rows_of(path):
     return json.loads(re.search(r'application/json">(.*?)</script>', path.read_text())[1])["rows"]
 
 
-@pytest.mark.slow
 def test_spans_after_emoji_are_edited_survive_a_reload_and_download_as_labels(profile, write, sopo, tmp_path):
     page = visit(profile, write([CLEAN, ROW, CLEAN | {"id": "unseen", "answer": "Green."}], "--limit", 2))
     marks(page).to_have_text(["1987", "40"])
     expect(page.locator("#context mark")).to_have_text(["🙂 The café opened in 1978."])
-    drag(page, " in 1987")
+    mark(page, " in 1987")
     marks(page).to_have_text(["in 1987", "40"])
-    drag(page, "blue")
+    mark(page, "blue")
     marks(page).to_have_text(["in 1987", "40", "blue"])
     page.get_by_label("Remove 40").click()
     page.reload()
-    expect(page.locator("#progress")).to_have_text("1 of 2 reviewed")
+    progress(page).to_have_text("1 of 2 reviewed")
     expect(page.locator("#response")).to_have_text(CLEAN["answer"])  # the first that is left
     assert [row["id"] for row in load(download(page, tmp_path / "first.jsonl"))] == ["cafe"]
-    drag(page, "red")
+    mark(page, "red")
     marks(page).to_have_text(["red"])
     page.keyboard.press("k")
     marks(page).to_have_text(["in 1987", "blue"])
@@ -148,28 +124,22 @@ def test_spans_after_emoji_are_edited_survive_a_reload_and_download_as_labels(pr
     assert [span.text for span in found.spans] == ["in 1987", "blue"]
 
 
-@pytest.mark.slow
 def test_keys_alone_reject_undo_mark_and_accept(profile, write, tmp_path):
     page = visit(profile, write([ROW, CLEAN]))
 
-    def press(keys):
-        for key in keys.split():
-            page.keyboard.press(key)
-
-    press("r r")
+    press(page, "r r")
     expect(page.locator("#hint")).to_contain_text("Nothing is flagged")  # which must not count as faithful
-    expect(page.locator("#progress")).to_have_text("1 of 2 reviewed")
-    press("u")
+    progress(page).to_have_text("1 of 2 reviewed")
+    press(page, "u")
     expect(page.locator("#state")).to_have_text("not reviewed")
-    press("x e z Backspace Control+End ArrowLeft Control+Shift+ArrowLeft m")
+    press(page, "x e z Backspace Control+End ArrowLeft Control+Shift+ArrowLeft m")
     marks(page).to_have_text(["40", "blue"])
     assert page.locator("#response").text_content() == RESPONSE
-    press("a a")
+    press(page, "a a")
     found = load_examples(str(download(page, tmp_path / "reviewed.jsonl")))
     assert [example.quotes for example in found] == [["40", "blue"], []]
 
 
-@pytest.mark.slow
 def test_other_data_and_other_tabs_never_overwrite_a_decision(profile, write):
     first, second = (visit(profile, write([ROW, CLEAN])) for _ in range(2))
     first.keyboard.press("r")
@@ -184,7 +154,6 @@ def test_other_data_and_other_tabs_never_overwrite_a_decision(profile, write):
     expect(grown.locator("#response")).to_have_text("In 1.")
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("ending", ["closing", "time", "the last row"])
 def test_decisions_reach_a_file_unasked_and_outlive_the_site_data(profile, write, tmp_path, ending):
     profile.clock.install()
@@ -204,19 +173,17 @@ def test_decisions_reach_a_file_unasked_and_outlive_the_site_data(profile, write
 
     page.evaluate("localStorage.clear()")
     page = visit(profile, path)
-    expect(page.locator("#progress")).to_have_text("0 of 2 reviewed")
+    progress(page).to_have_text("0 of 2 reviewed")
     by_a_model = save(tmp_path / "model.jsonl", [load(file)[0] | {"labelled_by": "model:judge"}])
     page.locator("#files").set_input_files(by_a_model)
-    expect(page.locator("#hint")).to_have_text(
-        "Decisions loaded: 0. Not saved by a review page: model.jsonl."
-    )
+    expect(page.locator("#loaded")).to_contain_text("model.jsonl")
+    progress(page).to_have_text("0 of 2 reviewed")
     page.locator("#files").set_input_files(file)
-    expect(page.locator("#progress")).to_have_text(f"{len(load(file))} of 2 reviewed")
+    progress(page).to_have_text(f"{len(load(file))} of 2 reviewed")
     page.keyboard.press("k")
     expect(page.locator("#state")).to_have_text("rejected")
 
 
-@pytest.mark.slow
 def test_a_browser_that_cannot_store_says_so_and_still_downloads(profile, write, tmp_path):
     profile.add_init_script("Storage.prototype.setItem = () => { throw new Error('full') }")
     page = visit(profile, write([ROW]))
@@ -225,7 +192,6 @@ def test_a_browser_that_cannot_store_says_so_and_still_downloads(profile, write,
     assert len(load(download(page, tmp_path / "reviewed.jsonl"))) == 1
 
 
-@pytest.mark.slow
 def test_on_a_phone_text_stays_text_and_a_flag_needs_a_mark(profile, write, endpoint):
     text = "</script><img src=x onerror=alert()><!-- " + "long" * 60
     endpoint.answer = lambda request: text + format_answer(["<i>elsewhere</i>"])
@@ -233,8 +199,9 @@ def test_on_a_phone_text_stays_text_and_a_flag_needs_a_mark(profile, write, endp
         profile, write([{"id": text, "question": text, "context": text, "response": text}, {"id": text}])
     )
     page.set_viewport_size({"width": 360, "height": 700})
+    page.locator("#finder summary").click()
     assert page.locator("img, i").count() == 0
-    assert page.evaluate("document.documentElement.scrollWidth") == 360
+    assert fits_the_width(page)
     page.locator("#accept").click()
     expect(page.locator("#hint")).to_contain_text("This flag has no mark")
     page.evaluate("getSelection().selectAllChildren(document.getElementById('row'))")
@@ -256,11 +223,290 @@ def test_flags_are_ranked_by_score_with_clean_rows_among_them(write, endpoint):
     assert scores == pytest.approx([1, 1, 1, 1, 0, *[2 / 3] * 4, 0, 0, 0], abs=0.01)
 
 
-@pytest.mark.parametrize(("limit", "value"), [("MOST_ROWS", 4), ("_MOST_CHARACTERS", 70)])
+@pytest.mark.parametrize(("limit", "value"), [("MOST_ROWS", 4), ("MOST_CHARACTERS", 70)])
 def test_a_long_batch_is_cut_short_and_keeps_its_share_of_clean_rows(write, monkeypatch, limit, value):
-    monkeypatch.setattr(review, limit, value)
-    monkeypatch.setattr(review, "_MOST_REASONING", 0)
+    monkeypatch.setattr(order, limit, value)
+    monkeypatch.setattr(order, "MOST_REASONING", 0)
     rows = [{"context": f"It is {n}.", "response": f"Is it {n + n % 2}"} for n in range(9)]
     page = write(rows, "--clean-share", 0.5)
     assert [row["found"]["status"] for row in rows_of(page)] == ["hallucinated", "clean"] * 2
     assert "4 of the 9 checked rows" in page.read_text()
+
+
+def test_rows_are_filtered_searched_and_paged_on_a_phone(phone, write):
+    rows = [row | {"app": "web" if n else "shop"} for n, row in enumerate(numbered(20))]
+    rows.append(rows[4] | {"id": "copy", "app": "shop"})
+    rows += [{"id": f"lost{n}", "context": [], "response": f"Price {n}.", "app": "web"} for n in range(120)]
+    page = visit(phone, write(rows, "--by", "app"))
+    page.locator("#finder summary").tap()
+    listed(page).to_have_count(15)
+    page.locator("#later").tap()
+    expect(page.locator("#rank")).to_have_value("16")
+
+    page.get_by_label("app").select_option("shop")
+    expect(page.locator("#count")).to_have_text("2")
+    page.locator("#search").fill("COPY")
+    listed(page).to_have_text(["It has 5 or 500."])
+    page.locator("#accept").tap()
+    page.locator("#search").fill("")
+    page.locator("#state-filter").select_option("not reviewed")
+    listed(page).to_have_text(["It has 1 or 100."])
+    page.locator("#search").fill("nowhere")
+    expect(page.locator("#nothing")).to_be_visible()
+    page.locator("#finder summary").focus()
+    press(page, "a r x j")
+
+    page.locator("#search").fill("")
+    page.get_by_label("app").select_option("")
+    page.locator("#state-filter").select_option("not checked")
+    expect(page.locator("#count")).to_have_text("120")
+    page.locator("#search").fill("lost119")
+    expect(page.locator("#response")).to_have_text("Price 119.")
+    expect(page.locator("#failure")).to_be_visible()
+    page.locator("#finder summary").focus()
+    press(page, "a r")
+    progress(page).to_have_text("1 of 20 reviewed")
+    assert fits_the_width(page)
+
+
+@pytest.mark.parametrize("button", ["#accept", "#reject", "#spans button"])
+def test_one_gesture_makes_one_decision(profile, phone, write, button):
+    def double_click(page, target):
+        target.dblclick()
+
+    def double_tap(page, target):
+        target.tap()
+        target.dispatch_event("click", {"detail": 1})  # as on a screen that counts no taps
+
+    def hold_enter(page, target):
+        target.focus()
+        for _ in range(3):
+            page.keyboard.down("Enter")
+
+    path = write(numbered(4))
+    for context, gesture in [(profile, double_click), (phone, double_tap), (profile, hold_enter)]:
+        context.clock.set_fixed_time(1_700_000_000)
+        page = visit(context, path)
+        gesture(page, page.locator(button).first)
+        progress(page).to_have_text("1 of 4 reviewed")
+        marks(page).to_have_count(1 if button == "#spans button" else 2)
+        page.evaluate("localStorage.clear()")
+
+
+def test_a_second_click_that_is_meant_decides_the_next_row(profile, write):
+    page = visit(profile, write(numbered(3)))
+    for seconds in (0, 1):
+        page.clock.set_fixed_time(1_700_000_000 + seconds)
+        page.locator("#accept").click()
+    progress(page).to_have_text("2 of 3 reviewed")
+
+
+def test_keys_in_a_field_decide_nothing(profile, write):
+    page = visit(profile, write(numbered(3)))
+    for field in ("#rank", "#state-filter", "#search"):
+        page.locator(field).press_sequentially("Data2txt")
+    progress(page).to_have_text("0 of 3 reviewed")
+    assert page.evaluate("localStorage.length") == 0
+
+
+def test_any_row_can_be_reset_to_the_detectors_marks(profile, write):
+    page = visit(profile, write([ROW, CLEAN]))
+    page.on("dialog", lambda question: question.accept())
+    press(page, "r")
+    page.reload()
+    press(page, "k")
+    expect(page.locator("#gone")).to_contain_text("1987")
+    expect(page.locator("#accept")).to_contain_text("Keep decision")
+    page.locator("#reset").click()
+    marks(page).to_have_text(["1987", "40"])
+    page.reload()
+    progress(page).to_have_text("0 of 2 reviewed")
+
+
+@pytest.mark.parametrize("button", ["#accept", "#reject"])
+def test_selected_text_is_never_saved_as_faithful_unasked(phone, write, button):
+    page = visit(phone, write([ROW]))
+    page.locator("#response").focus()
+    press(page, "Control+End ArrowLeft Control+Shift+ArrowLeft")
+    page.locator(button).tap()
+    expect(page.locator("#unselect")).to_be_visible()
+    progress(page).to_have_text("0 of 1 reviewed")
+    page.locator("#mark").tap()
+    marks(page).to_have_text(["1987", "40", "blue"])
+
+
+def test_reading_changes_no_label_and_control_z_undoes(profile, write, endpoint):
+    endpoint.answer = lambda request: format_answer(["opened in 1987"])
+    page = visit(profile, write([ROW]))
+    page.mouse.dblclick(*page.evaluate(EDGES, ["pened"])[0])
+    drag(page, "with 40 tables")
+    press(page, "Control+c Control+a Escape")
+    marks(page).to_have_text(["opened in 1987"])
+    progress(page).to_have_text("0 of 1 reviewed")
+    mark(page, "1987")
+    marks(page).to_have_text(["1987"])
+    press(page, "Control+z")
+    marks(page).to_have_text(["opened in 1987"])
+    progress(page).to_have_text("0 of 1 reviewed")
+
+
+def test_the_last_mark_of_a_long_row_stands_beside_its_evidence(profile, write):
+    filler = "The garden is quiet and the walls are white. " * 150
+    row = {
+        "context": f"The tower is 12 metres tall. {filler} The bridge opened in 1978.",
+        "response": f"The tower is 15 metres tall. {filler} The bridge opened in 1987.",
+    }
+    page = visit(profile, write([row]))
+    page.locator("#spans .quote").last.click()
+    expect(page.locator("#context mark.current")).to_have_text("The bridge opened in 1978.")
+    for part in ("#response mark.current", "#context mark.current", "#accept"):
+        assert is_in_sight(page.locator(part))
+    response, actions = (page.locator(part).bounding_box() for part in ("#response", "#actions"))
+    assert response["y"] + response["height"] <= actions["y"]
+
+
+def test_the_page_opens_with_the_counts_and_the_rate(profile, phone, write):
+    path = write([ROW, CLEAN, CLEAN | {"answer": "Green."}, CLEAN | {"answer": "Yes."}, {"id": "broken"}])
+    for context in (profile, phone):
+        page = visit(context, path)
+        expect(page.locator("#finding")).to_contain_text("1 of 4 responses (25.0%)")
+        expect(page.locator("#details")).to_contain_text("1 row")
+        assert is_in_sight(page.locator("#finding")) and fits_the_width(page)
+
+
+def test_the_focus_stays_after_remove_and_keys_go_by_position(profile, write):
+    page = visit(profile, write([ROW, CLEAN]))
+    page.get_by_label("Remove 1987").press("Enter")
+    expect(page.get_by_label("Remove 40")).to_be_focused()
+    press(page, "Enter")
+    expect(page.locator("#undo")).to_be_focused()
+    press(page, "j")
+    for key, reviewed in [("q", 1), ("ф", 2)]:  # what the A key types in France and in Russia
+        page.locator("body").dispatch_event("keydown", {"key": key, "code": "KeyA"})
+        progress(page).to_have_text(f"{reviewed} of 2 reviewed")
+
+
+def test_another_detectors_page_keeps_what_the_reviewer_did(profile, write, endpoint):
+    press(visit(profile, write([ROW, CLEAN])), "a a")
+    endpoint.answer = lambda request: format_answer(["It is"])
+    page = visit(profile, write([ROW, CLEAN]))
+    page.locator("#state-filter").select_option("accepted")
+    listed(page).to_have_count(2)
+
+
+def test_undo_leaves_a_later_edit_from_another_tab(profile, write):
+    path = write([ROW, CLEAN])
+    first, second = visit(profile, path), visit(profile, path)
+    press(first, "a k")
+    expect(second.locator("#state")).to_have_text("accepted")
+    press(second, "x")
+    marks(first).to_have_text(["40"])
+    press(first, "u")
+    expect(first.locator("#hint")).to_contain_text("Another tab")
+    marks(first).to_have_text(["40"])
+    marks(second).to_have_text(["40"])
+
+
+def test_the_page_speaks_of_evidence_only_where_it_shows_some(profile, write):
+    page = visit(profile, write([ROW, CLEAN]))
+    expect(page.locator("#highlighted")).to_be_visible()
+    press(page, "j")
+    expect(page.locator("#highlighted")).to_be_hidden()
+    mark(page, "red")
+    marks(page).to_have_text(["red"])
+    expect(page.locator("#highlighted")).to_be_hidden()
+
+
+def test_a_loaded_file_brings_its_later_decisions_and_can_be_undone(new_profile, write, tmp_path):
+    path = write([ROW, CLEAN])
+    home, office = visit(new_profile(), path), visit(new_profile(), path)
+    for seconds, page, keys in [
+        (0, home, "a"),
+        (1, office, "x j a"),
+        (2, home, "e Control+End Shift+Home m"),
+    ]:
+        page.clock.set_fixed_time(1_700_000_000 + seconds)
+        press(page, keys)
+    home.locator("#files").set_input_files(download(office, tmp_path / "office.jsonl"))
+    expect(home.locator("#loaded")).to_contain_text("Loaded 1 decision")
+    merged = load(download(home, tmp_path / "merged.jsonl"))
+    assert [[span["text"] for span in row["spans"]] for row in merged] == [["40"], [CLEAN["answer"]]]
+    press(home, "u")
+    marks(home).to_have_text(["1987", "40"])
+
+
+def test_what_a_released_page_stored_and_saved_still_opens(profile, write, tmp_path):
+    page = visit(profile, write([ROW, CLEAN]))
+    page.evaluate("localStorage.setItem('sopo-review-1:82eb3990e49f6acd020208d8', '[[31, 35]]')")
+    page.reload()
+    progress(page).to_have_text("1 of 2 reviewed")
+    released = {
+        "format_version": 1,
+        "id": "clean",
+        "context": ["It is green."],
+        "response": CLEAN["answer"],
+        "question": None,
+        "spans": [{"start": 8, "end": 11, "text": "red"}],
+        "task": "",
+        "source_id": "b106e7395e7daa47",
+        "labelled_by": "reviewer",
+    }
+    broken = released | {"spans": [{"start": 8, "end": 99}]}
+    files = [save(tmp_path / "old.jsonl", [released]), save(tmp_path / "broken.jsonl", [broken])]
+    page.locator("#files").set_input_files(files)
+    expect(page.locator("#loaded")).to_contain_text("broken.jsonl")
+    found = load_examples(str(download(page, tmp_path / "reviewed.jsonl")))
+    assert [example.spans for example in found] == [((31, 35),), ((8, 11),)]
+
+
+def chat(number):
+    """Three turns, of which the second invents a price."""
+    messages = [{"role": "system", "content": "Tea costs 3 pounds."}]
+    for question, answer in [("Hello", "Good day"), ("How much?", "It costs 999 pounds"), ("Thanks", "Bye")]:
+        messages.append({"role": "user", "content": f"{question}, from table {number}."})
+        messages.append({"role": "assistant", "content": f"{answer}."})
+    return {"id": f"chat{number}", "messages": messages}
+
+
+def test_a_turn_is_shown_in_its_conversation_which_training_keeps_whole(profile, write, tmp_path):
+    outputs = ["--out", tmp_path / "sheet.csv", "--labels", tmp_path / "labels.jsonl"]
+    page = visit(profile, write(map(chat, range(8)), *outputs))
+    expect(page.locator("#details")).to_contain_text("8 of 8 conversations")
+    expect(page.locator("#turn")).to_contain_text("Turn 2 of 3 in conversation chat")
+    page.locator("#turn").click()
+    expect(page.locator("#turns li")).to_contain_text(["Good day", "999", "Bye"])
+    page.get_by_role("button", name="Turn 3").click()
+    expect(page.locator("#response")).to_have_text("Bye.")
+    press(page, "a n " * 24)
+    progress(page).to_have_text("24 of 24 reviewed")
+
+    for path in (download(page, tmp_path / "reviewed.jsonl"), tmp_path / "labels.jsonl"):
+        turns = {row["id"]: (row["conversation_id"], row["turn"]) for row in load(path)}
+        parts = vars(load_dataset(str(path)).parts(0.3)).values()
+        chats_by_part = [Counter(turns[example.id][0] for example in part) for part in parts]
+        assert [count for chats in chats_by_part for count in chats.values()] == [3] * 8
+    sheet = list(csv.DictReader((tmp_path / "sheet.csv").read_text("utf-8-sig").splitlines()))
+    cells = [sheet[1][f"sopo_{name}"] for name in ("conversation", "turn", "response", "flagged")]
+    assert cells == ["chat0", "2", "It costs 999 pounds.", "999"]
+
+
+def test_the_trend_places_each_period_by_its_date_with_its_interval(phone, write):
+    days = ["2024-03-01"] * 2 + ["2024-03-02"] * 2 + ["2024-03-05"] * 2
+    answers = ["No.", "Yes.", "It is 1.", "Maybe.", "It is 2.", "It is 3."]
+    rows = [
+        {"context": f"Text {letter}.", "response": answer, "at": day}
+        for letter, answer, day in zip("abcdef", answers, days, strict=True)
+    ]
+    page = visit(phone, write(rows, "--by", "at:day"))
+    paths = page.locator(".trend path.line").evaluate_all(
+        "(all) => all.map((path) => path.getAttribute('d'))"
+    )
+    *bars, line = ([tuple(map(float, point.split(","))) for point in path[1:].split()] for path in paths)
+    (first, zero), (second, half), (last, whole) = line
+    assert (zero, half, whole) == (100, 50, 0)
+    assert last - first == pytest.approx(4 * (second - first), abs=0.1)
+    assert [
+        low[1] >= y >= high[1] and low != high for (low, high), (_, y) in zip(bars, line, strict=True)
+    ] == [True] * 3
+    expect(page.locator(".trend text.x")).to_have_text(["2024-03-01", "2024-03-05"])
+    assert fits_the_width(page)

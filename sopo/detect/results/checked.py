@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from sopo.core.detection import Detection, from_dict
 from sopo.core.example import Example, Span
+from sopo.core.files import JsonObject
 from sopo.core.store import Store
 from sopo.data.labelled import source_of
 from sopo.detect.logs import Item, Logs
@@ -12,25 +13,55 @@ from sopo.detect.logs import Item, Logs
 
 class Checked:
     def __init__(self, logs: Logs) -> None:
-        self.logs, self._found = logs, Store()
+        self.logs = logs
+        self._found = Store()
+        self._long_conversations = Store()  # those with a turn after the first
 
     def add(self, item: Item, detection: Detection) -> None:
         self._found.remember({"key": item.position, **detection.to_dict()})
+        if item.turn and item.turn > 1:
+            self._long_conversations.remember({"key": item.conversation})
 
     def __iter__(self) -> Iterator[tuple[Item, Detection]]:
         return ((item, from_dict(self._found.get(item.position) or {})) for item in self.logs)
 
     def labelled(self) -> Iterator[tuple[Item, Detection, Example]]:
-        """The rows with a verdict, labelled by it. Logs may repeat an id, which a labelled file may not."""
-        taken = Store()
+        """Yields each row that has a verdict, and that row as an example with the detector's spans."""
+        taken_ids = Store()
         for item, found in self:
             if isinstance(item.example, Example) and found.status != "error":
-                name, count = item.id, (taken.get(item.id) or {}).get("count", 1)
-                while taken.get(name):
-                    count += 1
-                    name = f"{item.id}#{count}"
-                taken.remember({"key": name, "count": 1})
-                taken.remember({"key": item.id, "count": count})
-                spans = tuple(Span(span.start, span.end) for span in found.spans)
-                source = source_of(item.example.context)
-                yield item, found, replace(item.example, id=name, spans=spans, source_id=source)
+                example = replace(
+                    item.example,
+                    id=_take_id(item.id, taken_ids),
+                    spans=tuple(Span(span.start, span.end) for span in found.spans),
+                    source_id=self._source_of(item, item.example),
+                    columns={**item.example.columns, **turn_columns(item)},
+                )
+                yield item, found, example
+
+    def _source_of(self, item: Item, example: Example) -> str:
+        """Names the rows that training must keep together: a conversation's turns, or a context's rows.
+
+        A later turn's context repeats the earlier ones, so validating on it would reward memory.
+        """
+        if item.conversation and self._long_conversations.get(item.conversation):
+            return source_of(f"conversation {item.conversation!a}")
+        return source_of(example.context)
+
+
+def turn_columns(item: Item) -> JsonObject:
+    """Returns the columns that place a row in its conversation. A plain row has none."""
+    columns = {"conversation_id": item.conversation, "turn": item.turn, "choice": item.choice}
+    return {name: value for name, value in columns.items() if value is not None}
+
+
+def _take_id(wanted: str, taken: Store) -> str:
+    """Returns the id, with a number such as `#2` if it is taken. A labelled file may not repeat an id."""
+    name = wanted
+    last_number = (taken.get(wanted) or {}).get("last_number", 1)
+    while taken.get(name):
+        last_number += 1
+        name = f"{wanted}#{last_number}"
+    taken.remember({"key": name, "last_number": 1})
+    taken.remember({"key": wanted, "last_number": last_number})
+    return name

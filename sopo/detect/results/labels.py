@@ -12,9 +12,13 @@ from sopo.detect.results.seal import sealed_file
 
 
 def write_labels(checked: Checked, path: Path, model: str) -> int:
-    """Returns the number of rows. A flag whose quotes were all lost would pass for a faithful row."""
+    """Writes the checked rows with the detector's spans as their labels, and returns how many there are.
+
+    A flagged row without a span is left out, because it would pass for a faithful one.
+    """
     rows = ((found, row) for _, found, row in checked.labelled() if found.spans or found.status == "clean")
-    author, count = f"model:{model}", 0
+    author = f"model:{model}"
+    count = 0
     with sealed_file(path) as file:
         if path.suffix == ".jsonl":
             for _, example in rows:
@@ -24,20 +28,30 @@ def write_labels(checked: Checked, path: Path, model: str) -> int:
             file.write(b"[")
             for found, example in rows:
                 task = json.dumps(_task(example, found, author), ensure_ascii=False)
-                file.write(encode(f"{',' if count else ''}\n{task}"))
+                file.write(b",\n" if count else b"\n")
+                file.write(encode(task))
                 count += 1
             file.write(b"\n]\n")
     return count
 
 
 def label_row(example: Example, author: str) -> JsonObject:
+    """Returns one line of a labelled file, which says who labelled it."""
     row = labelled_row(example) | {"context": example.passages, "labelled_by": author}
     return {"format_version": FORMAT_VERSION, **row}
 
 
 def _task(example: Example, found: Detection, author: str) -> JsonObject:
-    """Label Studio shows only strings, so the passages go both ways. `text` is its name for the response."""
-    data = {"id": example.id, "text": example.response, "question": example.question or ""}
+    """Returns the row as a task for Label Studio, whose name for the response is `text`."""
+    data = {
+        "id": example.id,
+        "text": example.response,
+        "question": example.question or "",
+        "context": example.passages,
+        "context_text": example.context,  # Label Studio can show only a string
+        "source_id": example.source_id,
+        **example.columns,
+    }
     regions = [
         {
             "from_name": "label",
@@ -49,6 +63,6 @@ def _task(example: Example, found: Detection, author: str) -> JsonObject:
     ]
     score = {} if found.score is None else {"score": found.score}
     return {
-        "data": data | {"context": example.passages, "context_text": example.context},
+        "data": data,
         "predictions": [{"model_version": author, **score, "result": regions}],
     }

@@ -1,4 +1,4 @@
-"""Outputs that people edit. A hidden hash beside each tells whether it is still as it was written."""
+"""Protects outputs that people edit. A checksum in a hidden file beside each shows whether it was edited."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -25,7 +25,11 @@ def check_unedited(path: Path) -> None:
 
 @contextmanager
 def sealed_file(path: Path) -> Iterator[BinaryIO]:
-    """The seal is written first and holds both versions' hashes, so it fits wherever the writing stops."""
+    """Opens an output for writing, unless it was edited, and records its checksum.
+
+    The checksums of the old and the new content are both stored before the file is replaced, so a command
+    that is killed at any point leaves a file that counts as unedited.
+    """
     check_unedited(path)  # it may have been edited while the batch ran
     with whole_file(path) as file:
         yield file

@@ -4,24 +4,31 @@ import csv
 import io
 import json
 from collections import defaultdict
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
+from sopo.core.example import Example
 from sopo.core.files import JsonObject, encode
 from sopo.core.table import disarm
 from sopo.data.userfiles.reader import UserFile
-from sopo.detect.results.checked import Checked
+from sopo.detect.logs import Item
+from sopo.detect.results.checked import Checked, turn_columns
 from sopo.detect.results.seal import sealed_file
 
 SHEETS = (".csv", ".parquet")
 _ROW_GROUP = 2000
 
 
+class _ColumnForm(NamedTuple):
+    arrow_type: Any
+    convert: Callable[[Any], Any]
+
+
 def lines_file(out: Path) -> Path:
-    """A sheet's verdicts are also kept as JSON Lines, for resuming and for `sopo compare`."""
+    """Returns the file of JSON Lines from which `out` resumes and is compared. A sheet has it beside it."""
     return out.with_name(out.name + ".jsonl") if out.suffix.lower() in SHEETS else out
 
 
@@ -31,7 +38,10 @@ def write_sheet(checked: Checked, path: Path) -> None:
     kinds: dict[str, set[str]] = defaultdict(set)
     for row in _rows(checked, typed):
         for name, value in row.items():
-            kinds[name].update(() if value is None else [_kind(value)])
+            column_kinds = kinds[name]  # a column of nulls is a column too
+            if value is not None:
+                column_kinds.add(_kind(value))
+    # The user's columns come first, and SOPO's after them.
     columns = dict(sorted(kinds.items(), key=lambda column: column[0].startswith("sopo_")))
     with sealed_file(path) as file:
         if is_csv:
@@ -41,12 +51,13 @@ def write_sheet(checked: Checked, path: Path) -> None:
 
 
 def _own_types(files: Sequence[UserFile]) -> dict[str, Any]:
-    """The Arrow type of each column that only Parquet files have, if one type holds all its values."""
+    """Returns the Arrow type of each column that only Parquet files have, if one type fits all of them."""
     import pyarrow
 
     found: dict[str, list[Any]] = defaultdict(list)
-    for field in (field for file in files for field in file.schema or ()):
-        found[field.name].append(pyarrow.schema([field]))
+    for file in files:
+        for field in file.schema or ():
+            found[field.name].append(pyarrow.schema([field]))
     untyped = {name for file in files if file.schema is None for record in file for name in record.row}
     types = {}
     for name, schemas in found.items():
@@ -57,13 +68,14 @@ def _own_types(files: Sequence[UserFile]) -> dict[str, Any]:
 
 
 def _rows(checked: Checked, typed: Container[str]) -> Iterator[JsonObject]:
-    """The `typed` columns have Parquet's own values, and the others JSON's."""
+    """Yields each row with its verdict. The `typed` columns keep Parquet's values, and others have JSON's."""
     for item, found in checked:
         cells = item.row | {name: value for name, value in item.original.items() if name in typed}
         verdict = {
             **({"file": item.file} if item.file else {}),
             "row": item.number,
             "id": item.id,
+            **_turn_cells(item),
             "status": found.status,
             "score": found.score,
             "flagged": "\n".join([*(span.text for span in found.spans), *found.unlocated]),
@@ -75,7 +87,16 @@ def _rows(checked: Checked, typed: Container[str]) -> Iterator[JsonObject]:
         yield cells | {f"sopo_{name}": value for name, value in verdict.items()}
 
 
+def _turn_cells(item: Item) -> JsonObject:
+    """Returns a turn's place and its text, since the user's own cells hold the whole conversation."""
+    cells = {name.removesuffix("_id"): value for name, value in turn_columns(item).items()}
+    if cells and isinstance(item.example, Example):
+        cells["response"] = item.example.response
+    return cells
+
+
 def _kind(value: Any) -> str:
+    """Names a value's type, for the choice of its column's type."""
     if isinstance(value, list) and all(isinstance(each, str) for each in value):
         return "strings"
     if type(value) is int and abs(value) > 2**53:  # which a float would round
@@ -84,7 +105,7 @@ def _kind(value: Any) -> str:
 
 
 def _text(value: Any) -> str:
-    """JSON, unless it is a string. Half a surrogate pair becomes its escape."""
+    """Returns a string as it is, and any other value as JSON. Half a surrogate pair becomes its escape."""
     return encode(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)).decode()
 
 
@@ -103,24 +124,29 @@ def _write_parquet(
     import pyarrow
     from pyarrow import parquet
 
-    # The first that holds all of a column's values. Any other column is text.
-    forms: list[tuple[set[str], Any, Any]] = [
-        ({"str"}, pyarrow.string(), _text),
-        ({"bool"}, pyarrow.bool_(), bool),
-        ({"int", "long"}, pyarrow.int64(), int),
-        ({"int", "float"}, pyarrow.float64(), float),
-        ({"strings"}, pyarrow.list_(pyarrow.string()), lambda value: list(map(_text, value))),
-    ]
-    chosen = {
-        name: next((form for form in forms if kinds <= form[0]), forms[0])
-        for name, kinds in (columns | {"sopo_score": {"float"}}).items()
-    }
-    chosen |= {name: (set(), kind, lambda value: value) for name, kind in typed.items()}
-    schema = pyarrow.schema([(_text(name), kind) for name, (_, kind, _) in chosen.items()])
+    forms = {name: _parquet_form(kinds) for name, kinds in (columns | {"sopo_score": {"float"}}).items()}
+    for name, arrow_type in typed.items():
+        forms[name] = _ColumnForm(arrow_type, lambda value: value)
+    schema = pyarrow.schema([(_text(name), form.arrow_type) for name, form in forms.items()])
     with parquet.ParquetWriter(file, schema) as writer:
         while group := list(islice(rows, _ROW_GROUP)):
             values = [
-                [None if row.get(name) is None else convert(row[name]) for row in group]
-                for name, (_, _, convert) in chosen.items()
+                [None if row.get(name) is None else form.convert(row[name]) for row in group]
+                for name, form in forms.items()
             ]
             writer.write_table(pyarrow.table(values, schema=schema))
+
+
+def _parquet_form(kinds: set[str]) -> _ColumnForm:
+    """Chooses the type that holds all these kinds of value. Any other mixture is written as text."""
+    import pyarrow
+
+    if kinds == {"bool"}:
+        return _ColumnForm(pyarrow.bool_(), bool)
+    if kinds and kinds <= {"int", "long"}:
+        return _ColumnForm(pyarrow.int64(), int)
+    if kinds and kinds <= {"int", "float"}:
+        return _ColumnForm(pyarrow.float64(), float)
+    if kinds == {"strings"}:
+        return _ColumnForm(pyarrow.list_(pyarrow.string()), lambda value: list(map(_text, value)))
+    return _ColumnForm(pyarrow.string(), _text)
