@@ -23,7 +23,7 @@ class Finding(NamedTuple):
 
 def write_review(checked: Checked, tally: Tally, out: Path, title: str, clean_share: float) -> None:
     summary = tally.summary()
-    trends = [_trend(column, rates) for column, rates in summary["by"].items()]
+    trends = [_trend(column, rates) for column, rates in summary.by.items()]
     page = render_page(
         Path(__file__).with_suffix(".html"),
         _SCRIPTS,
@@ -41,21 +41,21 @@ def write_review(checked: Checked, tally: Tally, out: Path, title: str, clean_sh
 def _finding(summary: Summary) -> Finding:
     """Says how many responses were flagged, how sure that rate is, and what it leaves out."""
     details = []
-    if summary["rate"] is None or summary["interval"] is None:
+    if summary.rate is None or summary.interval is None:
         headline = "No response could be checked."
     else:
-        flagged = summary["hallucinated"] + summary["ungrounded"]
-        responses = _counted(summary["checked"] + summary["ungrounded"], "response")
-        headline = f"The detector flagged {flagged:,} of {responses} ({summary['rate']:.1%})."
-        low, high = summary["interval"]
+        flagged = summary.hallucinated + summary.ungrounded
+        responses = _counted(summary.checked + summary.ungrounded, "response")
+        headline = f"The detector flagged {flagged:,} of {responses} ({summary.rate:.1%})."
+        low, high = summary.interval
         details.append(f"The 95% interval is {low:.1%} to {high:.1%}.")
-    conversations = summary["conversations"]
-    if conversations and conversations["checked"]:
-        checked = _counted(conversations["checked"], "conversation")
-        details.append(f"It flagged a turn in {conversations['flagged']:,} of {checked}.")
-    if summary["ungrounded"]:
-        details.append(f"The flags include {summary['ungrounded']:,} that made claims with no context.")
-    if left_out := summary["failed"] - summary["ungrounded"]:
+    conversations = summary.conversations
+    if conversations and conversations.checked:
+        checked = _counted(conversations.checked, "conversation")
+        details.append(f"It flagged a turn in {conversations.flagged:,} of {checked}.")
+    if summary.ungrounded:
+        details.append(f"The flags include {summary.ungrounded:,} that made claims with no context.")
+    if left_out := summary.failed - summary.ungrounded:
         details.append(f"The rate leaves out {_counted(left_out, 'row')} that could not be checked.")
     return Finding(headline, " ".join(details))
 
@@ -67,11 +67,11 @@ def _counted(number: int, noun: str) -> str:
 def _trend(column: str, rates: ColumnRates) -> Chart | None:
     """Charts each period's rate with its interval. Returns None unless the column has periods with a rate."""
     points, bars, ticks = [], [], []
-    for name, period in rates["values"].items():
-        if period["start"] and period["rate"] is not None and period["interval"]:
-            day = date.fromisoformat(period["start"]).toordinal()
-            points.append((day, 100 * period["rate"]))
-            bars.append([(day, 100 * end) for end in period["interval"]])
+    for name, period in rates.values.items():
+        if period.start and period.rate is not None and period.interval:
+            day = date.fromisoformat(period.start).toordinal()
+            points.append((day, 100 * period.rate))
+            bars.append([(day, 100 * end) for end in period.interval])
             ticks.append(Tick(day, name))
     if not points:
         return None
@@ -79,7 +79,7 @@ def _trend(column: str, rates: ColumnRates) -> Chart | None:
     lines = [Line(bar, _TREND_COLOUR, bar_width, opacity=0.2) for bar in bars]
     lines.append(Line(points, _TREND_COLOUR, has_dots=len(points) <= 60))
     percentages = round_axis([0, *(y for bar in bars for _, y in bar)], unit="%")
-    title = f"Flagged responses by {rates['period']} of {column.rpartition(':')[0]}"
+    title = f"Flagged responses by {rates.period} of {column.rpartition(':')[0]}"
     return Chart(title, lines, _time_axis(ticks), percentages)
 
 
