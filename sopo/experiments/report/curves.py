@@ -1,16 +1,17 @@
-"""Training curves, against steps and against FLOPs."""
+"""Training curves, as charts for the page and as one figure for a paper."""
 
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import dataclass
+from math import ceil, isfinite
+from statistics import fmean
+from typing import NamedTuple
 
 import matplotlib
-import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import MaxNLocator
 
 from sopo.core.files import JsonObject, read_log
-from sopo.eval.bootstrap import Array
+from sopo.core.pages.chart import Chart, Line, Point, round_axis
 from sopo.experiments.accounts import running_costs
 from sopo.experiments.figures import COLOURS, STYLE
 from sopo.experiments.systems import System
@@ -18,92 +19,178 @@ from sopo.rl.stats import ending_shares
 from sopo.training.run.folder import RunFolder
 
 AXES = {"steps": "RL step", "flops": "FLOPs (the paper's estimate)"}
-_PANELS = {
-    "validation": "Validation span F1",
-    "reward": "Reward",
-    "first_turn_f1": "First-turn F1",
-    "recovered": "Recovery after a hint",
-    "cold_start": "Cold start's loss, by its own step",
-    "empty_on_faithful": "Empty on faithful rows",
-    "empty_on_hallucinated": "Empty on hallucinated rows",
-    "solved": "Episodes solved",
-    "unparsable": "Episodes unparsable",
-    "turns": "Turns an episode",
-    "tokens_per_turn": "Tokens a turn",
-    "entropy": "Entropy",
-    "tied": "Share of tied groups",
-    "leak_rate": "Leak rate",
-    "turn_limit": "Episodes at the turn limit",
-    "no_hint": "Episodes left without a hint",
-}
-_SHARES = (
-    "recovered",
-    "empty_on_faithful",
-    "empty_on_hallucinated",
-    "solved",
-    "unparsable",
-    "tied",
-    "leak_rate",
-    "turn_limit",
-    "no_hint",
-)
 _NO_HINT = ("no_teacher", "teacher_failed", "hint_withheld", "context_full")
-_DASHES = ("-", "--", ":", "-.")
+_DASHES = ("", "6 5", "1 4", "7 4 1 4")
+_MOST_POINTS = 320  # of a line
+_FIGURE_COLUMNS = 4
+
+Series = dict[int, Point]  # by step
 
 
-def draw_curves(systems: Sequence[System], axis: str) -> Figure:
-    """A thin line is one run, and a thick one the mean of a system's runs, smoothed."""
+@dataclass(frozen=True)
+class Measure:
+    title: str
+    is_share: bool = False  # a fraction, which is shown from 0 to 100 as the tables' scores are
+    is_smoothed: bool = True
+
+
+_MEASURES = {
+    "validation": Measure("Validation span F1", is_share=True, is_smoothed=False),
+    "reward": Measure("Reward"),
+    "first_turn_f1": Measure("First-turn F1", is_share=True),
+    "recovered": Measure("Recovery after a hint, %", is_share=True),
+    "solved": Measure("Episodes solved, %", is_share=True),
+    "turn_limit": Measure("Episodes at the turn limit, %", is_share=True),
+    "no_hint": Measure("Episodes left without a hint, %", is_share=True),
+    "unparsable": Measure("Episodes unparsable, %", is_share=True),
+    "empty_on_faithful": Measure("No flag on faithful rows, %", is_share=True),
+    "empty_on_hallucinated": Measure("No flag on hallucinated rows, %", is_share=True),
+    "turns": Measure("Turns in an episode"),
+    "tokens_per_turn": Measure("Tokens in a turn"),
+    "entropy": Measure("Entropy"),
+    "tied": Measure("Groups with tied rewards, %", is_share=True),
+    "leak_rate": Measure("Hints that leak the answer, %", is_share=True),
+    "sft_validation": Measure("Validation span F1, by supervised step", is_share=True, is_smoothed=False),
+    "sft_loss": Measure("Loss, by supervised step"),
+}
+
+
+class Look(NamedTuple):
+    colour: str
+    dashes: str
+
+
+def look_of(index: int) -> Look:
+    """Returns how the system at this index is drawn. Once the colours run out, the lines get dashes."""
+    turn, place = divmod(index, len(COLOURS))
+    return Look(COLOURS[place], _DASHES[turn % len(_DASHES)])
+
+
+def charts_of(systems: Sequence[System], axis: str) -> list[Chart]:
+    """Returns a chart for each measure that has data. Each run is a thin line, and their mean a thick one."""
+    series = [[_series(run, axis) for run in system.runs] for system in systems]
+    charts = []
+    for key, measure in _MEASURES.items():
+        lines = []
+        for index, runs in enumerate(series):
+            lines += _lines([run[key] for run in runs if run[key]], look_of(index), measure)
+        if lines:
+            points = [point for line in lines for point in line.points]
+            x = round_axis([0, *(x for x, _ in points)], least_step=1)
+            y = round_axis([0, 100] if measure.is_share else [y for _, y in points])
+            charts.append(Chart(measure.title, lines, x, y))
+    return charts
+
+
+def has_rl_curves(systems: Sequence[System], axis: str) -> bool:
+    return any(_places(run, axis) for system in systems for run in system.runs)
+
+
+def _places(run: RunFolder, axis: str) -> list[float]:
+    """Returns where each RL step lies on the axis. That is nowhere if its FLOPs are unknown."""
+    if axis == "flops":
+        return running_costs(run).get("flops", [])
+    return [line["step"] for line in read_log(run.metrics)]
+
+
+def _series(run: RunFolder, axis: str) -> dict[str, Series]:
+    """Returns the run's series for each measure."""
+    series: dict[str, Series] = {key: {} for key in _MEASURES}
+
+    def add(key: str, step: int, place: float, value: float | None) -> None:
+        if value is not None and isfinite(value):
+            series[key][step] = (place, 100 * value if _MEASURES[key].is_share else value)
+
+    for line in read_log(run.sft_metrics):
+        add("sft_loss", line["step"], line["step"], line["loss"])
+    for line in read_log(run.sft_validation):
+        add("sft_validation", line["step"], line["step"], line["span"]["f1"])
+    places = [0, *_places(run, axis)]  # by step
+    for line in read_log(run.validation):
+        if line["step"] < len(places):
+            add("validation", line["step"], places[line["step"]], line["span"]["f1"])
+    for place, line in zip(places[1:], read_log(run.metrics), strict=False):
+        values = _with_shares(line)
+        for key in _MEASURES:
+            add(key, line["step"], place, values.get(key))
+    return series
+
+
+def _with_shares(line: JsonObject) -> JsonObject:
+    """Adds to an RL step's metrics the shares that are charted."""
+    endings = ending_shares(line)
+    shares = {
+        "tied": 1 - line["kept_groups"] / line["groups"],
+        "no_hint": sum(endings.get(name, 0) for name in _NO_HINT),
+        "leak_rate": line["leak_rate"] if line["teacher_calls"] else None,
+    }
+    return line | endings | shares
+
+
+def _lines(runs: list[Series], look: Look, measure: Measure) -> list[Line]:
+    """Returns a thin line for each of a system's runs, and a thick one for their mean."""
+    if not runs:
+        return []
+    mean = _mean(runs)
+    if measure.is_smoothed:
+        mean = _smoothed(mean)
+    each_run = [list(run.values()) for run in runs]
+    lines = [
+        Line(_thinned(points), look.colour, 1, 0.3, look.dashes) for points in each_run if points != mean
+    ]
+    has_dots = len(mean) < 3 or (not measure.is_smoothed and len(mean) < 20)
+    return [*lines, Line(_thinned(mean), look.colour, dashes=look.dashes, has_dots=has_dots)]
+
+
+def _mean(runs: list[Series]) -> list[Point]:
+    """Averages the runs step by step, until the first of them ends."""
+    last_step = min(max(run) for run in runs)
+    mean = []
+    for step in sorted({step for run in runs for step in run if step <= last_step}):
+        points = [run[step] for run in runs if step in run]
+        mean.append((fmean(x for x, _ in points), fmean(y for _, y in points)))
+    return mean
+
+
+def _smoothed(points: list[Point]) -> list[Point]:
+    """Averages each value with its neighbours, of which it has one on each side for every 30 points."""
+    reach = len(points) // 30
+    values = [y for _, y in points]
+    return [
+        (x, fmean(values[max(index - reach, 0) : index + reach + 1])) for index, (x, _) in enumerate(points)
+    ]
+
+
+def _thinned(points: list[Point]) -> list[Point]:
+    """Keeps evenly spaced points, and the last."""
+    stride = ceil(len(points) / _MOST_POINTS)
+    return [*points[:-1:stride], points[-1]]
+
+
+def draw_figure(charts: Sequence[Chart], names: Sequence[str], axis: str) -> Figure:
+    """Draws the charts as the panels of one figure, with the systems' names as its legend."""
+    columns = min(len(charts), _FIGURE_COLUMNS)
+    rows = ceil(len(charts) / columns)
     with matplotlib.rc_context(STYLE):
-        figure = Figure(figsize=(13, 9.6), layout="constrained")
-        panels = dict(zip(_PANELS, figure.subplots(4, 4).flat, strict=True))
-        handles = []
-        for index, system in enumerate(systems):
-            look: Any = {"color": COLOURS[index % 7], "linestyle": _DASHES[index // 7 % 4]}
-            handles.append(Line2D([], [], **look))
-            runs = [_series(run, axis) for run in system.runs]
-            for key, panel in panels.items():
-                _plot(panel, [run[key] for run in runs if key in run], look, smooth=key != "validation")
-        for key, panel in panels.items():
-            panel.set_title(_PANELS[key], loc="left", fontweight="bold", fontsize=10)
+        figure = Figure(figsize=(3.25 * columns, 0.6 + 2.25 * rows), layout="constrained")
+        for number, chart in enumerate(charts, 1):
+            panel = figure.add_subplot(rows, columns, number)
+            for line in chart.lines:
+                panel.add_line(_figure_line(line))
+            panel.set_xticks([tick.value for tick in chart.x.ticks], [tick.label for tick in chart.x.ticks])
+            panel.set(xlim=(chart.x.low, chart.x.high), ylim=(chart.y.low, chart.y.high))
+            panel.set_title(chart.title, loc="left", fontweight="bold", fontsize=10)
             panel.spines[["top", "right"]].set_visible(False)
-            panel.xaxis.set_major_locator(MaxNLocator(5, integer=True))
             panel.grid(alpha=0.25)
-            if key in _SHARES:
-                panel.set_ylim(-0.02, 1.02)
-        figure.supxlabel(AXES[axis], fontsize=10)
-        names = [system.name for system in systems]
-        figure.legend(handles, names, loc="outside upper center", ncols=min(len(names), 6), frameon=False)
+        figure.supxlabel(f"{AXES[axis]}, unless the title says otherwise", fontsize=10)
+        looks = map(look_of, range(len(names)))
+        handles = [_figure_line(Line([], look.colour, dashes=look.dashes)) for look in looks]
+        figure.legend(handles, names, loc="outside upper center", ncols=columns, frameon=False)
     return figure
 
 
-def _series(run: RunFolder, axis: str) -> dict[str, Array]:
-    """Each is [2, points]: x and y, with NaN where a step has no value."""
-    lines: list[JsonObject] = read_log(run.metrics)
-    costs = running_costs(run).get("flops") if axis == "flops" else [line["step"] for line in lines]
-    losses = [(line["step"], line["loss"]) for line in read_log(run.sft_metrics)]
-    cold_start = {"cold_start": np.array(losses, float).reshape(-1, 2).T}
-    if not costs:
-        return cold_start
-    for line in lines:
-        line["tied"] = 1 - line["kept_groups"] / line["groups"]
-        endings = ending_shares(line)
-        line |= endings | {"no_hint": sum(endings.get(name, 0) for name in _NO_HINT)}
-        line["leak_rate"] = line["leak_rate"] if line["teacher_calls"] else None
-    series = {key: np.array([costs, [line.get(key) for line in lines]], float) for key in _PANELS}
-    x = [0, *costs]
-    points = [
-        (x[line["step"]], line["span"]["f1"]) for line in read_log(run.validation) if line["step"] < len(x)
-    ]
-    return series | cold_start | {"validation": np.array(points, float).reshape(-1, 2).T}
-
-
-def _plot(panel: Any, runs: list[Array], look: JsonObject, smooth: bool) -> None:
-    if not runs or not (length := min(run.shape[1] for run in runs)):
-        return
-    for x, y in runs:
-        panel.plot(x, y, **look, linewidth=0.6, alpha=0.25)
-    x, y = np.stack([run[:, :length] for run in runs], axis=1)
-    window = np.ones(length // 30 * 2 + 1 if smooth else 1)
-    total, count = (np.convolve(values.sum(0), window, "same") for values in (np.nan_to_num(y), ~np.isnan(y)))
-    mean = np.divide(total, count, out=np.full(length, np.nan), where=count > 0)
-    panel.plot(x.mean(0), mean, **look, linewidth=1.8, marker="." if not smooth or length < 3 else None)
+def _figure_line(line: Line) -> Line2D:
+    drawn = Line2D([x for x, _ in line.points], [y for _, y in line.points], color=line.colour)
+    drawn.set(linewidth=line.width, alpha=line.opacity, marker="." if line.has_dots else "", clip_on=False)
+    drawn.set_dashes([float(length) / 2 for length in line.dashes.split()])
+    return drawn
