@@ -49,7 +49,7 @@ def _write_evaluation(folder, data, right):
 
 
 def _group(example):
-    """Three episodes that are solved at once, and one each that recovers, runs out of turns and has no hint."""
+    """Three episodes are solved at once, one recovers, one runs out of turns, and one gets no hint."""
 
     def turn(is_right, hint=None):
         text = format_answer(example.quotes if is_right else [])
