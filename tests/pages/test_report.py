@@ -139,7 +139,9 @@ def test_the_report_opens_with_its_finding_and_has_one_scale(profile, report, da
     for title in ("Validation span F1", "First-turn F1"):
         expect(page.locator("#steps figure", has_text=title).locator("text.y").last).to_have_text("100")
     page.locator("#ending").select_option("recovered")
-    expect(page.locator("article").first.locator("dt.turn")).to_have_text(["Turn 1, F1 0", "Turn 2, F1 100"])
+    expect(page.locator("article").first.locator("dt.turn")).to_have_text(
+        ["Turn 1 (F1: 0)", "Turn 2 (F1: 100)"]
+    )
     page.locator("#ending").select_option("no teacher")
     expect(page.locator("article .note").first).to_contain_text("no hint")
 

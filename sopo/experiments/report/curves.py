@@ -154,11 +154,13 @@ def _mean(runs: list[Series]) -> list[Point]:
 
 def _smoothed(points: list[Point]) -> list[Point]:
     """Averages each value with its neighbours, of which it has one on each side for every 30 points."""
-    reach = len(points) // 30
     values = [y for _, y in points]
-    return [
-        (x, fmean(values[max(index - reach, 0) : index + reach + 1])) for index, (x, _) in enumerate(points)
-    ]
+    smoothed = []
+    for index, (x, _) in enumerate(points):
+        # Near an end the window shrinks on both sides, so that a steep start is not flattened.
+        reach = min(len(points) // 30, index, len(points) - 1 - index)
+        smoothed.append((x, fmean(values[index - reach : index + reach + 1])))
+    return smoothed
 
 
 def _thinned(points: list[Point]) -> list[Point]:

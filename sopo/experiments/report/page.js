@@ -17,7 +17,7 @@ function card(dialogue) {
   add("Context", "context", dialogue.context);
   if (dialogue.question) add("Question", "", dialogue.question);
   dialogue.turns.forEach((turn, index) => {
-    add(`Turn ${index + 1}, F1 ${(100 * turn.score).toFixed(0)}`, "answer", turn.text, turn.error ? `\n(${turn.error})` : "");
+    add(`Turn ${index + 1} (F1: ${(100 * turn.score).toFixed(0)})`, "answer", turn.text, turn.error ? `\n(${turn.error})` : "");
     const pieces = turn.marks.map(([text, className]) => (className ? element("mark", { className }, text) : text));
     add("Response", "response", ...pieces);
     if (turn.hint) add("Teacher", "teacher", turn.hint);

@@ -18,8 +18,12 @@ from sopo.experiments.report.dialogues import ENDINGS, named_runs, sample_dialog
 from sopo.experiments.report.scores import score_systems
 from sopo.experiments.systems import System
 
-# The headings of columns that need explaining. The page lists those that its tables have.
+# The headings of rows and columns that need explaining. The page lists those that its tables have.
 _TERMS = {
+    "cold start": "The model after supervised training on written dialogues, and before RL.",
+    "after RL": "The model that reinforcement learning ended with.",
+    "flag-everything": "A rule that marks the whole of every response.",
+    "word-overlap": "A rule that marks text whose words the context lacks.",
     "span F1": "How well the marked characters match the labelled ones, from 0 to 100.",
     "case F1": "How well whole responses are judged hallucinated or not, from 0 to 100.",
     "std": "The standard deviation of the score between runs.",
@@ -64,7 +68,7 @@ def write_report(
         scores=scores,
         notices=notices,
         tables=tables,
-        terms={name: text for name, text in _TERMS.items() if any(name in table.header for table in tables)},
+        terms=_terms_in(tables),
         legend=[(name, look_of(index)) for index, name in enumerate(names)],
         axes=AXES,
         charts=charts,
@@ -81,6 +85,13 @@ def write_report(
                 export_figure(draw_figure(charts[axis], names, axis), exports, f"curves-{axis}")
         if level:
             export_levels(systems, level, exports)
+
+
+def _terms_in(tables: Sequence[Table]) -> dict[str, str]:
+    headings: set[str] = set()
+    for table in tables:
+        headings.update(table.header, (row[0] for row in table.rows))
+    return {term: meaning for term, meaning in _TERMS.items() if term in headings}
 
 
 def _runs_with_rl_steps(systems: Sequence[System]) -> list[System]:
