@@ -7,8 +7,9 @@ from typing import NamedTuple
 from sopo.core.files import write_text
 from sopo.core.pages import render_page
 from sopo.core.pages.chart import Axis, Chart, Line, Tick, round_axis
+from sopo.detect.rates.summary import ColumnRates, Summary
 from sopo.detect.rates.tables import rate_tables
-from sopo.detect.rates.tally import ColumnRates, Summary, Tally
+from sopo.detect.rates.tally import Tally
 from sopo.detect.results.checked import Checked
 from sopo.detect.results.review.order import choose_rows
 from sopo.detect.results.review.rows import page_data
