@@ -1,4 +1,4 @@
-"""The examples of docs/review.md. The real packages get environments of their own, made from the index."""
+"""The examples of docs/integrations.md. The real packages get environments of their own, made from the index."""
 
 import os
 import re
@@ -49,7 +49,7 @@ assert results[1].metrics_data[0].reason == "1987" and "no context" in results[2
 
 
 def example(heading):
-    section = (ROOT / "docs/review.md").read_text().partition(f"# {heading}\n")[2]
+    section = (ROOT / "docs/integrations.md").read_text().partition(f"# {heading}\n")[2]
     return re.search(r"```py(?:thon)?\n(.*?)```", section, re.S)[1].replace("runs/demo/model", "word-overlap")
 
 

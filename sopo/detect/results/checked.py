@@ -46,7 +46,7 @@ class Checked:
         """
         if item.conversation and self._long_conversations.get(item.conversation):
             return source_of(f"conversation {item.conversation!a}")
-        return source_of(example.context)
+        return example.source_id or source_of(example.context)
 
 
 def turn_columns(item: Item) -> JsonObject:

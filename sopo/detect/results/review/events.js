@@ -52,12 +52,12 @@ function letterOf(event) {
 }
 
 function onKey(event) {
-  if (event.target.matches("input, select, textarea")) return;
   if (event.key === "Escape") {
     clearSelection();
-    byId("response").blur();
+    document.activeElement.blur();
     return;
   }
+  if (event.target.matches("input, select, textarea")) return;
   const letter = letterOf(event);
   // A key that is held down may move through the rows, but must not decide any that are unread.
   if (event.repeat && event.key === "Enter") return event.preventDefault();

@@ -19,7 +19,7 @@ const openRow = () => shown[place];
 
 function fillFilters() {
   groupFilters.forEach((select, column) => {
-    const values = new Set(everyRow.flatMap((row) => row.groups[column]));
+    const values = new Set(everyRow.flatMap((row) => Object.keys(row.groups[column])));
     for (const value of [...values].sort()) select.append(new Option(value, value));
   });
 }
@@ -33,7 +33,7 @@ function holds(row, words) {
 function applyFilters() {
   const state = byId("state-filter").value;
   const hasState = STATE_FILTERS[state] ?? ((row) => stateOf(row) === state);
-  const isInGroups = (row) => groupFilters.every((select, column) => !select.value || row.groups[column].includes(select.value));
+  const isInGroups = (row) => groupFilters.every((select, column) => !select.value || Object.hasOwn(row.groups[column], select.value));
   const words = byId("search").value.trim().toLowerCase();
   const wasOpen = openRow();
   shown = everyRow.filter((row) => hasState(row) && isInGroups(row) && (!words || holds(row, words)));
@@ -60,7 +60,7 @@ function goToRow(row) {
 function next() {
   const wasLast = place === shown.length - 1;
   go(place + 1);
-  if (decisions.size === rows.length) hint("Every row has been reviewed.");
+  if (rows.length && decisions.size === rows.length) hint("Every row has been reviewed.");
   else if (wasLast) hint(`That was the last row of the list. Still to review: ${counted(rows.length - decisions.size, "row")}.`);
 }
 
@@ -93,6 +93,6 @@ function queueItem(row) {
     { onclick: () => goToRow(row), ariaCurrent: row === openRow() ? "true" : null },
     element("span", { title: stateOf(row) }, STATE_SIGNS[stateOf(row)] ?? "✓"),
     element("span", { className: status }, score?.toFixed(2) ?? word),
-    element("span", { dir: "auto" }, cut(row.label.response.slice(0, 200), 0, 80)),
+    element("span", { dir: "auto" }, cut((row.label.response || row.label.id).slice(0, 200), 0, 80)),
   );
 }

@@ -44,7 +44,7 @@ function drawHeading(row) {
   byId("state").textContent = stateOf(row);
   byId("state").className = STATE_STYLES[stateOf(row)] ?? "badge good";
   byId("verdict").textContent = VERDICTS[status] + (score === undefined ? "" : `, score ${score.toFixed(2)}`);
-  const groups = row.groups.map((values) => values.slice(0, 3).join(", "));
+  const groups = row.groups.map((values) => Object.keys(values).slice(0, 3).join(", "));
   byId("about").textContent = [`id ${row.label.id}`, row.place, ...groups].join(" · ");
 }
 
@@ -87,7 +87,7 @@ function drawResponse(row) {
   const spans = spansOf(row);
   showText("question", label.question, "asked");
   showText("failure", found.error);
-  byId("response-name").textContent = row.is_unread ? "The row as it stands in the file" : "Response";
+  byId("response-title").hidden = byId("response").hidden = !label.response;
   byId("how-to-mark").hidden = isFailed(row);
   const marks = spans.map(([start, end]) => ({ start, end, className: "flagged" }));
   byId("response").replaceChildren(...marked(label.response, marks));

@@ -1,12 +1,12 @@
 """Gathers the JSON that a review page's scripts read: rows, passages and outlines of conversations."""
 
-import json
 from collections.abc import Sequence
 
 from sopo.core.detection import Detection
 from sopo.core.example import Example
 from sopo.core.files import JsonObject
 from sopo.data.fields import NoContext
+from sopo.data.userfiles.columns import ALIASES
 from sopo.detect.logs import Item
 from sopo.detect.results.checked import Checked, turn_columns
 from sopo.detect.results.labels import label_row
@@ -53,7 +53,7 @@ def _row(item: Item, found: Detection, most_reasoning: int) -> JsonObject:
     return {
         "place": f"{item.file}, row {item.number:,}" if item.file else f"row {item.number:,}",
         "ids": [item.id],
-        "groups": [[value] for value in item.groups],
+        "groups": [{value: True} for value in item.groups],  # for each --by column, a set of values
         "found": found.to_dict() | {"reasoning": found.reasoning[:most_reasoning]},
     }
 
@@ -72,20 +72,18 @@ def _note_copy(row: JsonObject, item: Item) -> None:
     if item.id not in row["ids"] and len(row["ids"]) < _MOST_IDS:
         row["ids"].append(item.id)
     for values, value in zip(row["groups"], item.groups, strict=True):
-        if value not in values:
-            values.append(value)
+        values[value] = True
 
 
 def _failed_row(item: Item, found: Detection) -> JsonObject:
     """Returns a row that can be read and searched, but not labelled."""
     question, response = _texts(item)
     row = _row(item, found, _FAILURE_CHARACTERS)
-    row["is_unread"] = not response
     row["passages"] = []
     row["label"] = turn_columns(item) | {
         "id": item.id,
         "question": _shorten(question, _FAILURE_CHARACTERS),
-        "response": _shorten(response or json.dumps(item.row, ensure_ascii=False), _FAILURE_CHARACTERS),
+        "response": _shorten(response, _FAILURE_CHARACTERS),
     }
     return row
 
@@ -118,7 +116,8 @@ def _texts(item: Item) -> tuple[str, str]:
         return item.example.question or "", item.example.response
     if isinstance(item.example, NoContext):
         return "", item.example.response
-    return "", ""
+    cells = (item.row.get(name) for name in ALIASES["response"])
+    return "", next((cell for cell in cells if isinstance(cell, str)), "")
 
 
 def _shorten(text: str, length: int) -> str:
