@@ -1,4 +1,4 @@
-"""The examples of docs/integrations.md. The real packages get environments of their own, made from the index."""
+"""Runs the examples of docs/integrations.md. The real packages get environments of their own."""
 
 import os
 import re

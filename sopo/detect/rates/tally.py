@@ -9,7 +9,6 @@ from sopo.detect.logs import Item
 from sopo.detect.rates.conversations import Conversations
 from sopo.detect.rates.rate import Rate, count_on_disk
 from sopo.detect.rates.summary import Summary, compare_groups
-from sopo.detect.rates.tables import rate_tables as rate_tables
 from sopo.detect.rates.verdicts import Verdict, verdict_of
 
 _FAILURES_KEPT = 100
