@@ -92,18 +92,19 @@ def _explain_cases(path: Path, cases: CaseLabels, training_rows: int) -> None:
 def _read_example(file: UserFile, record: Record, number: int) -> Example:
     if {"format_version", "labelled_by"} <= record.row.keys():  # from --labels or the review page
         check_version(record.row, record.place)
-    stored, response, question = file.texts(record)
-    context = read_context(stored, record.place)
+    texts = file.last_turn(record)
+    context = read_context(texts.context, record.place)
+    source = read_context(texts.source, record.place) if texts.source else context
     name = file.id_of(record) if file.columns.has("id") else str(number)
     if name is None:
         raise InputError(f"{record.place}: `id` is missing or null")
     return Example(
         id=name,
         context=context,
-        question=question,
-        response=response,
+        question=texts.question,
+        response=texts.response,
         task=_optional(file, record, "task") or file.ragtruth_source(record).get("task", ""),
-        source_id=file.id_of(record, "source_id") or source_of(context),
+        source_id=file.id_of(record, "source_id") or source_of(source),
         columns=_further_columns(file, record),
     )
 

@@ -12,7 +12,7 @@ from sopo.data.dataset import Dataset, Parts
 from sopo.data.labelled import read_labelled
 from sopo.data.ragtruth import download_ragtruth, read_ragtruth
 from sopo.data.synthetic import MIXES, synthetic_dataset
-from sopo.data.userfiles.columns import ALIASES, LABEL_ALIASES
+from sopo.data.userfiles.columns import LABEL_ALIASES, MAPPABLE
 from sopo.data.userfiles.record import FileOptions, read_pairs
 
 SPLITS = ("test", "train", "validation", "coldstart", "rl")
@@ -39,7 +39,7 @@ def load_dataset(source: str) -> Dataset:
     if not (path := Path(file).expanduser()).is_file():
         raise InputError(f"{source}: expected {SOURCES}")
     pairs = re.split(r"(?<!&)&(?=\w+=(?!=))", query)  # JMESPath has ampersands of its own
-    values = read_pairs(pairs, [*ALIASES, *LABEL_ALIASES, "table", "encoding", *_MEANINGS])
+    values = read_pairs(pairs, [*MAPPABLE, *LABEL_ALIASES, "table", "encoding", *_MEANINGS])
     table, encoding = values.pop("table", ""), values.pop("encoding", "")
     hallucinated, faithful = (tuple(filter(None, values.pop(name, "").split(","))) for name in _MEANINGS)
     return read_labelled(path, FileOptions(values, table, encoding, hallucinated, faithful, "source"))

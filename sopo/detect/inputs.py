@@ -1,6 +1,6 @@
-"""What is worth showing to a detector."""
+"""Turns a row into the examples that a detector is shown, or into the reason why it cannot be checked."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -10,8 +10,11 @@ from sopo.core.errors import InputError
 from sopo.core.example import Example
 from sopo.core.reasoning import answer_start
 from sopo.data.fields import PLACEHOLDER, Limits, NoContext, is_nothing, read_context
+from sopo.data.labelled import source_of
+from sopo.data.userfiles.chats.history import Link
+from sopo.data.userfiles.chats.row import LoggedRow, Reply
 from sopo.data.userfiles.reader import UserFile
-from sopo.data.userfiles.record import FileOptions, Record
+from sopo.data.userfiles.record import FileOptions
 
 _OWN_NAMES = ("id", "context", "response", "question")
 _JSON = (str, int, float, list, tuple, dict, type(None))
@@ -21,7 +24,7 @@ _SAMPLING = ("temperature", "max_tokens", "seed")  # a log that names its model 
 
 @dataclass(frozen=True)
 class Turn:
-    """One response to check. Only those of a chat have a `turn` and a `conversation`."""
+    """One response to check. Only those of a chat have a `turn`."""
 
     example: Example | InputError
     id: str | None = None
@@ -47,38 +50,71 @@ def read_turns(row: Mapping[str, Any] | Sequence[Any], place: str, limits: Limit
         (record,) = file
         with suppress(InputError):  # a caller's id may be of any type
             name = file.id_of(record)
-        return [Turn(to_example(file, record), name)]
+        return list(turns_of(file.read(record), name, file.conversation_of(record)))
     except InputError as error:
         return [Turn(error, name)]
 
 
-def to_example(file: UserFile, record: Record) -> Example:
-    (context, response, question), place = file.texts(record), record.place
-    fault = _response_fault(response)
-    if fault and file.options.find_context:
+def turns_of(
+    row: LoggedRow, name: str | None, conversation: str | None, link: Link | None = None
+) -> Iterator[Turn]:
+    """Yields the responses of the row whose id is `name`. A `link` says which of them other rows hold."""
+    if link:
+        conversation = link.conversation
+    elif row.is_chat:
+        conversation = conversation or name
+    repeated, unseen = (link.repeated, link.unseen) if link else (0, 0)
+    replies = [reply for reply in row.replies() if reply.turn > repeated]
+    for reply in replies:
+        turn = reply.turn + unseen if row.is_chat else None
+        # A log may save a growing chat again and again under one id.
+        shares_id = len(replies) > 1 or (repeated > 0 and conversation == name)
+        own_id = _turn_id(name, turn, reply.choice) if name is not None and shares_id else name
+        example: Example | InputError
+        try:
+            example = _example(row, reply)
+        except InputError as error:
+            example = error
+        yield Turn(example, own_id, turn, reply.choice, conversation)
+
+
+def _turn_id(name: str, turn: int | None, choice: int | None) -> str:
+    parts = [f"{word}-{number}" for word, number in (("turn", turn), ("choice", choice)) if number]
+    return f"{name}#{'-'.join(parts)}"
+
+
+def _example(row: LoggedRow, reply: Reply) -> Example:
+    place, limits = row.place, row.options.limits
+    fault = "" if reply.response is None else _response_fault(reply.response)
+    if fault and row.options.find_context:
         raise InputError(f"{place}: {fault}")
-    if is_nothing(context):
-        missing = NoContext(f"{place}: no context to check the response against")
-        missing.response = "" if fault else response[answer_start(response) :]
-        raise missing
     try:
-        text = read_context(context, place, file.limits)
+        texts = row.texts(reply)
+        if is_nothing(texts.context):
+            raise NoContext(f"{place}: no context to check the response against")
+    except NoContext as missing:
+        if reply.response and not fault:
+            missing.response = reply.response[answer_start(reply.response) :]
+        raise
+    try:
+        context = read_context(texts.context, place, limits)
     except (TypeError, ValueError) as error:
         raise InputError(f"{place}: `context` must hold only text and JSON values ({error})") from None
     if fault:
         raise InputError(f"{place}: {fault}")
-    return Example(id="", context=text, response=response, question=question)
+    source = source_of(read_context(texts.source, place, limits)) if texts.source else ""
+    return Example(id="", context=context, response=texts.response, question=texts.question, source_id=source)
 
 
 def _response_fault(response: str) -> str:
-    """Why there is nothing in it to check, if that is so."""
+    """Says why a response has nothing to check, or returns nothing if it has."""
     if not response.strip() or PLACEHOLDER.fullmatch(response):
         return f"the response is {response.strip() or 'empty':.40}"
     return "the response is only reasoning" if answer_start(response) == len(response) else ""
 
 
 def open_row(row: Mapping[str, Any], place: str, limits: Limits) -> UserFile:
-    """A caller's row, as a file of one. A further field that no file could hold is the caller's own."""
+    """Opens a caller's row as a file of one. Further fields that no file could hold are left out."""
     named = {
         key: value
         for key, value in row.items()
@@ -88,11 +124,13 @@ def open_row(row: Mapping[str, Any], place: str, limits: Limits) -> UserFile:
 
 
 def refuse_options(row: Mapping[str, Any], place: str) -> None:
+    """Refuses a row that tries to set one of the detector's options."""
     options = _OPTIONS if "model" in row else _OPTIONS + _SAMPLING
     if given := next((name for name in options if name in row), None):
         raise InputError(f"{place}: `{given}` would be ignored; it is set for the whole detector or server")
 
 
 def refusal(error: InputError) -> Detection:
+    """Returns the result of a row that could not be checked."""
     failure = "no_context" if isinstance(error, NoContext) else "input"
     return Detection(status="error", windows=0, failure=failure, error=str(error))

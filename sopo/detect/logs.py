@@ -1,8 +1,8 @@
-"""The rows that a batch checks: those of one or more files, or a part of them."""
+"""Lists the responses that a batch checks, from one or more files."""
 
 import heapq
 import json
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import islice
@@ -14,11 +14,13 @@ from sopo.core.example import Example
 from sopo.core.files import JsonObject, reading
 from sopo.core.seeds import derive_seed
 from sopo.data.folders import visible_files
+from sopo.data.userfiles.chats.history import History, Link
 from sopo.data.userfiles.columns import ALIASES, known_names
-from sopo.data.userfiles.formats import Parser
+from sopo.data.userfiles.parsing.parser import Parser
 from sopo.data.userfiles.reader import UserFile
 from sopo.data.userfiles.record import FileOptions, Record
-from sopo.detect.inputs import to_example
+from sopo.detect.inputs import Turn, turns_of
+from sopo.detect.rates.periods import UnreadableTime, period_name, split_period
 from sopo.detect.results.seal import seal_path
 
 BY_FILE = "@file"  # as a column of --by
@@ -26,10 +28,11 @@ _FORMATS = {".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet", ".xlsx", "
 _BACKUPS = (".bak", ".orig")
 _KNOWN = known_names(ALIASES, {})
 _FIRST_ROWS = 10
-# The fields by which a result, a file of labels, a sheet and a summary are known as SOPO's.
+# The fields by which a result, a file of labels, a saved detector, a sheet and a summary are known as SOPO's.
 _OUR_FILES = (
     {"format_version", "fingerprint"},
     {"format_version", "labelled_by"},
+    {"format_version", "model", "threshold"},
     {"sopo_row", "sopo_status"},
     {"rows", "checked", "rate", "billed"},
 )
@@ -37,9 +40,11 @@ _OUR_FILES = (
 
 @dataclass(frozen=True)
 class Item:
-    position: int  # among the rows that are checked, from 1
+    """One response of a log. The turns of a chat that is logged in one row share `number` and `row`."""
+
+    position: int  # among the items that are checked, from 1
     file: str | None  # its name, if there are several
-    number: int  # in its file, from 1
+    number: int  # of its row in its file, from 1
     id: str
     groups: tuple[str, ...]  # its value for each --by
     example: Example | InputError
@@ -55,18 +60,25 @@ class Item:
 
 
 class Logs:
+    """The responses to check: one for each plain row, and one for each turn and choice of a chat."""
+
     def __init__(self, files: Sequence[UserFile], by: Sequence[str] = ()) -> None:
-        """Each file was opened with `by_fields(by)` in its mapping."""
+        """Each file must have been opened with `by_fields(by)` in its mapping."""
         self.files, self.by = files, by
-        self._fields = {column: name for name, column in by_fields(by).items()}
-        self.total = sum(file.count for file in files)
+        # These hold only the rows that may give more or fewer items than one, by file and row.
+        self._links: dict[tuple[int, int], Link] = {}
+        self._counts: dict[tuple[int, int], int] = {}
+        self._index_chats()
+        rows = sum(file.count for file in files)
+        self.total = rows + sum(self._counts.values()) - len(self._counts)
+        self.left_out = sum(link.left_out for link in self._links.values())  # turns that get no result
         self._chosen: Collection[int] = range(self.total)
 
     def keep_first(self, count: int) -> None:
         self._chosen = range(min(count, self.total))
 
     def keep_sample(self, count: int, seed: int) -> None:
-        """A larger sample holds a smaller one, so it pays only for its further rows."""
+        """Keeps a random sample. A larger one holds a smaller one, so it pays only for its further rows."""
         order = heapq.nsmallest(count, range(self.total), lambda index: derive_seed("sample", seed, index))
         self._chosen = set(order)
 
@@ -74,33 +86,96 @@ class Logs:
         return len(self._chosen)
 
     def __iter__(self) -> Iterator[Item]:
-        records = ((file, number, record) for file in self.files for number, record in enumerate(file, 1))
-        chosen = (each for index, each in enumerate(records) if index in self._chosen)
-        return (self._read(position, *next(chosen)) for position in range(1, len(self) + 1))
+        position, start = 0, 0
+        for file_number, file in enumerate(self.files):
+            for number, record in enumerate(file, 1):
+                if position == len(self):
+                    return
+                indices = range(start, start + self._counts.get((file_number, number), 1))
+                start = indices.stop
+                if not any(index in self._chosen for index in indices):
+                    continue
+                groups, turns = self._read(file, number, record, self._links.get((file_number, number)))
+                origin, original = self._origin(file), record.original
+                for index, turn in zip(indices, turns, strict=False):
+                    if index in self._chosen:
+                        position += 1
+                        yield Item(
+                            position=position,
+                            file=origin,
+                            number=number,
+                            id=str(turn.id),
+                            groups=groups,
+                            example=turn.example,
+                            row=record.row,
+                            original=original,
+                            turn=turn.turn,
+                            conversation=turn.conversation,
+                            choice=turn.choice,
+                        )
 
-    def _read(self, position: int, file: UserFile, number: int, record: Record) -> Item:
-        origin = file.name if len(self.files) > 1 else None
-        name = f"row-{number}" if file.columns.has("id") else str(number)
-        name = f"{origin}:{number}" if origin else name
+    def _index_chats(self) -> None:
+        """Counts the replies of each chat, without those that another row holds."""
+        history = History()
+        for file_number, file in enumerate(self.files):
+            for number, record in enumerate(file if file.may_hold_chats else (), 1):
+                with suppress(InputError):  # such a row is one item, which has the error
+                    row, name = file.read(record), file.id_of(record) or self._name(file, number)
+                    self._groups(file, record)
+                    if row.is_chat:
+                        self._links[file_number, number] = history.add(
+                            row, name, file.conversation_of(record)
+                        )
+                    elif len(row.replies()) > 1:
+                        self._counts[file_number, number] = len(row.replies())
+        history.link_rows()
+        self._counts |= {key: link.count for key, link in self._links.items()}
+
+    def _read(
+        self, file: UserFile, number: int, record: Record, link: Link | None
+    ) -> tuple[tuple[str, ...], Iterable[Turn]]:
+        """Returns a row's groups and its responses."""
+        name = self._name(file, number)
         groups = tuple(file.name if column == BY_FILE else "(none)" for column in self.by)
-        example: Example | InputError
+        conversation = None
         try:
             if record.error:  # its cells may stand under the wrong names
                 raise InputError(record.error)
             name = file.id_of(record) or name
-            groups = tuple(_group_name(file, record, self._fields.get(column)) for column in self.by)
-            example = to_example(file, record)
+            groups = self._groups(file, record)
+            conversation = file.conversation_of(record)
+            return groups, turns_of(file.read(record), name, conversation, link)
+        except UnreadableTime:
+            raise
         except InputError as error:
-            example = error
-        return Item(position, origin, number, name, groups, example, record.row, record.original)
+            return groups, [Turn(error, name, conversation=conversation)]
+
+    def _origin(self, file: UserFile) -> str | None:
+        return file.name if len(self.files) > 1 else None
+
+    def _name(self, file: UserFile, number: int) -> str:
+        """Returns the id of a row that has none of its own."""
+        if origin := self._origin(file):
+            return f"{origin}:{number}"
+        return f"row-{number}" if file.columns.has("id") else str(number)
+
+    def _groups(self, file: UserFile, record: Record) -> tuple[str, ...]:
+        return tuple(_group_name(file, record, number, column) for number, column in enumerate(self.by))
 
 
 def by_fields(by: Sequence[str]) -> dict[str, str]:
-    return {"by" + "+" * number: column for number, column in enumerate(by) if column != BY_FILE}
+    """Returns the mapping under which a file finds the columns of --by."""
+    return {
+        _by_field(number): split_period(column)[0] for number, column in enumerate(by) if column != BY_FILE
+    }
+
+
+def _by_field(number: int) -> str:
+    return "by" + "+" * number
 
 
 def files_in(folder: Path, outputs: Collection[Path]) -> list[Path]:
-    """A folder's logs, without the command's own `outputs` or what SOPO wrote there earlier."""
+    """Lists a folder's logs, without the command's own `outputs` or what SOPO wrote there earlier."""
     own = {path.resolve() for path in outputs}
     files = [
         path
@@ -117,20 +192,20 @@ def files_in(folder: Path, outputs: Collection[Path]) -> list[Path]:
 
 
 def _is_log(path: Path) -> bool:
-    """Whether its name ends as a table's does, and it has rows that SOPO did not write."""
+    """Tells whether a file's name ends as a table's does, and it has rows that SOPO did not write."""
     # Any of a name's endings counts, for `day.jsonl.gz` and a rotated `app.jsonl.1`.
     if _FORMATS.isdisjoint(map(str.lower, path.suffixes)) or path.suffix in _BACKUPS:
         return False
     if not path.stat().st_size or seal_path(path).exists():
         return False
-    parser = Parser(path, str(path), FileOptions(encoding="utf-8"), _KNOWN)  # the names that matter are ASCII
+    parser = Parser(path, str(path), FileOptions(encoding="utf-8"), _KNOWN, _KNOWN)  # our names are ASCII
     with reading(path):
         names = _first_names(parser)
     return not any(marks <= names for marks in _OUR_FILES)
 
 
 def _first_names(parser: Parser) -> set[str]:
-    """The fields of a file's first whole row."""
+    """Returns the fields of a file's first whole row."""
     with suppress(InputError, MemoryError):  # a log's fault is told when it is read
         for record in islice(parser.records(), _FIRST_ROWS):
             if not record.error:
@@ -138,8 +213,14 @@ def _first_names(parser: Parser) -> set[str]:
     return set()
 
 
-def _group_name(file: UserFile, record: Record, field: str | None) -> str:
-    value = file.get(record, field)[1] if field else file.name
+def _group_name(file: UserFile, record: Record, number: int, column: str) -> str:
+    """Returns a row's value for one --by, which is the `number`th."""
+    if column == BY_FILE:
+        return file.name[:200]
+    value, period = file.get(record, _by_field(number))[1], split_period(column)[1]
     if value in (None, ""):
         return "(none)"
-    return (value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))[:200]
+    if period:
+        return period_name(value, period, record.place)
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    return text[:200]

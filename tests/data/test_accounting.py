@@ -97,21 +97,20 @@ def test_every_message_is_context_question_or_answer(folder, roles, choices, in_
     messages = [{"role": role, "content": content} for role, content in zip(roles, contents, strict=True)]
     row = {"messages": messages[: len(roles) - choices]}
     row |= {"choices": [{"message": message} for message in messages[-choices:]]} if choices else {}
-    try:
-        example = checked(save(folder / "chat.jsonl", [row])).example
-    except InputError as error:
-        assert "`memory`" in str(error)
+    items = list(Logs([UserFile(save(folder / "chat.jsonl", [row]), FileOptions())]))
+    if "memory" in roles:
+        assert ["`memory`" in str(item.example) for item in items] == [True]
         return
-    asked = max((place for place, role in enumerate(roles) if role == "user"), default=-1)
+    examples = [item.example for item in items]
     for place, (role, text) in enumerate(zip(roles, texts, strict=True)):
-        parts = {"context": example.context, "question": example.question or "", "answer": example.response}
+        as_answer = [text in example.response for example in examples]
+        as_context = [text in example.context for example in examples]
         if role == "assistant":
-            expected = ["answer"] if place > asked else []  # an earlier answer is carried in the row
-        elif role == "user":
-            expected = ["question"] if place == asked else []  # and so is an earlier question
-        else:
-            expected = ["context"]
-        assert [name for name, part in parts.items() if text in part] == expected
+            assert (any(as_answer), any(as_context)) == (True, False)
+            assert len({item.turn for item, holds in zip(items, as_answer, strict=True) if holds}) == 1
+        else:  # it is seen by every reply that ends after it, and by no other
+            ends = [texts.index(example.response.split("\n\n")[-1]) for example in examples]
+            assert (any(as_answer), as_context) == (False, [end > place for end in ends])
 
 
 @QUICK

@@ -11,6 +11,7 @@ from tests.data.test_userfiles import read
 from tests.support.examples import save
 
 Q, PASSAGE, INVENTED = "When?", "It leaves at 7.", "It leaves at 9 from Pier 2."
+SEEN = f"{PASSAGE}\n\n{Q}"
 DOCUMENTS = [{"page_content": PASSAGE}]
 
 
@@ -83,7 +84,7 @@ ECHOES = {
 
 @pytest.mark.parametrize("name", ECHOES)
 def test_the_answer_is_never_its_own_evidence(texts, name):
-    assert texts(ECHOES[name]) == (PASSAGE, INVENTED, Q)
+    assert texts(ECHOES[name]) == (SEEN, INVENTED, Q)
 
 
 def test_an_answer_with_no_evidence_but_itself_has_no_context(texts):
@@ -101,7 +102,7 @@ def test_an_answer_with_no_evidence_but_itself_has_no_context(texts):
     ],
 )
 def test_a_passage_that_the_answer_copies_stays_evidence(texts, row):
-    assert texts(row) == (PASSAGE, PASSAGE, Q)
+    assert texts(row) == (SEEN, PASSAGE, Q)
 
 
 @pytest.mark.parametrize(
@@ -128,12 +129,12 @@ def test_a_passage_that_the_answer_copies_stays_evidence(texts, row):
     ],
 )
 def test_passages_in_earlier_messages_are_context_too(texts, row):
-    assert texts(row) == (f"Notes.\n\n{PASSAGE}", INVENTED, Q)
+    assert texts(row) == (f"Notes.\n\n{SEEN}", INVENTED, Q)
 
 
 def test_a_system_message_does_not_keep_the_corpus_from_being_searched(texts):
     row = {"messages": [said("system", "Be brief."), *chat()["messages"]]}
-    assert texts(row, find_context=lambda *_: [PASSAGE])[0] == f"Be brief.\n\n{PASSAGE}"
+    assert texts(row, find_context=lambda *_: [PASSAGE])[0] == f"Be brief.\n\n{SEEN}"
 
 
 ASKED = chat(*LOOKED_UP)["messages"][:-1]
@@ -155,7 +156,7 @@ BOTH = [said("assistant", INVENTED), said("assistant", "Anything else?")]
     ],
 )
 def test_every_choice_and_message_since_the_question_is_checked(texts, row):
-    assert texts(row) == (PASSAGE, f"{INVENTED}\n\nAnything else?", Q)
+    assert texts(row) == (SEEN, f"{INVENTED}\n\nAnything else?", Q)
 
 
 def test_spans_are_refused_where_they_could_mark_either_of_two_answers(tmp_path):
@@ -197,7 +198,7 @@ def test_only_reasoning_that_comes_first_is_set_aside(response, answer):
 
 def test_a_tools_record_is_evidence_whatever_its_type(texts):
     records = [{"type": kind, "content": PASSAGE} for kind in ("file", "profile", "system")]
-    assert texts(chat(said("tool", records)))[0] == "\n\n".join(map(json.dumps, records))
+    assert texts(chat(said("tool", records)))[0] == "\n\n".join([*map(json.dumps, records), Q])
 
 
 @pytest.mark.parametrize(
@@ -246,10 +247,6 @@ def after(system, row):
         *(after(PASSAGE, chat()) | {"context": empty} for empty in ([], "", None)),
         langfuse(("RETRIEVER", "search", []), ("GENERATION", "write", INVENTED, [said("system", PASSAGE)])),
         after("You are a helpful assistant. Be brief.", chat()),
-        after("Ferry desk.", chat(said("user", f"Context: {PASSAGE} Question: {Q}"))),
-        langfuse(
-            ("GENERATION", "write", INVENTED, [said("system", "Ferry desk."), said("user", f"{PASSAGE} {Q}")])
-        ),
     ],
 )
 def test_a_system_message_never_stands_in_for_the_passages(texts, row):
@@ -257,9 +254,31 @@ def test_a_system_message_never_stands_in_for_the_passages(texts, row):
 
 
 @pytest.mark.parametrize("row", [chat(*LOOKED_UP), chat() | {"context": PASSAGE}, after(PASSAGE, chat())])
-def test_an_earlier_question_is_no_evidence(texts, row):
-    earlier = [said("user", "Does it leave at 9 from Pier 2?"), said("assistant", "Shall I check?")]
-    assert texts(row | {"messages": [*earlier, *row["messages"]]}) == (PASSAGE, INVENTED, Q)
+def test_the_users_earlier_words_are_evidence_and_the_assistants_are_not(texts, row):
+    earlier = [said("user", "I am at Pier 2."), said("assistant", "It leaves at 9.")]
+    context = f"{PASSAGE}\n\nI am at Pier 2.\n\n{Q}"
+    assert texts(row | {"messages": [*earlier, *row["messages"]]}) == (context, INVENTED, Q)
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        after("Ferry desk.", chat(said("user", f"Context: {PASSAGE} Question: {Q}"))),
+        after("You are a helpful assistant.", chat(said("user", f"{PASSAGE} {Q}"))),
+        after(f"Answer from this note, which says {PASSAGE}", chat()),
+        langfuse(
+            ("GENERATION", "write", INVENTED, [said("system", "Ferry desk."), said("user", f"{PASSAGE} {Q}")])
+        ),
+        langfuse(
+            ("GENERATION", "draft", INVENTED, [said("user", f"{PASSAGE} {Q}")]),
+            ("GENERATION", "polish", INVENTED, [said("user", f"Improve this: {INVENTED}")]),
+        ),
+        {"prompt": f"Context:\n{PASSAGE}\nQuestion: {Q}", "completion": INVENTED},
+    ],
+)
+def test_passages_inside_the_prompt_are_evidence(texts, row):
+    context, response, _ = texts(row)
+    assert (PASSAGE in context, INVENTED in context, response) == (True, False, INVENTED)
 
 
 @pytest.mark.parametrize(
@@ -276,4 +295,4 @@ def test_an_earlier_question_is_no_evidence(texts, row):
     ],
 )
 def test_words_that_lead_up_to_a_call_are_no_answer(texts, calling):
-    assert texts(chat(*calling, said("tool", PASSAGE))) == (PASSAGE, INVENTED, Q)
+    assert texts(chat(*calling, said("tool", PASSAGE))) == (SEEN, INVENTED, Q)

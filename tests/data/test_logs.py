@@ -124,6 +124,7 @@ LOGS = {
     "deepeval": {"testRunData": {"testCases": [{"input": Q, "actualOutput": R, "retrievalContext": [A, B]}]}},
     "joined": {"input": Q, "actual_output": R, "retrieval_context": f"{A}|{B}", "source_file": None},
 }
+PLAIN = ("parts", "batch", "azure", "deepeval", "joined")  # in the others, the user's words are context too
 
 
 @pytest.mark.parametrize("tool", LOGS)
@@ -134,9 +135,12 @@ def test_a_tools_log_is_read_as_lines_as_one_object_and_as_cells(tmp_path, tool)
         cells = [value if isinstance(value, str | None) else json.dumps(value) for value in row.values()]
         paths.append(tmp_path / "a.csv")
         paths[-1].write_text(as_csv([row, cells]))
-    earlier = "Be brief.\n\n" if "Be brief." in json.dumps(row) else ""
+    if "Be brief." in json.dumps(row):
+        passages = ["Be brief.", A, B, "Hi", Q]
+    else:
+        passages = [A, B] if tool in PLAIN else [A, B, Q]
     for path in paths:
-        assert read(path) == [(f"{earlier}{A}\n\n{B}", R, Q)], path.name
+        assert read(path) == [("\n\n".join(passages), R, Q)], path.name
 
 
 def test_a_span_that_calls_a_tool_is_left_out_and_one_that_speaks_of_it_is_not(tmp_path):
@@ -148,14 +152,14 @@ def test_a_span_that_calls_a_tool_is_left_out_and_one_that_speaks_of_it_is_not(t
     text = 'Send {"type": "tool_call"}.'
     spans = [span({"type": "tool_call", "name": "find"}), span({"type": "text", "content": text})]
     path = save(tmp_path / "a.json", [{"resourceSpans": [{"scopeSpans": [{"spans": spans}]}]}])
-    assert read(path) == [(f"{A}\n\n{B}", text, Q)]
+    assert read(path) == [(f"{A}\n\n{B}\n\n{Q}", text, Q)]
 
 
 def test_the_form_is_named_and_a_mapping_goes_before_it(tmp_path, capfd):
     path = save(tmp_path / "a.jsonl", [{"messages": [*ASKED, ANSWER]}])
-    assert read(path, mapping={"context": "messages[0].content"}) == [("Be brief.", R, Q)]
+    assert read(path, mapping={"context": "messages[0].content"}) == [(f"Be brief.\n\nHi\n\n{Q}", R, Q)]
     assert "read as chat messages" in capfd.readouterr().err
-    assert "no context" in read(save(path, [{"messages": [*ASKED[1:], ANSWER]}]))[0]
+    assert "no context" in read(save(path, [{"messages": [ASKED[-1], ANSWER]}]))[0]
 
 
 @pytest.mark.parametrize(
@@ -218,6 +222,6 @@ def test_a_file_that_is_rewritten_never_gives_a_mix(tmp_path, monkeypatch):
     file = UserFile(path, FileOptions())
     save(path, [{"context": B, "response": R}])
     assert [record.row["context"] for record in file] == [A]
-    monkeypatch.setattr("sopo.data.userfiles.table.held_rows", lambda row, _: save(path, []) and [row])
+    monkeypatch.setattr("sopo.data.userfiles.table.held_rows", lambda row: save(path, []) and [row])
     with pytest.raises(InputError, match="rewritten"):
         UserFile(path, FileOptions())

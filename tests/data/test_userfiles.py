@@ -18,7 +18,7 @@ from pyarrow import parquet
 from sopo import InputError, load_examples
 from sopo.data.fields import is_nothing, read_context
 from sopo.data.userfiles.cells import decode_cell
-from sopo.data.userfiles.json_rows import json_lines, json_records
+from sopo.data.userfiles.parsing.json_rows import json_lines, json_records
 from sopo.data.userfiles.reader import UserFile
 from sopo.data.userfiles.record import FileOptions
 from tests.support.examples import save
@@ -80,7 +80,9 @@ FORMS = {
     "pandas": json.dumps({key: dict(enumerate(row[key] for row in ROWS)) for key in ROWS[0]}),
     "csv": as_csv(),
     "tsv": as_csv(delimiter="\t"),
-    "excel": ("sep=;\r\nMonday's logs\r\n\r\n" + as_csv(delimiter=";") + ";;\r\n").encode("cp1252"),
+    "excel": (
+        "sep=;\r\nRéponses à vérifier, bibliothèque française\r\n\r\n" + as_csv(delimiter=";") + ";;\r\n"
+    ).encode("cp1252"),
     "utf-16": as_csv(delimiter="\t").encode("utf-16"),
     "gzip": gzip.compress(as_csv().encode("utf-8-sig")),
     "joined": as_csv(CELLS[:2]) + "\ufeff" + as_csv(row[::-1] for row in CELLS[::2]),
@@ -208,7 +210,7 @@ def test_a_broken_csv_row_fails_alone(written):
         ("context,response,response\nc,r,x", "could be `response` or `response `"),
         (
             "prompt,response\np,r",
-            "no column for the context; use --map context=COLUMN. Its rows have `prompt`",
+            "--map context=COLUMN.*`prompt`",
         ),
         ('[\n{"context": "c", "response": "r"},\n{"con', "row 2: not valid JSON"),
         ('{"data": [{"a": 1}], "rows": [{"a": 1}]}', "both hold rows; use --table"),
@@ -216,7 +218,6 @@ def test_a_broken_csv_row_fails_alone(written):
         ('{"failed": {"rows": [{"answer": 1}]}, "data": [{"answer": 1}]}', "`failed` both hold rows"),
         ('{"passed": [{"answer": 1}], "failed": [{"answer": 2}]}', "`failed` both hold rows"),
         ('{"data": [{"answer": 1}], "question": "q"}', "`question` stands beside `data`"),
-        ('{"testRunData": {"testCases": [], "conversationalTestCases": [{}]}}', "`conversationalTestCases`"),
         ('[{"context": "c", "response": "x", "response": "r"}]', "row 1: `response` is given twice"),
         ("context,passages,response\nc,d,r", "could be `context` or `passages`"),
         ("context,response,output\nc,r,x", "could be `response` or `output`"),
@@ -227,7 +228,7 @@ def test_a_broken_csv_row_fails_alone(written):
         ("context,response,response_2\nc,r,x", "could be `response` or `response_2`"),
         (
             '{"query": "When?", "query_by": {"type": "human"}, "reference_contexts": ["At nine."]}',
-            "no column for the response; use --map response=COLUMN",
+            "--map response=COLUMN",
         ),
         ('{"input": [{"role": "user", "content": "When?"}]}', "no column for the response"),
         ('{"context": "Yes", "retrieved_chunks": ["doc-1"], "response": "r"}', "`retrieved_chunks` or"),
@@ -272,7 +273,7 @@ def test_training_reads_any_format_with_a_mapping_in_the_source(written):
     path = written(as_csv([["doc", "reply", "spans"], ["c", "In 1987.", "[(3, 7)]"], ["c", "Yes.", "[]"]]))
     examples = load_examples(f"{path}?context=doc&response=reply")
     assert [(example.id, example.quotes) for example in examples] == [("1", ["1987"]), ("2", [])]
-    with pytest.raises(InputError, match=r"use FILE\?response=COLUMN"):
+    with pytest.raises(InputError, match=r"FILE\?response=reply&context="):
         load_examples(str(path))
 
 

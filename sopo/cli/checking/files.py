@@ -1,4 +1,4 @@
-"""The files that `sopo detect` reads."""
+"""Opens the files that `sopo detect` reads."""
 
 import argparse
 import shutil
@@ -9,10 +9,11 @@ from pathlib import Path
 
 from sopo.cli.checking.outputs import output_paths
 from sopo.cli.options import check_btprop
+from sopo.core.console import say
 from sopo.core.errors import InputError
 from sopo.core.files import reading, write_jsonl
 from sopo.data.fields import Limits
-from sopo.data.userfiles.columns import ALIASES
+from sopo.data.userfiles.columns import MAPPABLE
 from sopo.data.userfiles.reader import UserFile
 from sopo.data.userfiles.record import FileOptions, read_pairs
 from sopo.detect.logs import Logs, by_fields, files_in
@@ -22,7 +23,7 @@ _MOST_FILES = 500  # each keeps a temporary file open
 
 def open_logs(arguments: argparse.Namespace, limits: Limits, scratch: Path) -> Logs:
     by = list(dict.fromkeys(filter(None, arguments.by)))
-    mapping = read_pairs(arguments.map, list(ALIASES)) | by_fields(by)
+    mapping = read_pairs(arguments.map, MAPPABLE) | by_fields(by)
     options = FileOptions(mapping, arguments.table, arguments.encoding, limits=limits)
     if arguments.corpus:
         check_btprop()
@@ -35,6 +36,11 @@ def open_logs(arguments: argparse.Namespace, limits: Limits, scratch: Path) -> L
             f"{len(sources):,} files are over the limit of {_MOST_FILES}; join them, or give fewer"
         )
     logs = Logs([UserFile(path, replace(options, name=name)) for path, name in sources.values()], by)
+    if logs.left_out and "response" not in mapping:
+        say(
+            f"{logs.left_out:,} earlier turns are not checked: they are a chat's opening words, "
+            "or the history of a row that has only its last turn's passages"
+        )
     if arguments.limit:
         logs.keep_first(arguments.limit)
     if arguments.sample:
@@ -43,7 +49,7 @@ def open_logs(arguments: argparse.Namespace, limits: Limits, scratch: Path) -> L
 
 
 def _sources(arguments: argparse.Namespace, scratch: Path) -> Iterator[tuple[Path, str]]:
-    """Files that can be read more than once, and their names in messages."""
+    """Yields each input as a file that can be read more than once, with its name in messages."""
     example = {name: getattr(arguments, name) for name in ("context", "response", "question")}
     if any(value is not None for value in example.values()):
         if arguments.files:
@@ -58,12 +64,12 @@ def _sources(arguments: argparse.Namespace, scratch: Path) -> Iterator[tuple[Pat
     if not arguments.files and sys.stdin.isatty():
         raise InputError("give a FILE, or one example with --context and --response")
     for number, path in enumerate(dict.fromkeys(Path(name or "-") for name in arguments.files or ["-"])):
-        is_stdin, copy = path == Path("-"), scratch / f"input-{number}"
         if path.is_dir() or path.is_file():
             others = [*output_paths(arguments), *filter(None, [arguments.corpus])]
-            found = files_in(path, others) if path.is_dir() else [path]
-            yield from ((each, str(each)) for each in found)
-        else:
+            for each in files_in(path, others) if path.is_dir() else [path]:
+                yield each, str(each)
+        else:  # a pipe can be read only once
+            is_stdin, copy = path == Path("-"), scratch / f"input-{number}"
             with reading(path), copy.open("wb") as target:
                 shutil.copyfileobj(sys.stdin.buffer if is_stdin else path.open("rb"), target)
             yield copy, "standard input" if is_stdin else str(path)

@@ -1,14 +1,16 @@
-"""Which column holds which of our fields."""
+"""Decides which column holds which of our fields."""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 import jmespath
 
 from sopo.core.errors import InputError
 from sopo.core.files import JsonObject
 from sopo.data.fields import NoContext
+from sopo.data.userfiles.advice import suggest_path
 from sopo.data.userfiles.cells import decode_cell
 from sopo.data.userfiles.record import FileOptions
 
@@ -16,17 +18,28 @@ Aliases = Mapping[str, Sequence[str]]
 Known = Mapping[str, set[str]]  # the plain names under which each field may stand in a header
 
 # Beside one of these, a `context` is the ideal one, as in DeepEval, and not the one that was used.
-_RETRIEVED = ("retrieval_context", "retrieved_contexts")
+_RETRIEVED = (
+    *("retrieval_context", "retrieved_contexts", "retrieved_context", "retrieval_contexts"),
+    *("retrieved_documents", "retrieved_docs"),
+)
 CHUNKS = "retrieved_chunks"  # the same goes for this one, if it holds sentences
-_MAY_COUNT = (CHUNKS, "retrieved_passages")  # these may hold passages, their ids or their number
-_PLAIN_MAY_COUNT = {name.replace("_", "") for name in _MAY_COUNT}
-_NUMBERS = re.compile(r"(?:[\W\d]|nan)*+")
-# Best first.
+# The names of each field, best first.
 ALIASES: dict[str, tuple[str, ...]] = {
     "id": ("id",),
     "context": (*_RETRIEVED, CHUNKS, "contexts", "context", "source_info", "passages", "retrieved_passages"),
     "response": ("response", "actual_output", "generated_answer", "llm_answer", "answer", "output"),
     "question": ("question", "user_input", "input", "query"),
+}
+ONE_PASSAGE = ("passage", "passage_text", "chunk", "chunk_text", "retrieved_chunk", "retrieved_passage")
+# These names count only in a file that has none of the above for the context or the response.
+OTHER_NAMES: dict[str, tuple[str, ...]] = {
+    "context": ("source_documents", "documents", "chunks", "search_results", "knowledge", *ONE_PASSAGE),
+    "response": (
+        *("predicted_answer", "predicted_answers", "generated_answers", "generated_response"),
+        *("model_answer", "model_response", "model_output", "llm_response", "llm_output"),
+        *("prediction", "predictions", "completion", "generation", "responses", "answers"),
+    ),
+    "question": ("questions", "queries", "user_query", "user_question"),
 }
 MAPPABLE = (*ALIASES, "system", "conversation")  # the fields of --map
 LABEL_ALIASES: dict[str, tuple[str, ...]] = {
@@ -36,70 +49,109 @@ LABEL_ALIASES: dict[str, tuple[str, ...]] = {
     "task": ("task", "task_type"),
 }
 OWN_FIELDS = {"id", "context", "response", "spans"}
+CONVERSATION_IDS = ("conversationid", "sessionid", "threadid", "chatid")  # as plain names, best first
+
+# A column with one of these names may hold passages, or only their number or ids.
+_MAY_COUNT = ("retrievedchunks", "retrievedpassages")
+_MAY_NAME = ("retrieveddocuments", "retrieveddocs", "sourcedocuments", "documents", "chunks", "chunk")
+_NUMBERS = re.compile(r"(?:[\W\d]|nan)*+")
+_PROSE = re.compile(r"\w \w+ \w|[^\x00-\x7f]{8}")
 _MOST_SHAPES, _MOST_KEYS = 1000, 100_000
 _MAKER, _TEXT = "(model|llm|rag|ai|gpt|(chat)?bot|assistant|system)", "(answer|output|response|text|reply)"
-_GENERATED = rf"{_MAKER}?(pred(iction|icted)?|generat(ed|ion)|completion){_TEXT}?|{_MAKER}{_TEXT}"
+_GENERATED = rf"{_MAKER}?(pred(iction|icted)?|generat(ed|ion)|completion){_TEXT}?s?|{_MAKER}{_TEXT}"
 # Beside a rival, such as a column that is plainly a model's, one of these is as likely to be the reference.
 _RIVALS = {name: rf"{name}\d*|actualoutput|{_GENERATED}" for name in ("response", "output", "answer")}
 _RIVALS["answer"] += "|output|reply|result"
 _NUMBERED = re.compile(r"((?:retriev(?:al|ed))?(?:context|passage|chunk))s?(\d{1,4})")
 
 
+class PassedOver(NamedTuple):
+    field: str
+    column: str  # the one that was chosen
+    other: str  # one beside it, whose name the field may have too
+
+
 def plain(name: str) -> str:
-    """`actual_output`, `actualOutput` and `Actual Output` are one name."""
+    """Strips case and punctuation, so that `actual_output` and `Actual Output` are one name."""
     return re.sub(r"[\W_]", "", name.casefold())
 
 
+_plain_name = lru_cache(maxsize=1000)(plain)  # for names that come again in every row
+
+
+def search(path: str, row: Any) -> Any:
+    """Follows a JMESPath. A row of another form has no value there, and nor has a faulty path."""
+    try:
+        return jmespath.search(path, row)
+    except (ValueError, TypeError, RecursionError):
+        return None
+
+
 def is_passage_column(name: str) -> bool:
-    """Whether it is one of several numbered columns for the context, as `context_2` is."""
+    """Tells whether a column is one of several numbered ones for the context, as `context_2` is."""
     return bool(_NUMBERED.fullmatch(plain(name)))
 
 
 def could_be_either(field: str, better: str, other: str) -> bool:
-    """Whether two columns with known names for a field leave open which one is meant."""
+    """Tells whether two columns with known names for a field leave open which one is meant."""
     if field == "context":
         return plain(better) not in map(plain, _RETRIEVED)
-    if field == "response":  # an `answer` beside either is the reference
+    if field == "response":
+        if plain(better) in map(plain, OTHER_NAMES["response"]):
+            return plain(other) != "answers"
+        # An `answer` beside either of these is the reference.
         return plain(better) in ("response", "text") and plain(other) not in ("answer", "text")
     return field == "spans"
 
 
 def known_names(aliases: Aliases, mapping: Mapping[str, str]) -> Known:
-    names = {**aliases, **{field: (given, re.split(r"[.\[]", given)[0]) for field, given in mapping.items()}}
+    names = {field: list(each) for field, each in aliases.items()}
+    for field, path in mapping.items():
+        first_column = re.split(r"[.\[]", path)[0]
+        names[field] = [path, first_column]
     return {field: set(map(plain, each)) - {""} for field, each in names.items()}
 
 
 class Columns:
-    """Chosen once for a file, after its rows have been seen."""
+    """The columns of a file. They are chosen once, after all its rows have been seen."""
 
     def __init__(self, name: str, options: FileOptions) -> None:
         self._name, self._options = name, options
-        self.keys: dict[str, bool] = {}  # and whether each ever holds a value
-        self.passed_over: list[
-            tuple[str, str, str]
-        ] = []  # a field, its column, and another with a name of its
+        self.keys: dict[str, bool] = {}  # every column, and whether it ever holds a value
+        self.passed_over: list[PassedOver] = []
         self.further_passages: list[str] = []  # the fields that stand for `context_2` and the like
         self.paths: dict[str, str] = {}  # JMESPath; an empty one stands for no value
+        self.sample: JsonObject = {}  # the first row that could be read
         self._columns: dict[str, list[str]] = {}
         self._shapes: set[frozenset[str]] = set()
-        self._counts: dict[str, bool] = {}  # whether a column that may count has held only numbers
+        self._has_passages: dict[str, bool] = {}  # for the columns that may only count or name them
+        self._nested: set[str] = set()  # the columns that ever hold a list or a record
 
     def see(self, row: JsonObject) -> None:
-        if len(self._shapes) < _MOST_SHAPES or frozenset(row) in self._shapes:
+        self.sample = self.sample or row
+        if len(self._shapes) < _MOST_SHAPES:
             self._shapes.add(frozenset(row))
         for key, value in row.items():
-            if len(self.keys) < _MOST_KEYS or key in self.keys:
-                is_filled = bool(value) if isinstance(value, str) else value is not None
-                self.keys[key] = self.keys.get(key) or is_filled
-            if plain(key) in _PLAIN_MAY_COUNT and value not in (None, "", [], "[]"):
-                self._counts[key] = self._counts.get(key, True) and bool(_NUMBERS.fullmatch(str(value)))
+            if len(self.keys) >= _MOST_KEYS and key not in self.keys:
+                continue
+            self.keys[key] = self.keys.get(key) or value not in (None, "")
+            if isinstance(value, dict | list) or (
+                isinstance(value, str) and value.lstrip()[:1] in tuple('[{"')
+            ):
+                self._nested.add(key)
+            if self._has_passages.get(key) or value in (None, "", [], "[]"):
+                continue
+            if _plain_name(key) in _MAY_COUNT:
+                self._has_passages[key] = not _NUMBERS.fullmatch(str(value))
+            elif _plain_name(key) in _MAY_NAME:
+                self._has_passages[key] = bool(_PROSE.search(str(value)))
 
     def is_count(self, key: str) -> bool:
-        """Whether a column such as `retrieved_chunks` holds only numbers, and so is no context."""
-        return self._counts.get(key, False)
+        """Tells whether a column such as `retrieved_chunks` holds only numbers or ids, and so no context."""
+        return not self._has_passages.get(key, True)
 
     def choose(self, aliases: Aliases, paths: Mapping[str, str]) -> None:
-        """The user's mapping goes before a tool's paths, and those before the aliases."""
+        """Finds each field. The user's mapping goes before a tool's `paths`, and those before the aliases."""
         self.paths = {**paths, **self._options.mapping}
         for field, given in self._options.mapping.items():
             if loose := [key for key in self.keys if key.strip().casefold() == given.casefold()]:
@@ -114,10 +166,29 @@ class Columns:
     def has(self, field: str) -> bool:
         return bool(self.paths.get(field) or self._columns.get(field))
 
-    def require(self, field: str) -> None:
-        if not self.has(field):
-            fault = self.fault(f"no column for the {field}{self._options.advise(field, 'COLUMN')}")
-            raise NoContext(str(fault)) if field == "context" else fault
+    def column_of(self, field: str) -> str:
+        """Returns the best column of a field, or nothing if it has none or is found by a path."""
+        return next(iter(self._columns.get(field, [])), "")
+
+    def may_nest(self, field: str) -> bool:
+        """Tells whether a field may hold more than plain text in some row."""
+        return bool(self.paths.get(field)) or not self._nested.isdisjoint(self._columns.get(field, []))
+
+    def require(self, *fields: str) -> None:
+        """Refuses a file that lacks one of the fields, with the mapping that its first row suggests."""
+        missing = [field for field in fields if not self.has(field)]
+        if not missing:
+            return
+        pairs: dict[str, str] = {}
+        for field in missing:
+            pairs[field] = self.suggestion(field, taken=pairs.values()) or "COLUMN"
+        fault = self.fault(f"no column for the {' or the '.join(missing)}{self._options.advise_all(pairs)}")
+        raise NoContext(str(fault)) if missing == ["context"] else fault
+
+    def suggestion(self, field: str, taken: Iterable[str] = (), by_name_only: bool = False) -> str:
+        """Returns the unused column or path that looks most like a field, or nothing."""
+        used = {*taken, *self.paths.values(), *(key for keys in self._columns.values() for key in keys)}
+        return suggest_path(self.sample, field, used, by_name_only)
 
     def fault(self, cause: str) -> InputError:
         shown = ", ".join(f"`{key:.40}`" for key in list(self.keys)[:30]) or "no fields"
@@ -128,52 +199,66 @@ class Columns:
         return InputError(f"{self._name}: the {field} could be `{key}` or `{other}`{advice}")
 
     def used_in(self, row: JsonObject) -> dict[str, str]:
-        """The columns of `row` that hold our fields, each with its field."""
+        """Returns the columns of `row` that hold our fields, each with its field."""
         held = {field: [key for key in keys if key in row] for field, keys in self._columns.items()}
         return {keys[0]: field for field, keys in held.items() if keys}
 
+    def key_in(self, row: JsonObject, field: str) -> str:
+        """Returns the path or column at which a row has a field, or else the field's own name."""
+        if self.paths.get(field):
+            return self.paths[field]
+        columns = self._columns.get(field, [])
+        return next((key for key in columns if key in row), self.column_of(field) or field)
+
     def get(self, row: JsonObject, field: str, is_cells: bool) -> tuple[str, Any]:
-        """The column's name, and its value; None for a missing one, or for a data frame's NaN."""
-        if key := self.paths.get(field):
+        """Returns a field's column or path, and its value, which is None if it is missing or NaN."""
+        key = self.key_in(row, field)
+        if self.paths.get(field):
             if is_cells:
                 row = {name: decode_cell(cell) if name in key else cell for name, cell in row.items()}
-            try:
-                value = jmespath.search(key, row)
-            except (ValueError, TypeError, RecursionError):
-                value = None  # this row has another form, or the path is faulty
+            value = search(key, row)
         else:
-            columns = self._columns.get(field) or []
-            key = next((key for key in columns if key in row), columns[0] if columns else field)
-            value = row.get(key) if columns else None
-        return key, None if isinstance(value, float) and value != value else value
+            value = row.get(key) if self.has(field) else None
+        is_nan = isinstance(value, float) and value != value
+        return key, None if is_nan else value
 
     def _find(self, field: str, aliases: Sequence[str]) -> list[str]:
-        """Rows may differ in their names. A column that ever stands beside a better one is never used."""
+        """Lists a field's columns, since rows may differ, but none that ever stands beside a better one."""
         free = self._free()
         free.pop("_id", None)  # MongoDB's is a record
         found = [key for alias in map(plain, aliases) for key in free if free[key] == alias]
         found = [key for key in found if not self.is_count(key)]
-        found.sort(key=lambda key: (field == "context" and not self.keys[key], field == "id" and key != "id"))
+        if field == "context":
+            found.sort(key=lambda key: not self.keys[key])  # columns that are always empty go last
+        elif field == "id":
+            found.sort(key=lambda key: key != "id")
         chosen: list[str] = []
         for key in found:
-            if (better := self._beside(key, chosen)) is None:
+            better = self._beside(key, chosen)
+            if better is None:
                 chosen.append(key)
             else:
-                self.passed_over.append((field, better, key))
-        for key in chosen if field != "id" else []:
-            pattern = _RIVALS.get(free[key], free[key]) if field == "response" else free[key]
-            rivals = (other for other in free if other != key and re.fullmatch(pattern, free[other]))
-            if other := self._beside(key, rivals):
-                raise self.ambiguity(field, key, other)
+                self.passed_over.append(PassedOver(field, better, key))
+        if field != "id":
+            for key in chosen:
+                self._refuse_rivals(field, key, free)
         return chosen
 
+    def _refuse_rivals(self, field: str, key: str, free: Mapping[str, str]) -> None:
+        pattern = _RIVALS.get(free[key], free[key]) if field == "response" else free[key]
+        rivals = (other for other in free if other != key and re.fullmatch(pattern, free[other]))
+        if other := self._beside(key, rivals):
+            raise self.ambiguity(field, key, other)
+
     def _free(self) -> dict[str, str]:
-        """The plain name of each column that the user has not given to a field."""
-        mapped = {name.casefold() for field, name in self._options.mapping.items() if field[:2] != "by"}
+        """Returns the plain name of each column that the user has not given to a field."""
+        mapping = self._options.mapping
+        shared = [field for field in mapping if field.startswith("by") or field == "conversation"]
+        mapped = {name.casefold() for field, name in mapping.items() if field not in shared}
         return {key: plain(key) for key in self.keys if key.strip().casefold() not in mapped}
 
     def _add_passages(self, is_exact: bool) -> None:
-        """Numbered columns continue the context in the order of their numbers, or else begin it."""
+        """Lets numbered columns continue the context in the order of their numbers, or else begin it."""
         matches = ((key, _NUMBERED.fullmatch(name)) for key, name in self._free().items())
         numbered = sorted((int(match[2]), key, match[1]) for key, match in matches if match)
         if numbered and not self._columns["context"]:
@@ -187,4 +272,5 @@ class Columns:
                 raise self.ambiguity("context", first, key)
 
     def _beside(self, key: str, others: Iterable[str]) -> str | None:
+        """Returns the first of `others` that some row has together with `key`."""
         return next((other for other in others if any({key, other} <= shape for shape in self._shapes)), None)

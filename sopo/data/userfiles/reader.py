@@ -1,8 +1,8 @@
-"""Responses with their contexts: one reader for checking, training and evaluation."""
+"""Reads responses with their contexts. Checking, training and evaluation all use this one reader."""
 
-import json
 import re
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -10,180 +10,269 @@ from typing import Any
 from sopo.core.console import say
 from sopo.core.errors import InputError
 from sopo.core.files import JsonObject
-from sopo.data.fields import PLACEHOLDER, NoContext, as_id, is_nothing, read_string
+from sopo.data.fields import as_id, read_string
 from sopo.data.ragtruth import read_sources, split_source
-from sopo.data.userfiles.cells import decode_cell
-from sopo.data.userfiles.columns import ALIASES, LABEL_ALIASES, OWN_FIELDS, Aliases, plain
-from sopo.data.userfiles.conversation import Conversation, as_response
-from sopo.data.userfiles.evidence import UnclearEvidence, is_instruction, may_hold_passages, tool_results
-from sopo.data.userfiles.logs import CHAT, REPLIES, TRACERS, find_form
-from sopo.data.userfiles.messages import Turn, is_envelope, turns
+from sopo.data.userfiles.cells import decode_cell, decode_json, open_documents, strings_in
+from sopo.data.userfiles.chats.conversation import as_response, split_turns
+from sopo.data.userfiles.chats.messages import Message, is_envelope, read_messages, said_by
+from sopo.data.userfiles.chats.row import LoggedRow, Reply, Texts, listed
+from sopo.data.userfiles.chats.traces import Step
+from sopo.data.userfiles.columns import (
+    ALIASES,
+    CONVERSATION_IDS,
+    LABEL_ALIASES,
+    ONE_PASSAGE,
+    OTHER_NAMES,
+    OWN_FIELDS,
+    Aliases,
+    is_passage_column,
+    plain,
+)
+from sopo.data.userfiles.forms import CHAT, REPLIES, Form, find_form
+from sopo.data.userfiles.joins import PASSAGES, join_passages, join_rows
 from sopo.data.userfiles.record import FileOptions, Record
 from sopo.data.userfiles.table import UserTable
-from sopo.data.userfiles.traces import traced_prompt, traced_results
 
 _DEEPEVAL_JOINT = re.compile(r"(?<![\s:-])\|(?![\s:-])")  # unlike a Markdown table's bars
+# How a prompt shows that passages were pasted into it.
+_PASTED = re.compile(
+    r"(^|\n|[.!?] )[#* ]*(context|passages?|documents?|sources)( \d+)?\**(:|\n)|<(context|documents?)\b",
+    re.IGNORECASE,
+)
+# The plain names of the columns that tie a row for each passage to its request, and that number the passages.
+_REQUEST_IDS = ("queryid", "questionid", "qid", "requestid", "traceid", "queryrun")
+_PASSAGE_IDS = (
+    "rank",
+    "passageid",
+    "chunkid",
+    "passagerank",
+    "chunkrank",
+    "chunkindex",
+    "docid",
+    "documentid",
+)
 
 
 class UserFile(UserTable):
-    """Every command finds a row's texts in the same way. `labelled` adds the fields that go with labels."""
+    """A file of responses, or one row. With `labelled`, it also has the fields that go with labels."""
 
     def __init__(self, source: Path | JsonObject, options: FileOptions, labelled: bool = False) -> None:
         self.is_own_form = False  # labelled JSON under our own names, whose texts are taken as they are
-        self.form = ""  # the tool that wrote it, if plain columns do not do
+        self.form: Form | None = None  # that of the tool which wrote it, if plain columns do not do
         self._is_file = isinstance(source, Path)
         super().__init__(source, options, ALIASES | LABEL_ALIASES if labelled else ALIASES)
-        self.columns.require("response")
+        self._sources = self._read_ragtruth_sources(source)
+        has_evidence = (
+            self._sources or self.form or "system" in options.mapping or self.columns.has("context")
+        )
+        if has_evidence or options.find_context:
+            self.columns.require("response")
+        else:
+            self.columns.require("response", "context")
+        if not has_evidence:
+            advice = options.advise("context", "COLUMN", "if one holds it, use")
+            say(f"{self.name}: no column is known as the context, so the corpus is searched{advice}")
         if self.form and self._is_file:
-            say(f"{self.name}: read as {self.form}")
-        # RAGTruth keeps its contexts in a second file.
-        beside = sorted(source.parent.glob("source_info.jsonl*")) if isinstance(source, Path) else []
-        is_ragtruth = beside and "source_id" in self.columns.keys and not self.columns.has("context")
-        self._sources = read_sources(beside[0]) if is_ragtruth else {}
-        if not (self._sources or self.form):
-            if options.find_context and not self.columns.has("context"):
-                advice = options.advise("context", "COLUMN", "if one holds it, use")
-                say(f"{self.name}: no column is known as the context, so the corpus is searched{advice}")
-            else:
-                self.columns.require("context")
+            say(f"{self.name}: read as {self.form.name}")
+        self._has_joined_passages = self._is_file and self._has_row_for_each_passage()
+        if self._has_joined_passages:
+            self._join_passages()
 
-    def texts(self, record: Record) -> tuple[Any, str, str | None]:
-        """The context, as a passage, a record or a list of them; the response; and the question."""
+    @cached_property
+    def may_hold_chats(self) -> bool:
+        """Whether some row may have messages, or several replies."""
+        is_nested = self.columns.may_nest("question") or self.columns.may_nest("response")
+        return is_nested or "turns" in self.columns.keys or "system" in self.options.mapping
+
+    def read(self, record: Record) -> LoggedRow:
+        """Divides a row into its turns, or raises the reason why it cannot be read."""
         if record.error:
             raise InputError(record.error)
         try:
-            return self._texts(record)
+            return self._read(record)
         except RecursionError:
             raise InputError(f"{record.place}: the row is nested too deep") from None
-        except UnclearEvidence as error:
-            raise InputError(f"{record.place}: {error}{self.options.advise('context', 'PATH')}") from None
 
-    def holds_messages(self, value: Any) -> bool:
-        """Whether a question or response is more than a text, so that only a part of it is used."""
-        return isinstance(value, dict | list) or self._opened(value) is not value
-
-    def _texts(self, record: Record) -> tuple[Any, str, str | None]:
-        place, conversation = record.place, self._conversation(record)
-        # The user who names the response's column wants nothing from the request checked with it.
-        is_named = "response" in self.options.mapping
-        answers = Conversation(self._answered(record)).answers if is_named else conversation.answers
+    def last_turn(self, record: Record) -> Texts:
+        """Returns the row's last turn, to which any labels belong. Several answers become one text."""
+        row = self.read(record)
+        answers = row.turns[-1].texts
         if len(answers) > 1 and self.get(record, "spans", nested=True)[1] not in (None, "", []):
             advice = self.options.advise("response", "PATH")
-            raise InputError(f"{place}: it has {len(answers)} answers, and labels for only one{advice}")
-        response = read_string(as_response(answers), self._shown(record, "response"), place, self.limits)
-        asked = read_string(conversation.question or "", self._shown(record, "question"), place, self.limits)
-        context, stored_question = self._stored_context(record)
-        question = asked if asked and not PLACEHOLDER.fullmatch(asked) else stored_question
-        return self._whole_context(record, context, conversation, response, question), response, question
-
-    def _conversation(self, record: Record) -> Conversation:
-        """The row's messages. A plain question and response are a conversation of two."""
-        system = turns(self._opened(self.get(record, "system")[1]), "system")
-        question = turns(self._opened(self.get(record, "question")[1] or None), "user")
-        return Conversation.of([*system, *question], self._answered(record), record.place)
-
-    def _answered(self, record: Record) -> list[Turn]:
-        key, response = self._shown(record, "response"), self.get(record, "response")[1]
-        if response is None:
-            has = ", ".join(record.row) or "no fields"
-            raise InputError(f"{record.place}: `{key:.40}` is missing or null; the row has {has:.300}")
-        if (opened := self._opened(response)) is not response:
-            return list(turns(opened, "assistant"))
-        if type(response) in (int, float) and not self.is_own_form:
-            response = str(response)
-        return [Turn("assistant", read_string(response, key, record.place, self.limits))]
-
-    def _stored_context(self, record: Record) -> tuple[Any, str | None]:
-        """The context outside the messages, and any question that RAGTruth keeps with it."""
-        key, context = self.get(record, "context", nested=True)
-        if source := self.ragtruth_source(record):
-            return source["context"], source["question"]
-        if plain(key) == "sourceinfo" and isinstance(context, dict) and "passages" in context:
-            return split_source(context, record.place)
-        if key == "retrieval_context" and "source_file" in record.row and isinstance(context, str):
-            context = _DEEPEVAL_JOINT.split(context)
-        elif self.form.startswith(TRACERS) and "context" in self.options.mapping:
-            context = Conversation(list(turns(self._opened(context), "tool"))).said_by("tool")
-        elif self.form.startswith(TRACERS):
-            context = None  # its steps are read with the messages
-        elif context is None and key in record.row:
-            context = []  # the column is there, and nothing was retrieved
-        if further := [self.get(record, field, nested=True)[1] for field in self.columns.further_passages]:
-            context = [passage for cell in (context, *further) for passage in _passages(cell)]
-        return context, None
-
-    def _whole_context(
-        self, record: Record, stored: Any, conversation: Conversation, response: str, question: str | None
-    ) -> Any:
-        """The stored context with all else that the model was given: tool results and system messages."""
-        if "context" in self.options.mapping:
-            conversation = Conversation([])
-        attached = conversation.said_by("attachment")
-        if attached and (self.form.startswith(TRACERS) or is_nothing(stored)):
-            advice = self.options.advise("context", "PATH", "to check against the text alone, use")
             raise InputError(
-                f"{record.place}: a message holds `{attached[0]:.40}`, which is not text{advice}"
+                f"{record.place}: it has {len(answers)} answers, and labels for only one{advice}"
             )
-        steps, answers = self._steps(record), conversation.answers
-        found = [*traced_results(steps, answers), *tool_results(conversation.turns, answers)]
-        prompt = Conversation([*conversation.turns, *traced_prompt(steps, answers, found)])
-        if is_nothing([stored, *map(self._decoded, found)]):
-            if self.options.find_context:
-                stored, found = self.options.find_context(response, question), []
-            elif stored is None and not found:
-                return self._system_context(prompt, record.place)
-            if is_nothing(stored):  # no system message makes up for an empty retrieval
-                return stored
-        told, found = prompt.said_by("system"), _passages(found)
-        if not (told or found):
-            return stored
-        passages = _passages(stored)
-        return [*_new_to([*passages, *found], told), *passages, *_new_to(passages, found)]
+        return row.texts(Reply(len(row.turns), None, as_response(answers) if answers else None))
 
-    def _system_context(self, prompt: Conversation, place: str) -> list[str]:
-        """The system messages of a row without any retrieval, if only they can hold the passages."""
-        told = prompt.said_by("system")
-        if told and any(map(may_hold_passages, prompt.said_by("user"))):
-            advice = self.options.advise("context", "PATH", "if a message holds the passages, use")
-            raise NoContext(f"{place}: no context stands apart from the system's and user's words{advice}")
-        return [] if all(map(is_instruction, told)) else told
+    def texts(self, record: Record) -> tuple[Any, str, str | None]:
+        """Returns the context, the response and the question of the row's last turn."""
+        texts = self.last_turn(record)
+        return texts.context, texts.response, texts.question
 
-    def _steps(self, record: Record) -> list[JsonObject]:
-        """Those of a trace, unless the user has named the context."""
-        if not self.form.startswith(TRACERS) or "context" in self.options.mapping:
-            return []
-        steps = self.get(record, "context", nested=True)[1] or []
-        return [{name: self._decoded(value) for name, value in step.items()} for step in steps]
+    def conversation_of(self, record: Record) -> str | None:
+        """Returns the id that the log gives to the row's chat, if it gives one."""
+        if self.columns.has("conversation") or "conversation" in self.options.mapping:
+            values = [self.get(record, "conversation")[1]]
+        else:
+            values = [record.row.get(key) for key in self._conversation_columns]
+        return next((str(value) for value in values if isinstance(value, str | int) and value != ""), None)
 
-    def _shown(self, record: Record, field: str) -> str:
-        """A field's name in messages: its column or the user's path, but never a path of ours."""
-        is_ours = field in self.columns.paths and field not in self.options.mapping
-        return field if is_ours else self.columns.get(record.row, field, False)[0]
-
-    def _opened(self, value: Any) -> Any:
-        """The messages in a value, or the value itself if it holds none."""
-        if self.is_own_form and isinstance(value, str):
-            return value
-        parts = [self._decoded(part) for part in (value if isinstance(value, list) else [value])]
-        return parts if self.form.startswith(TRACERS) or is_envelope(parts) else value
-
-    def _decoded(self, value: Any) -> Any:
-        """Tracers store JSON as a string, and spreadsheets as Python prints it."""
-        if not isinstance(value, str) or len(value) > 2 * self.limits.characters:
-            return value
-        with suppress(ValueError, RecursionError):
-            if value.lstrip().startswith(('"', "{", "[", "null")):
-                return json.loads(value)
-        return decode_cell(value) if self._is_cells else value
+    def holds_messages(self, value: Any) -> bool:
+        """Tells whether a question or response is more than a text, so that only a part of it is used."""
+        return isinstance(value, dict | list) or self._opened(value) is not value
 
     def ragtruth_source(self, record: Record) -> JsonObject:
-        """The row's source, if this is RAGTruth's file of responses."""
+        """Returns the row's source, if this is RAGTruth's file of responses."""
         if not self._sources:
             return {}
         name = as_id(record.row.get("source_id"), "source_id", record.place)
         if name not in self._sources:
             raise InputError(f"{record.place}: source {name} is not in source_info.jsonl")
         return self._sources[name]
+
+    # Reading a row
+
+    def _read(self, record: Record) -> LoggedRow:
+        question, response = self.get(record, "question")[1] or None, self.get(record, "response")[1]
+        if response is None and is_envelope(record.row.get("turns")):  # DeepEval mixes chats with plain rows
+            response = record.row["turns"]
+        steps = self._steps(record)
+        opened = self._opened(question)
+        is_repeated = question == response and opened is not question
+        asked = [] if is_repeated else self._asked(opened)
+        answered = self._answered(record, response, steps)
+        system = list(read_messages(self._opened(self.get(record, "system", nested=True)[1]), "system"))
+        if unknown := said_by([*system, *asked, *answered], "unknown"):
+            raise InputError(
+                f"{record.place}: a message has the role `{unknown[0]:.40}`, whose meaning is unknown"
+            )
+        turns = split_turns([*system, *asked], answered, is_last_alone="response" in self.options.mapping)
+        has_users_words = bool(said_by(answered, "user"))
+        stored, stored_question = self._stored_context(record)
+        return LoggedRow(
+            place=record.place,
+            options=self.options,
+            turns=turns,
+            stored=stored,
+            stored_question=stored_question,
+            steps=steps,
+            is_chat=opened is not question or has_users_words or bool(system) or steps is not None,
+            is_transcript=steps is None and (is_repeated or (has_users_words and not asked)),
+            names=(self._shown(record, "response"), self._shown(record, "question")),
+            remedy=self._remedy,
+            has_unread_passages=bool(self._unread_passages),
+        )
+
+    def _asked(self, opened: Any) -> list[Message]:
+        asked = list(read_messages(opened, "user"))
+        if self._is_trace and not said_by(asked, "user"):  # a traced function may call its argument anything
+            texts = set(strings_in(opened))
+            if len(texts) == 1:
+                asked.append(Message("user", texts.pop()))
+        return asked
+
+    def _answered(self, record: Record, response: Any, steps: list[Step] | None) -> list[Message]:
+        key = self._shown(record, "response")
+        if response is None:
+            has = ", ".join(record.row) or "no fields"
+            raise InputError(f"{record.place}: `{key:.40}` is missing or null; the row has {has:.300}")
+        opened = self._opened(response)
+        if opened is response:
+            if type(response) in (int, float) and not self.is_own_form:
+                response = str(response)
+            return [Message("assistant", read_string(response, key, record.place, self.limits))]
+        answered = list(read_messages(opened, "assistant"))
+        if steps and not said_by(answered, "assistant"):
+            # A trace may return the answer under any name. It is the last of the model's that stands there.
+            returned = set(strings_in(opened))
+            written = [text for step in steps if step.kind == "model" for text in step.answers]
+            answered += [Message("assistant", text) for text in written if text in returned][-1:]
+        return answered
+
+    def _stored_context(self, record: Record) -> tuple[Any, str | None]:
+        """Returns the context outside the messages, and any question that RAGTruth keeps with it."""
+        if source := self.ragtruth_source(record):
+            return source["context"], source["question"]
+        if self._is_trace and "context" not in self.options.mapping:
+            return None, None  # its passages are in its steps
+        key, context = self.get(record, "context", nested=True)
+        if plain(key) == "sourceinfo" and isinstance(context, dict) and "passages" in context:
+            return split_source(context, record.place)
+        if self._has_joined_passages:
+            context = record.row[PASSAGES]
+        elif key == "retrieval_context" and "source_file" in record.row and isinstance(context, str):
+            context = _DEEPEVAL_JOINT.split(context)
+        elif self._is_trace:
+            context = said_by(read_messages(self._opened(context), "tool"), "tool")
+        elif context is None and key in record.row and self.columns.has("context"):
+            context = []  # the column is there, and nothing was retrieved
+        if further := [self.get(record, field, nested=True)[1] for field in self.columns.further_passages]:
+            context = [passage for cell in (context, *further) for passage in listed(cell)]
+        return context if self.is_own_form else open_documents(context), None
+
+    def _steps(self, record: Record) -> list[Step] | None:
+        """Returns a trace's steps, or None for any other row. None is read if the user names the context."""
+        if not self._is_trace:
+            return None
+        logged = None if "context" in self.options.mapping else self.get(record, "context", nested=True)[1]
+        return [Step.of(step) for step in listed(logged) if isinstance(step, dict)]
+
+    def _shown(self, record: Record, field: str) -> str:
+        """Names a field in a message, by its column or the user's path, but never by a path of ours."""
+        is_ours = field in self.columns.paths and field not in self.options.mapping
+        return field if is_ours else self.columns.key_in(record.row, field)
+
+    def _opened(self, value: Any) -> Any:
+        """Returns the messages in a value, or the value itself if it holds none."""
+        if value is None or (self.is_own_form and isinstance(value, str)):
+            return value
+        parts = [self._decoded(part) for part in (value if isinstance(value, list) else [value])]
+        return parts if self._is_trace or is_envelope(parts) else value
+
+    def _decoded(self, value: Any) -> Any:
+        """Reads JSON that a tracer stored as a string, or that a spreadsheet has as Python prints it."""
+        if not isinstance(value, str) or len(value) > 2 * self.limits.characters:
+            return value
+        value = decode_json(value)
+        return decode_cell(value) if self._is_cells else value
+
+    @property
+    def _is_trace(self) -> bool:
+        return self.form is not None and self.form.is_trace
+
+    @cached_property
+    def _conversation_columns(self) -> list[str]:
+        return [key for name in CONVERSATION_IDS for key in self.columns.keys if plain(key) == name]
+
+    @cached_property
+    def _unread_passages(self) -> str:
+        """The path to what looks like passages beside a chat's messages, if no column is the context."""
+        if self.form is not CHAT or self.columns.has("context"):
+            return ""
+        return self.columns.suggestion("context", taken=[*CHAT.keys, *REPLIES], by_name_only=True)
+
+    @cached_property
+    def _remedy(self) -> str:
+        """The end of the message for a row whose passages are not where its form has them."""
+        if self.form and self.form.remedy:
+            return f"; {self.form.remedy}"
+        return self.options.advise("context", self._unread_passages or "PATH", "if the row has passages, use")
+
+    # Telling how a file is laid out
+
+    def _joined(self, records: Iterable[Record]) -> Iterator[Record]:
+        return join_rows(records, self.options.mapping.get("response"))
+
+    def _read_ragtruth_sources(self, source: Path | JsonObject) -> dict[str, JsonObject]:
+        """Reads the second file in which RAGTruth keeps its contexts, if this is its file of responses."""
+        if (
+            not isinstance(source, Path)
+            or "source_id" not in self.columns.keys
+            or self.columns.has("context")
+        ):
+            return {}
+        beside = sorted(source.parent.glob("source_info.jsonl*"))
+        return read_sources(beside[0]) if beside else {}
 
     def _adapt(self, aliases: Aliases, first: JsonObject) -> tuple[Aliases, dict[str, str]]:
         self.is_own_form = not self._is_cells and OWN_FIELDS.issubset(first)
@@ -195,37 +284,95 @@ class UserFile(UserTable):
         has_text = "text" in first and any(key in self.columns.keys for key in LABEL_ALIASES["spans"])
         if has_text and self._is_export(first):
             return {**aliases, "response": ("text", *aliases["response"])}, {}
-        self.form, paths = self._find_form()
-        if has_text and not self.form:
-            return {**aliases, "response": (*aliases["response"], "text")}, {}
-        return aliases, paths
+
+        names = {plain(key) for key in self.columns.keys if not self.columns.is_count(key)}
+        lacking = [field for field in ("context", "response") if names.isdisjoint(self._known[field])]
+        if not lacking:
+            # The request's messages may stand beside plain columns for the passages and the reply.
+            if names.isdisjoint(self._known["question"]) and is_envelope(
+                self._decoded(first.get("messages"))
+            ):
+                self.form = CHAT
+                return aliases, {field: CHAT.paths[field] for field in ("question", "system")}
+            return aliases, {}
+        form = find_form(self.columns.keys)
+        if form and form is not CHAT:
+            self.form = form
+            return aliases, {"context": "", **form.paths}
+        return self._adapt_lacking(aliases, lacking, has_text, may_be_chat=form is CHAT)
+
+    def _adapt_lacking(
+        self, aliases: Aliases, lacking: list[str], has_text: bool, may_be_chat: bool
+    ) -> tuple[Aliases, dict[str, str]]:
+        """Looks for the `lacking` fields in chat messages, under their rarer names, and in a prompt."""
+        keys, names = self.columns.keys, dict(aliases)
+        if "context" in lacking and any(map(is_passage_column, keys)):
+            lacking.remove("context")
+        has_reply = "response" not in lacking or not REPLIES.isdisjoint(keys)
+        values = (value for record in islice(self, 100) for value in record.row.values())
+        if may_be_chat and has_reply and any(is_envelope(self._decoded(value)) for value in values):
+            self.form = CHAT
+            if "context" in lacking:
+                names["context"] = OTHER_NAMES["context"]
+            fields = ["question", "system", "response"] if "response" in lacking else ["question", "system"]
+            return names, {field: CHAT.paths[field] for field in fields}
+
+        for field in lacking:
+            names[field] = ("text",) if field == "response" and has_text else OTHER_NAMES[field]
+        if lacking:
+            names["question"] = (*aliases["question"], *OTHER_NAMES["question"])
+        has_context = not {plain(name) for name in names["context"]}.isdisjoint(map(plain, keys))
+        if not has_context and _PASTED.search(str(self.columns.sample.get("prompt"))):
+            names["context"] = ("prompt",)
+        return names, {}
 
     def _is_export(self, row: JsonObject) -> bool:
-        """Whether a labelling tool wrote the row. A list of words under `labels` is only tags."""
+        """Tells whether a labelling tool wrote the row. A list of words under `labels` is only tags."""
         labels = (self._decoded(row.get(key)) for key in LABEL_ALIASES["spans"] if key != "spans")
         lists = (each for each in labels if isinstance(each, list))
         return "annotation_id" in row or any(not each or not isinstance(each[0], str) for each in lists)
 
-    def _find_form(self) -> tuple[str, dict[str, str]]:
-        """The tool's name and its paths, if no column is the context or none the response."""
-        keys = [key for key in self.columns.keys if not self.columns.is_count(key)]
-        lacks = [f for f in ("context", "response") if self._known[f].isdisjoint(map(plain, keys))]
-        name, paths = find_form(keys) if lacks else ("", {})
-        if name != CHAT:
-            return name, paths
-        values = (value for record in islice(self, 100) for value in record.row.values())
-        has_reply = "response" not in lacks or not REPLIES.isdisjoint(keys)
-        if not (has_reply and any(is_envelope(self._decoded(value)) for value in values)):
-            return "", {}
-        fields = ["question", "system", "response"] if "response" in lacks else ["question", "system"]
-        return name, {field: paths[field] for field in fields}
+    def _columns_named(self, names: Iterable[str]) -> list[str]:
+        return [key for key in self.columns.keys if plain(key) in names]
 
+    def _has_row_for_each_passage(self) -> bool:
+        """Tells whether the columns are those of a retrieval's log, with one passage in each row."""
+        context = self.columns.column_of("context")
+        if self.form or self.is_own_form or not context or self.columns.further_passages:
+            return False
+        if not (self.columns.has("question") or self._columns_named(_REQUEST_IDS)):
+            return False
+        if plain(context) in map(plain, ONE_PASSAGE):
+            return True
+        return bool(self._columns_named(_PASSAGE_IDS)) and not self.columns.may_nest("context")
 
-def _passages(context: Any) -> list[Any]:
-    listed = context if isinstance(context, list | tuple) else [context]
-    return [passage for passage in listed if passage not in (None, "")]
+    def _join_passages(self) -> None:
+        request_ids = self._columns_named(_REQUEST_IDS)
+        is_numbered = bool(request_ids or self._columns_named(_PASSAGE_IDS))
+        latest: list[Any] = [0, None]  # the number of the current request, and its question
 
+        def cell(record: Record, field: str) -> Any:
+            value = self.columns.get(record.row, field, self._is_cells)[1]
+            return None if value == "" else value
 
-def _new_to(passages: list[Any], texts: list[str]) -> list[str]:
-    """The distinct texts that are not among the passages."""
-    return [text for text in dict.fromkeys(texts) if text not in passages]
+        def request_of(record: Record) -> Any:
+            if request_ids:
+                return [record.row.get(key) for key in request_ids]
+            # Without an id, a request is a run of rows with one question, which only the first may repeat.
+            question = cell(record, "question")
+            if question != latest[1] and not (question is None and is_numbered):
+                latest[:] = latest[0] + 1, question
+            return latest[0]
+
+        def answer_of(record: Record) -> Any:
+            if cell(record, "response") is None and is_numbered:
+                return None
+            return [cell(record, field) for field in ("response", "question", "spans")]
+
+        rows = self.count
+        self._replace_rows(join_passages(self, request_of, answer_of, self._passage_in))
+        if self.count < rows:
+            say(f"{self.name}: its {rows:,} rows hold the passages of {self.count:,} responses")
+
+    def _passage_in(self, record: Record) -> Any:
+        return self.get(record, "context", nested=True)[1]

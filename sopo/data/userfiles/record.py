@@ -1,7 +1,8 @@
-"""What every format's reader takes and yields."""
+"""The options that every format's reader takes, and the rows that it yields."""
 
 import pickle
-from collections.abc import Callable, Sequence
+import shlex
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
@@ -26,12 +27,12 @@ class Record(NamedTuple):
 
 
 def pack_values(values: JsonObject) -> str:
-    """Values as text, for a file's temporary copy, which holds JSON and which only this process reads."""
+    """Packs values as text for a file's temporary copy, which holds JSON and only this process reads."""
     return pickle.dumps(values).hex() if values else ""
 
 
 def unread(place: str, text: str, error: str) -> Record:
-    """A row that could not be divided into fields."""
+    """Makes the record of a row that could not be divided into fields."""
     return Record(place, {"unread_text": text.rstrip("\r\n")}, error)
 
 
@@ -55,15 +56,23 @@ class FileOptions:
         return _FIELDS_A_ROW * max(self.limits.characters, DEFAULT_LIMITS.characters)
 
     def advise(self, name: str, value: str, lead: str = "use") -> str:
-        """The end of a message, if this user has a way to give the option."""
-        if self.given_by == "source":
-            return f"; {lead} FILE?{name}={value}"
-        if name in ("table", "encoding"):
+        """Returns the end of a message that names an option, if this user has a way to give it."""
+        if name in ("table", "encoding") and self.given_by != "source":
             return f"; {lead} --{name} {value}" if self.given_by == "flags" else ""
-        return f"; {lead} --map {name}={value}" if self.given_by != "nothing" else ""
+        return self.advise_all({name: value}, lead)
+
+    def advise_all(self, mapping: Mapping[str, str], lead: str = "use") -> str:
+        """Returns the end of a message that names a mapping, if this user has a way to give one."""
+        pairs = [f"{name}={value}" for name, value in mapping.items()]
+        if self.given_by == "nothing":
+            return ""
+        if self.given_by == "source":
+            return f"; {lead} FILE?{'&'.join(pairs)}"
+        return f"; {lead} " + " ".join(f"--map {shlex.quote(pair)}" for pair in pairs)
 
 
 def read_pairs(pairs: Sequence[str], known: Sequence[str]) -> dict[str, str]:
+    """Reads options of the form NAME=VALUE."""
     for pair in pairs:
         if not any(pair.startswith(f"{name}=") for name in known):
             raise InputError(f"{pair}: expected NAME=VALUE, where NAME is one of {', '.join(known)}")

@@ -1,4 +1,4 @@
-"""JSON Lines, and JSON documents a row at a time."""
+"""Reads JSON Lines, and JSON documents a row at a time."""
 
 import json
 import re
@@ -9,19 +9,20 @@ from json_stream import load_many
 
 from sopo.core.errors import InputError
 from sopo.core.files import JsonObject, parse_object
+from sopo.data.userfiles.chats.messages import is_envelope
 from sopo.data.userfiles.columns import ALIASES, Known, known_names, plain
-from sopo.data.userfiles.logs import CHAT, HOLDERS, find_form
-from sopo.data.userfiles.messages import is_envelope
+from sopo.data.userfiles.forms import CHAT, find_form, rows_inside
 from sopo.data.userfiles.record import FileOptions, Record, unread
 
-_WRAPPERS = {"data", "rows", "records", "items", "results", "examples", "samples", "goldens", "testcases"}
+_TEST_CASES = {"testcases", "conversationaltestcases"}  # DeepEval's two lists, which make one table
+_WRAPPERS = {"data", "rows", "records", "items", "results", "examples", "samples", "goldens", *_TEST_CASES}
 _MOST_BITS = 14_000  # Python refuses to print a whole number that is much longer
 _HALF_A_PAIR = re.compile(r"(\\\\|\\ud[89ab]..\\ud[c-f]..)|\\ud[89a-f]..", re.IGNORECASE)
 _ENDS_IN_AN_ESCAPE = re.compile(r"(\\ud[89ab]..)?\\(u.{0,3})?\Z|\\ud[89ab]..\Z", re.IGNORECASE)
 
 
 def json_lines(text: IO[str], name: str, most: int) -> Iterator[Record]:
-    """`most` is the limit on a line's characters."""
+    """Yields a row for each line. A line that is broken, or has over `most` characters, fails alone."""
     for number, line in enumerate(iter(lambda: text.readline(most), ""), 1):
         place = f"{name}, line {number}"
         if len(line) == most and not line.endswith("\n"):
@@ -42,6 +43,8 @@ def _parse_line(line: str, place: str) -> JsonObject:
         raise InputError(f"{place}: {error}") from None
     except (ValueError, RecursionError):
         row = None
+    if isinstance(row, list) and is_envelope(row):
+        return {"messages": row}
     return row if isinstance(row, dict) else parse_object(line, place)  # which names the fault
 
 
@@ -50,7 +53,7 @@ class _Refused(Exception):
 
 
 def _record(pairs: Iterable[tuple[str, Any]]) -> JsonObject:
-    """Of two values for one key, a parser would keep only the last."""
+    """Builds an object, and refuses two values for one key, of which a parser would keep only the last."""
     record: JsonObject = {}
     for key, value in pairs:
         if key in record and record[key] != value:
@@ -60,7 +63,7 @@ def _record(pairs: Iterable[tuple[str, Any]]) -> JsonObject:
 
 
 def _loaded(value: Any) -> Any:
-    """A streamed value, read to its end."""
+    """Reads a streamed value to its end."""
     if isinstance(value, int) and value.bit_length() > _MOST_BITS:
         raise _Refused("a number has more than 4,000 digits")
     if isinstance(value, Mapping):
@@ -73,10 +76,12 @@ def _is_list(value: Any) -> bool:
 
 
 def json_records(text: IO[str], name: str, options: FileOptions, known: Known) -> Iterator[Record]:
-    number, faults = 0, list[BaseException]()
+    """Yields the rows of a JSON document as it is parsed. A fault anywhere refuses the file."""
+    number = 0
+    faults: list[BaseException] = []
 
     def chunks() -> Iterator[bytes]:
-        """The parser would turn any fault of its source, even Ctrl-C, into an OSError with a traceback."""
+        """Feeds the parser, and notes any fault, since the parser turns even Ctrl-C into an OSError."""
         try:
             yield from _chunks(text, options.row_limit)
         except (Exception, KeyboardInterrupt) as error:
@@ -87,8 +92,13 @@ def json_records(text: IO[str], name: str, options: FileOptions, known: Known) -
         rows = (row for document in load_many(chunks()) for row in _rows(document, name, options, known))
         for number, row in enumerate(rows, 1):
             place = f"{name}, row {number}"
-            fault = f"{place}: expected one JSON object, found {type(row).__name__}"
-            yield Record(place, row) if isinstance(row, dict) else unread(place, json.dumps(row), fault)
+            if isinstance(row, dict):
+                yield Record(place, row)
+            elif isinstance(row, list) and is_envelope(row):
+                yield Record(place, {"messages": row})
+            else:
+                fault = f"{place}: expected one JSON object, found {type(row).__name__}"
+                yield unread(place, json.dumps(row), fault)
     except (_Refused, ValueError, RuntimeError, StopIteration, OSError) as error:
         cause = faults[0] if faults else error
         if isinstance(cause, _Refused):
@@ -99,12 +109,16 @@ def json_records(text: IO[str], name: str, options: FileOptions, known: Known) -
 
 
 def _chunks(text: IO[str], most: int) -> Iterator[bytes]:
-    """The text for the parser, which would hold a string of any length, and refuse half an emoji."""
+    """Yields the text for the parser. It refuses an overlong string, and replaces half an emoji."""
     length = 0  # since the last quotation mark that began or ended a string
     while chunk := text.read(1 << 16):
         bare = chunk.replace("\\\\", "..")
-        while _ENDS_IN_AN_ESCAPE.search(bare[-12:]) and len(chunk) < 1 << 17 and (more := text.read(1)):
-            chunk, bare = chunk + more, (bare + more).replace("\\\\", "..")
+        while _ENDS_IN_AN_ESCAPE.search(bare[-12:]) and len(chunk) < 1 << 17:
+            more = text.read(1)
+            if not more:
+                break
+            chunk += more
+            bare = (bare + more).replace("\\\\", "..")
         length = 0 if '"' in bare.replace('\\"', "") else length + len(chunk)
         if length > most:
             raise _Refused(f"a field is over the limit of {most:,} characters")
@@ -112,20 +126,26 @@ def _chunks(text: IO[str], most: int) -> Iterator[bytes]:
 
 
 def _rows(document: Any, name: str, options: FileOptions, known: Known) -> Iterator[Any]:
-    """An object is one row, or holds a list of rows, or a list for each column."""
+    """Yields a document's rows. An object is one row, or holds a list of rows, or a list for each column."""
+    if _is_list(document):
+        yield from map(_loaded, document)
+        return
     if not isinstance(document, Mapping):
-        yield from map(_loaded, document) if _is_list(document) else [document]
+        yield document
         return
     others: list[tuple[str, Any]] = []
     fields = {**known_names(ALIASES, options.mapping), **known}
-    wrapper, row_keys = "", set[str]().union(*(names for field, names in fields.items() if field != "id"))
+    row_keys = {key for field, names in fields.items() if field != "id" for key in names}
+    wrapper = ""  # the key of the list that has given rows
+    is_row = False  # whether the object has shown one of a row's own fields
     for key, value in document.items():
-        is_known = plain(key) in _WRAPPERS and row_keys.isdisjoint(map(plain, [*dict(others), key]))
-        if not (_is_list(value) and (key == options.table if options.table else is_known)):
+        is_row = is_row or plain(key) in row_keys
+        holds_rows = key == options.table if options.table else plain(key) in _WRAPPERS and not is_row
+        if not (holds_rows and _is_list(value)):
             others.append((key, _loaded(value)))
             continue
         for row in value:
-            if wrapper not in ("", key):
+            if wrapper not in ("", key) and {plain(wrapper), plain(key)} != _TEST_CASES:
                 raise _two_tables(name, wrapper, key, options)
             wrapper = key
             yield _loaded(row)
@@ -145,7 +165,7 @@ def _two_tables(name: str, first: str, second: str, options: FileOptions) -> Inp
 def _refuse_others(
     members: JsonObject, name: str, wrapper: str, options: FileOptions, row_keys: set[str]
 ) -> None:
-    """Beside the list of rows, there may be neither more rows nor a field that is meant for all of them."""
+    """Refuses more rows beside the list of rows, and any field that is meant for all of them."""
     for key, value in members.items():
         # A row that failed may have nothing of ours but its id.
         if _holds_rows(value, row_keys | {"id"} if isinstance(value, list) else row_keys):
@@ -160,7 +180,7 @@ def _is_table(value: Any) -> bool:
 
 
 def _holds_rows(value: Any, row_keys: set[str]) -> bool:
-    """Whether, at any depth, a list has a record with one of our fields."""
+    """Tells whether, at any depth, a list has a record with one of our fields."""
     if isinstance(value, dict):
         return any(_holds_rows(inner, row_keys) for inner in value.values())
     records = (item for item in value if isinstance(item, dict)) if isinstance(value, list) else ()
@@ -168,8 +188,8 @@ def _holds_rows(value: Any, row_keys: set[str]) -> bool:
 
 
 def _unwrapped(members: JsonObject, name: str, options: FileOptions, row_keys: set[str]) -> list[Any]:
-    """Ragas's examples give a list for each column, and pandas an object keyed by row number."""
-    if find_form(members)[0] not in ("", CHAT) or HOLDERS.keys() & members or is_envelope(members):
+    """Returns the rows of an object that has no list of them under a known key."""
+    if find_form(members) not in (None, CHAT) or rows_inside(members) or is_envelope(members):
         return [members]
     tables = [key for key, value in members.items() if _is_table(value)]
     tables.sort(key=lambda key: not _holds_rows(members[key], row_keys))
@@ -178,9 +198,19 @@ def _unwrapped(members: JsonObject, name: str, options: FileOptions, row_keys: s
         rows = list(members.pop(tables[0]))
         _refuse_others(members, name, tables[0], options, row_keys)
         return rows
-    numbered = [v for v in members.values() if isinstance(v, dict) and all(map(str.isdecimal, v))]
-    numbers = list(dict.fromkeys(number for column in numbered for number in column))
-    columns = [[v.get(number) for number in numbers] if v in numbered else v for v in members.values()]
+    return _rows_of_columns(members, name)
+
+
+def _rows_of_columns(members: JsonObject, name: str) -> list[Any]:
+    """Reads a list for each column, as Ragas gives it, or an object keyed by row number, as pandas does."""
+    numbered = {
+        key: column
+        for key, column in members.items()
+        if isinstance(column, dict) and all(map(str.isdecimal, column))
+    }
+    numbers = list(dict.fromkeys(number for column in numbered.values() for number in column))
+    listed = {key: [column.get(number) for number in numbers] for key, column in numbered.items()}
+    columns = list((members | listed).values())
     if len(columns) < 2 or not all(isinstance(column, list) for column in columns):
         return [members]
     if len(set(map(len, columns))) > 1:

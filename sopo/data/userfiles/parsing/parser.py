@@ -10,20 +10,23 @@ from typing import IO, Any
 
 from sopo.core.errors import InputError
 from sopo.data.userfiles.columns import Known
-from sopo.data.userfiles.grids import csv_records, xlsx_records
-from sopo.data.userfiles.json_rows import json_lines, json_records
+from sopo.data.userfiles.parsing.grids import csv_records, xlsx_records
+from sopo.data.userfiles.parsing.json_rows import json_lines, json_records
+from sopo.data.userfiles.parsing.text import open_text
 from sopo.data.userfiles.record import FileOptions, Record, pack_values
-from sopo.data.userfiles.text import open_text
 
 _SIGNATURES = {b"PAR1": "Parquet", b"PK\x03\x04": "an xlsx workbook"}
 _BYTES_A_CHARACTER = 4  # at most
 _OPENS_A_DOCUMENT = re.compile(r"\[\s*[{\]]|\{\s*\n")
+_TWO_LISTS = re.compile(r"\[\{.*\"role\".*\]\s*\n\s*\[")  # each line is a chat's messages
 _TWO_ROWS = re.compile(r"^\{.*\}\s*\n\s*\{", re.MULTILINE)
 
 
 class Parser:
-    def __init__(self, path: Path, name: str, options: FileOptions, known: Known) -> None:
-        self._path, self._name, self._options, self._known = path, name, options, known
+    def __init__(self, path: Path, name: str, options: FileOptions, known: Known, in_header: Known) -> None:
+        """A JSON object is told to be a row by the `known` names, and a header by those `in_header`."""
+        self._path, self._name, self._options = path, name, options
+        self._known, self._in_header = known, in_header
         # These are known once a record has been read.
         self.is_cells = False  # whether every value is text, as in CSV and xlsx
         self.schema: Any = None  # pyarrow's, for a Parquet file
@@ -44,7 +47,7 @@ class Parser:
                     yield from self._parquet_records(file)
                 else:
                     self.is_cells = True
-                    yield from xlsx_records(file, self._name, self._options, self._known)
+                    yield from xlsx_records(file, self._name, self._options, self._in_header)
         except (InputError, MemoryError):
             raise
         except Exception as error:  # each library has errors of its own
@@ -52,15 +55,17 @@ class Parser:
 
     def _text_records(self, text: IO[str]) -> Iterator[Record]:
         suffix = Path(self._path.name.lower().removesuffix(".gz")).suffix
-        head, is_named_csv = text.read(1 << 20).lstrip(), suffix in (".csv", ".tsv")
+        is_named_csv = suffix in (".csv", ".tsv")
+        head = text.read(1 << 20).lstrip()
         text.seek(0)
         if "json" in suffix or head.startswith("{") or (head.startswith("[") and not is_named_csv):
             is_lines = suffix in (".jsonl", ".ndjson") or is_named_csv or _TWO_ROWS.search(head)
-            if is_lines and not (self._options.table or _OPENS_A_DOCUMENT.match(head)):
+            is_document = self._options.table or _OPENS_A_DOCUMENT.match(head)
+            if (is_lines and not is_document) or _TWO_LISTS.match(head):
                 return json_lines(text, self._name, self._options.row_limit)
             return json_records(text, self._name, self._options, self._known)
         self.is_cells = True
-        return csv_records(text, self._name, self._known, self._options.row_limit)
+        return csv_records(text, self._name, self._in_header, self._options.row_limit)
 
     def _parquet_records(self, file: IO[bytes]) -> Iterator[Record]:
         from pyarrow.parquet import ParquetFile
@@ -74,7 +79,8 @@ class Parser:
         if any(group.total_byte_size > _BYTES_A_CHARACTER * most * (group.num_rows or 1) for group in groups):
             raise InputError(f"{self._name}: a row is over the limit of {most:,} characters")
         batches = parquet.iter_batches(256, use_threads=False)
-        for number, values in enumerate((row for batch in batches for row in batch.to_pylist()), 1):
+        rows = (row for batch in batches for row in batch.to_pylist())
+        for number, values in enumerate(rows, 1):
             place = f"{self._name}, row {number}"
             if any(isinstance(value, str | bytes) and len(value) > most for value in values.values()):
                 yield Record(place, {}, f"{place}: the row is over the limit of {most:,} characters")

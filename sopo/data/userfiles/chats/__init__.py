@@ -1,0 +1,1 @@
+"""Finds the questions, answers and evidence in chats and traces."""

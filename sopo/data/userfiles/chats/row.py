@@ -1,0 +1,216 @@
+"""Works out what the model had seen when it wrote each reply of a row."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from sopo.core.errors import InputError
+from sopo.data.fields import PLACEHOLDER, NoContext, is_nothing, read_string
+from sopo.data.userfiles.cells import decode_cell
+from sopo.data.userfiles.chats.conversation import Exchange
+from sopo.data.userfiles.chats.evidence import (
+    UnclearEvidence,
+    documents_in,
+    has_figures,
+    is_instruction,
+    is_only_question,
+    is_small_talk,
+    tool_results,
+)
+from sopo.data.userfiles.chats.messages import Message, said_by
+from sopo.data.userfiles.chats.traces import Step, traced_prompt, traced_results
+from sopo.data.userfiles.record import FileOptions
+
+
+class Reply(NamedTuple):
+    turn: int  # among the turns of its row, from 1
+    choice: int | None
+    response: str | None  # None if the turn ends before an answer
+
+
+class Texts(NamedTuple):
+    context: Any  # a passage, a record, or a list of them
+    response: str
+    question: str | None
+    source: Any = None  # for a turn with passages, its context without the user's words
+
+
+@dataclass(kw_only=True)
+class LoggedRow:
+    """A row's turns, with the passages that it holds outside its messages. A plain row has one turn."""
+
+    place: str
+    options: FileOptions
+    turns: Sequence[Exchange]
+    stored: Any = None  # the context column, or None if the row has none
+    stored_question: str | None = None
+    steps: Sequence[Step] | None = None  # None unless the row is a trace
+    is_chat: bool = False
+    is_transcript: bool = False  # whether it has only messages, and no response apart from them
+    names: tuple[str, str] = ("response", "question")  # of the columns, for messages
+    remedy: str = ""  # ends the message for a row without passages
+    has_unread_passages: bool = False  # whether a column of unknown name seems to hold them
+    _results: dict[int, list[str]] = field(default_factory=dict)  # by turn
+
+    def replies(self) -> list[Reply]:
+        """Lists the replies to check, in order. The list is never empty."""
+        replies = []
+        for number, turn in enumerate(self.turns, 1):
+            if self._is_left_out(number):
+                continue
+            choices = turn.choices
+            if len(choices) > 1:
+                replies += [Reply(number, choice, text) for choice, text in enumerate(choices, 1)]
+            else:
+                replies.append(Reply(number, None, choices[0] if choices else None))
+        return replies or [Reply(len(self.turns), None, None)]
+
+    def texts(self, reply: Reply) -> Texts:
+        """Returns a reply with its context and question, or raises the reason why it cannot be checked."""
+        if reply.response is None:
+            raise InputError(f"{self.place}: the response is JSON that does not end with an assistant's text")
+        limits = self.options.limits
+        response = read_string(reply.response, self.names[0], self.place, limits)
+        asked = read_string(self.turns[reply.turn - 1].question or "", self.names[1], self.place, limits)
+        question = asked if asked and not PLACEHOLDER.fullmatch(asked) else self.stored_question
+        try:
+            context, source = self._context(reply.turn, response, question)
+            return Texts(context, response, question, source)
+        except RecursionError:
+            raise InputError(f"{self.place}: the row is nested too deep") from None
+        except UnclearEvidence as error:
+            raise InputError(f"{self.place}: {error}{self.options.advise('context', 'PATH')}") from None
+
+    def _is_left_out(self, number: int) -> bool:
+        """Tells whether a turn is no reply of this row, so that it gets no result."""
+        turn = self.turns[number - 1]
+        if number == len(self.turns):  # a chat may end with the user's thanks
+            return self.is_transcript and not (turn.answers or turn.has_calls)
+        if "response" in self.options.mapping:  # the user has named the one reply to check
+            return True
+        if number == 1 and len(turn.answers) == len(turn.messages):  # an app's fixed opening words
+            return not any(map(has_figures, turn.texts))
+        return not self.is_transcript and self._lacks_passages(number)
+
+    def _lacks_passages(self, number: int) -> bool:
+        """Tells whether this is an earlier turn of a row that has only its last turn's passages."""
+        turn = self.turns[number - 1]
+        if number == len(self.turns) or not self._holds_passages_apart:
+            return False
+        if documents_in(turn.messages) or all(map(is_small_talk, turn.texts)):
+            return False
+        if is_nothing(self.stored):
+            return not turn.has_calls
+        seen = {message.text for message in self._seen(number) if message.role != "assistant"}
+        return not all(isinstance(passage, str) and passage in seen for passage in listed(self.stored))
+
+    @cached_property
+    def _holds_passages_apart(self) -> bool:
+        """Whether passages were retrieved for the last turn, and kept outside its messages."""
+        if self.stored is not None or self._retrieved:
+            return True
+        return any(step.is_source and step.kind != "tool" for step in self.steps or ())
+
+    @cached_property
+    def _retrieved(self) -> list[str]:
+        """The passages that stand beside the request's or the response's messages."""
+        return said_by(self._seen(len(self.turns)), "retrieved")
+
+    def _seen(self, number: int) -> list[Message]:
+        return [message for turn in self.turns[:number] for message in turn.messages]
+
+    def _context(self, number: int, response: str, question: str | None) -> tuple[Any, Any]:
+        """Returns all that the model had seen by one turn, and the `source` of `Texts`."""
+        if self._lacks_passages(number):
+            advice = self.options.advise("system", "COLUMN", "if every turn had them, use")
+            advice += self.options.advise("response", "messages[-1]", "to check only the last turn, use")
+            raise InputError(
+                f"{self.place}, turn {number}: the row has only its last turn's passages{advice}"
+            )
+        is_last, is_mapped = number == len(self.turns), "context" in self.options.mapping
+        seen = self._seen(number)
+        stored = self.stored if is_last else None
+        found: list[str] = []
+        if not is_mapped:
+            self._refuse_attachments(seen, stored)
+            found = [result for turn in range(1, number + 1) for result in self._results_of(turn)]
+        if is_last and not is_mapped:
+            traced, prompt = self._read_steps()
+            found = [*traced, *found, *self._retrieved]
+            seen += prompt
+
+        told = said_by(seen, "system")
+        said = said_by(seen, "user") if self.is_chat else []
+        if is_nothing(stored) and all(is_nothing(decode_cell(result)) for result in found):
+            if self.options.find_context:
+                stored, found = self.options.find_context(response, question), []
+                if is_nothing(stored):
+                    return stored, None
+            elif not (self.is_chat and is_small_talk(response)):
+                was_searched = stored is not None or self._was_searched(number, found)
+                if was_searched:  # no system prompt makes up for an empty retrieval
+                    return stored or [], None
+                self._refuse_without_evidence(told, said)
+        if not (told or said or any(found)):
+            return stored, None
+        passages = _without_repeats([*told, *listed(stored), *found])
+        has_source = bool(said) and not is_nothing([stored, *found])
+        return _without_repeats([*passages, *said]), passages if has_source else None
+
+    def _was_searched(self, number: int, found: Sequence[str]) -> bool:
+        """Tells whether this turn made one of the searches that gave the empty results in `found`."""
+        earlier = sum(len(self._results_of(turn)) for turn in range(1, number))
+        return len(found) > earlier
+
+    def _results_of(self, number: int) -> list[str]:
+        if number not in self._results:
+            turn = self.turns[number - 1]
+            self._results[number] = list(tool_results(turn.messages, turn.texts))
+        return self._results[number]
+
+    def _read_steps(self) -> tuple[list[str], list[Message]]:
+        """Returns a trace's passages, and the rest of the prompt from which the model wrote its answer."""
+        if not self.steps:
+            return [], []
+        answers = self.turns[-1].texts
+        history = [text for turn in self.turns[:-1] for text in turn.texts]
+        found = list(traced_results(self.steps, answers))
+        prompt = traced_prompt(self.steps, answers, history)
+        # A message that holds a passage is the app's template around it.
+        rest = [each for each in prompt if not any(text and text in each.text for text in found)]
+        return [*found, *filter(None, tool_results(rest, answers))], rest
+
+    def _refuse_attachments(self, seen: Sequence[Message], stored: Any) -> None:
+        attached = said_by(seen, "attachment")
+        if attached and is_nothing(stored):
+            advice = self.options.advise("context", "PATH", "to check against the text alone, use")
+            raise InputError(f"{self.place}: a message holds `{attached[0]:.40}`, which is not text{advice}")
+
+    def _refuse_without_evidence(self, told: Sequence[str], said: Sequence[str]) -> None:
+        """Refuses a reply whose log seems to lack the passages, since all of it would be flagged."""
+        if not all(map(is_instruction, told)):
+            return
+        has_results = any(turn.has_calls for turn in self.turns)
+        has_prompt = self.steps is None or any(step.kind == "model" and step.input for step in self.steps)
+        is_stated = has_prompt and not all(map(is_only_question, said))
+        if not said or self.has_unread_passages or not (has_results or is_stated):
+            raise NoContext(f"{self.place}: no context to check the response against{self.remedy}")
+
+
+def listed(context: Any) -> list[Any]:
+    """Returns a context as a list of its passages."""
+    passages = context if isinstance(context, list | tuple) else [context]
+    return [passage for passage in passages if passage not in (None, "")]
+
+
+def _without_repeats(passages: Sequence[Any]) -> list[Any]:
+    """Keeps the first of equal texts, and every record. Empty texts are dropped."""
+    kept, seen = [], {""}
+    for passage in passages:
+        if not isinstance(passage, str):
+            kept.append(passage)
+        elif passage not in seen:
+            kept.append(passage)
+            seen.add(passage)
+    return kept
