@@ -55,7 +55,7 @@ class Example:
 
     @property
     def shown(self) -> str:
-        """All that a detector reads of it."""
+        """The context, question and response, which are all that a detector reads."""
         return f"{self.context}\n{self.question or ''}\n{self.response}"
 
     @property

@@ -1,4 +1,4 @@
-"""Labels that say yes or no of a whole response, in a column or as Label Studio's choices."""
+"""Reads labels that say yes or no of a whole response, in a column or as Label Studio's choices."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -26,7 +26,7 @@ class CaseLabels:
         self.read_as: dict[str, bool] = {}  # the labels that were read, for the user to check
 
     def are_in(self, records: Iterable[Record]) -> bool:
-        """Whether some row has such a label, and none has a span."""
+        """Tells whether some row has such a label, and none has a span."""
         found = False
         for record in records:
             value = self._file.get(record, "spans", nested=True)[1]
@@ -37,8 +37,10 @@ class CaseLabels:
         return found
 
     def read(self, record: Record) -> bool:
+        """Returns whether a row is labelled as hallucinated."""
         known, labels = self._verdicts(record), self._labels(record)
-        if not known and (bare := [(name, label) for name, label in labels if is_answer(label)]):
+        bare = [(name, label) for name, label in labels if is_answer(label)]
+        if bare and not known:
             name, label = bare[0]
             cause = f"`{name}` is {label}, which may mean hallucinated or supported"
             raise self._meanings.unknown(record.place, cause, str(label))
@@ -62,14 +64,14 @@ class CaseLabels:
             raise self._meanings.unknown(record.place, cause, choice)
 
     def _verdicts(self, record: Record) -> dict[str, bool]:
-        """Each label of known meaning, as NAME=LABEL, and whether it means hallucinated."""
+        """Returns each label of known meaning, as NAME=LABEL, and whether it means hallucinated."""
         found = {
             f"{name}={label}": self._meanings.verdict(name, label) for name, label in self._labels(record)
         }
         return {label: verdict for label, verdict in found.items() if verdict is not None}
 
     def _labels(self, record: Record) -> list[tuple[str, Any]]:
-        """Each label, after the name of its column or of its control."""
+        """Lists a row's labels, each with the name of its column or control."""
         key, value = self._file.get(record, "spans", nested=True)
         cells = {name: record.row.get(name) for name in self._columns} | {key: value}
         if record.row.get("annotation_id"):  # Label Studio's short exports give each control a column

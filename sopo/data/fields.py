@@ -1,4 +1,4 @@
-"""Checks on the fields of a row. Each takes the row's place, for the error message."""
+"""Reads and checks the fields of a row. Each function takes the row's place, for its error message."""
 
 import json
 import re
@@ -30,10 +30,14 @@ _SPLITS = {name: name for name in ("train", "validation", "test")} | {"training"
 _SPLITS |= dict.fromkeys(("dev", "val", "valid"), "validation")
 
 
-class NoContext(InputError):
-    """Nothing was retrieved, so nothing can support the response."""
+class UncheckedReply(InputError):
+    """A response cannot be checked for lack of its passages."""
 
     response = ""  # the row's, if it has one
+
+
+class NoContext(UncheckedReply):
+    """Nothing was retrieved, so nothing can support the response."""
 
 
 def required(row: JsonObject, key: str, place: str) -> Any:
@@ -43,7 +47,7 @@ def required(row: JsonObject, key: str, place: str) -> Any:
 
 
 def _whole(value: Any) -> Any:
-    """Data frames write 7 as 7.0."""
+    """Turns 7.0, as data frames write it, back into 7."""
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
@@ -75,7 +79,7 @@ def read_string(value: Any, key: str, place: str, limits: Limits = DEFAULT_LIMIT
 
 
 def read_split(value: Any, key: str, place: str) -> str:
-    """`train`, `validation` or `test`, by any of their usual names; empty if the row has none."""
+    """Returns `train`, `validation` or `test` for any of their usual names, and nothing for none."""
     name = read_string("" if value is None else value, key, place).strip().casefold()
     if name and name not in _SPLITS:
         raise InputError(f"{place}: `{key}` must be one of train, validation, test, not {name!r:.80}")
@@ -83,7 +87,7 @@ def read_split(value: Any, key: str, place: str) -> str:
 
 
 def is_nothing(value: Any) -> bool:
-    """Whether a context is empty. A record's keys say nothing, and a number says something only under one."""
+    """Tells whether a context is empty. A record's keys do not count, and nor does a number without a key."""
     waiting = [(value, False)]
     while waiting:
         item, is_named = waiting.pop()
@@ -97,7 +101,7 @@ def is_nothing(value: Any) -> bool:
 
 
 def read_context(value: Any, place: str, limits: Limits = DEFAULT_LIMITS) -> str:
-    """A string is one passage, a list is several, and a JSON record keeps its nulls."""
+    """Returns a context as text. A string is one passage, a list is several, and a record becomes JSON."""
     passages = value if isinstance(value, list | tuple) else [value]
     if len(passages) > limits.passages:
         raise InputError(
@@ -131,7 +135,7 @@ def _nests(value: Any) -> bool:
 
 
 def read_spans(value: Any, response: str, place: str) -> tuple[Span, ...]:
-    """A list of `[start, end]` or `{"start", "end", "text"}`, where `text` is optional."""
+    """Reads a list of `[start, end]` or `{"start", "end", "text"}`, where `text` is optional."""
     if not isinstance(value, list):
         raise InputError(f"{place}: spans must be a list, not {type(value).__name__}")
     return tuple(sorted(_read_span(item, response, place) for item in value))

@@ -1,4 +1,4 @@
-"""The files in a user's folder."""
+"""Lists the files in a user's folder."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -8,7 +8,7 @@ from sopo.core.files import reading
 
 
 def visible_files(folder: Path) -> list[Path]:
-    """By name, at any depth and through links, without hidden ones. What two names lead to is given once."""
+    """Lists the files at any depth by name, each once. It follows links, and leaves out hidden files."""
     return list(_walk(folder, {folder.resolve()}))
 
 

@@ -1,4 +1,4 @@
-"""Users' own labelled files."""
+"""Reads and writes users' own labelled files."""
 
 import hashlib
 from collections.abc import Mapping
@@ -24,6 +24,7 @@ _FIELDS = {plain(field) for field in [*ALIASES, *LABEL_ALIASES]}
 
 
 def read_labelled(path: Path, options: FileOptions | None = None) -> Dataset:
+    """Reads a file with spans, or with a yes or no for each response, into its splits."""
     options = options or FileOptions(given_by="source")
     file = UserFile(path, options, labelled=True)
     unreviewed, meanings = _find_unreviewed(file), Meanings(options)
@@ -50,12 +51,7 @@ def read_labelled(path: Path, options: FileOptions | None = None) -> Dataset:
         split = read_split(value, key, place)
         marked = marked or bool(split)
         splits[split or ("test" if has_cases else "train")].append(example)
-    hashes = {"file": content_hash(path)}
-    if options != FileOptions(given_by="source"):
-        given = sorted(options.mapping.items()), options.table, options.encoding
-        hashes["options"] = source_of(repr(given))
-    if options.hallucinated or options.faithful:
-        hashes["meanings"] = source_of(repr((options.hallucinated, options.faithful)))
+    hashes = _hashes(path, options)
     notes: dict[str, object] = {"unreviewed_tasks": len(unreviewed)} if unreviewed else {}
     if by_model := sum(str(record.row.get("labelled_by")).startswith("model") for record in file):
         notes["model_labelled_rows"] = by_model
@@ -65,8 +61,19 @@ def read_labelled(path: Path, options: FileOptions | None = None) -> Dataset:
     return Dataset(splits["train"], splits["test"], hashes, splits["validation"], notes, marks_splits=marked)
 
 
+def _hashes(path: Path, options: FileOptions) -> dict[str, str]:
+    """Hashes the file and the way it was read, so that a resumed run can tell if either has changed."""
+    hashes = {"file": content_hash(path)}
+    if options != FileOptions(given_by="source"):
+        given = sorted(options.mapping.items()), options.table, options.encoding
+        hashes["options"] = source_of(repr(given))
+    if options.hallucinated or options.faithful:
+        hashes["meanings"] = source_of(repr((options.hallucinated, options.faithful)))
+    return hashes
+
+
 def _find_unreviewed(file: UserFile) -> set[int]:
-    """The numbers of Label Studio's tasks that nobody annotated, or that all skipped."""
+    """Returns the row numbers of Label Studio's tasks that nobody annotated, or that all skipped."""
 
     def is_unreviewed(record: Record) -> bool:
         if "data" in record.row and isinstance(annotations := record.row.get("annotations"), list):
@@ -110,7 +117,7 @@ def _read_example(file: UserFile, record: Record, number: int) -> Example:
 
 
 def _further_columns(file: UserFile, record: Record) -> JsonObject:
-    """The columns that the example does not hold whole. One with a field's name becomes `original_NAME`."""
+    """Returns the columns that the example lacks. One with a field's name becomes `original_NAME`."""
     used, further = file.columns.used_in(record.row), {}
     for name, value in record.row.items():
         has_more = used.get(name) in ("question", "response") and file.holds_messages(value)
@@ -128,7 +135,7 @@ def _unused_name(name: str, row: Mapping[str, Any]) -> str:
 
 
 def _without_reasoning(example: Example, place: str) -> Example:
-    """Only the answer is ever judged. The reasoning before it becomes a further column."""
+    """Moves any reasoning before the answer into a further column, since only the answer is judged."""
     start = answer_start(example.response)
     if not start:
         return example
@@ -141,7 +148,7 @@ def _without_reasoning(example: Example, place: str) -> Example:
 
 
 def _read_spans(file: UserFile, record: Record, response: str, meanings: Meanings) -> tuple[Span, ...]:
-    """A row that nobody labelled must never pass for a faithful one."""
+    """Reads a row's spans. A row that nobody labelled is refused, so it cannot pass for a faithful one."""
     key, value = file.get(record, "spans", nested=not file.is_own_form)
     if value in (None, "") and key != "spans" and record.row.get("annotation_id"):
         return ()  # Label Studio's short exports
@@ -149,12 +156,12 @@ def _read_spans(file: UserFile, record: Record, response: str, meanings: Meaning
         raise InputError(f"{record.place}: `{key}` is missing or null; a faithful response has []")
     if not isinstance(value, list):
         return read_spans(value, response, record.place)
-    if file.is_own_form and not any(VERDICTS.get(plain(n)) is False for s in value for n in label_names(s)):
+    names = {plain(name) for span in value for name in label_names(span)}
+    if file.is_own_form and not any(VERDICTS.get(name) is False for name in names):
         return read_spans(value, response, record.place)
     is_doccano = key != "spans" and file.get(record, "response")[0] == "text"
-    if is_doccano and not (
-        value or record.row.get("annotation_id") or meanings.is_declared_faithful(UNMARKED)
-    ):
+    is_reviewed = value or record.row.get("annotation_id") or meanings.is_declared_faithful(UNMARKED)
+    if is_doccano and not is_reviewed:
         advice = file.options.advise("faithful", UNMARKED, "if every row was reviewed, use")
         raise InputError(f"{record.place}: `{key}` is empty, as it is in a row that nobody labelled{advice}")
     return read_labels(value, response, record.place, meanings)
@@ -162,14 +169,18 @@ def _read_spans(file: UserFile, record: Record, response: str, meanings: Meaning
 
 def _optional(file: UserFile, record: Record, field: str) -> str:
     key, value = file.get(record, field)
-    return read_string(str(value) if isinstance(value, int | float) else value or "", key, record.place)
+    if isinstance(value, int | float):
+        value = str(value)
+    return read_string(value or "", key, record.place)
 
 
 def source_of(context: str) -> str:
+    """Returns the id that the responses to one context share."""
     return hashlib.sha256(context.encode()).hexdigest()[:16]
 
 
 def labelled_row(example: Example) -> JsonObject:
+    """Returns an example as a row of a labelled file."""
     spans = [
         {"start": start, "end": end, "text": example.response[start:end]} for start, end in example.spans
     ]

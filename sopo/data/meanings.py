@@ -1,4 +1,4 @@
-"""What a label's name or value means. Where that is unknown, the user must say."""
+"""Works out what a label's name or value means. Where that is unknown, the user must say."""
 
 import re
 from collections.abc import Iterable
@@ -23,12 +23,12 @@ _FAULTS = re.compile(
 
 
 def asked(name: str) -> str:
-    """What a column or control asks: `Is faithful` and `has_hallucination` ask by their last word."""
+    """Returns what a column or control asks, such as `faithful` for `Is faithful`."""
     return plain(name).removeprefix("is").removeprefix("has")
 
 
 def is_answer(label: Any) -> bool:
-    """Whether it is a bare yes or no."""
+    """Tells whether a label is a bare yes or no."""
     return _word(label) in _ANSWERS
 
 
@@ -45,23 +45,26 @@ class Meanings:
                 raise InputError(f"the label {label} cannot mean both hallucinated and faithful")
 
     def verdict(self, name: str, label: Any) -> bool | None:
-        """Whether `label`, in the column or control `name`, means hallucinated; None if that is unknown."""
-        word, question = _word(label), (VERDICTS | QUALITIES).get(asked(name))
-        if word in _ANSWERS and question is not None:
-            return _ANSWERS[word] == question
+        """Tells whether `label`, in the column or control `name`, means hallucinated. None means unknown."""
+        word = _word(label)
+        yes_means_hallucinated = (VERDICTS | QUALITIES).get(asked(name))
+        if word in _ANSWERS and yes_means_hallucinated is not None:
+            return _ANSWERS[word] == yes_means_hallucinated
         if word in self._given:
             return self._given[word]
         if word not in _ANSWERS:
             return VERDICTS.get(plain(word))
-        # The meaning of yes settles that of no.
-        stated = ((_ANSWERS[other], meaning) for other, meaning in self._given.items() if other in _ANSWERS)
-        return next((meaning == (answer == _ANSWERS[word]) for answer, meaning in stated), None)
+        # If the user has said what yes means, no means the opposite, and the other way round.
+        for other, meaning in self._given.items():
+            if other in _ANSWERS:
+                return meaning if _ANSWERS[other] == _ANSWERS[word] else not meaning
+        return None
 
     def is_declared_faithful(self, label: str) -> bool:
         return self._given.get(_word(label)) is False
 
     def mark_a_fault(self, names: Iterable[str], place: str) -> bool:
-        """Whether a span with these names is unsupported text. So is one without a name."""
+        """Tells whether a span with these names is unsupported text, as one without a name is."""
         faults = []
         for name in sorted(names):
             is_plain = VERDICTS.get(plain(name)) or _FAULTS.fullmatch(plain(name))
@@ -74,4 +77,6 @@ class Meanings:
 
     def unknown(self, place: str, cause: str, label: str) -> InputError:
         advice = self._options.advise("hallucinated", f"{label:.60}", "say what it means with")
-        return InputError(f"{place}: {cause}{advice}" + (advice and f" or FILE?faithful={label:.60}"))
+        if advice:
+            advice += f" or FILE?faithful={label:.60}"
+        return InputError(f"{place}: {cause}{advice}")

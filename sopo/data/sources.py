@@ -24,6 +24,7 @@ SOURCES = (
 
 
 def load_dataset(source: str) -> Dataset:
+    """Loads a benchmark, generated data or a labelled file. `SOURCES` lists the forms of `source`."""
     name, _, argument = source.partition(":")
     if name == "ragtruth":
         return read_ragtruth(Path(argument).expanduser() if argument else download_ragtruth())
@@ -35,13 +36,19 @@ def load_dataset(source: str) -> Dataset:
         return BENCHMARKS[name](Path(argument).expanduser() if argument else None)
     if (path := Path(source).expanduser()).is_file():
         return read_labelled(path)
+    return _read_with_options(source)
+
+
+def _read_with_options(source: str) -> Dataset:
+    """Reads a source of the form FILE?name=value&name=value."""
     file, _, query = source.partition("?")
     if not (path := Path(file).expanduser()).is_file():
         raise InputError(f"{source}: expected {SOURCES}")
     pairs = re.split(r"(?<!&)&(?=\w+=(?!=))", query)  # JMESPath has ampersands of its own
     values = read_pairs(pairs, [*MAPPABLE, *LABEL_ALIASES, "table", "encoding", *_MEANINGS])
     table, encoding = values.pop("table", ""), values.pop("encoding", "")
-    hallucinated, faithful = (tuple(filter(None, values.pop(name, "").split(","))) for name in _MEANINGS)
+    hallucinated = tuple(filter(None, values.pop("hallucinated", "").split(",")))
+    faithful = tuple(filter(None, values.pop("faithful", "").split(",")))
     return read_labelled(path, FileOptions(values, table, encoding, hallucinated, faithful, "source"))
 
 
@@ -65,5 +72,5 @@ def select_split(dataset: Dataset, split: str) -> list[Example]:
 
 
 def load_examples(source: str, split: str = "test") -> list[Example]:
-    """One split of a benchmark, such as `ragtruth:FOLDER`, of `synthetic`, or of a labelled file."""
+    """Loads one split of a benchmark, such as `ragtruth:FOLDER`, of `synthetic`, or of a labelled file."""
     return select_split(load_dataset(source), split)

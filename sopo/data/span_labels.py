@@ -1,7 +1,7 @@
-"""Span labels as Label Studio and doccano export them."""
+"""Reads span labels as Label Studio and doccano export them."""
 
 import re
-from itertools import accumulate, product
+from itertools import product
 from typing import Any
 
 from sopo.core.errors import InputError
@@ -10,13 +10,12 @@ from sopo.core.files import JsonObject
 from sopo.data.fields import read_spans
 from sopo.data.meanings import Meanings
 
-_ENDS = ("start", "end")
 _UNITS = {"utf-32-le": 4, "utf-16-le": 2, "utf-8": 1}  # in bytes
 _COUNTED_DIFFERENTLY = re.compile("\r\n|[\U00010000-\U0010ffff]")
 
 
 def read_labels(value: list[Any], response: str, place: str, meanings: Meanings) -> tuple[Span, ...]:
-    """The spans whose labels mark a fault."""
+    """Returns the spans whose labels mark a fault."""
     if any(isinstance(item, dict) and "result" in item for item in value):
         return _agreed(value, response, place, meanings)
     faults = [item for item in map(_as_region, value) if meanings.mark_a_fault(label_names(item), place)]
@@ -24,13 +23,13 @@ def read_labels(value: list[Any], response: str, place: str, meanings: Meanings)
 
 
 def label_names(span: Any) -> set[str]:
-    """What a span is labelled as, if it says."""
+    """Returns the names that a span is labelled with, if it has any."""
     given = span.get("labels", span.get("label")) if isinstance(span, dict) else None
     return {str(name) for name in (given if isinstance(given, list) else [given]) if name not in (None, "")}
 
 
 def _agreed(annotations: list[Any], response: str, place: str, meanings: Meanings) -> tuple[Span, ...]:
-    """Label Studio's full export has one annotation for each person who saw the task."""
+    """Returns the spans on which a task's annotations agree. Label Studio has one for each annotator."""
     try:
         kept = [item for item in annotations if not item.get("was_cancelled")]
         kept = [item for item in kept if item.get("ground_truth")] or kept
@@ -45,7 +44,7 @@ def _agreed(annotations: list[Any], response: str, place: str, meanings: Meaning
 
 
 def _as_region(item: Any) -> Any:
-    """Doccano's two forms are read as Label Studio's regions without a text."""
+    """Rewrites either of doccano's forms of a span as a region of Label Studio without a text."""
     if isinstance(item, dict) and "start_offset" in item:
         item = [item["start_offset"], item.get("end_offset"), str(item.get("label") or "")]
     if isinstance(item, list) and len(item) == 3 and isinstance(item[2], str):
@@ -54,6 +53,7 @@ def _as_region(item: Any) -> Any:
 
 
 def _in_code_points(item: Any, response: str, place: str) -> Any:
+    """Converts a labelling tool's offsets to code points, or refuses them if their unit is in doubt."""
     if not (isinstance(item, dict) and isinstance(item.get("labels"), list)):
         return item
     if isinstance(item.get("text"), str):
@@ -68,12 +68,30 @@ def _in_code_points(item: Any, response: str, place: str) -> Any:
 
 
 def _recount(region: JsonObject, response: str) -> JsonObject:
-    """Label Studio has counted in each unit, with or without CRs, and writes a line break as `\\n`."""
-    wanted = region["text"].replace("\\n", "\n").replace("\r", "")
-    for skipped, (codec, unit) in product(("", "\r"), _UNITS.items()):
-        sums = accumulate((0 if c == skipped else len(c.encode(codec)) // unit for c in response), initial=0)
-        offsets: dict[Any, int] = {count: offset for offset, count in reversed(list(enumerate(sums)))}
-        start, end = (offsets.get(region.get(key)) if type(region.get(key)) is int else None for key in _ENDS)
-        if start is not None and response[start:end].replace("\\n", "\n").replace("\r", "") == wanted:
+    """Finds the way of counting under which a region's offsets give its text.
+
+    Versions of Label Studio have counted in each of `_UNITS`, with or without carriage returns.
+    """
+    if not (type(region.get("start")) is int and type(region.get("end")) is int):
+        return region
+    for skipped, codec in product(("", "\r"), _UNITS):
+        offsets = _offsets_by_count(response, codec, skipped)
+        start, end = offsets.get(region["start"]), offsets.get(region["end"])
+        if start is not None and _folded(response[start:end]) == _folded(region["text"]):
             return {"start": start, "end": end}
     return region
+
+
+def _offsets_by_count(response: str, codec: str, skipped: str) -> dict[int, int]:
+    """Maps each count of the codec's units, without the `skipped` character, to its offset in code points."""
+    offsets, count = {0: 0}, 0
+    for offset, character in enumerate(response, 1):
+        if character != skipped:
+            count += len(character.encode(codec)) // _UNITS[codec]
+        offsets.setdefault(count, offset)
+    return offsets
+
+
+def _folded(text: str) -> str:
+    """Makes line breaks alike, since Label Studio writes one as a backslash and an n."""
+    return text.replace("\\n", "\n").replace("\r", "")

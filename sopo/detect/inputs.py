@@ -9,7 +9,7 @@ from sopo.core.detection import Detection
 from sopo.core.errors import InputError
 from sopo.core.example import Example
 from sopo.core.reasoning import answer_start
-from sopo.data.fields import PLACEHOLDER, Limits, NoContext, is_nothing, read_context
+from sopo.data.fields import PLACEHOLDER, Limits, NoContext, UncheckedReply, is_nothing, read_context
 from sopo.data.labelled import source_of
 from sopo.data.userfiles.chats.history import Link
 from sopo.data.userfiles.chats.row import LoggedRow, Reply
@@ -92,7 +92,7 @@ def _example(row: LoggedRow, reply: Reply) -> Example:
         texts = row.texts(reply)
         if is_nothing(texts.context):
             raise NoContext(f"{place}: no context to check the response against")
-    except NoContext as missing:
+    except UncheckedReply as missing:
         if reply.response and not fault:
             missing.response = reply.response[answer_start(reply.response) :]
         raise

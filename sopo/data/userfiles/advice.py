@@ -28,7 +28,7 @@ def suggest_path(row: JsonObject, field: str, used: Container[str], by_name_only
     """Returns the path to the longest text whose name hints at the field, or else to the longest of all."""
     if field not in _HINTS:
         return ""
-    texts = []
+    texts: list[_Text] = []
     for name, cell in row.items():
         value = decode_cell(cell)
         is_whole = isinstance(value, str) or (

@@ -55,7 +55,8 @@ class History:
     def add(self, row: LoggedRow, name: str, conversation: str | None) -> Link:
         """Notes a row, whose id is `name`. The link is complete once `link_rows` has run."""
         scope = _hash(b"", conversation or "")
-        asked, history = scope, []
+        asked = scope
+        history: list[bytes] = []
         for turn in row.turns:
             asked = _hash(history[-1] if history else scope, turn.question or "")
             if turn.answers:

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from sopo.core.errors import InputError
-from sopo.data.fields import PLACEHOLDER, NoContext, is_nothing, read_string
+from sopo.data.fields import PLACEHOLDER, NoContext, UncheckedReply, is_nothing, read_string
 from sopo.data.userfiles.cells import decode_cell
 from sopo.data.userfiles.chats.conversation import Exchange
 from sopo.data.userfiles.chats.evidence import (
@@ -125,7 +125,7 @@ class LoggedRow:
         if self._lacks_passages(number):
             advice = self.options.advise("system", "COLUMN", "if every turn had them, use")
             advice += self.options.advise("response", "messages[-1]", "to check only the last turn, use")
-            raise InputError(
+            raise UncheckedReply(
                 f"{self.place}, turn {number}: the row has only its last turn's passages{advice}"
             )
         is_last, is_mapped = number == len(self.turns), "context" in self.options.mapping

@@ -1,12 +1,12 @@
-"""CSV and xlsx: rows of cells under a header, which may stand under titles and notes."""
+"""Reads CSV and xlsx: rows of cells under a header, which may stand under titles and notes."""
 
 import csv
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from copy import copy
 from datetime import datetime
 from functools import cache
-from itertools import chain, count, islice, tee, zip_longest
+from itertools import chain, islice, tee, zip_longest
 from typing import IO, Any, NamedTuple
 
 from sopo.core.errors import InputError
@@ -30,13 +30,26 @@ class Line(NamedTuple):
 Grid = Iterator[Line]
 
 
+class _Rating(NamedTuple):
+    """How much a row looks like the header. A greater one is better."""
+
+    fields: int  # how many of our fields it names, up to two
+    has_several_cells: bool
+    earliness: int  # its number, negated
+    cells: int
+
+    @property
+    def number(self) -> int:
+        return -self.earliness
+
+
 def csv_records(text: IO[str], name: str, known: Known, most: int) -> Iterator[Record]:
-    """The separator is the one under which a header names our fields."""
+    """Yields the rows of a CSV file, divided by the separator under which a header names our fields."""
     csv.field_size_limit(max(most, csv.field_size_limit()))
     lines = _lines(text, name, most)
     head = list(islice(lines, _HEADER_ROWS))
     header, delimiter = max((_best_header(_split(head, name, each), known), each) for each in ",;\t|")
-    start = -header[2]
+    start = header.number
     is_spaced = f"{delimiter} " in "".join(head[start - 1 : start])
     body = chain(head[start - 1 :], lines)
     rows = _split(body, name, delimiter, start, skipinitialspace=is_spaced, strict=True)
@@ -44,6 +57,7 @@ def csv_records(text: IO[str], name: str, known: Known, most: int) -> Iterator[R
 
 
 def xlsx_records(file: IO[bytes], name: str, options: FileOptions, known: Known) -> Iterator[Record]:
+    """Yields the rows of the one sheet that names our fields, or of the sheet that the user chose."""
     from openpyxl import load_workbook
 
     sheets = {sheet.title: sheet for sheet in load_workbook(file, read_only=True, data_only=True).worksheets}
@@ -51,40 +65,52 @@ def xlsx_records(file: IO[bytes], name: str, options: FileOptions, known: Known)
         raise InputError(f"{name}: no sheet named {options.table}; it has {', '.join(sheets)}")
     titles = [options.table] if options.table else list(sheets)
     headers = {title: _best_header(_cells(sheets[title]), known) for title in titles}
-    if len(usable := [title for title in titles if headers[title][0] >= 2]) > 1:
+    usable = [title for title in titles if headers[title].fields >= 2]
+    if len(usable) > 1:
         advice = options.advise("table", "SHEET")
         raise InputError(f"{name}: the sheets {', '.join(usable)} all hold rows{advice}")
     title = max(titles, key=headers.__getitem__)
-    # Only a second reading tells a row of formulas without values from a blank one.
-    written = cache(
-        lambda: {n for n, row, _ in _cells(load_workbook(file, read_only=True)[title]) if any(row)}
-    )
-    rows = islice(_cells(sheets[title]), -headers[title][2] - 1, None)
-    checked = (
-        Line(number, cells, _UNCOMPUTED if cells and not any(cells) and number in written() else "")
-        for number, cells, _ in rows
-    )
+    rows = islice(_cells(sheets[title]), headers[title].number - 1, None)
+    checked = _with_uncomputed(rows, file, title)
     return _records(_unmerged(checked, sheets[title], known), f"{name}, sheet {title}, row", is_sheet=True)
 
 
-def _best_header(rows: Grid, known: Known) -> tuple[int, bool, int, int]:
-    """The first row that names two fields is best. A later one may be a table inside a passage."""
+def _with_uncomputed(rows: Grid, file: IO[bytes], title: str) -> Grid:
+    """Marks the rows that look blank because their formulas have no values, as a second reading shows."""
+    from openpyxl import load_workbook
+
+    @cache
+    def written() -> set[int]:
+        return {line.number for line in _cells(load_workbook(file, read_only=True)[title]) if any(line.cells)}
+
+    for line in rows:
+        if line.cells and not any(line.cells) and line.number in written():
+            yield line._replace(fault=_UNCOMPUTED)
+        else:
+            yield line
+
+
+def _best_header(rows: Grid, known: Known) -> _Rating:
+    """Finds the first row that names two fields. A later one may belong to a table inside a passage."""
     ratings = []
     for number, cells, fault in islice(rows, _HEADER_ROWS):
         if not fault:
             found = {plain(cell) for cell in cells if 0 < len(cell) < 200}
-            fields, filled = sum(bool(found & names) for names in known.values()), sum(map(bool, cells))
-            ratings.append((min(fields, 2), filled > 1, -number, filled))
-    return max(ratings, default=(0, False, -1, 0))
+            fields = sum(bool(found & names) for names in known.values())
+            filled = sum(map(bool, cells))
+            ratings.append(_Rating(min(fields, 2), filled > 1, -number, filled))
+    return max(ratings, default=_Rating(0, False, -1, 0))
 
 
 def _records(rows: Grid, where: str, is_sheet: bool) -> Iterator[Record]:
-    """A sheet leaves out the blank cells that end a row. In text, a row of another width is out of step."""
+    """Names each row's cells by the header. Outside a sheet, a row of another width is an error."""
     number, header, fault = next(rows, Line(0, []))
     if fault:
         raise InputError(f"{where} {number}: {fault}")
     is_ours = _OUR_COLUMN in header  # our own sheets guard the cells that look like formulas
-    names, widths, is_first = _names(header, is_ours), {len(header)}, True
+    names = _names(header, is_ours)
+    widths = {len(header)}
+    is_first = True
     for number, cells, fault in rows:
         place = f"{where} {number}"
         if len(cells) == len(names) and sorted(_names(cells, is_ours)) == sorted(names):
@@ -102,18 +128,22 @@ def _records(rows: Grid, where: str, is_sheet: bool) -> Iterator[Record]:
             yield unread(place, cells[0], f"{place}: {fault}")
         else:
             row = _by_name(names, list(map(rearm, cells)) if is_ours else cells)
-            yield Record(place, row, fault and f"{place}: {fault}")
+            yield Record(place, row, f"{place}: {fault}" if fault else "")
 
 
 def _names(header: list[str], is_ours: bool) -> list[str]:
-    """A repeated name gains a space, so that it is not taken for the first."""
-    names = (cell.lstrip("\ufeff").strip() for cell in (map(rearm, header) if is_ours else header))
-    earlier: dict[str, Iterator[int]] = defaultdict(count)
-    return [name and name + " " * min(next(earlier[name]), 100) for name in names]
+    """Returns the columns' names. A repeated one gains spaces, so that it is not taken for the first."""
+    names = []
+    earlier = Counter[str]()
+    for cell in map(rearm, header) if is_ours else header:
+        name = cell.lstrip("\ufeff").strip()
+        names.append(name.ljust(len(name) + min(earlier[name], 100)) if name else "")
+        earlier[name] += 1
+    return names
 
 
 def _by_name(names: list[str], cells: list[str]) -> JsonObject:
-    """A filled cell without a name of its own is called by its place, as pandas calls it."""
+    """Makes a row of cells. A filled cell without a name is called by its place, as pandas calls it."""
     row: JsonObject = {}
     for place, (name, cell) in enumerate(zip_longest(names, cells, fillvalue="")):
         if name and name not in row:
@@ -132,8 +162,9 @@ def _lines(text: IO[str], name: str, most: int) -> Iterator[str]:
 
 
 def _split(source: Iterable[str], name: str, delimiter: str, number: int = 1, **dialect: Any) -> Grid:
-    """A stray quotation mark costs its own line, and not those that the parser would join to it."""
-    (lines,), width = tee(source, 1), 0
+    """Divides lines into cells. A stray quotation mark spoils its own line, and not the lines after it."""
+    lines = tee(source, 1)[0]  # a copy of this can read ahead
+    width = 0  # of the first row
     while first := next(copy(lines), ""):
         reader = csv.reader(copy(lines), delimiter=delimiter, **dialect)
         try:
@@ -148,7 +179,8 @@ def _split(source: Iterable[str], name: str, delimiter: str, number: int = 1, **
         if is_unquoted and all(line.count("\t") + 1 == width for line in islice(copy(lines), size)):
             cells, size, fault = first.rstrip("\r\n").split("\t"), 1, ""
         yield Line(number, cells, fault)
-        number, width = number + len(list(islice(lines, size))), width or len(cells)
+        number += len(list(islice(lines, size)))
+        width = width or len(cells)
 
 
 def _unmerged(rows: Grid, sheet: Any, known: Known) -> Grid:
@@ -171,7 +203,7 @@ def _unmerged(rows: Grid, sheet: Any, known: Known) -> Grid:
 
 
 def _merges(sheet: Any) -> defaultdict[int, list[tuple[int, int]]]:
-    """The cells that are merged downwards, by their first row: each one's column, from 0, and last row."""
+    """Finds the cells that are merged downwards. By its first row, each has its column and last row."""
     from openpyxl.utils import range_boundaries
     from openpyxl.xml.functions import iterparse
 
@@ -187,6 +219,7 @@ def _merges(sheet: Any) -> defaultdict[int, list[tuple[int, int]]]:
 
 
 def _cells(sheet: Any) -> Grid:
+    """Yields a sheet's rows, with each value as the text that a spreadsheet shows."""
     from openpyxl.utils.escape import unescape
 
     def text(cell: Any) -> str:
