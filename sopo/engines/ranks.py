@@ -23,10 +23,14 @@ _PATIENCE = timedelta(days=7)
 
 
 class RankLost(SopoError):
+    """Another rank has failed, so no checkpoint can be written."""
+
     can_save = False
 
 
 class Ranks:
+    """This process's place among the ranks, and the ways in which they wait for each other."""
+
     def __init__(self) -> None:
         if sys.platform == "linux" and os.environ.get("MASTER_ADDR", "127.0.0.1") == "127.0.0.1":
             os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
@@ -35,7 +39,8 @@ class Ranks:
         if backend == "nccl":
             torch.cuda.set_device(local_rank)
         elif "OMP_NUM_THREADS" not in os.environ:
-            torch.set_num_threads(max(torch.get_num_threads() // int(os.environ.get("LOCAL_SIZE", "1")), 1))
+            ranks_here = int(os.environ.get("LOCAL_SIZE", "1"))
+            torch.set_num_threads(max(torch.get_num_threads() // ranks_here, 1))
         if int(os.environ.get("WORLD_SIZE", "1")) > 1:
             dist.init_process_group(backend)
         else:
@@ -45,7 +50,7 @@ class Ranks:
         self._group = dist.new_group(backend="gloo", timeout=_PATIENCE) if self.count > 1 else None
 
     def gather(self, value: T) -> list[T]:
-        """Every rank's value, on every rank."""
+        """Returns the list of every rank's value, on every rank."""
         values = [value] * self.count
         if self.count > 1:
             try:
@@ -56,6 +61,10 @@ class Ranks:
                     f"the same command resumes from the last checkpoint ({str(error)[:200]})"
                 ) from None
         return values
+
+    def wait_for_all(self) -> None:
+        """Waits for the slowest rank. In one of DeepSpeed's collectives, a long wait would time out."""
+        self.gather(None)
 
     def each(self, work: Callable[[], T]) -> list[T]:
         """Runs `work` on every rank. If it fails on one, all raise its error, so none is left waiting."""
@@ -87,4 +96,5 @@ class Ranks:
 
 @cache
 def join_ranks() -> Ranks:
+    """Joins the other ranks on the first call, and always returns the same `Ranks`."""
     return Ranks()

@@ -20,12 +20,18 @@ SETTINGS, WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
 
 
 def add_adapter(model: Any, config: LoraConfig, seed: int, head: str | None = None) -> None:
-    """A `head` is a small layer that is trained whole, and saved with the adapter."""
+    """Adds a new adapter to the model's linear layers, and freezes the other weights.
+
+    `head` names a small layer that is trained whole, and is saved with the adapter.
+    """
     import peft
 
     torch.manual_seed(derive_seed(seed, "lora"))  # the same on every rank, and after a restart
     settings = peft.LoraConfig(
-        r=config.rank, lora_alpha=config.alpha, target_modules="all-linear", exclude_modules=head and [head]
+        r=config.rank,
+        lora_alpha=config.alpha,
+        target_modules="all-linear",
+        exclude_modules=[head] if head else None,
     )
     peft.inject_adapter_in_model(settings, model, _NAME)
     if head:
@@ -40,17 +46,21 @@ def add_adapter(model: Any, config: LoraConfig, seed: int, head: str | None = No
 
 
 def adapter_weights(model: Any) -> Iterator[tuple[str, Tensor]]:
-    """Those of frozen layers too, which an earlier run may have trained."""
+    """Yields the adapter's weights, even those of frozen layers, which an earlier run may have trained."""
     return ((name, w) for name, w in model.named_parameters() if w.requires_grad or ".lora_" in name)
 
 
 def merged_weights(model: Any, whole: Callable[[Tensor], Tensor]) -> Iterator[tuple[str, Tensor]]:
-    """Under the names that the model has without an adapter. The frozen weights are never written to."""
+    """Yields the weights with the adapter merged in, under the names that they have without an adapter.
+
+    `whole` gathers a sharded weight. The model itself is not changed.
+    """
     for name, weight in model.named_parameters():
         path, adapted, leaf = name.partition(".base_layer.")
         if adapted and leaf == "weight":
             layer = model.get_submodule(path)
-            down, up = (whole(half[_NAME].weight).float() for half in (layer.lora_A, layer.lora_B))
+            down = whole(layer.lora_A[_NAME].weight).float()
+            up = whole(layer.lora_B[_NAME].weight).float()
             change = up @ down * layer.scaling[_NAME]
             merged = whole(weight) + (change.T if layer.fan_in_fan_out else change)
             yield f"{path}.weight", _round(merged, weight.dtype, name)
@@ -59,12 +69,18 @@ def merged_weights(model: Any, whole: Callable[[Tensor], Tensor]) -> Iterator[tu
 
 
 def _round(merged: Tensor, dtype: torch.dtype, name: str) -> Tensor:
-    """At random, and without bias: rounding to the nearest bf16 would undo most of a small change."""
+    """Converts a merged weight to `dtype`.
+
+    To bf16 it rounds up or down at random, without bias. Rounding to the nearest value would undo most of
+    a small change.
+    """
     if dtype != torch.bfloat16:
         return merged.to(dtype)
     draws = torch.Generator(merged.device).manual_seed(derive_seed(name))  # the same for sampler and export
     noise = torch.randint(1 << 16, merged.shape, generator=draws, device=merged.device, dtype=torch.int32)
-    return ((merged.view(torch.int32) + noise) & -(1 << 16)).view(torch.float32).to(dtype)
+    # A bf16 is the upper 16 bits of an fp32. Noise is added to the lower 16, which are then cleared.
+    bits = (merged.view(torch.int32) + noise) & ~0xFFFF
+    return bits.view(torch.float32).to(dtype)
 
 
 def save_adapter(model: Any, weights: dict[str, Tensor], folder: Path) -> None:
@@ -73,13 +89,14 @@ def save_adapter(model: Any, weights: dict[str, Tensor], folder: Path) -> None:
 
 
 def load_adapter(model: Any, folder: Path) -> None:
-    """Into a model that has one of its shape."""
+    """Loads a saved adapter into a model that already has an adapter of the same shape."""
     ours = {_saved_name(name): weight for name, weight in adapter_weights(model)}
     for name, weight in _read_adapter(folder, ours).items():
         ours[name].data.copy_(weight)
 
 
 def merge_adapter(model: Any, folder: Path) -> Any:
+    """Returns the model with a saved adapter merged into its weights."""
     import peft
 
     adapted = peft.get_peft_model(model, peft.PeftConfig.from_pretrained(str(folder)))
@@ -89,18 +106,20 @@ def merge_adapter(model: Any, folder: Path) -> Any:
 
 
 def _read_adapter(folder: Path, expected: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """peft would only warn of a missing weight."""
+    """Reads an adapter's weights, and checks their names and shapes. peft would only warn."""
     try:
         saved = load_file(folder / WEIGHTS)
     except (OSError, SafetensorError) as error:
         raise InputError(f"{folder / WEIGHTS}: {error}") from None
-    shapes = [{(name, weight.shape) for name, weight in each.items()} for each in (saved, expected)]
-    if unlike := shapes[0] ^ shapes[1]:
+    saved_shapes = {(name, weight.shape) for name, weight in saved.items()}
+    expected_shapes = {(name, weight.shape) for name, weight in expected.items()}
+    if unlike := saved_shapes ^ expected_shapes:
         raise InputError(f"{folder / WEIGHTS} does not fit its config and base model at {min(unlike)[0]}")
     return saved
 
 
 def has_shape(folder: Path, config: LoraConfig) -> bool:
+    """Whether a saved adapter is a plain LoRA with the rank and alpha of `config`."""
     saved = parse_object(read_text(folder / SETTINGS), str(folder / SETTINGS))
     is_plain = not (saved.get("use_rslora") or saved.get("use_dora"))
     return is_plain and (saved.get("r"), saved.get("lora_alpha")) == (config.rank, config.alpha)

@@ -1,4 +1,4 @@
-"""Log-probabilities of a pack's trained tokens, never holding more than a chunk of logits."""
+"""Computes the log-probabilities of a pack's trained tokens, holding only a chunk of logits at a time."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,8 +18,10 @@ CHUNK_LOGITS = 1 << 25  # 128 MB in fp32
 
 
 class Policy(nn.Module):
+    """A language model that scores the trained tokens of a pack."""
+
     def __init__(self, model: Any, sharded: bool = False) -> None:
-        """A `sharded` weight is whole only inside its own module's forward pass."""
+        """`sharded` says that, as in ZeRO-3, a weight is whole only in its own module's forward pass."""
         super().__init__()
         self.model = model
         self.shares_prefixes = shares_prefixes(model.config)
@@ -31,30 +33,34 @@ class Policy(nn.Module):
                 keep_fewer_activations(model)
 
     def forward(self, pack: Pack, temperature: float) -> tuple[Tensor, Tensor]:
-        """The logprob and the entropy at each trained token, for `by_row` to divide.
+        """Returns the log-probability and the entropy of each trained token, one row after another.
 
-        ZeRO-3 hooks each tensor that a module returns, so ranks hang unless all return the same number.
+        `by_row` divides them among the rows. That is not done here, because ZeRO-3 hooks each tensor that
+        a module returns, and the ranks hang unless they all return the same number of tensors.
         """
+        # Rows with a common prefix may predict the same token from the same place. It is computed once.
+        labels = [label for row in pack.rows for label in row.labels]
+        predictions = list(zip(_places(pack), labels, strict=True))
+        distinct = {prediction: index for index, prediction in enumerate(dict.fromkeys(predictions))}
         as_tensor = partial(torch.tensor, dtype=torch.long, device=self.model.device)
-        slots: dict[tuple[int, int], int] = {}  # (input's place in the pack, target), once each
-        row_slots = [
-            slots.setdefault((path[position - 1], target), len(slots))
-            for row, path in zip(pack.rows, pack.paths, strict=True)
-            for position, target in zip(row.trained, row.labels, strict=True)
-        ]
-        places, targets = as_tensor(list(slots)).T
+        places, targets = as_tensor(list(distinct)).T
+
         choices = list(pack.rows[0].choices)
         if self.shares_prefixes:
             states = _final_states(self.model, pack, places)
-            logprobs, entropy = self.model.lm_head(states, targets, temperature, choices)
+            logprobs, entropy = self.model.lm_head(states, targets, temperature, choices)  # `_head_forward`
         else:
             logits = _own_logits(self.model, pack, places)
-            logprobs, entropy = _pick_among(logits[:, choices or slice(None)], targets, temperature, choices)
-        order = as_tensor(row_slots)
+            if choices:
+                logits = logits[:, choices]
+            logprobs, entropy = _pick_among(logits, targets, temperature, choices)
+        order = as_tensor([distinct[prediction] for prediction in predictions])
         return logprobs[order], entropy.detach()[order]
 
 
 class TaggerPolicy(nn.Module):
+    """A token classifier that scores the labels of a pack's tokens."""
+
     shares_prefixes = True  # as far as its rows allow
 
     def __init__(self, model: Any) -> None:
@@ -72,16 +78,17 @@ def policy_of(model: Any, sharded: bool) -> Policy | TaggerPolicy:
 
 
 def _places(pack: Pack) -> list[int]:
-    """Of the inputs that precede the trained tokens."""
+    """Returns, for each trained token, the place in the pack of the input that comes just before it."""
     return [path[at - 1] for row, path in zip(pack.rows, pack.paths, strict=True) for at in row.trained]
 
 
 def by_row(pack: Pack, values: Tensor) -> list[Tensor]:
+    """Divides a tensor with one value for each trained token among the pack's rows."""
     return list(values.split([len(row.trained) for row in pack.rows]))
 
 
 def choice_logits(model: Any, pack: Pack) -> Tensor:
-    """[trained token, choice], from a model that is not in training."""
+    """Returns the logits of the choices, as [trained token, choice], from a model that is not training."""
     choices = list(pack.rows[0].choices)
     kept = torch.tensor(_places(pack), device=model.device)
     if not shares_prefixes(model.config):
@@ -90,6 +97,7 @@ def choice_logits(model: Any, pack: Pack) -> Tensor:
 
 
 def _final_states(model: Any, pack: Pack, places: Tensor) -> Tensor:
+    """Runs the pack through the model's layers, and returns the last hidden states at `places`."""
     ids, positions = torch.tensor([[pack.ids], [pack.positions]], device=places.device)
     attend = TreeAttention(pack, ids.device)
     with _mlp_only_at(model.model.layers[-1], places.unique(), len(pack.ids)):
@@ -100,7 +108,7 @@ def _final_states(model: Any, pack: Pack, places: Tensor) -> Tensor:
 
 @contextmanager
 def _mlp_only_at(layer: Any, places: Tensor, tokens: int) -> Iterator[None]:
-    """Nothing reads the last layer's output for the other tokens, such as a prompt's."""
+    """Runs a layer's MLP only at `places`. Nothing reads the last layer's output for the other tokens."""
 
     def spread(_mlp: Any, _inputs: Any, output: Tensor) -> Tensor:
         return output.new_zeros(1, tokens, output.shape[2]).index_copy(1, places, output)
@@ -116,7 +124,7 @@ def _mlp_only_at(layer: Any, places: Tensor, tokens: int) -> Iterator[None]:
 
 
 def _own_logits(model: Any, pack: Pack, places: Tensor) -> Tensor:
-    """Other architectures may transform their logits, so their own forward pass makes them."""
+    """Returns the logits at `places` from the model's own forward pass, which may transform them."""
     assert len(pack.rows) == 1
     ids = torch.tensor([pack.ids], device=places.device)
     logits: Tensor = model(ids, logits_to_keep=places, use_cache=False).logits[0]
@@ -124,31 +132,41 @@ def _own_logits(model: Any, pack: Pack, places: Tensor) -> Tensor:
 
 
 def _few_logits(head: nn.Linear, states: Tensor, choices: list[int]) -> Tensor:
+    """Returns the logits of the chosen tokens alone."""
     return states.float() @ head.weight[choices].float().T
 
 
 def _pick_among(logits: Tensor, targets: Tensor, temperature: float, choices: list[int]) -> Any:
-    """With `choices`, the logits are theirs alone."""
-    columns = (targets[:, None] == targets.new_tensor(choices)).int().argmax(-1) if choices else targets
+    """Like `_pick`, from logits. If there are `choices`, the logits have one column for each of them."""
+    columns = targets
+    if choices:
+        is_target = targets[:, None] == targets.new_tensor(choices)
+        columns = is_target.int().argmax(-1)
     return _pick((logits / temperature).log_softmax(-1), columns)
 
 
 def _head_forward(
     head: nn.Linear, states: Tensor, targets: Tensor, temperature: float, choices: list[int]
 ) -> Any:
+    """Replaces the head's forward pass. It returns what `_pick` does, and not the logits."""
     if choices:
         return _pick_among(_few_logits(head, states, choices), targets, temperature, choices)
     return _ChunkedLogprobs.apply(states, head.weight, targets, temperature)  # type: ignore[no-untyped-call]
 
 
 def _pick(logprobs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
-    plain = logprobs.detach()
-    return logprobs.gather(1, targets[:, None])[:, 0], -plain.exp().mul_(plain).sum(-1)
+    """Returns each target's log-probability, and the entropy of the distribution that it comes from."""
+    picked = logprobs.gather(1, targets[:, None])[:, 0]
+    detached = logprobs.detach()
+    entropy = -detached.exp().mul_(detached).sum(-1)
+    return picked, entropy
 
 
 def _chunks(states: Tensor, weight: Tensor) -> list[slice]:
+    """Divides the tokens into chunks. The last one is full, since the backward pass gets it for free."""
     size = max(CHUNK_LOGITS // len(weight), 1)
-    return [slice(max(end - size, 0), end) for end in range(len(states), 0, -size)][::-1]  # the last is full
+    ends = reversed(range(len(states), 0, -size))
+    return [slice(max(end - size, 0), end) for end in ends]
 
 
 def _logits(states: Tensor, weight: Tensor, temperature: float) -> Tensor:
@@ -157,21 +175,26 @@ def _logits(states: Tensor, weight: Tensor, temperature: float) -> Tensor:
 
 
 class _ChunkedLogprobs(torch.autograd.Function):
-    """Keeps the last chunk's probabilities and makes the others again, where autograd would keep them all."""
+    """Computes the targets' log-probabilities a chunk of tokens at a time.
+
+    Autograd would keep every chunk's probabilities for the backward pass. This keeps the last chunk's,
+    and computes the others again.
+    """
 
     @staticmethod
     def forward(ctx: Any, states: Tensor, weight: Tensor, targets: Tensor, temperature: float) -> Any:
         ctx.save_for_backward(states, weight, targets)
-        ctx.temperature, ctx.kept = temperature, []
-        logprobs, entropy = (states.new_empty(len(states), dtype=torch.float32) for _ in range(2))
+        ctx.temperature = temperature
+        logprobs = states.new_empty(len(states), dtype=torch.float32)
+        entropy = torch.empty_like(logprobs)
         for rows in _chunks(states, weight):
-            ctx.kept.clear()
+            ctx.probabilities = None  # frees the previous chunk's
             logits = _logits(states[rows], weight, temperature)
-            every = logits.log_softmax(-1)
-            logprobs[rows] = every.gather(1, targets[rows, None])[:, 0]
-            ctx.kept.append(torch.exp(every, out=logits))
-            entropy[rows] = -every.mul_(logits).sum(-1)
-            del logits, every  # before the next chunk's are made
+            all_logprobs = logits.log_softmax(-1)
+            logprobs[rows] = all_logprobs.gather(1, targets[rows, None])[:, 0]
+            ctx.probabilities = torch.exp(all_logprobs, out=logits)
+            entropy[rows] = -all_logprobs.mul_(ctx.probabilities).sum(-1)
+            del logits, all_logprobs  # before the next chunk's are made
         ctx.mark_non_differentiable(entropy)
         return logprobs, entropy
 
@@ -179,17 +202,23 @@ class _ChunkedLogprobs(torch.autograd.Function):
     def backward(ctx: Any, *upstream: Tensor) -> Any:
         states, weight, targets = ctx.saved_tensors
         scales = upstream[0][:, None] / ctx.temperature
-        states_grad, weight_grad = torch.empty_like(states), None
+        states_grad = torch.empty_like(states)
+        weight_grad = None
         for rows in reversed(_chunks(states, weight)):
-            grad = ctx.kept.pop() if ctx.kept else _logits(states[rows], weight, ctx.temperature).softmax(-1)
-            # d logprob / d logits = onehot - softmax
-            grad = (
-                grad.mul_(-scales[rows]).scatter_add_(1, targets[rows, None], scales[rows]).to(weight.dtype)
-            )
-            states_grad[rows] = product(grad, weight.T)
+            probabilities = ctx.probabilities
+            ctx.probabilities = None
+            if probabilities is None:
+                probabilities = _logits(states[rows], weight, ctx.temperature).softmax(-1)
+            # A log-probability's gradient by the logits is the one-hot target less the probabilities.
+            logits_grad = probabilities.mul_(-scales[rows])
+            del probabilities
+            logits_grad = logits_grad.scatter_add_(1, targets[rows, None], scales[rows]).to(weight.dtype)
+            states_grad[rows] = product(logits_grad, weight.T)
             if weight_grad is not None:
-                weight_grad += product(grad.T, states[rows].T)
+                weight_grad += product(logits_grad.T, states[rows].T)
             elif ctx.needs_input_grad[1]:
-                weight_grad = product(grad.T, states[rows].T).float()
-            del grad
-        return states_grad, None if weight_grad is None else weight_grad.to(weight.dtype), None, None
+                weight_grad = product(logits_grad.T, states[rows].T).float()
+            del logits_grad  # before the next chunk's is made
+        if weight_grad is not None:
+            weight_grad = weight_grad.to(weight.dtype)
+        return states_grad, weight_grad, None, None

@@ -1,4 +1,4 @@
-"""DeepSpeed's settings."""
+"""Turns the learner's settings into DeepSpeed's."""
 
 import logging
 import warnings
@@ -24,9 +24,14 @@ warnings.filterwarnings(
 
 
 def stage(config: LearnerConfig, dtype: torch.dtype) -> int:
-    # In bf16 a step of 1e-6 rounds to nothing without fp32 master weights, which stage 0 lacks,
-    # and stage 1 crashes on a zero gradient.
-    return max(config.zero_stage, 2 * (dtype == torch.bfloat16 or config.offload_optimizer))
+    """Returns the ZeRO stage to run, which is at least 2 in bf16 and with an offloaded optimiser.
+
+    In bf16 a step of 1e-6 rounds to nothing without fp32 master weights, which stage 0 lacks.
+    Stage 1 has them, but crashes on a zero gradient.
+    """
+    if dtype == torch.bfloat16 or config.offload_optimizer:
+        return max(config.zero_stage, 2)
+    return config.zero_stage
 
 
 def settings(config: LearnerConfig, dtype: torch.dtype) -> dict[str, Any]:
@@ -46,7 +51,7 @@ def settings(config: LearnerConfig, dtype: torch.dtype) -> dict[str, Any]:
 
 @contextmanager
 def sharded_loading(config: LearnerConfig, dtype: torch.dtype) -> Iterator[None]:
-    """At stage 3, models that load in here are divided among the ranks layer by layer, and never whole."""
+    """At stage 3, divides any model that loads in this block among the ranks, so it is never whole."""
     active = HfDeepSpeedConfig(settings(config, dtype))  # transformers holds it by a weak reference
     # Left alone, zero.Init gives every new tensor the weights' dtype, even the rotary frequencies, which
     # in bf16 are radians off at long distances. Transformers calls it with no way to say otherwise.
