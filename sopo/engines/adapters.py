@@ -1,4 +1,4 @@
-"""A language model's peft adapter, merged once with its base into a folder that every engine can load."""
+"""Merges a language model's peft adapter with its base, once, into a folder that every engine can load."""
 
 import re
 from functools import cache
@@ -17,7 +17,10 @@ from sopo.engines.learning import lora
 
 
 def merged_folder(name: str | Path) -> Path | None:
-    """None if `name` is not a language model's adapter. A tagger's is loaded in engines/encoder.py."""
+    """Returns the cached folder of the merged model, or None if `name` is no language model's adapter.
+
+    A tagger's adapter is loaded in engines/encoder.py instead.
+    """
     folder = Path(name) if Path(name).is_dir() else _fetched_adapter(str(name))
     if not folder or (folder / "config.json").exists() or not (folder / lora.SETTINGS).exists():
         return None
@@ -25,10 +28,12 @@ def merged_folder(name: str | Path) -> Path | None:
     task = settings.get("task_type")
     if task != "CAUSAL_LM" and (task or settings.get("modules_to_save")):
         return None
-    if not (base := settings.get("base_model_name_or_path")):
+    base = settings.get("base_model_name_or_path")
+    if not base:
         raise InputError(f"{folder / lora.SETTINGS} names no base_model_name_or_path")
     revision = AutoConfig.from_pretrained(base, revision=settings.get("revision"))._commit_hash
-    merged = cache_folder() / f"merged-{digest([_stamps(folder), _stamps(Path(base)), revision])[:12]}"
+    version = digest([_stamps(folder), _stamps(Path(base)), revision])
+    merged = cache_folder() / f"merged-{version[:12]}"
     merged.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(f"{merged}.lock"):
         if not merged.exists():
@@ -39,21 +44,27 @@ def merged_folder(name: str | Path) -> Path | None:
 
 @cache
 def _fetched_adapter(name: str) -> Path | None:
+    """Downloads an adapter from the hub and returns its folder, or None if `name` is not one."""
     is_hub_id = re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name)
     if not is_hub_id or isinstance(try_to_load_from_cache(name, "config.json"), str):
         return None
-    weights = hub_file(name, lora.SETTINGS) and hub_file(name, lora.WEIGHTS)
+    if not hub_file(name, lora.SETTINGS):
+        return None
+    weights = hub_file(name, lora.WEIGHTS)
     return weights.parent if weights else None
 
 
 def _stamps(folder: Path) -> list[tuple[str, int, int]]:
-    """They change whenever a file does."""
+    """Returns the name, size and time of each file in a folder, which change whenever a file does."""
     files = sorted(file.resolve() for file in folder.glob("*") if file.is_file())
     return [(str(file), file.stat().st_size, file.stat().st_ctime_ns) for file in files]
 
 
 def _merge(adapter: Path, base: str, revision: str | None, out: Path) -> None:
-    """In fp32, since bf16 would round much of a small change away. The adapter may bring its tokenizer."""
+    """Writes the merged model, with the adapter's tokenizer if it has one and otherwise the base's.
+
+    It merges in fp32, since bf16 would round much of a small change away.
+    """
     model = AutoModelForCausalLM.from_pretrained(base, revision=revision, dtype=torch.float32)
     lora.merge_adapter(model, adapter).save_pretrained(out)
     source = adapter if (adapter / "tokenizer_config.json").exists() else base

@@ -24,7 +24,10 @@ Attend = Callable[[int, Tensor, Tensor, Tensor, float], Tensor]
 
 
 def shares_prefixes(config: Any) -> bool:
-    """Needs full causal attention in every layer, and rotary angles that depend on the position alone."""
+    """Whether a model can compute a common prefix once for several sequences.
+
+    That needs full causal attention in every layer, and rotary angles that depend on the position alone.
+    """
     return (
         config.model_type in _ARCHITECTURES
         and getattr(config, "sliding_window", None) is None
@@ -43,6 +46,7 @@ def _dispatch(
     scaling: float,
     **_: Any,
 ) -> tuple[Tensor, None]:
+    """Is called by transformers in each attention layer, and hands over to the caller's `attend`."""
     return attend(module.layer_idx, query, key, value, scaling), None
 
 
@@ -79,8 +83,10 @@ class SuffixAttention:
 
 
 def fused_suffix_attention(query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
-    """On CUDA the flash and memory-efficient kernels need no mask; the second needs equal head counts."""
-    key, value = (tensor.repeat_interleave(query.shape[1] // key.shape[1], dim=1) for tensor in (key, value))
+    """Does the work of `SuffixAttention` with CUDA's fused kernels, which need no mask."""
+    repeats = query.shape[1] // key.shape[1]  # the memory-efficient kernel needs equal numbers of heads
+    key = key.repeat_interleave(repeats, dim=1)
+    value = value.repeat_interleave(repeats, dim=1)
     bias = causal_lower_right(query.shape[2], key.shape[2])
     return scaled_dot_product_attention(query, key, value, bias, scale=scale)
 
@@ -97,10 +103,8 @@ class TreeAttention:
 
     def __call__(self, _layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
         # One gather and one split: slicing for each branch would make the backward pass quadratic.
-        keys, values = (
-            tensor[0].transpose(0, 1).index_select(0, self._paths).split(self._path_sizes)
-            for tensor in (key, value)
-        )
+        keys = key[0].transpose(0, 1).index_select(0, self._paths).split(self._path_sizes)
+        values = value[0].transpose(0, 1).index_select(0, self._paths).split(self._path_sizes)
         queries = query[0].transpose(0, 1).split(self._branch_sizes)
         outputs = [
             self._suffix_attention(_heads_first(q), _heads_first(k), _heads_first(v), scale).transpose(1, 2)

@@ -54,7 +54,7 @@ _PHRASES = (
 
 
 def blank_source(name: str | Path) -> str | Path:
-    """The folder of the blank student if that is what `name` names, and otherwise `name` itself."""
+    """Returns the blank student's folder if `name` names that student, and otherwise `name` itself."""
     if name != BLANK_STUDENT:
         return name
     recipe = [_SHAPE, _EMBEDDING_STD, _BACKWARD_HEADS, _BACKWARD_BIAS, _FAST_FREQUENCIES, _TEMPLATE, _PHRASES]
@@ -68,7 +68,7 @@ def blank_source(name: str | Path) -> str | Path:
 
 
 def _tokenizer() -> Any:
-    """With equal scores, a unigram model spells a text in as few pieces as it can."""
+    """Builds a unigram tokenizer with equal scores, which spells a text in as few pieces as it can."""
     every_byte = [f"<0x{byte:02X}>" for byte in range(256)]
     vocabulary = [(piece, -1.0) for piece in ["<unk>", *_PHRASES, *every_byte]]
     unigram = Tokenizer(models.Unigram(vocabulary, unk_id=0, byte_fallback=True))

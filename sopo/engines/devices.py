@@ -18,7 +18,7 @@ torch.backends.cuda.enable_cudnn_sdp(False)
 
 @cache
 def has_gpu() -> bool:
-    """A GPU that torch cannot use is an error. On the CPU, its run would take years."""
+    """Whether there is a GPU. One that torch cannot use is an error, since a CPU run may take years."""
     with warnings.catch_warnings(record=True) as complaints:
         warnings.simplefilter("always")
         if torch.cuda.is_available():
@@ -35,7 +35,7 @@ def has_gpu() -> bool:
 
 
 def _has_unreachable_gpu() -> bool:
-    """NVML fails too when the driver and its libraries do not match."""
+    """Whether a GPU's device file exists. It does even if the driver and its libraries do not match."""
     is_wanted = torch.version.cuda and os.environ.get("CUDA_VISIBLE_DEVICES") not in ("", "-1")
     return bool(is_wanted) and any(_DEVICE_FILES.glob("nvidia[0-9]*"))
 

@@ -39,6 +39,7 @@ class Weights:
 
     @contextmanager
     def fetching(self) -> Iterator[None]:
+        """Adds to a failure to load the base model how to get it onto a machine with no network."""
         try:
             with loading(self.base):
                 yield
@@ -60,7 +61,7 @@ class Weights:
             return load_text_tokenizer(self.base, self.revision)
 
     def load_base(self, precision: Precision, needs_head: bool) -> Any:
-        """On the CPU. Without `needs_head`, an encoder that has no classifier gets a new one."""
+        """Loads the base model on the CPU. Without `needs_head`, one with no classifier gets a new one."""
         config = self.config()
         has_head = has_token_head(config)
         if has_head and config.num_labels != len(_LABELS):
@@ -77,15 +78,19 @@ class Weights:
                 output_loading_info=True,
                 ignore_mismatched_sizes=not has_head,
             )
-        is_new = not (needs_head or has_head)
-        if lacking := [key for key in report["missing_keys"] if not (is_new and "classifier." in key)]:
+        has_new_head = not needs_head and not has_head
+        lacking = report["missing_keys"]
+        if has_new_head:
+            lacking = [key for key in lacking if "classifier." not in key]
+        if lacking:
             raise InputError(f"{self.base} has no weights for {min(lacking)}")
-        if is_new:
+        if has_new_head:
             torch.nn.init.zeros_(model.classifier.weight)
             model.classifier.bias.data.copy_(torch.tensor([0.0, _PRIOR]))
         return model
 
     def load(self, precision: Precision, needs_head: bool = True) -> Any:
+        """Loads the model on the CPU, with its adapter merged in if it has one."""
         if not self.adapter:
             return self.load_base(precision, needs_head)
         # Merged in bf16, much of a small change would be rounded away.
@@ -96,6 +101,8 @@ class Weights:
 
 
 class Encoder:
+    """Runs a token classifier that is not in training."""
+
     def __init__(self, model: Any) -> None:
         if not has_gpu():
             use_fastest_products(model)
@@ -106,7 +113,7 @@ class Encoder:
 
     @torch.inference_mode()
     def probabilities(self, rows: Sequence[Sequence[int]]) -> list[list[float]]:
-        """Of the second label, for each token."""
+        """Returns, for each token of each row, the probability that it is unsupported."""
         pack = Pack()
         for ids in rows:
             pack.add(tagged_row(ids, {}))

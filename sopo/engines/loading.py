@@ -28,6 +28,7 @@ _STOCK_PIECES = 4  # that a blank tokenizer may hold beside its special tokens
 
 @contextmanager
 def loading(name: str | Path) -> Iterator[None]:
+    """Turns a failure to load the model into an InputError that names it."""
     try:
         yield
     except (OSError, ValueError) as error:
@@ -37,7 +38,7 @@ def loading(name: str | Path) -> Iterator[None]:
 
 @contextmanager
 def quietly() -> Iterator[None]:
-    """Transformers would list every weight that is left out or new."""
+    """Silences transformers, which would list every weight that is left out or new."""
     verbosity = transformers.utils.logging.get_verbosity()
     transformers.utils.logging.set_verbosity_error()
     try:
@@ -47,16 +48,19 @@ def quietly() -> Iterator[None]:
 
 
 def model_source(name: str | Path) -> str | Path:
-    """What an engine loads for a name: the blank student and an adapter each stand for a folder."""
+    """Returns what an engine loads for a name. The blank student and an adapter each stand for a folder."""
     with loading(name):
         return merged_folder(name) or blank_source(name)
 
 
 def load_model_config(name: str | Path, layers: int = 0, revision: str | None = None) -> Any:
-    """With `layers`, that of the model cut to so many."""
+    """Returns a model's config. With `layers`, it describes the model cut down to that many."""
     with loading(name):
         config = AutoConfig.from_pretrained(name if revision else model_source(name), revision=revision)
-    if layers and layers < (text := config.get_text_config()).num_hidden_layers:
+    if not layers:
+        return config
+    text = config.get_text_config()
+    if layers < text.num_hidden_layers:
         if getattr(text, "layer_types", None):
             text.layer_types = text.layer_types[:layers]
         text.num_hidden_layers = layers
@@ -64,7 +68,7 @@ def load_model_config(name: str | Path, layers: int = 0, revision: str | None = 
 
 
 def save_cut_model(name: str | Path, layers: int, folder: Path) -> None:
-    """An ordinary model of the lowest `layers` layers, so that every engine can load it."""
+    """Saves a model's lowest `layers` layers as an ordinary model, which every engine can load."""
     with loading(name), quietly():
         shape = load_model_config(name, layers)
         model = AutoModelForCausalLM.from_pretrained(model_source(name), config=shape)
@@ -75,7 +79,7 @@ def save_cut_model(name: str | Path, layers: int, folder: Path) -> None:
 
 
 def load_tokenizer(name: str | Path, **options: Any) -> Any:
-    """Refuses the blank tokenizer that transformers makes for a folder without tokenizer files."""
+    """Loads a tokenizer, but refuses the blank one that transformers makes when its files are missing."""
     tokenizer = AutoTokenizer.from_pretrained(name, **options)
     if len(tokenizer) <= len(tokenizer.all_special_tokens) + _STOCK_PIECES:
         raise InputError(
@@ -85,9 +89,10 @@ def load_tokenizer(name: str | Path, **options: Any) -> Any:
 
 
 def load_text_tokenizer(name: str | Path, revision: str | None = None) -> Any:
-    """One that reads a spelled-out special token, such as a separator, as ordinary text."""
+    """Loads a tokenizer that reads a spelled-out special token, such as a separator, as plain text."""
     tokenizer = load_tokenizer(name, revision=revision, split_special_tokens=True)
-    # That option leaves those which are also pieces of the vocabulary, as DeBERTa's are, so they are divided.
+    # That option misses special tokens that are also ordinary pieces of the vocabulary, as DeBERTa's are.
+    # Those are split after their first character.
     whole = [
         token
         for token, index in zip(tokenizer.all_special_tokens, tokenizer.all_special_ids, strict=True)
@@ -110,13 +115,16 @@ def load_renderer(name: str | Path, thinking: bool = True) -> Renderer:
 
 
 def encoder_window(config: Any, tokenizer: Any) -> int:
-    """Where the tokenizer states no limit, two positions are left, which RoBERTa and its like reserve."""
+    """Returns how many tokens an encoder can read.
+
+    If the tokenizer states no limit, it leaves out two positions, which RoBERTa and its like reserve.
+    """
     positions: int = getattr(config, "max_position_embeddings", 512)
     return int(tokenizer.model_max_length) if tokenizer.model_max_length <= positions else positions - 2
 
 
 def _stop_ids(name: str | Path, config: Any) -> list[int]:
-    """Those at which transformers' own `generate` would stop."""
+    """Returns the tokens at which transformers' own `generate` would stop."""
     with suppress(OSError):  # the file is optional
         config = GenerationConfig.from_pretrained(model_source(name))
     ids = getattr(config, "eos_token_id", None)
@@ -124,7 +132,7 @@ def _stop_ids(name: str | Path, config: Any) -> list[int]:
 
 
 def load_model(name: str | Path, precision: Precision) -> Any:
-    """On the CPU, and without dropout: trainer and sampler must compute the same probabilities."""
+    """Loads a language model on the CPU, without dropout, so that learner and sampler agree."""
     config = load_model_config(name)
     if hasattr(config, "attention_dropout"):
         config.attention_dropout = 0.0
@@ -148,13 +156,12 @@ def load_model(name: str | Path, precision: Precision) -> Any:
 
 
 def count_parameters(model: Any) -> int:
-    """The parameters that one token uses: of a mixture of experts, only the chosen experts'."""
+    """Counts the parameters that one token uses. In a mixture of experts, only the chosen experts count."""
     config = model.config
     experts = getattr(config, "num_experts", 0) or getattr(config, "num_local_experts", 0)
-    share = config.num_experts_per_tok / experts if experts else 1
-    return round(
-        sum(
-            getattr(weight, "ds_numel", weight.numel()) * (share if ".experts." in name else 1)
-            for name, weight in model.named_parameters()
-        )
-    )
+    chosen_share = config.num_experts_per_tok / experts if experts else 1
+    counts = []
+    for name, weight in model.named_parameters():
+        size = getattr(weight, "ds_numel", weight.numel())  # ZeRO-3 keeps the real size in `ds_numel`
+        counts.append(size * chosen_share if ".experts." in name else size)
+    return round(sum(counts))

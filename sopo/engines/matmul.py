@@ -33,10 +33,9 @@ _fixed: list[bool] = []
 
 
 def uses_onednn(stored: bool | None = None) -> bool:
-    """`stored` is the choice of a run that is resumed."""
-    if not (
-        torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")
-    ):
+    """Whether fp32 products go to oneDNN. `stored` is what a resumed run chose when it began."""
+    has_avx = torch.backends.cpu.get_cpu_capability().startswith("AVX")
+    if not (torch.backends.mkldnn.is_available() and has_avx):
         return False
     if os.environ.get(SWITCH):
         return os.environ[SWITCH] != "0"
@@ -46,14 +45,17 @@ def uses_onednn(stored: bool | None = None) -> bool:
 
 
 def streams_weights() -> bool:
-    """Needs no record in a run: where this differs, so do the vector instructions and all rounding."""
+    """Whether oneDNN takes the products of a few rows, as in decoding.
+
+    A run does not record this. Where it differs, so do the vector instructions and with them all rounding.
+    """
     is_avx2 = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX2"
     return is_avx2 and os.environ.get(SWITCH) != "0"
 
 
 @contextmanager
 def fixed_kernels(onednn: bool) -> Iterator[None]:
-    """The two round differently, so a run keeps to one."""
+    """Fixes the choice of kernels within the block. They round differently, so a run keeps to one."""
     _fixed.append(onednn)
     try:
         yield
@@ -74,14 +76,17 @@ def _is_onednn_faster() -> bool:
 
 
 def _time_ratio(rows: int) -> float:
-    """Of oneDNN to the default. The best of several turns leaves out what other processes took."""
+    """Returns oneDNN's time over the default's, each at its best of six turns."""
     inputs, weights = torch.ones(rows, 576), torch.ones(256 // rows + 1, 1536, 576)
 
     def seconds(kernel: Any) -> float:
         return timeit(lambda: [kernel(inputs, weight) for weight in weights], number=1)
 
-    ours, default = zip(*((seconds(_onednn), seconds(nn.functional.linear)) for _ in range(6)), strict=True)
-    return float(min(ours) / min(default))
+    onednn_times, default_times = [], []
+    for _ in range(6):
+        onednn_times.append(seconds(_onednn))
+        default_times.append(seconds(nn.functional.linear))
+    return min(onednn_times) / min(default_times)
 
 
 def _suits_onednn(weight: Tensor) -> bool:
@@ -89,19 +94,22 @@ def _suits_onednn(weight: Tensor) -> bool:
 
 
 def product(rows: Tensor, weight: Tensor) -> Tensor:
-    """`rows @ weight.T`, for callers that work out the gradient themselves."""
+    """Returns `rows @ weight.T`, for callers that work out the gradient themselves."""
     return _onednn(rows, weight) if _suits_onednn(weight) else rows @ weight.T
 
 
 def use_fastest_products(model: Any) -> None:
+    """Sends the model's linear layers to oneDNN, where that is faster."""
     for module in model.modules():
         if type(module) is nn.Linear and module.bias is None and _suits_onednn(module.weight):
             module.forward = partial(_forward, module)
 
 
 def use_decoding_products(model: Any) -> None:
-    """For a model that is never trained."""
-    for module in model.modules() if streams_weights() else ():
+    """Speeds up the large linear layers for a few rows at a time. The model must never be trained."""
+    if not streams_weights():
+        return
+    for module in model.modules():
         if type(module) is nn.Linear and module.bias is None:
             weight = module.weight
             if weight.is_cpu and weight.dtype == torch.float32 and weight.numel() >= _LARGE_WEIGHT:
@@ -109,7 +117,10 @@ def use_decoding_products(model: Any) -> None:
 
 
 def _decoding_forward(layer: nn.Linear, otherwise: Callable[[Tensor], Tensor], inputs: Tensor) -> Tensor:
-    """Kernels repack their second operand at each call. Swapped, that is the few rows and not the weight."""
+    """Multiplies a few rows by a layer's weight, with the two operands swapped.
+
+    Kernels repack their second operand at each call, and the few rows are far smaller than the weight.
+    """
     if inputs.numel() // layer.in_features not in _FEW_ROWS:
         return otherwise(inputs)
     return _onednn(layer.weight, inputs.flatten(0, -2)).T.contiguous().view(*inputs.shape[:-1], -1)
@@ -121,7 +132,9 @@ def _onednn(rows: Tensor, weight: Tensor) -> Tensor:
 
 
 def _forward(layer: nn.Linear, inputs: Tensor) -> Any:
-    return (_Linear.apply if torch.is_grad_enabled() else _onednn)(inputs, layer.weight)
+    if torch.is_grad_enabled():
+        return _Linear.apply(inputs, layer.weight)  # type: ignore[no-untyped-call]
+    return _onednn(inputs, layer.weight)
 
 
 class _Linear(torch.autograd.Function):
@@ -132,9 +145,11 @@ class _Linear(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *upstream: Tensor) -> Any:
-        (inputs, weight), (grad,) = ctx.saved_tensors, upstream
-        for_inputs, for_weight = ctx.needs_input_grad
-        return (
-            _onednn(grad, weight.T) if for_inputs else None,
-            _onednn(grad.flatten(0, -2).T, inputs.flatten(0, -2).T) if for_weight else None,
-        )
+        inputs, weight = ctx.saved_tensors
+        grad = upstream[0]
+        for_inputs = for_weight = None
+        if ctx.needs_input_grad[0]:
+            for_inputs = _onednn(grad, weight.T)
+        if ctx.needs_input_grad[1]:
+            for_weight = _onednn(grad.flatten(0, -2).T, inputs.flatten(0, -2).T)
+        return for_inputs, for_weight

@@ -16,7 +16,7 @@ def is_packed(config: Any) -> bool:
 
 
 def token_logits(model: Any, pack: Pack) -> Tensor:
-    """[token of the pack, label]"""
+    """Returns the logits of a pack, as [token, label]."""
     ids, positions = torch.tensor([pack.ids, pack.positions], device=model.device)
     if is_packed(model.config):
         paths = torch.tensor([place for path in pack.paths for place in path], device=model.device)
@@ -50,18 +50,21 @@ def _attend(
     if len(paths) > len(pack.ids):
         key, value = key.index_select(2, paths), value.index_select(2, paths)
     sizes = [len(path) for path in pack.paths]
-    rows = zip(query.split(pack.branch_sizes, 2), key.split(sizes, 2), value.split(sizes, 2), strict=True)
+    queries = query.split(pack.branch_sizes, dim=2)
+    rows = zip(queries, key.split(sizes, dim=2), value.split(sizes, dim=2), strict=True)
     return torch.cat([attention(q, k, v, scale=scale).transpose(1, 2) for q, k, v in rows], dim=1)
 
 
 def _within(reach: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
-    """Each token sees those at most `reach` away, so a block of `reach` queries needs three of keys.
+    """Computes attention in which each token sees those at most `reach` away.
 
+    A block of `reach` queries then needs only three blocks of keys: its own and the two beside it.
     The queries are the last of the keys' tokens.
     """
     length = query.shape[2]
-    spare, before = -length % reach, min(key.shape[2] - length, reach)
-    count = (length + spare) // reach
+    spare = -length % reach  # the padding that fills the last block
+    before = min(key.shape[2] - length, reach)  # the keys before the first query that it can see
+    count = (length + spare) // reach  # the number of blocks
 
     def neighbours(states: Tensor) -> Tensor:  # [blocks, heads, tokens, size]
         padded = pad(states[0, :, -length - before :], (0, 0, reach - before, spare + reach))

@@ -85,7 +85,13 @@ class Student:
             self._vllm = _engine_for(model, self.config, self.ranks)
         elif self._vllm is None:
             assert self.sync_folder
-            self._vllm = ServerSampler(self.config, self.sync_folder, self.ranks)
+            self._vllm = ServerSampler(
+                self.config.sampler,
+                self.sync_folder,
+                self.ranks,
+                model=self.config.student.model,
+                uses_lora=bool(self.config.lora.rank),
+            )
         self._vllm.load_folder(model)
         return self._vllm
 

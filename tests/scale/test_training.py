@@ -166,8 +166,9 @@ def test_servers_that_do_not_suit_are_refused_untouched(train, sopo, guesser, se
 def test_a_folder_that_a_server_cannot_read_is_named_and_the_next_run_mends_it(
     guesser, train, servers, tmp_path
 ):
+    config = load_config(str(guesser), on_servers(servers[:1]))
     sampler = ServerSampler(
-        load_config(str(guesser), on_servers(servers[:1])), tmp_path / "sync", join_ranks()
+        config.sampler, tmp_path / "sync", join_ranks(), model=config.student.model, uses_lora=False
     )
     with pytest.raises(SopoError, match=f"must be able to read {tmp_path / 'unshared'}"):
         sampler.load_folder(tmp_path / "unshared")

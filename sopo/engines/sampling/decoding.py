@@ -14,6 +14,8 @@ from sopo.rl.sampling import Request, Sample
 
 @dataclass(eq=False)
 class PendingSample:
+    """A request that is waiting or running, with the tokens that it has drawn so far."""
+
     request: Request
     future: "asyncio.Future[Sample]"
     random: random.Random
@@ -31,6 +33,8 @@ class PendingSample:
 
 
 class Decoder(Protocol):
+    """Holds the caches of the running jobs, and computes the logits of their next tokens."""
+
     computed_tokens: int
 
     @property
@@ -41,23 +45,24 @@ class Decoder(Protocol):
         """Starts the first few of `waiting` that fit the budget, and returns how many."""
 
     def step(self) -> Tensor:
-        """The logits of each running job's next token."""
+        """Returns the logits of each running job's next token."""
 
-    def leave(self, job: PendingSample) -> None: ...
+    def leave(self, job: PendingSample) -> None:
+        """Removes a job that has finished or was cancelled."""
 
     def release(self, group: str | None) -> None:
         """Frees what is cached for a group, or for all."""
 
 
 def cache_tokens(model_config: Any, dtype: torch.dtype, gigabytes: float) -> int:
-    """How many tokens' keys and values fit."""
+    """Returns the number of tokens whose keys and values fit in so many gigabytes."""
     config = model_config.get_text_config()
-    heads, size = key_heads(config), head_size(config)
-    return int(gigabytes * 1e9 / (2 * config.num_hidden_layers * heads * size * dtype.itemsize))
+    token_bytes = 2 * config.num_hidden_layers * key_heads(config) * head_size(config) * dtype.itemsize
+    return int(gigabytes * 1e9 / token_bytes)
 
 
 class PlainDecoder:
-    """One forward pass and one transformers cache for each sequence; nothing is shared."""
+    """Gives each sequence its own forward pass and its own transformers cache. Nothing is shared."""
 
     def __init__(self, model: Any, budget_tokens: int) -> None:
         self._model, self._budget = model, budget_tokens
@@ -90,4 +95,4 @@ class PlainDecoder:
         del self._caches[job]
 
     def release(self, group: str | None) -> None:
-        """Nothing outlives its job."""
+        """Does nothing, since no cache outlives its job."""

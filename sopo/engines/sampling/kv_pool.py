@@ -16,7 +16,10 @@ def key_heads(config: Any) -> int:
 
 
 class Pool:
-    """Outside the pool, a run of tokens' keys and values is one tensor: [layer, 2, head, token, size]."""
+    """Holds a tensor for each layer, as [key or value, row, head, token, size].
+
+    Outside the pool, a run of tokens is one tensor: [layer, key or value, head, token, size].
+    """
 
     def __init__(self, config: Any, like: Tensor) -> None:
         size = head_size(config)
@@ -55,13 +58,18 @@ class Pool:
 
 
 class DecodeAttention:
-    """One new token for each row, attending to the row and to its group's prefix, which is read once."""
+    """Attention for one new token in each row, over the row itself and over its group's prefix.
+
+    The rows that share a prefix are called a family. A prefix's keys are read once for the whole family.
+    """
 
     def __init__(self, pool: Pool, lengths: list[int], prefixes: Sequence[Tensor]) -> None:
-        self._pool, self._count, self._width = pool, len(lengths), max(lengths) + 1
+        self._pool = pool
+        self._count = len(lengths)
+        self._width = max(lengths) + 1
         device = pool.no_tokens.device
         self._rows = torch.arange(self._count, device=device)
-        self._slots = torch.tensor(lengths, device=device)
+        self._slots = torch.tensor(lengths, device=device)  # where each row's new token goes
         self._unused = (torch.arange(self._width, device=device) > self._slots[:, None])[:, None, None]
         members: dict[int, list[int]] = {}
         for row, prefix in enumerate(prefixes):
@@ -72,36 +80,40 @@ class DecodeAttention:
         self._longest = max(prefix.shape[3] for prefix in prefixes)
 
     def __call__(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
-        count, heads, size = self._count, key.shape[1], key.shape[3]
-        keys, values = self._pool.layers[layer][:, :count, :, : self._width]
+        count, width = self._count, self._width
+        heads, size = key.shape[1], key.shape[3]
+        keys, values = self._pool.layers[layer][:, :count, :, :width]
         keys[self._rows, :, self._slots] = key[0].transpose(0, 1)
         values[self._rows, :, self._slots] = value[0].transpose(0, 1)
         # Query heads that share a key head become rows of one product, so no key is repeated.
         query = (query[0].transpose(0, 1) * scale).reshape(count, heads, -1, size)
         repeats = query.shape[2]
-        own_scores = (query @ keys.mT).masked_fill_(self._unused, -torch.inf)
+        family_sizes = [members * repeats for _, members in self._families]
+        prefixes = [prefix[layer].unbind() for prefix, _ in self._families]
 
-        scores = query.new_full((heads, count * repeats, self._width + self._longest), -torch.inf)
-        scores[..., : self._width] = self._to_families(own_scores)
-        sizes = [members * repeats for _, members in self._families]
-        shared = [prefix[layer].unbind() for prefix, _ in self._families]
-        blocks = scores[..., self._width :].split(sizes, 1), self._to_families(query).split(sizes, 1)
-        for block, queries, (shared_keys, _) in zip(*blocks, shared, strict=True):
-            block[..., : shared_keys.shape[1]] = queries @ shared_keys.mT
+        # The scores on a row's own tokens and on its prefix stand side by side, for one softmax.
+        own_scores = (query @ keys.mT).masked_fill_(self._unused, -torch.inf)
+        scores = query.new_full((heads, count * repeats, width + self._longest), -torch.inf)
+        scores[..., :width] = self._to_families(own_scores)
+        prefix_scores = scores[..., width:].split(family_sizes, dim=1)
+        family_queries = self._to_families(query).split(family_sizes, dim=1)
+        for block, queries, (prefix_keys, _) in zip(prefix_scores, family_queries, prefixes, strict=True):
+            block[..., : prefix_keys.shape[1]] = queries @ prefix_keys.mT
         weights = scores.softmax(-1)
+
+        prefix_weights = weights[..., width:].split(family_sizes, dim=1)
         from_prefixes = [
-            block[..., : shared_values.shape[1]] @ shared_values
-            for block, (_, shared_values) in zip(
-                weights[..., self._width :].split(sizes, 1), shared, strict=True
-            )
+            block[..., : prefix_values.shape[1]] @ prefix_values
+            for block, (_, prefix_values) in zip(prefix_weights, prefixes, strict=True)
         ]
-        output: Tensor = self._to_rows(weights[..., : self._width]) @ values
-        output += self._to_rows(torch.cat(from_prefixes, 1))
+        output: Tensor = self._to_rows(weights[..., :width]) @ values
+        output += self._to_rows(torch.cat(from_prefixes, dim=1))
         return output.reshape(1, count, -1, size)
 
     def _to_families(self, tensor: Tensor) -> Tensor:
-        """[row, head, repeat, x] -> [head, family member and repeat, x]"""
+        """Rearranges [row, head, repeat, x] as [head, family member and repeat, x]."""
         return tensor.transpose(0, 1).index_select(1, self._by_family).flatten(1, 2)
 
     def _to_rows(self, tensor: Tensor) -> Tensor:
+        """Undoes `_to_families`."""
         return torch.unflatten(tensor, 1, (self._count, -1)).transpose(0, 1).index_select(0, self._by_row)

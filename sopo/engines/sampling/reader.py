@@ -1,4 +1,4 @@
-"""Reads verdicts with a transformers model: all that are waiting, as prefix trees."""
+"""Reads verdicts with a transformers model. All the readings that are waiting are packed as prefix trees."""
 
 import asyncio
 from typing import Any
@@ -22,6 +22,7 @@ class TreeReader:
         self.computed_tokens = 0
 
     async def log_odds(self, reading: Reading) -> list[float]:
+        """Returns the log-odds of the second choice over the first, at each of the reading's places."""
         future: asyncio.Future[list[float]] = asyncio.get_running_loop().create_future()
         self._waiting.append((reading, future))
         if self._driver is None or self._driver.done():
@@ -49,6 +50,7 @@ class TreeReader:
         return plan_packs([[row] for rows in groups for row in rows], 0)[0]
 
     def _answer(self, pack: Pack, futures: list["asyncio.Future[list[float]]"]) -> None:
+        """Runs one pack, and gives each of its readings the result or the error."""
         if all(future.done() for future in futures):  # cancelled
             return
         try:

@@ -3,7 +3,6 @@
 import asyncio
 import random
 from bisect import insort
-from functools import partial
 from itertools import count
 from pathlib import Path
 
@@ -75,7 +74,7 @@ class TransformersSampler:
         self.decoder.release(group)
 
     def sleep(self) -> None:
-        """The cache is already freed with its last group."""
+        """Does nothing, since the cache is freed with its last group."""
 
     def load_weights(self, source: Weights, version: int) -> None:
         """Adopts the tensors without a copy, so below ZeRO-3 the sampler's weights cost no memory."""
@@ -95,6 +94,7 @@ class TransformersSampler:
             )
 
     async def _drive(self) -> None:
+        """Takes steps for as long as any job is waiting or running."""
         try:
             while self._waiting or self.decoder.jobs:
                 for _ in range(_SETTLE):
@@ -112,15 +112,18 @@ class TransformersSampler:
                     self.decoder.leave(job)
 
     def _step(self) -> None:
+        """Starts the waiting jobs that fit, and draws one token for each running job."""
         self._waiting = [job for job in self._waiting if not job.future.done()]
-        if self._waiting and (room := self._max_batch - len(self.decoder.jobs)):
-            del self._waiting[: self.decoder.admit(self._waiting, room)]
+        room = self._max_batch - len(self.decoder.jobs)
+        if self._waiting and room:
+            admitted = self.decoder.admit(self._waiting, room)
+            del self._waiting[:admitted]
         if not self.decoder.jobs:
             return
         logits = self.decoder.step()
         jobs = self.decoder.jobs
-        picks = _pick_tokens(logits, jobs)
-        for job, token, logprob in reversed(list(zip(jobs, *picks, strict=True))):
+        tokens, logprobs = _pick_tokens(logits, jobs)
+        for job, token, logprob in reversed(list(zip(jobs, tokens, logprobs, strict=True))):
             job.ids.append(token)
             job.logprobs.append(logprob)
             if job.future.done():  # cancelled
@@ -131,21 +134,29 @@ class TransformersSampler:
 
 
 def _pick_tokens(logits: Tensor, jobs: list[PendingSample]) -> tuple[list[int], list[float]]:
-    """Each job draws from its own stream, so its tokens do not depend on the rest of the batch."""
-    column = partial(torch.tensor, device=logits.device)
-    logits = logits.float() / column([[job.request.temperature or 1.0] for job in jobs])
+    """Returns each job's next token and its log-probability, after the temperature and top-k."""
+    temperatures = torch.tensor([[job.request.temperature or 1.0] for job in jobs], device=logits.device)
+    logits = logits.float() / temperatures
     for row, job in zip(logits, jobs, strict=True):
         if 0 < job.request.top_k < len(row):
-            row.masked_fill_(row < row.topk(job.request.top_k).values[-1], -torch.inf)
+            lowest_kept = row.topk(job.request.top_k).values[-1]
+            row.masked_fill_(row < lowest_kept, -torch.inf)
     logprobs = logits.log_softmax(-1)
     if logprobs[:, 0].isnan().any():
         raise SopoError("the model's logits are not finite")
-    greedy = [job.request.temperature == 0 for job in jobs]
-    tokens = logits.argmax(-1, keepdim=True) if any(greedy) else None
-    if not all(greedy):
-        cumulative = logprobs.exp().cumsum(-1, dtype=torch.float64)  # fp32 would lose the tail
-        draws = column([[1 - job.random.random()] for job in jobs], dtype=torch.float64)
-        drawn = torch.searchsorted(cumulative, draws * cumulative[:, -1:])
-        tokens = drawn if tokens is None else torch.where(column(greedy)[:, None], tokens, drawn)
-    assert tokens is not None
+    is_greedy = [job.request.temperature == 0 for job in jobs]
+    if all(is_greedy):
+        tokens = logits.argmax(-1, keepdim=True)
+    else:
+        tokens = _draw_tokens(logprobs, jobs)
+        if any(is_greedy):
+            greedy_rows = torch.tensor(is_greedy, device=logits.device)[:, None]
+            tokens = torch.where(greedy_rows, logits.argmax(-1, keepdim=True), tokens)
     return tokens[:, 0].tolist(), logprobs.gather(1, tokens)[:, 0].tolist()
+
+
+def _draw_tokens(logprobs: Tensor, jobs: list[PendingSample]) -> Tensor:
+    """Draws a token for each job from its own random stream, which the rest of the batch does not affect."""
+    cumulative = logprobs.exp().cumsum(-1, dtype=torch.float64)  # fp32 would lose the tail
+    draws = cumulative.new_tensor([[1 - job.random.random()] for job in jobs])
+    return torch.searchsorted(cumulative, draws * cumulative[:, -1:])

@@ -1,4 +1,11 @@
-"""A decoder that computes a group's prefix once and keeps each trajectory's cache between turns."""
+"""A decoder that computes a group's prefix once, and keeps each trajectory's cache between turns.
+
+Keys and values are kept in three places:
+
+- A prefix holds those of the prompt that a group's jobs have in common.
+- A row of the pool holds those that a running job has after its prefix.
+- A finished turn is parked with its prefix, so that the episode's next turn can go on from it.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -56,8 +63,8 @@ class SharedDecoder:
     @property
     def cached_tokens(self) -> int:
         prefixes = {*self._prefixes.values(), *(row.prefix for row in self._rows)}
-        outside = sum(len(p.ids) + p.parked_tokens for p in prefixes)
-        return outside + self._pool.rows * self._pool.width
+        outside_pool = sum(len(prefix.ids) + prefix.parked_tokens for prefix in prefixes)
+        return outside_pool + self._pool.rows * self._pool.width
 
     def admit(self, waiting: list[PendingSample], most: int) -> int:
         admitted: list[_Row] = []
@@ -66,13 +73,15 @@ class SharedDecoder:
             row = _Row([job], prefix, len(job.request.ids) - 1 - len(prefix.ids))
             rows = [*self._rows, *admitted, row]
             # A newcomer pushes out the caches of waiting episodes only if nothing else can run.
-            is_new = len(rows) > 1 and job.request.group not in self._prefixes
-            if _most_tokens(rows) + (self._waiting_tokens(rows) if is_new else 0) > self._budget:
+            needed = _most_tokens(rows)
+            if len(rows) > 1 and job.request.group not in self._prefixes:
+                needed += self._waiting_tokens(rows)
+            if needed > self._budget:
                 break
             if prefix.ids:
                 self._prefixes[job.request.group] = prefix
             admitted.append(row)
-        distinct: dict[tuple[int, ...], _Row] = {}
+        distinct: dict[tuple[int, ...], _Row] = {}  # jobs with the same input share a row
         for row in admitted:
             twin = distinct.setdefault(tuple(row.jobs[0].request.ids), row)
             if twin is not row:
@@ -110,14 +119,20 @@ class SharedDecoder:
             self._pool.resize(0, 0)
 
     def release(self, group: str | None) -> None:
-        for name in list(self._prefixes) if group is None else [group]:
-            self._prefixes.pop(name, None)
+        if group is None:
+            self._prefixes.clear()
+        else:
+            self._prefixes.pop(group, None)
 
     def _waiting_tokens(self, rows: list[_Row]) -> int:
+        """Counts the cached tokens that none of `rows` uses. They are kept for episodes between turns."""
         in_use = {row.prefix for row in rows}
-        return sum(p.parked_tokens + (0 if p in in_use else len(p.ids)) for p in self._prefixes.values())
+        parked = sum(prefix.parked_tokens for prefix in self._prefixes.values())
+        idle = sum(len(prefix.ids) for prefix in self._prefixes.values() if prefix not in in_use)
+        return parked + idle
 
     def _find_prefix(self, job: PendingSample, waiting: list[PendingSample]) -> _Prefix:
+        """Returns the group's known prefix, or makes one of what its waiting jobs have in common."""
         ids, group = job.request.ids, job.request.group
         known = self._prefixes.get(group)
         if known and len(known.ids) < len(ids) and ids[: len(known.ids)] == known.ids:
@@ -141,26 +156,30 @@ class SharedDecoder:
                 forks.append((index, len(self._rows), row.length))
                 self._rows.append(_Row(jobs, row.prefix, row.length))
         self._fit_pool()
-        for fork in forks:
-            self._pool.move(*fork)
+        for source, target, length in forks:
+            self._pool.move(source, target, length)
 
     def _start(self, new: list[_Row]) -> None:
+        """Adds rows to the pool, and fills them with the keys and values of all but their last token."""
         resumed = [self._take_parked(row) for row in new]
-        first = len(self._rows)
+        first_index = len(self._rows)
         self._rows += new
         self._fit_pool()
+
         fresh = list(dict.fromkeys(row.prefix for row in new if row.prefix.cached is None))
         for prefix, cached in zip(fresh, self._prefill([([], prefix.ids) for prefix in fresh]), strict=True):
             prefix.cached = cached
-        pieces = [
-            ([_cached(row.prefix), past], row.jobs[0].request.ids[len(row.prefix.ids) + past.shape[3] : -1])
-            for row, past in zip(new, resumed, strict=True)
-        ]
-        for index, (past, cached) in enumerate(zip(resumed, self._prefill(pieces), strict=True), first):
+
+        pieces = []
+        for row, past in zip(new, resumed, strict=True):
+            known_tokens = len(row.prefix.ids) + past.shape[3]
+            pieces.append(([_cached(row.prefix), past], row.jobs[0].request.ids[known_tokens:-1]))
+        for index, (past, cached) in enumerate(zip(resumed, self._prefill(pieces), strict=True), first_index):
             if past.numel() or cached.numel():
-                self._pool.write(index, torch.cat([past, cached], 3))
+                self._pool.write(index, torch.cat([past, cached], dim=3))
 
     def _take_parked(self, row: _Row) -> Tensor:
+        """Returns the longest parked turn that the row goes on from, and unparks one for each job."""
         ids, parked = row.jobs[0].request.ids[:-1], row.prefix.parked
         matches = [index for index, (known, _) in enumerate(parked) if ids[: len(known)] == known]
         longest = sorted(matches, key=lambda index: -len(parked[index][0]))[: len(row.jobs)]
@@ -212,26 +231,31 @@ def _cached(prefix: _Prefix) -> Tensor:
 
 
 def _most_tokens(rows: list[_Row]) -> int:
-    """The cache that these rows need if all their jobs part and run to their limits."""
+    """Returns the cache that these rows need if all their jobs diverge and run to their limits."""
     prefixes = sum(len(prefix.ids) for prefix in {row.prefix for row in rows})
     return prefixes + sum(len(row.jobs) for row in rows) * max(row.most_tokens for row in rows)
 
 
 class _PrefillAttention:
+    """Attention for pieces of new tokens, each after its own past. It keeps their keys and values."""
+
     def __init__(self, pool: Pool, pieces: list[tuple[list[Tensor], list[int]]]) -> None:
         self._pasts = [past for past, _ in pieces]
         self._sizes = [len(ids) for _, ids in pieces]
-        starts = [sum(cached.shape[3] for cached in past) for past in self._pasts]
-        self.positions = [
-            start + i for start, size in zip(starts, self._sizes, strict=True) for i in range(size)
-        ]
+        self.positions: list[int] = []
+        for past, ids in pieces:
+            start = sum(cached.shape[3] for cached in past)
+            self.positions += range(start, start + len(ids))
         self.cached = [pool.blank(size) for size in self._sizes]
         self._suffix_attention = SuffixAttention(max(self.positions, default=0) + 1)
 
     def __call__(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
         outputs = []
-        parts = query.split(self._sizes, 2), torch.cat([key, value]).split(self._sizes, 2)
-        for queries, new, past, cached in zip(*parts, self._pasts, self.cached, strict=True):
+        by_piece = query.split(self._sizes, dim=2)
+        keys_and_values = torch.cat([key, value]).split(self._sizes, dim=2)
+        for queries, new, past, cached in zip(
+            by_piece, keys_and_values, self._pasts, self.cached, strict=True
+        ):
             if new.numel():
                 cached[layer] = new
                 seen = torch.cat([*(earlier[layer] for earlier in past), new], 2)

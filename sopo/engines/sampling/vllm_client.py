@@ -34,7 +34,7 @@ class VllmClient:
         return list((await self._call("/v1/models"))["data"])
 
     async def settings(self) -> JsonObject | None:
-        """None if the server cannot say, as when its environment has no pip."""
+        """Returns the server's settings, or None if it cannot say, as when its environment has no pip."""
         try:
             return dict(await self._call("/server_info?config_format=json"))
         except ServerDown:
@@ -43,6 +43,7 @@ class VllmClient:
             return None
 
     async def tag(self) -> str:
+        """Returns the tag of the weights that the server has."""
         return str((await self._call("/weight_info"))["weight_version"])
 
     async def set_tag(self, tag: str) -> None:
@@ -50,19 +51,21 @@ class VllmClient:
 
     async def complete(self, body: JsonObject) -> JsonObject:
         reply = dict(await self._call("/v1/completions", body))
-        if (reason := reply["choices"][0]["finish_reason"]) not in ("stop", "length"):
+        reason = reply["choices"][0]["finish_reason"]
+        if reason not in ("stop", "length"):
             raise ServerDown(f"{self.url} ended a request with `{reason}`")
         return reply
 
     async def load_weights(self, path: str) -> None:
-        """Requests in flight wait, and go on under the new weights with their keys computed again."""
+        """Has the server load a folder. Requests in flight wait, and go on under the new weights."""
         await self._call("/pause?mode=keep", {})
         reload = {"method": "reload_weights", "kwargs": {"weights_path": path}}
         try:
             await self._call("/collective_rpc", reload)
         except SopoError as error:  # it stays paused, since a failed reload leaves it without weights
             raise type(error)(f"{error}. It must be able to read {path}") from None
-        if not (await self._call("/reset_prefix_cache?reset_running_requests=true", {}))["success"]:
+        reset = await self._call("/reset_prefix_cache?reset_running_requests=true", {})
+        if not reset["success"]:
             raise SopoError(f"{self.url} could not reset its prefix cache, which holds the old weights' keys")
         await self._call("/resume", {})
 
@@ -73,12 +76,14 @@ class VllmClient:
         await self._call("/v1/unload_lora_adapter", {"lora_name": name})
 
     async def _call(self, route: str, body: JsonObject | None = None) -> Any:
-        """A frozen or unreachable server breaks no connection, so a long call is watched."""
+        """Makes a call, and checks the server's health meanwhile: a frozen one breaks no connection."""
         call = asyncio.ensure_future(self._send(route, body))
         try:
-            while not (await asyncio.wait([call], timeout=_PULSE))[0]:
+            while True:
+                done, _ = await asyncio.wait([call], timeout=_PULSE)
+                if done:
+                    return call.result()
                 await self._check_health()
-            return call.result()
         finally:
             call.cancel()
 

@@ -66,7 +66,8 @@ class VllmSampler:
         from vllm import SamplingParams
         from vllm.sampling_params import RequestOutputKind
 
-        most, window = len(request.ids) + request.max_tokens, self._engine.model_config.max_model_len
+        most = len(request.ids) + request.max_tokens
+        window = self._engine.model_config.max_model_len
         if most > window:
             raise TooLong(
                 f"too long: up to {most:,} tokens do not fit vLLM's {window:,}; "
@@ -99,7 +100,7 @@ class VllmSampler:
         return [await self.sample(request)]
 
     def release(self, group: str) -> None:
-        """vLLM evicts by itself."""
+        """Does nothing, since vLLM evicts by itself."""
 
     def sleep(self) -> None:
         if not self._engine.is_sleeping():
@@ -136,10 +137,11 @@ class VllmSampler:
             while self._futures:
                 await asyncio.sleep(0)
                 for result in self._engine.step():
-                    future = self._futures.get(result.request_id)
-                    if future and not future.done():
+                    waiter = self._futures.get(result.request_id)
+                    if waiter and not waiter.done():
                         self._futures.pop(result.request_id).set_result(result)
         except Exception as error:
             while self._futures:
-                if not (future := self._futures.popitem()[1]).done():
+                _, future = self._futures.popitem()
+                if not future.done():
                     future.set_exception(error)

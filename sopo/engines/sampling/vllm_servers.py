@@ -7,6 +7,7 @@ server with another tag, as after a restart, gives it the newest release before 
 import asyncio
 import shutil
 import uuid
+from collections import Counter
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
@@ -17,7 +18,7 @@ from typing import TypeVar
 
 from filelock import AsyncFileLock
 
-from sopo.config import Config
+from sopo.config import SamplerConfig
 from sopo.core.chat import TooLong
 from sopo.core.concurrency import gather, on_network_thread, run_async
 from sopo.core.errors import SopoError
@@ -34,6 +35,8 @@ _PREFIX = "sopo-"
 
 @dataclass(frozen=True)
 class _Release:
+    """One set of weights that the servers are to have."""
+
     base_tag: str
     weights: str | None  # None is the model that each server was started with
     version: int = 0
@@ -45,14 +48,18 @@ class _Release:
 
 
 class _Server:
-    def __init__(self, index: int, config: Config, folder: Path, run_tag: str) -> None:
-        self._client, self._config = VllmClient(config.sampler.urls[index], config.sampler), config.sampler
-        self._folder, self._run_tag, self._lock_file = folder, run_tag, folder / f"server-{index}.lock"
+    """One server, as this rank sees it."""
+
+    def __init__(self, index: int, config: SamplerConfig, folder: Path, run_tag: str) -> None:
+        self._client = VllmClient(config.urls[index], config)
+        self._folder = folder
+        self._run_tag = run_tag
+        self._lock_file = folder / f"server-{index}.lock"
         self._updating = asyncio.Lock()
-        self.slots = asyncio.Semaphore(config.sampler.max_batch)
+        self.slots = asyncio.Semaphore(config.max_batch)
         self._release: _Release | None = None
         self._model, self._window = "", 0
-        self._patience = Patience("a sampler", config.sampler.patience)
+        self._patience = Patience("a sampler", config.patience)
         self.computed_tokens = 0
 
     async def patiently(self, work: Callable[[], Awaitable[T]]) -> T:
@@ -65,7 +72,8 @@ class _Server:
         if self._release is None or await self._client.tag() != self._release.tag:
             await self.update()
         assert self._release
-        release, most = self._release, len(request.ids) + request.max_tokens
+        release = self._release
+        most = len(request.ids) + request.max_tokens
         if most > self._window:
             raise TooLong(
                 f"too long: up to {most:,} tokens do not fit the --max-model-len of {self._client.url}, "
@@ -78,7 +86,8 @@ class _Server:
         )
         if not (await self._client.tag()).startswith(self._run_tag):
             raise ServerDown(f"{self._client.url} lost its weights during a request.")
-        choice, details = reply["choices"][0], reply["usage"].get("prompt_tokens_details") or {}
+        choice = reply["choices"][0]
+        details = reply["usage"].get("prompt_tokens_details") or {}
         self.computed_tokens += reply["usage"]["total_tokens"] - (details.get("cached_tokens") or 0) - 1
         logprobs = choice["logprobs"]
         watched = tuple(logprobs["top_logprobs"][0][f"token_id:{token}"] for token in request.watched)
@@ -89,33 +98,48 @@ class _Server:
         async with self._updating, AsyncFileLock(self._lock_file):
             record = read_record(self._folder / "release.json")["release"]
             release = _Release(**record | {"adapters": tuple(record["adapters"])})
-            tag, cards = await self._client.tag(), await self._client.models()
+            tag = await self._client.tag()
+            base_model, *adapters = await self._client.models()
             if not (take_over or tag == NO_TAG or tag.startswith(self._run_tag)):
                 raise SopoError(f"another run has put its own weights on {self._client.url}")
             if tag != release.tag:
-                await self._install(release, tag, cards[0]["root"], [card["id"] for card in cards[1:]])
-            self._release, self._model, self._window = release, cards[0]["id"], cards[0]["max_model_len"]
+                await self._install(release, tag, base_model["root"], [each["id"] for each in adapters])
+            self._release = release
+            self._model = base_model["id"]
+            self._window = base_model["max_model_len"]
 
     async def _install(self, release: _Release, tag: str, own_weights: str, adapters: list[str]) -> None:
+        """Loads what the server lacks of a release. `tag` and `adapters` say what it has now."""
         for name in adapters:
             if name.startswith(_PREFIX) and name not in release.adapters:
                 await self._client.unload_adapter(name)
-        if tag.partition("/")[0] != release.base_tag and (release.weights or tag != NO_TAG):
+        has_base = tag.partition("/")[0] == release.base_tag
+        started_with_base = not release.weights and tag == NO_TAG
+        if not has_base and not started_with_base:
             await self._client.set_tag(f"{self._run_tag}loading")
             await self._client.load_weights(release.weights or own_weights)
-        if release.adapters and (name := release.adapters[-1]) not in adapters:
+        if release.adapters and release.adapters[-1] not in adapters:
+            name = release.adapters[-1]
             await self._client.load_adapter(name, str(self._folder / name))
         await self._client.set_tag(release.tag)
 
 
 class ServerSampler:
-    def __init__(self, config: Config, folder: Path, ranks: Ranks) -> None:
-        self._config, self._folder, self._ranks = config, folder.resolve(), ranks
+    def __init__(
+        self, config: SamplerConfig, folder: Path, ranks: Ranks, *, model: str, uses_lora: bool
+    ) -> None:
+        """`model` is the one that the servers were started with. New weights reach them through `folder`."""
+        self._config = config
+        self._folder = folder.resolve()
+        self._ranks = ranks
+        self._model = model
+        self._uses_lora = uses_lora
         run_tag = ranks.first(lambda: f"{_PREFIX}{uuid.uuid4().hex[:12]}-")
         self._tags = (f"{run_tag}{number}" for number in count())
-        order = [(index + ranks.rank) % len(config.sampler.urls) for index in range(len(config.sampler.urls))]
+        # Each rank begins with another server, which spreads the load.
+        order = [(index + ranks.rank) % len(config.urls) for index in range(len(config.urls))]
         self._servers = [_Server(index, config, self._folder, run_tag) for index in order]
-        self._homes: dict[str, _Server] = {}
+        self._homes: dict[str, _Server] = {}  # the server of each group in flight
         self._release: _Release | None = None
 
     @property
@@ -124,8 +148,10 @@ class ServerSampler:
 
     async def sample(self, request: Request) -> Sample:
         # A group stays on one server, whose prefix cache holds its prompt and earlier turns.
-        server = self._homes.get(request.group) or min(self._servers, key=list(self._homes.values()).count)
-        self._homes[request.group] = server
+        if request.group not in self._homes:
+            groups_on = Counter(self._homes.values())
+            self._homes[request.group] = min(self._servers, key=lambda each: groups_on[each])
+        server = self._homes[request.group]
 
         async def queued() -> Sample:
             async with server.slots:
@@ -137,27 +163,30 @@ class ServerSampler:
         return await read_by_requests(reading, self.sample)
 
     async def sample_each(self, request: Request) -> list[Sample]:
-        return await on_network_thread(gather(s.patiently(partial(s.sample, request)) for s in self._servers))
+        """Returns a sample from every server, so that each one's weights can be checked."""
+        calls = (server.patiently(partial(server.sample, request)) for server in self._servers)
+        return await on_network_thread(gather(calls))
 
     def release(self, group: str) -> None:
         self._homes.pop(group, None)
 
     def sleep(self) -> None:
-        """Servers have devices of their own."""
+        """Does nothing, since the servers have devices of their own."""
 
     def load_weights(self, source: Weights, version: int) -> None:
         tag = next(self._tags)
-        if self._config.lora.rank:
+        if self._uses_lora:
             assert self._release
             source.export_adapter(self._folder / tag)
-            adapters = (*self._release.adapters, tag)[-self._config.sampler.max_lag - 1 :]
+            kept = self._config.max_lag + 1  # requests in flight may still use the older ones
+            adapters = (*self._release.adapters, tag)[-kept:]
             self._publish(replace(self._release, version=version, adapters=adapters))
         else:
             source.export(self._folder / tag)
             self._publish(_Release(tag, str(self._folder / tag), version))
 
     def load_folder(self, name: str | Path) -> None:
-        path = None if name == self._config.student.model else str(Path(name).resolve())
+        path = None if name == self._model else str(Path(name).resolve())
         self._publish(_Release(next(self._tags), path))
 
     def close(self) -> None:
@@ -165,9 +194,12 @@ class ServerSampler:
             shutil.rmtree(self._folder, ignore_errors=True)
 
     def _publish(self, release: _Release) -> None:
+        """Records a release, gives it to every server, and deletes the weights that it replaces."""
+
         def send() -> None:
             write_record(self._folder / "release.json", {"release": asdict(release)})
-            updates = (s.patiently(partial(s.update, self._release is None)) for s in self._servers)
+            take_over = self._release is None  # the first release may replace an earlier run's weights
+            updates = (server.patiently(partial(server.update, take_over)) for server in self._servers)
             run_async(on_network_thread(gather(updates)))
             for path in self._folder.glob(f"{_PREFIX}*"):
                 if path.name not in (release.base_tag, *release.adapters):
