@@ -23,23 +23,30 @@ DRAWS = 10_000
 
 
 def count(rows: list[JsonObject], labelled: list[Example]) -> tuple[list[str], list[str], Array]:
-    """Claims by [judge, generator, prompt, supported by the labels, by the judge]."""
+    """Returns the judges, the generators, and the counts of claims.
+
+    The counts are by [judge, generator, prompt, supported by the labels, supported by the judge].
+    """
     gold = {(example.question, example.response): example for example in labelled}
     failed = {row["id"] for row in rows if row["failed"]}
     rows = [row for row in rows if row["id"] not in failed]
-    keys = ("judge", "generator", "id")
-    names = [list(dict.fromkeys(row[key] for row in rows)) for key in keys]
-    counts = np.zeros([*map(len, names), 2, 2])
+    judges = list(dict.fromkeys(row["judge"] for row in rows))
+    generators = list(dict.fromkeys(row["generator"] for row in rows))
+    prompts = list(dict.fromkeys(row["id"] for row in rows))
+    counts = np.zeros([len(judges), len(generators), len(prompts), 2, 2])
     for row in rows:
         answer = gold[row["question"], row["response"]]
-        cell = counts[tuple(each.index(row[key]) for each, key in zip(names, keys, strict=True))]
+        cell = counts[
+            judges.index(row["judge"]), generators.index(row["generator"]), prompts.index(row["id"])
+        ]
         for claim in row["claims"]:
-            cell[int(bool(is_clear(answer, claim["text"], list(answer.spans)))), int(claim["supported"])] += 1
-    return names[0], names[1], counts
+            by_labels = bool(is_clear(answer, claim["text"], list(answer.spans)))
+            cell[int(by_labels), int(claim["supported"])] += 1
+    return judges, generators, counts
 
 
 def interval(values: Array) -> str:
-    """The first value is the sample's own."""
+    """Formats the first value, which is the sample's own, with the interval of the draws that follow it."""
     found = Estimate.of(values[0], values[1:])
     return f"{percent(found.value)} ({percent(found.low)} to {percent(found.high)})"
 
@@ -47,12 +54,14 @@ def interval(values: Array) -> str:
 def tables(judges: list[str], generators: list[str], counts: Array) -> list[Table]:
     prompts = counts.shape[2]
     draws = np.random.default_rng(0).multinomial(prompts, np.full(prompts, 1 / prompts), DRAWS)
-    weights = np.vstack([np.ones(prompts), draws])
-    confusion = np.einsum("dp,jgpab->jdab", weights, counts)
+    weights = np.vstack([np.ones(prompts), draws])  # [draw, prompt], where draw 0 is the sample itself
+    confusion = np.einsum("dp,jgpab->jdab", weights, counts)  # [judge, draw, by the labels, by the judge]
     recalls = np.diagonal(confusion, axis1=2, axis2=3) / confusion.sum(3)
-    claims = counts[0].sum((2, 3))
+    claims = counts[0].sum((2, 3))  # [generator, prompt]
+    # From here on, the first axis has the labels and then each judge.
     supported = np.stack([counts[0, :, :, 1].sum(2), *counts[..., 1].sum(3)])
     precision = (supported / np.maximum(claims, 1)) @ weights.T / ((claims > 0) @ weights.T)
+    # For each pair of generators, does a judge rank the two as the labels do?
     first, second = zip(*combinations(range(len(generators)), 2), strict=True)
     orders = np.sign(precision[:, first] - precision[:, second])
     agreeing = (orders[1:] == orders[0]).mean(1)

@@ -1,4 +1,4 @@
-"""The `sopo` command: parse, call, print. Commands import torch only when they run."""
+"""The `sopo` command. It parses the words, calls the command and prints what went wrong, if anything."""
 
 import os
 import select
@@ -11,6 +11,7 @@ from sopo.core.errors import Interrupted, SopoError
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Runs a command, and returns its exit code."""
     try:
         return _run(argv)
     finally:
@@ -25,14 +26,21 @@ def _run(argv: Sequence[str] | None) -> int:
         arguments.run(arguments)
         print(end="", flush=True)  # or a failed write would surface only as Python exits
     except (SopoError, OSError) as error:
-        is_echo = os.environ.get("LOCAL_RANK", "0") != "0" and getattr(error, "on_every_rank", False)
-        if not (is_echo or (isinstance(error, BrokenPipeError) and _reader_left())):
+        if _needs_message(error):
             _complain(str(error))
         return getattr(error, "exit_code", 1)
     except KeyboardInterrupt:
         _complain("interrupted")
         return Interrupted.exit_code
     return 0
+
+
+def _needs_message(error: Exception) -> bool:
+    if isinstance(error, SopoError) and error.on_every_rank:
+        return os.environ.get("LOCAL_RANK", "0") == "0"  # one rank of each node reports for all
+    if isinstance(error, BrokenPipeError):
+        return not _reader_left()
+    return True
 
 
 def _complain(message: str) -> None:
@@ -43,7 +51,7 @@ def _complain(message: str) -> None:
 
 
 def _drop_unwritable_output() -> None:
-    """Python would try it again as it exits, and replace the exit code with 120."""
+    """Discards output that cannot be written. Python would retry it at exit, and then exit with 120."""
     for stream in filter(None, (sys.stdout, sys.stderr)):
         try:
             stream.flush()
@@ -52,7 +60,7 @@ def _drop_unwritable_output() -> None:
 
 
 def _reader_left() -> bool:
-    """As `head` does, which needs no message. Any other broken pipe gets one."""
+    """Whether the program that reads standard output has closed it, as `head` does."""
     poll = select.poll()
     poll.register(1, 0)  # standard output; errors are reported unasked
     return bool(poll.poll(0))

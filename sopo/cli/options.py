@@ -12,28 +12,37 @@ from sopo.data.sources import SOURCES, SPLITS
 
 
 def add_data(parser: argparse.ArgumentParser, split: str = "test", **options: Any) -> None:
-    parser.add_argument("--data", **{"required": True, "metavar": "SOURCE", "help": SOURCES, **options})
-    parser.add_argument("--split", choices=SPLITS, default="test", help=f"default: {split}")
-    parser.add_argument("--tasks", type=names, default=(), help="only these tasks, comma-separated")
+    """Adds --data, --split and --tasks. `split` describes the default split, and `options` go to --data."""
+    data_options = {"required": True, "metavar": "SOURCE", "help": SOURCES} | options
+    parser.add_argument("--data", **data_options)
+    parser.add_argument(
+        "--split", choices=SPLITS, default="test", help=f"Use this split of the data. The default is {split}."
+    )
+    parser.add_argument("--tasks", type=names, default=(), help="Use only these tasks, separated by commas.")
 
 
 def add_count(add: Callable[..., object], flag: str, meaning: str, default: int | None = None) -> None:
-    meaning += f"; default: {default:,}" if default else ""
+    """Adds a flag that takes a whole number. `meaning` is a sentence, to which the default is added."""
+    if default:
+        meaning = f"{meaning} The default is {default:,}."
     add(flag, type=positive_integer, default=default, metavar="N", help=meaning)
 
 
 def add_level(add: Callable[..., object]) -> None:
-    meaning = "also give the cost of reaching this validation span F1, from 0 to 1; default: train.stop_at_f1"
+    meaning = (
+        "Also report the cost of reaching this span F1 on validation, from 0 to 1. "
+        "The default is the runs' train.stop_at_f1."
+    )
     add("--level", type=share, metavar="F1", help=meaning)
 
 
 def add_allow_failed(add: Callable[..., object]) -> None:
-    meaning = "of the rows, from 0 to 1, that may fail without exit code 1; default: 0"
+    meaning = "Let this share of the rows, from 0 to 1, fail without causing exit code 1. The default is 0."
     add("--allow-failed", type=share, default=0.0, metavar="SHARE", help=meaning)
 
 
 def is_tolerated(summary: JsonObject, allowed: float) -> bool:
-    """By --allow-failed. A batch in which nothing was checked is never a success."""
+    """Whether --allow-failed allows a batch's failures. It never allows one with nothing checked."""
     return bool(summary["checked"] and summary["failed"] / summary["rows"] <= allowed)
 
 

@@ -1,4 +1,4 @@
-"""Scores as tables."""
+"""Prints scores and tables on standard output."""
 
 import json
 from collections.abc import Iterable
@@ -45,8 +45,9 @@ def show_result(result: JsonObject, tables: Iterable[Table], as_json: bool) -> N
 
 
 def describe_failures(result: JsonObject) -> str:
+    """Returns the failures' counts by kind, in brackets after a space, or "" if there are none."""
     kinds = ", ".join(f"{count:,} {kind.replace('_', ' ')}" for kind, count in result["failures"].items())
-    return kinds and f" ({kinds})"
+    return f" ({kinds})" if kinds else ""
 
 
 def print_scores(scores: JsonObject) -> None:
@@ -65,7 +66,8 @@ def print_scores(scores: JsonObject) -> None:
     if scores.get("cut"):
         print(f"Answers cut by the token limit: {scores['cut']:,}")
     print(f"Quotes not found in their response: {scores['unlocated_quotes']:,}")
-    if (primary := scores["primary"])["metric"] not in ("span_f1", "case_f1"):
+    primary = scores["primary"]
+    if primary["metric"] not in ("span_f1", "case_f1"):
         title = METRICS[primary["metric"]].title
         print(f"Primary metric, {title}, with no answer counted as wrong: {percent(primary['value'])}")
     if scores.get("ranking"):

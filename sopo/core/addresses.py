@@ -7,17 +7,16 @@ _OPENAI_KEY = "OPENAI_API_KEY"
 
 
 def key_variable(named: str, url: str) -> str:
-    """The environment variable with an endpoint's key, or "" for none.
+    """Returns the name of the environment variable that holds an endpoint's key, or "" for no key.
 
     Unless the user names a variable, only OpenAI's own address gets a key.
     """
+    if named:
+        return named
     address = urlsplit(url)
-    is_openai = address.scheme == "https" and (address.hostname or "").split(".")[-3:] == [
-        "api",
-        "openai",
-        "com",
-    ]
-    return named or (_OPENAI_KEY if is_openai else "")
+    host = address.hostname or ""
+    is_openai = host == "api.openai.com" or host.endswith(".api.openai.com")
+    return _OPENAI_KEY if is_openai and address.scheme == "https" else ""
 
 
 def is_local(url: str) -> bool:

@@ -33,57 +33,71 @@ _NOTHING = re.compile(
 
 @dataclass(frozen=True)
 class Answer:
-    """`quotes` is None, and `error` says why, when the text holds no usable answer."""
+    """The quotes of an answer. If the text holds no usable answer, `quotes` is None and `error` says why."""
 
     quotes: tuple[str, ...] | None
     error: str | None = None
 
 
 def parse_answer(text: str, *, shown: str = "") -> Answer:
-    """Reads the last list after the reasoning. An earlier draft never stands in for a broken list.
+    """Reads the quotes from a model's answer, which are those of the last list after its reasoning.
 
-    A list that also stands in `shown`, the text that the model was given, may be quoted from there.
+    If that list is broken, the answer is unusable: an earlier draft never stands in for it.
+
+    `shown` is the text that the model was given. A list that also stands there may be only a quotation,
+    for instance of a response that tries to pass as clean, so it is never taken as the answer.
     """
-    planted = set(map(_quotes, _PLANTED.findall(shown.replace('\\"', '"'))))
-    last, echo, is_thinking = None, None, False
+    shown_lists = {_quotes(listed) for listed in _PLANTED.findall(shown.replace('\\"', '"'))}
+    own = None  # the last list that the model wrote itself
+    echo = None  # a list after that one which also stands in `shown`
+    is_thinking = False
     for match in _LANDMARK.finditer(text):
         if match["open"] or match["close"]:
-            last, echo, is_thinking = None, None, bool(match["open"])
-        elif planted and match["list"] and _quotes(match["list"]) in planted:
+            is_thinking = bool(match["open"])
+            own = echo = None
+        elif shown_lists and match["list"] and _quotes(match["list"]) in shown_lists:
             echo = match
         else:
-            last, echo = match, None
+            own = match
+            echo = None
     if is_thinking:
         return Answer(None, "the think block is never closed")
-    # One that closes the reply may also be the model's own last word.
-    if echo and not (last and _quotes(last["list"] or "") and text[echo.end() :].strip(" \n`")):
-        return Answer(None, "the list also stands in the text that was checked, so it may be a quotation")
-    if last is None:
+    quotes = _quotes(own["list"]) if own and own["list"] else None
+    if echo:
+        # An echo that ends the reply may be the model's real last word. So the list before an echo
+        # counts only if it flags something and the reply goes on after the echo.
+        ends_reply = not text[echo.end() :].strip(" \n`")
+        if ends_reply or not quotes:
+            return Answer(None, "the list also stands in the text that was checked, so it may be a quotation")
+    if own is None:
         return Answer(None, f'no "{KEY}" in the answer' if text.strip() else "the answer is empty")
-    if not last["list"]:
+    if quotes is None:
         return Answer(None, f'"{KEY}" is cut off or is not a list of strings')
-    return Answer(_quotes(last["list"]))
+    return Answer(quotes)
 
 
 def _quotes(listed: str) -> tuple[str, ...]:
-    """Models escape characters that need no escape."""
+    """Decodes the strings of a JSON list. It drops a backslash before a character that needs no escape."""
     strings = re.findall(_STRING, listed, re.DOTALL)
     return tuple(json.loads(_ESCAPE.sub(r"\1", string), strict=False) for string in strings)
 
 
 def without_placeholders(quotes: Iterable[str], response: str) -> list[str]:
     """Leaves out what a model writes for an empty list, such as "None", unless the response says it."""
+    return [quote for quote in quotes if not _is_placeholder(quote.strip(), response)]
 
-    def is_placeholder(text: str) -> bool:
-        if len(text) > _LONGEST_NOTHING or not _NOTHING.fullmatch(text):
-            return False
-        if len(text.split()) > 1:
-            return not locate(response, [text]).spans
-        whole = rf"\b{text}\b" if text.isalpha() else re.escape(text)
-        return not (text and re.search(whole, response))
 
-    return [quote for quote in quotes if not is_placeholder(quote.strip())]
+def _is_placeholder(quote: str, response: str) -> bool:
+    if len(quote) > _LONGEST_NOTHING or not _NOTHING.fullmatch(quote):
+        return False
+    if not quote:
+        return True
+    if len(quote.split()) > 1:
+        return not locate(response, [quote]).spans
+    pattern = rf"\b{quote}\b" if quote.isalpha() else re.escape(quote)
+    return not re.search(pattern, response)
 
 
 def format_answer(quotes: Iterable[str]) -> str:
+    """Writes quotes as the JSON object that `parse_answer` reads."""
     return json.dumps({KEY: list(quotes)}, ensure_ascii=False)

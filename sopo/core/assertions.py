@@ -35,21 +35,22 @@ _FIGURE = re.compile(r"\d\d")  # a heading may count its steps, but a year or a 
 
 
 def assertion_spans(response: str) -> list[Span]:
-    """Its sentences, but for reasoning, headings, questions and, in English, refusals."""
+    """Returns the response's sentences, without reasoning, headings, questions and, in English, refusals."""
     offset = answer_start(response)
     answer = response[offset:]
     headings = {number for number, line in enumerate(answer.split("\n")) if _HEADING.fullmatch(line)}
-    spans, line, counted = [], 0, 0
+    spans = []
+    line_number = previous_start = 0
     for start, end in judged_spans(answer):
-        line += answer.count("\n", counted, start)
-        counted = start
-        if not _is_aside(answer[start:end], is_in_heading=line in headings):
+        line_number += answer.count("\n", previous_start, start)
+        previous_start = start
+        if not _is_aside(answer[start:end], is_in_heading=line_number in headings):
             spans.append(Span(offset + start, offset + end))
     return spans
 
 
 def _is_aside(sentence: str, is_in_heading: bool) -> bool:
-    """A refusal that goes on to state something is no aside."""
+    """Whether a sentence asserts nothing. A refusal that goes on to state a fact does assert something."""
     if (is_in_heading or sentence.endswith((":", "?"))) and not _FIGURE.search(sentence):
         return True
     return all(_DECLINES.search(each) or _LEADS_IN.fullmatch(each) for each in _CLAUSE_END.split(sentence))

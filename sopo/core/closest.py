@@ -21,12 +21,14 @@ _PIECE = regex.compile(rf"(?=\S)(?:.{{1,{_LONGEST}}}(?:$|,(?= ))|.{{1,{_LONGEST}
 
 
 def lines_of(context: str) -> Iterator[str]:
-    """Its sentences, with the long ones in pieces."""
+    """Yields the context's sentences, with the long ones cut into pieces."""
     for start, end in judged_spans(context):
         yield from _PIECE.findall(context[start:end])
 
 
 class LineIndex:
+    """An index of lines by their words."""
+
     def __init__(self, lines: Iterable[str]) -> None:
         self.lines = list(dict.fromkeys(lines))
         self._holders: dict[str, list[int]] = defaultdict(list)
@@ -39,18 +41,20 @@ class LineIndex:
         return self.lines[ranked[0][0]] if ranked else None
 
     def sources(self, sentence: str) -> list[int]:
-        """The numbers of the lines that could support it, closest first.
+        """Returns the numbers of the lines that could support a sentence, closest first.
 
         They are the closest line and its near rivals, and those that hold more of the sentence's words.
         """
         wanted = _words(sentence, without=STOP_WORDS)
-        if not (ranked := self._ranked(wanted)):
+        ranked = self._ranked(wanted)
+        if not ranked:
             return []
-        best, most = ranked[0]
-        found = [number for number, weight in ranked[:_RIVALS] if weight >= _RIVALS_SHARE * most]
+        best, best_weight = ranked[0]
+        found = [number for number, weight in ranked[:_RIVALS] if weight >= _RIVALS_SHARE * best_weight]
         for _ in range(_FURTHER):
             wanted -= _words(self.lines[best])
-            if not (ranked := self._ranked(wanted)):
+            ranked = self._ranked(wanted)
+            if not ranked:
                 break
             best = ranked[0][0]
             shared = len(wanted & _words(self.lines[best]))
@@ -60,10 +64,11 @@ class LineIndex:
         return list(dict.fromkeys(found))
 
     def _ranked(self, words: set[str]) -> list[tuple[int, int]]:
-        """Each line that holds any of the words, with their weight."""
+        """Returns the number and weight of each line that holds any of the words, heaviest first."""
         weights: Counter[int] = Counter()
         for word in words:
-            if 0 < len(holders := self._holders.get(word, [])) <= _COMMON:
+            holders = self._holders.get(word, [])
+            if 0 < len(holders) <= _COMMON:
                 rarity = math.log(1 + len(self.lines) / len(holders))
                 weights.update(dict.fromkeys(holders, round(1000 * rarity**2)))
         return sorted(weights.items(), key=lambda each: (-each[1], each[0]))

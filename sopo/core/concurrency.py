@@ -19,19 +19,21 @@ os.register_at_fork(after_in_child=_loops.clear)  # their threads stay with the 
 
 
 def run_async(work: Coroutine[Any, Any, T]) -> T:
-    """`asyncio.run`, cancelled by a deferred signal."""
+    """Runs a coroutine as `asyncio.run` does, but cancels it when a deferred signal arrives."""
 
     async def watch() -> T:
         task = asyncio.create_task(work)
-        while not (await asyncio.wait([task], timeout=0.1))[0]:
+        while True:
+            done, _ = await asyncio.wait([task], timeout=0.1)
+            if done:
+                return task.result()
             check_signals()
-        return task.result()
 
     return asyncio.run(watch())
 
 
 async def gather(jobs: Iterable[Awaitable[T]]) -> list[T]:
-    """`asyncio.gather`, except that the first failure cancels the other jobs."""
+    """Awaits the jobs as `asyncio.gather` does, but the first failure cancels the others."""
     tasks = [asyncio.ensure_future(job) for job in jobs]
     try:
         return await asyncio.gather(*tasks)
@@ -46,8 +48,9 @@ async def map_at_once(
     at_once: int,
     on_result: Callable[[], object] = lambda: None,
 ) -> list[T]:
-    """The results in order, with at most `at_once` items in flight."""
-    pending, results = enumerate(items), dict[int, T]()
+    """Applies `work` to the items, at most `at_once` at a time, and returns the results in order."""
+    pending = enumerate(items)  # the workers share this iterator
+    results: dict[int, T] = {}
 
     async def worker() -> None:
         for index, item in pending:
@@ -59,6 +62,7 @@ async def map_at_once(
 
 
 def start_on(thread: str, work: Coroutine[Any, Any, T]) -> Future[T]:
+    """Starts a coroutine on the named thread's event loop, which is made on first use."""
     with _lock:
         if thread not in _loops:
             _loops[thread] = asyncio.new_event_loop()
@@ -68,7 +72,10 @@ def start_on(thread: str, work: Coroutine[Any, Any, T]) -> Future[T]:
 
 @atexit.register
 def _park_model_thread() -> None:
-    """Python aborts if it exits while a thread is inside torch, so that thread finishes its step first."""
+    """At exit, waits until the model's thread has finished its step, and then blocks it.
+
+    Python aborts if it exits while a thread is inside torch.
+    """
     if loop := _loops.get("model"):
         parked = threading.Event()
         loop.call_soon_threadsafe(parked.set)
@@ -77,7 +84,7 @@ def _park_model_thread() -> None:
 
 
 async def result_of(future: Future[T]) -> T:
-    """Cancelling this cancels the work."""
+    """Awaits work on another thread. Cancelling the wait cancels the work."""
     return await asyncio.wrap_future(future)
 
 

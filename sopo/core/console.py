@@ -18,7 +18,7 @@ _LONGEST_SILENCE = 20.0  # seconds
 _LOOK_EVERY = 1.0  # seconds
 
 _last_line = time.monotonic()
-_under_way: list[object] = []  # the innermost, which is last, speaks for all
+_under_way: list[object] = []  # the nested blocks of work; only the innermost, which is last, reports
 
 
 def _is_first_rank() -> bool:
@@ -26,11 +26,12 @@ def _is_first_rank() -> bool:
 
 
 def printable(text: str) -> str:
-    """Users' text with its control characters spelled out, so that it cannot drive the terminal."""
+    """Spells out the control characters in a text, so that users' text cannot drive the terminal."""
     return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
 
 
 def say(message: str) -> None:
+    """Prints a notice on standard error. Only the first rank prints."""
     global _last_line
     if _is_first_rank():
         _last_line = time.monotonic()

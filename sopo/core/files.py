@@ -23,7 +23,7 @@ _FULL_DISK = re.compile("No space left|quota exceeded|File too large|unexpected 
 
 
 def shipped(name: str) -> Path:
-    """A folder that the wheel carries, or its original in a checkout."""
+    """Returns the path of a folder that the wheel carries, or of its original in a checkout."""
     package = Path(__file__).resolve().parents[1]
     return package / "shipped" / name if (package / "shipped").is_dir() else package.parent / name
 
@@ -34,6 +34,7 @@ def cache_folder() -> Path:
 
 @contextmanager
 def reading(path: Path | str) -> Iterator[None]:
+    """Turns a failure to read or decode a file into an InputError that names it."""
     try:
         yield
     except UnicodeError:
@@ -44,7 +45,7 @@ def reading(path: Path | str) -> Iterator[None]:
 
 @contextmanager
 def writing() -> Iterator[None]:
-    """Torch, safetensors and tokenizers each report a full disk by an error of their own."""
+    """Turns a full disk into a SopoError. Torch, safetensors and tokenizers each have their own error."""
     try:
         yield
     except Exception as error:
@@ -61,7 +62,7 @@ def read_text(path: Path) -> str:
 
 
 def read_jsonl(path: Path) -> Iterator[tuple[str, JsonObject]]:
-    """Each object of a plain or gzipped file, after its place ("FILE, line N") for error messages."""
+    """Yields each object of a plain or gzipped file, after its place ("FILE, line N") for messages."""
     opener: Any = gzip.open if path.suffix == ".gz" else open
     with reading(path), opener(path, "rt", encoding="utf-8-sig") as lines:
         for number, line in enumerate(lines, 1):
@@ -107,7 +108,7 @@ def append_jsonl(path: Path, row: JsonObject) -> None:
 
 
 def read_log(path: Path) -> list[JsonObject]:
-    """The rows of a file written by `append_jsonl`, without the half line that a kill can leave."""
+    """Returns the rows that `append_jsonl` wrote, without the half line that a kill can leave."""
     lines = path.read_bytes().split(b"\n")[:-1] if path.exists() else []
     with reading(path):
         return [parse_object(line.decode(), f"{path}, line {n}") for n, line in enumerate(lines, 1)]
@@ -122,11 +123,15 @@ def encode(text: str) -> bytes:
 
 
 def partial_path(path: Path) -> Path:
+    """Returns the name under which a file or folder is written until it is complete."""
     return path.with_name(path.name + ".partial")
 
 
 def check_writable(path: Path) -> None:
-    """By trying, since permissions tell nothing of a read-only disk or a name that is too long."""
+    """Raises an InputError unless the file can be written.
+
+    It finds out by trying, since permissions say nothing of a read-only disk or a name that is too long.
+    """
     with reading(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         if path.exists():
@@ -143,7 +148,7 @@ def write_text(path: Path, text: str) -> None:
 
 @contextmanager
 def whole_file(path: Path) -> Iterator[BinaryIO]:
-    """Takes the place of `path` only once it is complete. A link is written through, and stays a link."""
+    """Opens a file that replaces `path` once it is complete. A link is written through, and stays one."""
     path = path.resolve()
     path.parent.mkdir(parents=True, exist_ok=True)
     with open_replacement(path) as file:
@@ -173,7 +178,7 @@ def commit(path: Path) -> None:
 
 
 def share_weights(folder: Path) -> None:
-    """Safetensors writes files that only their owner can read. This makes them as open as their folder."""
+    """Makes a folder's weights as readable as the folder. Safetensors lets only their owner read them."""
     for file in folder.glob("*.safetensors"):
         with suppress(PermissionError):  # a link to another user's file, or a file system without modes
             file.chmod(folder.stat().st_mode & 0o666)
@@ -186,7 +191,7 @@ def copy_folder(source: Path, target: Path) -> None:
 
 
 def _link_or_copy(source: str, target: str) -> None:
-    """Weights are never written in place, so folders can share them."""
+    """Copies a file, or links it if it holds weights, which are never written in place."""
     if source.endswith(".safetensors"):
         with suppress(OSError):
             os.link(source, target)
@@ -195,7 +200,7 @@ def _link_or_copy(source: str, target: str) -> None:
 
 
 def remove_folder(path: Path) -> None:
-    """Renames first, so that a kill cannot leave half a folder under a name that means a whole one."""
+    """Deletes a folder. It renames it first, so that a kill cannot leave half of it under its name."""
     trash = path.with_name(path.name + ".removed")
     shutil.rmtree(trash, ignore_errors=True)
     if path.exists():
@@ -204,7 +209,7 @@ def remove_folder(path: Path) -> None:
 
 
 def content_hash(path: Path) -> str:
-    """SHA-256 of the content, after unzipping."""
+    """Returns the SHA-256 of a file's content, after unzipping it."""
     opener: Any = gzip.open if path.suffix == ".gz" else open
     with reading(path), opener(path, "rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

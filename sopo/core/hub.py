@@ -6,7 +6,7 @@ from sopo.core.errors import InputError
 
 
 def hub_file(model: str, name: str) -> Path | None:
-    """Fetches a file, or gives None if the model is known to lack it. Any doubt of that is an error."""
+    """Downloads a model's file, or returns None if the model is known to lack it. Doubt is an error."""
     from huggingface_hub import errors, hf_hub_download
 
     try:

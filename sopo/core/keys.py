@@ -18,10 +18,11 @@ def read_key(variable: str) -> str:
 
 
 def read_headers(headers: Mapping[str, str]) -> dict[str, str]:
-    """`$NAME` in a value is that environment variable."""
+    """Checks the user's HTTP headers, and replaces `$NAME` in a value with that environment variable."""
 
     def variable(match: re.Match[str]) -> str:
-        if not (value := read_key(match[1])):
+        value = read_key(match[1])
+        if not value:
             raise InputError(f"a header names the variable {match[1]}, which is not set")
         return value
 
@@ -32,13 +33,19 @@ def read_headers(headers: Mapping[str, str]) -> dict[str, str]:
 
 
 def redact(text: str, keys: Iterable[str]) -> str:
-    """Servers also quote a key's ends, around stars or dots."""
-    words = [word for key in keys for word in re.findall(r"[^\s;,]+", key) if word != "Bearer"]
-    for word in words:  # a dummy key may be a letter
-        pattern = re.escape(word) if len(word) >= 8 else rf"(?<!\w){re.escape(word)}(?!\w)"
-        text = re.sub(pattern, "[key]", text)
-    ends = [re.escape(end) for word in words if len(word) >= 8 for end in (word[:5], word[-4:])]
-    return re.sub(rf"\S*({'|'.join(ends) or '(?!)'})\S*", "[key]", text[:_MOST_CHARACTERS])
+    """Replaces each key in a server's message with `[key]`, and cuts the message short."""
+    secrets = [word for key in keys for word in re.findall(r"[^\s;,]+", key) if word != "Bearer"]
+    ends = []
+    for secret in secrets:
+        if len(secret) >= 8:
+            text = text.replace(secret, "[key]")
+            ends += [re.escape(secret[:5]), re.escape(secret[-4:])]
+        else:  # a dummy key may be a single letter, so it is replaced only as a whole word
+            text = re.sub(rf"(?<!\w){re.escape(secret)}(?!\w)", "[key]", text)
+    text = text[:_MOST_CHARACTERS]
+    if ends:  # servers also quote a key's two ends, around stars or dots
+        text = re.sub(rf"\S*({'|'.join(ends)})\S*", "[key]", text)
+    return text
 
 
 def describe(url: str, error: object, key: str) -> str:

@@ -28,7 +28,8 @@ def other_language(text: str) -> str | None:
     if 2 * len(_LATIN.findall(sample)) < len(_LETTER.findall(sample)):
         return "another script"
     found = _WORD.findall(sample.lower() if sample.isupper() else sample)
-    words = [word.lower() for number, word in enumerate(found) if not number or word.islower()]  # no names
+    # After the first word, those with capitals are left out as names.
+    words = [word.lower() for number, word in enumerate(found) if number == 0 or word.islower()]
     english = sum(bool(_ONLY_ENGLISH.fullmatch(word)) for word in words)
     is_a_list_of_names = len(words) < _FEW_WORDS and 2 * len(words) <= len(found)  # with their "van" and "da"
     if len(words) < _LEAST_WORDS or is_a_list_of_names or english >= _ENGLISH_SHARE * len(words):
@@ -41,7 +42,10 @@ def other_language(text: str) -> str | None:
 
 
 def _is_running_text(words: list[str], commas: int) -> bool:
-    """A few words, or a list, may be borrowed ones. They need another language's small words or letters."""
+    """Whether the words read as prose. A few words, or a list, may only be borrowed from a language.
+
+    Those count only if they have that language's small words or accents.
+    """
     if len(words) >= _FEW_WORDS and len(words) > 2 * commas:
         return True
     has_accents = not commas and not all(word.replace("’", "").isascii() for word in words)

@@ -33,7 +33,7 @@ _UNSPACED = regex.compile(r"[\p{Han}\p{Hangul}\p{Hiragana}\p{Katakana}\p{Line_Br
 
 
 class _Fit(IntEnum):
-    """Of an occurrence's ends, best first."""
+    """How cleanly an occurrence begins and ends, from best to worst."""
 
     WHOLE = 0
     IN_A_WORD = 1
@@ -41,7 +41,7 @@ class _Fit(IntEnum):
 
 
 class Matching(IntEnum):
-    """Each includes those before it."""
+    """How loosely a quote may match. Each level tries those before it first."""
 
     EXACT = 1
     FOLDED = 2
@@ -50,23 +50,30 @@ class Matching(IntEnum):
 
 @dataclass(frozen=True)
 class Located:
-    spans: tuple[Span, ...]
-    unlocated: tuple[str, ...] = ()
-    ambiguous: tuple[str, ...] = ()  # these occur more often than they were quoted
+    """Where quotes stand in a response."""
+
+    spans: tuple[Span, ...]  # in the order of the response
+    unlocated: tuple[str, ...] = ()  # the quotes that were not found
+    ambiguous: tuple[str, ...] = ()  # the quotes that occur more often than they were quoted
 
 
 def locate(response: str, quotes: Iterable[str]) -> Located:
-    """A quote given n times takes its first n occurrences; whole words are preferred to parts of words."""
+    """Finds the span of each quote in a response.
+
+    A quote is looked for exactly, then ignoring case, spacing, typography and markup, and last as a near
+    match. Whole words are preferred to parts of words. A quote given n times takes its first n occurrences.
+    """
     return locate_by(response, quotes, Matching.NEAR)
 
 
 def locate_by(response: str, quotes: Iterable[str], matching: Matching) -> Located:
+    """Does the work of `locate`, but matches no more loosely than `matching` allows."""
     text = _Text(response)
     spans: set[Span] = set()
     unlocated, ambiguous = [], []
     near_tries = 0
     for quote, times in Counter(quotes).items():
-        found = text.occurrences(quote, times + 1, matching)
+        found = text.occurrences(quote, times + 1, matching)  # one more shows that the quote is ambiguous
         if not found and matching == Matching.NEAR and near_tries < NEAR_TRIES:
             near_tries += 1
             found = text.near(quote)
@@ -84,14 +91,18 @@ def _fold_character(character: str) -> str:
 
 
 def _fold(text: str) -> str:
+    """Removes differences of case, spacing and typography."""
     return "".join(map(_fold_character, text))
 
 
 def _blank_markup(text: str) -> str:
+    """Replaces Markdown and HTML marks with spaces, so that the other characters keep their offsets."""
     return _MARKUP.sub(lambda mark: " " * len(mark[0]), text)
 
 
 class _Text:
+    """A response, with the simplified copies in which quotes are searched. Each is made on first use."""
+
     def __init__(self, text: str) -> None:
         self.text = text
 
@@ -101,7 +112,7 @@ class _Text:
 
     @cached_property
     def origins(self) -> list[int]:
-        """For each folded character, its offset in the original."""
+        """The offset in the original text of each folded character."""
         return [index for index, character in enumerate(self.text) for _ in _fold_character(character)]
 
     @cached_property
@@ -109,13 +120,16 @@ class _Text:
         return _Text(_blank_markup(self.text))
 
     def occurrences(self, quote: str, most: int, matching: Matching) -> list[Span]:
+        """Returns up to `most` occurrences, from the strictest search that has one outside a number."""
         if not quote.strip():
             return []
         fit, found = self._search(self.text, range(len(self.text)), quote, most)
         if fit < _Fit.IN_A_NUMBER or matching == Matching.EXACT:
             return found
-        has_words = any(map(str.isalnum, quote))
-        for text, needle in ((self, quote), (self.unmarked, _blank_markup(quote) * has_words)):
+        looser_searches = [(self, quote)]
+        if any(character.isalnum() for character in quote):
+            looser_searches.append((self.unmarked, _blank_markup(quote)))
+        for text, needle in looser_searches:
             fit, looser = self._search(text.folded, text.origins, _fold(needle), most)
             if fit < _Fit.IN_A_NUMBER:
                 return looser
@@ -123,6 +137,7 @@ class _Text:
         return found
 
     def near(self, quote: str) -> list[Span]:
+        """Returns the one span that is most like the quote, or none if it is not alike enough."""
         needle = _fold(quote)
         if len(needle) not in NEAR_LENGTHS:
             return []
@@ -136,14 +151,22 @@ class _Text:
         return [Span(self._word_edge(start), self._word_edge(end))]
 
     def _word_edge(self, offset: int) -> int:
-        """A near match is as long as its quote, so a lost or added letter shifts its ends."""
-        nearby = (offset + shift for shift in (0, -1, 1, -2, 2))
-        return next((edge for edge in nearby if self._fit(edge) == _Fit.WHOLE), offset)
+        """Moves an offset to the edge of a word, if one is within two characters.
+
+        A near match is as long as its quote, so a lost or added letter shifts its ends.
+        """
+        for shift in (0, -1, 1, -2, 2):
+            if self._fit(offset + shift) == _Fit.WHOLE:
+                return offset + shift
+        return offset
 
     def _search(
         self, haystack: str, origins: Sequence[int], needle: str, most: int
     ) -> tuple[_Fit, list[Span]]:
-        """The occurrences that fit best."""
+        """Returns the best fit that any occurrence of `needle` has, and up to `most` that have it.
+
+        `origins` gives the offset in the response of each character of `haystack`.
+        """
         found: dict[_Fit, list[Span]] = {fit: [] for fit in _Fit}
         position = 0
         for _ in range(most + _SPARE_OCCURRENCES):
@@ -151,14 +174,16 @@ class _Text:
             if position < 0 or not needle or len(found[_Fit.WHOLE]) == most:
                 break
             span = Span(origins[position], origins[position + len(needle) - 1] + 1)
-            fit = max(map(self._fit, span))
-            if fit == _Fit.WHOLE or not found[fit] or span.start >= found[fit][-1].end:
+            fit = max(self._fit(span.start), self._fit(span.end))
+            overlaps_last = found[fit] and span.start < found[fit][-1].end
+            if fit == _Fit.WHOLE or not overlaps_last:
                 found[fit].append(span)
             position += len(needle) if fit == _Fit.WHOLE else 1
         best = min((fit for fit in _Fit if found[fit]), default=_Fit.IN_A_NUMBER)
         return best, found[best][:most]
 
     def _fit(self, offset: int) -> _Fit:
+        """Says whether an offset lies between words, inside a word or inside a number."""
         if not 0 < offset < len(self.text):
             return _Fit.WHOLE
         pair = self.text[offset - 1 : offset + 1]

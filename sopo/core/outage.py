@@ -13,12 +13,12 @@ T = TypeVar("T")
 
 
 class ServerDown(SopoError):
-    """Worth trying again."""
+    """The server did not answer, and the call is worth trying again."""
 
 
 @dataclass
 class Patience:
-    """One clock for all the calls to a server. Any call's success resets it."""
+    """Retries calls until their server has been down for `seconds`. Any call's success resets the clock."""
 
     server: str
     seconds: float
@@ -42,7 +42,10 @@ class Patience:
 
 @dataclass
 class Breaker:
-    """Stops a job after `limit` failures in a row, unless `probe` finds no fault: then the rows were bad."""
+    """Stops a job after `limit` failed calls in a row.
+
+    If there is a `probe` and it finds no fault with the model, the rows were to blame, and the job goes on.
+    """
 
     model: str
     limit: int = 32
@@ -50,14 +53,15 @@ class Breaker:
     _in_a_row: int = 0
 
     async def note(self, error: object | None) -> None:
-        """`error` is None for a call that worked."""
+        """Counts one call, whose `error` is None if it worked."""
         self._in_a_row = 0 if error is None else self._in_a_row + 1
         is_probed_already = self.probe and self._in_a_row > self.limit
         if self._in_a_row < self.limit or is_probed_already:
             return
         stop = f"{self.model} failed {self.limit} calls in a row"
         if self.probe:
-            if not (fault := await self.probe()):
+            fault = await self.probe()
+            if not fault:
                 self._in_a_row = 0
                 return
             stop += f", and {fault}"

@@ -18,8 +18,9 @@ STOP_WORDS = frozenset(_COMMON.split())
 
 
 def new_sentences(example: Example) -> list[Span]:
-    """Those with most of their content words in neither context nor question."""
-    known, spans = set(_stems(f"{example.context} {example.question or ''}")), []
+    """Returns the sentences most of whose content words are in neither the context nor the question."""
+    known = set(_stems(f"{example.context} {example.question or ''}"))
+    spans = []
     for sentence in _SENTENCE.finditer(example.response):
         stems = _stems(sentence[0])
         if sum(stem not in known for stem in stems) >= max(_LEAST_WORDS, _LEAST_SHARE * len(stems)):

@@ -13,17 +13,19 @@ _MARKS = {
     "<|START_THINKING|>": "<|END_THINKING|>",  # Cohere
 }
 _CLOSES = [*_MARKS.values(), "assistantfinal"]  # gpt-oss's, from a server that drops special tokens
-OPENS, CLOSES = (re.compile("|".join(map(re.escape, marks))) for marks in (_MARKS, _CLOSES))
+OPENS = re.compile("|".join(map(re.escape, _MARKS)))
+CLOSES = re.compile("|".join(map(re.escape, _CLOSES)))
 ANY_MARK = re.compile(f"{OPENS.pattern}|{CLOSES.pattern}")
 
 
 def conclusion(text: str) -> str:
-    """What follows the reasoning; nothing if that never ends."""
-    return OPENS.split(CLOSES.split(text)[-1])[0].strip()
+    """Returns the text that follows the reasoning, which is empty if the reasoning never ends."""
+    after_reasoning = CLOSES.split(text)[-1]
+    return OPENS.split(after_reasoning)[0].strip()
 
 
 def answer_start(response: str) -> int:
-    """Where the answer begins, after the model's reasoning. Reasoning that never ends leaves no answer."""
+    """Returns the offset at which the answer begins. If the reasoning never ends, that is the end."""
     close = CLOSES.search(response)
     if OPENS.match(response.lstrip()):
         end = close.end() if close else len(response)

@@ -5,6 +5,7 @@ import random
 
 
 def derive_seed(*name: object) -> int:
+    """Returns a 63-bit seed that depends on the arguments alone, such as a run's seed and a step."""
     return int.from_bytes(hashlib.sha256(repr(name).encode()).digest()[:8]) >> 1
 
 

@@ -24,33 +24,36 @@ _END = re.compile(
 
 
 def sentence_spans(text: str) -> list[Span]:
-    """Without list marks and the space around them."""
+    """Returns the span of each sentence, without its list mark and the space around it."""
     bare = LIST_MARK.sub(lambda mark: " " * len(mark[0]), text)
-    spans, start = [], 0
-    for end, following in [*(gap.span() for gap in _END.finditer(bare)), (len(bare), 0)]:
+    gaps = list(_END.finditer(bare))
+    starts = [0, *(gap.end() for gap in gaps)]
+    ends = [*(gap.start() for gap in gaps), len(bare)]
+    spans = []
+    for start, end in zip(starts, ends, strict=True):
         piece = bare[start:end]
         if piece.strip():
             spans.append(Span(end - len(piece.lstrip()), start + len(piece.rstrip())))
-        start = following
     return spans
 
 
 def claim_spans(text: str) -> list[Span]:
-    """Each sentence that is neither a heading nor, in English, a refusal."""
+    """Returns the span of each sentence that is neither a heading nor, in English, a refusal."""
     return [span for span in sentence_spans(text) if not _NO_CLAIM.match(text[span.start : span.end])]
 
 
 def sentences(response: str) -> list[str]:
-    """Claims without a model."""
+    """Returns a response's distinct sentences as its claims, which needs no model."""
     return distinct(response[start:end] for start, end in claim_spans(response))
 
 
 def asides(response: str) -> list[str]:
-    """The headings and refusals that are long enough to hide a claim."""
+    """Returns the headings and refusals that are long enough to hide a claim."""
     others = sorted(set(sentence_spans(response)) - set(claim_spans(response)))
-    return distinct(text for start, end in others if len((text := response[start:end]).split()) > 2)
+    texts = [response[start:end] for start, end in others]
+    return distinct(text for text in texts if len(text.split()) > 2)
 
 
 def distinct(claims: Iterable[str]) -> list[str]:
-    """Saying a true thing twice earns nothing."""
+    """Drops empty and repeated claims, ignoring case, so that saying a true thing twice earns nothing."""
     return list({claim.strip().casefold(): claim.strip() for claim in claims if claim.strip()}.values())

@@ -11,7 +11,10 @@ _received: list[int] = []
 
 @contextmanager
 def deferred_signals() -> Iterator[None]:
-    """Signals wait for `check_signals`. A second Ctrl-C does not; the launcher's extra SIGTERM does."""
+    """Holds back Ctrl-C and SIGTERM until the next `check_signals`.
+
+    A second Ctrl-C stops the process at once. A second SIGTERM does not, since the launcher sends one more.
+    """
 
     def note(number: int, _frame: object) -> None:
         if number == signal.SIGINT and number in _received:
@@ -28,5 +31,6 @@ def deferred_signals() -> Iterator[None]:
 
 
 def check_signals() -> None:
+    """Raises `Interrupted` if a signal has been held back."""
     if _received:
         raise Interrupted("interrupted; run the same command again to resume")

@@ -8,7 +8,11 @@ from sopo.core.example import Span
 
 @dataclass(frozen=True)
 class Counts:
-    """Hits among predicted and gold items. Counts add up, which is what makes a score micro."""
+    """The numbers of predicted items, of gold items, and of hits, which are both.
+
+    Counts add up, so the sum over many responses gives their micro-averaged scores.
+    If nothing is predicted and nothing is gold, every score is 1.
+    """
 
     hit: int = 0
     predicted: int = 0
@@ -19,11 +23,15 @@ class Counts:
 
     @property
     def precision(self) -> float:
-        return self.hit / self.predicted if self.predicted else float(not self.gold)
+        if self.predicted:
+            return self.hit / self.predicted
+        return 0.0 if self.gold else 1.0
 
     @property
     def recall(self) -> float:
-        return self.hit / self.gold if self.gold else float(not self.predicted)
+        if self.gold:
+            return self.hit / self.gold
+        return 0.0 if self.predicted else 1.0
 
     @property
     def f1(self) -> float:
@@ -32,7 +40,7 @@ class Counts:
 
 
 def merge(spans: Iterable[tuple[int, int]]) -> list[Span]:
-    """The same characters as sorted spans that neither touch nor overlap."""
+    """Returns sorted spans that cover the same characters, and neither touch nor overlap."""
     merged: list[Span] = []
     for start, end in sorted(spans):
         if merged and start <= merged[-1].end:
@@ -43,13 +51,21 @@ def merge(spans: Iterable[tuple[int, int]]) -> list[Span]:
 
 
 def count_characters(predicted: Iterable[tuple[int, int]], gold: Iterable[tuple[int, int]]) -> Counts:
-    ours, theirs = merge(predicted), merge(gold)
-    predicted_size, gold_size, union = (
-        sum(end - start for start, end in spans) for spans in (ours, theirs, merge(ours + theirs))
-    )
-    return Counts(predicted_size + gold_size - union, predicted_size, gold_size)
+    """Counts the predicted characters, the gold ones, and those that are both."""
+    predicted_spans, gold_spans = merge(predicted), merge(gold)
+    predicted_size, gold_size = _size(predicted_spans), _size(gold_spans)
+    union_size = _size(merge(predicted_spans + gold_spans))
+    return Counts(hit=predicted_size + gold_size - union_size, predicted=predicted_size, gold=gold_size)
+
+
+def _size(spans: list[Span]) -> int:
+    return sum(span.end - span.start for span in spans)
 
 
 def span_f1(predicted: Iterable[tuple[int, int]], gold: Iterable[tuple[int, int]]) -> float:
-    """Character-level F1 for one response; 1 when both sides are empty."""
+    """Returns the F1 of one response's predicted characters against its gold ones.
+
+    A span is a pair of offsets, of which the end is exclusive. A character in several spans counts once.
+    The F1 is 1 if both sides are empty.
+    """
     return count_characters(predicted, gold).f1

@@ -38,7 +38,7 @@ class Table:
         return text.getvalue()
 
     def latex(self) -> str:
-        """A `table` environment, which needs the booktabs package."""
+        """Returns a `table` environment, which needs the booktabs package."""
         header, *rows = (" & ".join(map(_latex, row)) + r" \\" for row in [self.header, *self.rows])
         caption = _latex(f"{self.title}. {self.note}".strip())
         alignment = "l" + "r" * (len(self.header) - 1)
@@ -53,6 +53,7 @@ class Table:
 
 
 def export(tables: Sequence[Table], folder: Path) -> None:
+    """Writes each table into the folder as Markdown, CSV and LaTeX."""
     for table in tables:
         write_text(folder / f"{table.name}.md", table.markdown())
         write_text(folder / f"{table.name}.csv", table.csv())
@@ -60,6 +61,7 @@ def export(tables: Sequence[Table], folder: Path) -> None:
 
 
 def percent(fraction: float | None, sign: str = "") -> str:
+    """Formats a fraction as a percentage with two decimals and no % sign. `sign` is "+" for a difference."""
     return "-" if fraction is None else f"{100 * fraction:{sign}.2f}"
 
 
@@ -77,11 +79,14 @@ def disarm(cell: str) -> str:
 
 
 def rearm(cell: str) -> str:
-    """The text that `disarm` was given."""
+    """Undoes `disarm`."""
     return cell.removeprefix("'") if _is_formula(cell) else cell
 
 
 def _is_formula(cell: str) -> bool:
-    """After any `'` of its own, so that the one which `disarm` adds can be told from those."""
+    """Whether a spreadsheet would run the cell.
+
+    Leading `'` marks are skipped, so that `rearm` can tell the one that `disarm` added from the cell's own.
+    """
     text = cell.lstrip("'")
     return text.lstrip().startswith(("=", "+", "-", "@")) and not _NUMBERS.fullmatch(text)

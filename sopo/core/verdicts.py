@@ -23,7 +23,10 @@ _BODY = regex.compile(r"[\p{Pe}\p{Pf}]*+(?:\s|>|#+\s|[-*+]\s|\[[ xX]\]\s|```\w*$
 
 
 def judged_spans(response: str) -> list[Span]:
-    """Sentences in any script, list items, headings and table rows, without their leading marks."""
+    """Returns the parts of a response that each get a verdict, without their leading marks.
+
+    They are sentences in any script, list items, headings and table rows.
+    """
     spans = []
     for start, end in sentence_spans(response):
         for cut in [*(stop.end() for stop in _END.finditer(response, start, end)), end]:
@@ -31,15 +34,19 @@ def judged_spans(response: str) -> list[Span]:
             if body and any(map(str.isalnum, body[1])):
                 spans.append(Span(*body.span(1)))
             start = cut
-    return spans or ([Span(0, len(response))] if response.strip() else [])  # nothing passes unread
+    if not spans and response.strip():  # it has no letters or digits, but must not pass unread
+        return [Span(0, len(response))]
+    return spans
 
 
 def gold_verdicts(example: Example, sentences: Iterable[Span]) -> list[bool]:
-    """True where a gold span holds any of the sentence's letters or digits."""
-    return [
-        any(any(map(str.isalnum, example.response[max(start, a) : min(end, b)])) for a, b in example.spans)
-        for start, end in sentences
-    ]
+    """Returns for each sentence whether a gold span holds any of its letters or digits."""
+
+    def share_text(sentence: Span, gold: Span) -> bool:
+        shared = example.response[max(sentence.start, gold.start) : min(sentence.end, gold.end)]
+        return any(character.isalnum() for character in shared)
+
+    return [any(share_text(sentence, gold) for gold in example.spans) for sentence in sentences]
 
 
 def flagged_spans(sentences: Sequence[Span], verdicts: Iterable[bool]) -> list[Span]:
@@ -47,11 +54,12 @@ def flagged_spans(sentences: Sequence[Span], verdicts: Iterable[bool]) -> list[S
 
 
 def as_answer(response: str, spans: Iterable[Span]) -> str:
-    """What teachers, reports and audits read."""
+    """Writes flagged spans as a list of quotes, which is what teachers, reports and audits read."""
     return format_answer(response[start:end] for start, end in spans)
 
 
 def log_probability(log_odds: float) -> float:
+    """Returns the log of the sigmoid, computed so that it cannot overflow."""
     return min(log_odds, 0.0) - math.log1p(math.exp(-abs(log_odds)))
 
 
@@ -60,5 +68,6 @@ def probability(log_odds: float) -> float:
 
 
 def draw_verdicts(log_odds: Iterable[float], temperature: float, seed: int) -> list[bool]:
+    """Draws a verdict for each sentence. True flags it."""
     draw = random.Random(seed)
     return [draw.random() < probability(odds / temperature) for odds in log_odds]

@@ -10,7 +10,11 @@ from sopo.core.verdicts import judged_spans
 
 
 class Witnesses:
-    """A window that flags nothing may have missed an error, so only one that could support it clears text."""
+    """Joins the scores that the windows of a long context give to a response.
+
+    A sentence's witnesses are the windows with lines that could support it. Only they can clear it,
+    since another window that flags nothing may simply have missed the error.
+    """
 
     def __init__(self, response: str, windows: Sequence[str]) -> None:
         self._holders: dict[str, set[int]] = defaultdict(set)  # the windows that hold a line
@@ -23,11 +27,11 @@ class Witnesses:
         self._by_sentence = [self._of(response[start:end]) for start, end in sentences] or [set()]
 
     def score_at(self, offset: int, scores: Sequence[float]) -> float:
-        """One score for the response's text at `offset`, from each window's score for it."""
+        """Returns one score for the response's text at `offset`, from each window's score for it."""
         return _decide(self._by_sentence[bisect_right(self.starts, offset) - 1], scores)
 
     def score_of(self, quote: str, scores: Sequence[float]) -> float:
-        """The same for a quote that has no place in the response."""
+        """Returns one score for a quote that has no place in the response."""
         return _decide(self._of(quote), scores)
 
     def _of(self, text: str) -> set[int]:
@@ -36,5 +40,5 @@ class Witnesses:
 
 
 def _decide(witnesses: set[int], scores: Sequence[float]) -> float:
-    """The lowest of the witnesses' scores. Without any, it takes most of the windows to clear text."""
+    """Returns the lowest of the witnesses' scores. With no witness, most windows must clear the text."""
     return min(scores[number] for number in witnesses) if witnesses else median_high(scores)

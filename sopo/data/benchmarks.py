@@ -4,7 +4,6 @@ import hashlib
 from collections.abc import Callable, Iterable
 from itertools import chain
 from pathlib import Path
-from typing import Any
 
 from sopo.core.console import say
 from sopo.core.errors import InputError
@@ -14,7 +13,7 @@ from sopo.core.seeds import derive_random
 from sopo.data.dataset import Dataset
 from sopo.data.fields import read_context, read_id, read_spans, read_string, required
 from sopo.data.labelled import source_of
-from sopo.data.tables import Placed, find_files, from_files, from_hub
+from sopo.data.tables import Placed, files_named, find_files, from_files, from_hub
 
 MATH_SAMPLE = 614  # as many as the paper's subset, which is not public
 _STEP_MARK = "\u043a\u0438"
@@ -44,7 +43,10 @@ def _rows(name: str, path: Path | None, repository: str, split: str, subset: str
 
 
 def _dataset(name: str, metric: str, path: Path | None, rows: Rows, read: Reader, **notes: object) -> Dataset:
-    """A user can mend a bad row of their own file, but not the hub's, which is left out and listed."""
+    """Reads a benchmark's rows as a test split.
+
+    A bad row in the user's file is an error. One from the hub cannot be mended, so it is skipped and listed.
+    """
     examples, skipped = [], []
     for index, (place, row) in rows:
         try:
@@ -127,8 +129,10 @@ def halueval(path: Path | None) -> Dataset:
     elif path.is_file():
         parts = [enumerate(from_files([path]))]
     else:  # named as in the authors' repository, or as on the hub
-        files = (find_files(path, f"{t}_data", True) or find_files(path, f"{t}/", True) for t in _HALUEVAL)
-        parts = [enumerate(from_files(each)) for each in files]
+        parts = []
+        for task in _HALUEVAL:
+            files = files_named(path, f"{task}_data") or files_named(path, f"{task}/")
+            parts.append(enumerate(from_files(files)))
     dataset = _dataset("halueval", "accuracy", path, chain(*parts), read)
     missing = [task for task in _HALUEVAL if all(example.task != task for example in dataset.test)]
     if missing:
@@ -139,31 +143,37 @@ def halueval(path: Path | None) -> Dataset:
 
 def math_shepherd(path: Path | None) -> Dataset:
     repository = "peiyi9979/Math-Shepherd"
-    rows: Any = (
-        from_files(find_files(path, "math-shepherd"))
-        if path
-        else from_hub("math-shepherd", repository, "train")
-    )
-    chosen = sorted(derive_random("math-shepherd").sample(range(len(rows)), min(MATH_SAMPLE, len(rows))))
-    placed = ((i, rows[i] if path else (f"{repository}, row {i + 1}", rows[i])) for i in chosen)
+    if path:
+        file_rows = from_files(find_files(path, "math-shepherd"))
+        chosen = [(index, file_rows[index]) for index in _math_sample(len(file_rows))]
+    else:
+        hub_rows = from_hub("math-shepherd", repository, "train")
+        chosen = [(i, (f"{repository}, row {i + 1}", hub_rows[i])) for i in _math_sample(len(hub_rows))]
     sample = f"our seeded sample of {len(chosen)} rows, not the paper's"
-    return _dataset("math-shepherd", "span_f1", path, placed, _read_solution, sample=sample)
+    return _dataset("math-shepherd", "span_f1", path, chosen, _read_solution, sample=sample)
+
+
+def _math_sample(count: int) -> list[int]:
+    """Returns the indices of the rows that are used, which are the same every time."""
+    return sorted(derive_random("math-shepherd").sample(range(count), min(MATH_SAMPLE, count)))
 
 
 def _read_solution(index: int, row: JsonObject, place: str) -> list[Example]:
-    """The context is the problem, the response its steps, and the gold spans the steps marked `-`."""
+    """Makes an example whose context is the problem and whose gold spans are the steps marked `-`."""
     text, marked = _text(row, "input", place), _text(row, "label", place)
     *pieces, rest = text.split(_STEP_MARK)
     problem, found, _ = pieces[0].partition("Step 1:") if pieces else ("", "", "")
     if not found or rest.strip():
         raise InputError(f"{place}: `input` must be a problem, then steps that each end in {_STEP_MARK}")
-    response, spans, position = "", [], 0
+    response = ""
+    spans = []
+    position = 0  # in `marked`
     for number, piece in enumerate(pieces):
         sign = marked[position + len(piece) :][:1]
         if not marked.startswith(piece, position) or sign not in ("+", "-"):
             raise InputError(f"{place}: `label` must be `input` with + or - for each {_STEP_MARK}")
         position += len(piece) + 1
-        step = (piece if number else piece[len(problem) :]).strip()
+        step = piece.removeprefix(problem).strip() if number == 0 else piece.strip()
         if sign == "-" and step:
             spans.append(Span(len(response), len(response) + len(step)))
         response += step + "\n"

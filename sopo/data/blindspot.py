@@ -62,7 +62,7 @@ class Fact:
 
 
 def draw_facts(draw: random.Random) -> list[Fact]:
-    """The facts of one context, in their order."""
+    """Draws the six facts of one context, in the order in which it states them."""
     cities, times = draw.sample(CITIES, 6), draw.sample(DAYS, 4)
     plain = [Fact(cities.pop(), times.pop(), "plain") for _ in range(2)]
     units = [Fact(cities.pop(), times.pop(), "unit") for _ in range(2)]
@@ -73,7 +73,7 @@ def draw_facts(draw: random.Random) -> list[Fact]:
 
 
 def draw_example(name: str, facts: list[Fact], fact: Fact, draw: random.Random) -> Example:
-    """A response about `fact`. Half of them are wrong, often with the time to another city."""
+    """Draws a response about `fact`. Half are wrong, often by giving another city's time."""
     claimed = fact.days
     if draw.random() < 0.5:
         candidates = [*DAYS, *(other.days for other in facts)]
@@ -91,12 +91,14 @@ def draw_example(name: str, facts: list[Fact], fact: Fact, draw: random.Random) 
 
 
 def blindspot_dataset(seed: int = 0) -> Dataset:
-    """Every validation row has a blind spot. The other splits have the three kinds of fact alike."""
+    """Generates the data set. Validation has only blind spots, and the other splits all three kinds."""
 
     def generate(split: str, count: int, kinds: tuple[Kind, ...]) -> list[Example]:
-        draw, examples = derive_random(NAME, seed, split), []
+        draw = derive_random(NAME, seed, split)
+        examples = []
         for number in range(count):
-            facts, kind = draw_facts(draw), kinds[number % len(kinds)]
+            facts = draw_facts(draw)
+            kind = kinds[number % len(kinds)]
             fact = draw.choice([fact for fact in facts if fact.kind == kind])
             examples.append(draw_example(f"{NAME}-{split}-{number}", facts, fact, draw))
         return examples

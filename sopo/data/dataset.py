@@ -36,11 +36,15 @@ class Dataset:
 
     @property
     def identity(self) -> dict[str, str]:
-        """What a resumed run must find unchanged. Earlier releases trained on the rows that are left out."""
+        """What a resumed run must find unchanged: the hashes, and how many rows are left out.
+
+        Earlier releases trained on those rows, so their runs must not go on as if nothing had changed.
+        """
         left_out = self._count_left_out()
         return self.hashes | ({"rows left out": str(left_out)} if left_out else {})
 
     def only(self, tasks: Sequence[str]) -> "Dataset":
+        """Returns the data set with only these tasks, or with all if none is named."""
         if not tasks:
             return self
         present = sorted({example.task for example in self.train + self.validation + self.test})
@@ -53,18 +57,20 @@ class Dataset:
         return replace(self, train=train, validation=validation, test=test)
 
     def parts(self, validation_share: float, cold_start_share: float = COLD_START_SHARE) -> Parts:
-        """No two parts share a source."""
+        """Divides the rows into the four parts, so that no two parts share a source."""
         if left_out := self._count_left_out():
             say(f"Leaving out {left_out:,} training or validation rows, since their sources are held out")
         train, validation = self._apart()
-        test, rest = (self.test, train) if self.test else _take_sources(train, TEST_SHARE)
+        test = self.test
+        if not test:
+            test, train = _take_sources(train, TEST_SHARE)
         if not validation:
-            validation, rest = _take_sources(rest, validation_share)
-        coldstart, rl = _take_sources(rest, cold_start_share)
+            validation, train = _take_sources(train, validation_share)
+        coldstart, rl = _take_sources(train, cold_start_share)
         return Parts(coldstart, rl, validation, test)
 
     def _apart(self) -> tuple[list[Example], list[Example]]:
-        """The training and validation rows whose sources are in no later split."""
+        """Returns the training and the validation rows whose sources are in no later split."""
         validation = _without_sources_of(self.test, self.validation)
         return _without_sources_of(self.test + validation, self.train), validation
 
@@ -79,18 +85,23 @@ def _without_sources_of(held_out: list[Example], examples: list[Example]) -> lis
 
 
 def _take_sources(examples: list[Example], share: float) -> tuple[list[Example], list[Example]]:
-    """`share` of each task's sources, and the rest. The order of the rows makes no difference."""
+    """Returns the rows of `share` of each task's sources, and the rest, whatever their order."""
     task_of = {e.source_id: e.task for e in sorted(examples, key=lambda example: example.task)}
     taken: set[str] = set()
     for task in set(task_of.values()):
         sources = sorted((source for source in task_of if task_of[source] == task), key=derive_seed)
-        count = max(round(share * len(sources)), share > 0)
-        taken.update(sources[: min(count, len(sources) - 1)])
+        count = round(share * len(sources))
+        if share > 0:
+            count = max(count, 1)
+        taken.update(sources[: min(count, len(sources) - 1)])  # one source is always left
     return [e for e in examples if e.source_id in taken], [e for e in examples if e.source_id not in taken]
 
 
 def fixed_sample(examples: list[Example], size: int) -> list[Example]:
-    """The same `size` rows every time, whole sources first so that contexts are shared; 0 is all."""
+    """Returns the same `size` rows every time, or all the rows if `size` is 0.
+
+    It takes whole sources, so that the rows share their contexts.
+    """
     if not size or size >= len(examples):
         return examples
     order = sorted(examples, key=lambda example: (derive_seed("sample", example.source_id), example.id))

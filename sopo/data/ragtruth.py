@@ -25,7 +25,10 @@ BLOB_IDS = {
 
 
 def read_ragtruth(folder: Path) -> Dataset:
-    """A faulty training row is skipped. A faulty test row is an error, since it would change every score."""
+    """Reads the two files from a folder.
+
+    A faulty training row is skipped. A faulty test row is an error, since leaving it out would change scores.
+    """
     paths = {name: _find(folder, name) for name in BLOB_IDS}
     sources = {
         read_id(row, "source_id", place): (row, place)
@@ -51,7 +54,8 @@ def read_ragtruth(folder: Path) -> Dataset:
         texts = {"response": response, **read_source(source_id)}
         return Example(id=name, spans=spans, source_id=source_id, columns=_further_columns(row), **texts)
 
-    test, train, skipped = [read(*each) for each in rows["test"]], [], []
+    test = [read(place, row) for place, row in rows["test"]]
+    train, skipped = [], []
     tested = {example.source_id for example in test}
     for place, row in rows["train"]:
         try:
@@ -72,7 +76,7 @@ def read_ragtruth(folder: Path) -> Dataset:
 
 
 def _further_columns(row: JsonObject) -> JsonObject:
-    """The generator's details, and each gold span's type and note in reading order."""
+    """Returns the generator's details, and each gold span's type and note in reading order."""
     described = [label for label in row["labels"] if isinstance(label, dict) and "label_type" in label]
     labels = sorted(described, key=lambda label: (int(label["start"]), int(label["end"])))
     return {
@@ -94,7 +98,7 @@ def read_sources(path: Path) -> dict[str, JsonObject]:
 
 
 def split_source(info: JsonObject, place: str) -> tuple[Any, str]:
-    """A QA source's passages and question."""
+    """Returns a QA source's passages and its question."""
     question = read_string(required(info, "question", place), "question", place)
     return required(info, "passages", place), question
 
@@ -108,7 +112,7 @@ def _read_source(row: JsonObject, place: str) -> dict[str, Any]:
 
 
 def download_ragtruth() -> Path:
-    """The cache folder, holding both files verified against their git blob ids."""
+    """Downloads both files into the cache, checks their git blob ids, and returns their folder."""
     folder = cache_folder() / f"ragtruth-{REVISION[:8]}"
     folder.mkdir(parents=True, exist_ok=True)
     with FileLock(folder / "lock"):
@@ -117,7 +121,8 @@ def download_ragtruth() -> Path:
             if path.is_file() and _blob_id(path.read_bytes()) == expected:
                 continue
             content = _fetch(f"{URL}/{name}")
-            if (found := _blob_id(content)) != expected:
+            found = _blob_id(content)
+            if found != expected:
                 raise InputError(f"{URL}/{name}: the download has blob id {found}, not {expected}")
             with whole_file(path) as file:
                 file.write(content)

@@ -19,7 +19,8 @@ class Mix(NamedTuple):
     marks_sentences: bool  # a gold span is the whole false claim, and not its value
 
 
-# Under the first, always naming one value does well. Stored runs depend on every row of both.
+# With the first mix, a student does well by always naming one value.
+# Stored runs depend on every row of both, so neither may change.
 MIXES = {"synthetic": Mix((0.25, 0.6, 0.15), False), "balanced": Mix((0.35, 0.3, 0.35), True)}
 
 
@@ -76,7 +77,7 @@ DOMAINS = {
 
 
 def generate(count: int, seed: int = 0, mix: str = "synthetic") -> list[Example]:
-    """No two examples share a record, so any division of them is a division by source."""
+    """Generates examples. No two share a record, so any division of them is a division by source."""
     draw = derive_random(mix, seed)
     examples: dict[frozenset[str], Example] = {}
     while len(examples) < count:
@@ -99,9 +100,12 @@ def _example(name: str, mix: Mix, draw: random.Random) -> Example:
             if draw.random() < ADDITION_SHARE:
                 field = absent.pop()
             value = draw.choice([other for other in field.values if other not in record.values()])
-            marked = field.claim.format(value) if mix.marks_sentences else value
-            start = len(response) + (0 if mix.marks_sentences else field.claim.index("{}"))
-            spans.append(Span(start, start + len(marked)))
+            start = len(response)
+            if mix.marks_sentences:
+                spans.append(Span(start, start + len(field.claim.format(value))))
+            else:
+                start += field.claim.index("{}")
+                spans.append(Span(start, start + len(value)))
         response += field.claim.format(value) + " "
     context = "\n".join(f"{key}: {value}" for key, value in record.items())
     return Example(

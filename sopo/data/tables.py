@@ -7,7 +7,7 @@ from typing import Any
 from sopo.core.errors import InputError
 from sopo.core.files import JsonObject, read_jsonl
 
-Placed = tuple[str, JsonObject]
+Placed = tuple[str, JsonObject]  # a row after its place, such as "FILE, line 3", for messages
 
 _SUFFIXES = (".jsonl", ".json", ".jsonl.gz", ".json.gz", ".parquet")
 
@@ -25,22 +25,29 @@ def from_hub(name: str, repository: str, split: str, subset: str | None = None) 
         raise InputError(f"cannot get {repository} from the hub. {advice}\nThe cause: {cause}") from None
 
 
-def find_files(path: Path, word: str, strict: bool = False) -> list[Path]:
-    """The file itself, or a folder's files that have `word` in their names; failing that, its only file."""
+def find_files(path: Path, word: str) -> list[Path]:
+    """Returns the file itself, or a folder's files with `word` in their names, or else its only file."""
     if path.is_file():
         return [path]
-    files = sorted(file for file in path.rglob("*") if file.name.endswith(_SUFFIXES))
-    named = [file for file in files if word in file.relative_to(path).as_posix()]
-    alone = len(files) == 1 and not files[0].name.startswith(("train", "dev", "val"))
-    if not (named or strict or alone):
-        raise InputError(f"{path}: expected a JSONL or Parquet file, or a folder with one named for `{word}`")
-    return named if named or strict else files
+    if named := files_named(path, word):
+        return named
+    files = files_named(path, "")
+    if len(files) == 1 and not files[0].name.startswith(("train", "dev", "val")):
+        return files
+    raise InputError(f"{path}: expected a JSONL or Parquet file, or a folder with one named for `{word}`")
+
+
+def files_named(folder: Path, word: str) -> list[Path]:
+    """Returns the data files below a folder that have `word` in their paths."""
+    files = sorted(file for file in folder.rglob("*") if file.name.endswith(_SUFFIXES))
+    return [file for file in files if word in file.relative_to(folder).as_posix()]
 
 
 def from_files(paths: Sequence[Path]) -> list[Placed]:
-    return [
-        row for path in paths for row in (_parquet(path) if path.suffix == ".parquet" else read_jsonl(path))
-    ]
+    rows: list[Placed] = []
+    for path in paths:
+        rows += _parquet(path) if path.suffix == ".parquet" else read_jsonl(path)
+    return rows
 
 
 def _parquet(path: Path) -> list[Placed]:

@@ -161,8 +161,8 @@ def cost_table(records: Sequence[Account]) -> Table:
         ]
         for account in records
     ]
-    header = ["system", "steps", "FLOPs", "extra", "computed", "extra", "device-hours", "extra"]
-    header += ["FLOP-matched", "time-matched"]
+    header = ["system", "steps", "FLOPs", "extra FLOPs", "computed FLOPs", "extra computed"]
+    header += ["device-hours", "extra hours", "FLOP-matched", "time-matched"]
     note = (
         f"These are the costs of RL steps only. A matched step is the last within the cost of "
         f"{records[0]['name']}. In brackets is the step of the best model until then, "

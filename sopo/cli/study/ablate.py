@@ -18,19 +18,37 @@ def define(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(run=run)
     take_settings(parser)
     add = parser.add_argument
-    add("sweep", help="a TOML file, or the name of one in configs/ablations")
-    add("--out", type=Path, metavar="DIR", help="default: runs/SWEEP; the same DIR resumes")
-    add("--config", help="the config to vary, in place of the sweep's")
+    add("sweep", help="The sweep is a TOML file, or the name of one in configs/ablations.")
     add(
-        "--seeds", type=lambda text: list(map(int, names(text))), help="comma-separated; default: the sweep's"
+        "--out",
+        type=Path,
+        metavar="DIR",
+        help="Write the runs and tables here. The default is runs/SWEEP. The same folder resumes the sweep.",
     )
-    add("--styles", type=Path, metavar="DIR", help="make a variant of each teacher prompt in this folder")
+    add("--config", help="Vary this config instead of the one that the sweep names.")
+    add("--seeds", type=_seeds, help="Train with these seeds, separated by commas, instead of the sweep's.")
+    add("--styles", type=Path, metavar="DIR", help="Make a variant of each teacher prompt in this folder.")
     add(
-        "--launcher", type=shlex.split, default=[], metavar="COMMAND", help='such as "deepspeed --num_gpus 8"'
+        "--launcher",
+        type=shlex.split,
+        default=[],
+        metavar="COMMAND",
+        help='Start each run with this command, such as "deepspeed --num_gpus 8".',
     )
-    add_count(add, "--jobs", "runs at once", 1)
+    add_count(add, "--jobs", "Train this many runs at once.", 1)
     add_level(add)
-    add("--dry-run", action="store_true", help="check every variant's config, and list the runs")
+    add(
+        "--dry-run",
+        action="store_true",
+        help="Check every variant's config and list the runs, but train none.",
+    )
+
+
+def _seeds(text: str) -> list[int]:
+    try:
+        return [int(seed) for seed in names(text)]
+    except ValueError:
+        raise argparse.ArgumentTypeError("expected whole numbers, separated by commas") from None
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -68,4 +86,5 @@ def run(arguments: argparse.Namespace) -> None:
         raise SopoError(
             f"the tables lack these runs, which failed: {', '.join(failed)}. The same command resumes"
         )
-    print(f"As Markdown, CSV and LaTeX: {out / 'tables'}. For curves and dialogues: sopo report {out}")
+    print(f"The tables are in {out / 'tables'}, as Markdown, CSV and LaTeX.")
+    print(f"To see the curves and dialogues, run: sopo report {out}")

@@ -21,14 +21,32 @@ from sopo.experiments.systems import find_systems
 def define(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(run=run)
     add = parser.add_argument
-    add("path", type=Path, metavar="RUN", help="the folder of a run, a variant or a sweep, or a table")
-    labels = "`id` and `reference`, the right verdict, of some rollouts"
-    add("--labels", type=Path, metavar="FILE", help=labels)
-    add("--verifiers", type=names, default=(), metavar="A,B", help="of a table; default: its 0/1 columns")
     add(
-        "--export", type=Path, metavar="DIR", help="also write the tables, the verdicts and rollouts to label"
+        "path",
+        type=Path,
+        metavar="RUN",
+        help="Audit this folder of a run, a variant or a sweep, or this table of another trainer's verdicts.",
     )
-    add("--json", action="store_true", help="print one JSON object, with fractions")
+    add(
+        "--labels",
+        type=Path,
+        metavar="FILE",
+        help="Score the verifiers against this file, which gives rollouts an `id` and a `reference` verdict.",
+    )
+    add(
+        "--verifiers",
+        type=names,
+        default=(),
+        metavar="A,B",
+        help="Take these columns of a table as its verifiers. The default is all that hold 0 and 1.",
+    )
+    add(
+        "--export",
+        type=Path,
+        metavar="DIR",
+        help="Also write the tables, the verdicts and a sample of rollouts to label into this folder.",
+    )
+    add("--json", action="store_true", help="Print one JSON object, with fractions instead of percentages.")
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -48,15 +66,23 @@ def run(arguments: argparse.Namespace) -> None:
         _export_rollouts(verdicts, list(replays.values()), arguments.export)
     show_result(result, audit_tables(result), arguments.json)
     if replays and not arguments.json:
-        lines = [f"Warning: {line}" for line in warnings(result["drift"])]
-        print("", *map(printable, lines or ["None of these signs of reward hacking was found."]), sep="\n")
+        found = warnings(result["drift"])
+        print()
+        for warning in found:
+            print(printable(f"Warning: {warning}"))
+        if not found:
+            print("None of these signs of reward hacking was found.")
 
 
 def _replay_all(path: Path) -> dict[Path, Replay]:
     runs = [run for system in find_systems([str(path)]) for run in system.runs if run.rollout_steps()]
     if not runs:
         raise InputError(f"{path} holds no run with rollouts")
-    return {r.path: replay(r, "" if r.path == path else f"{r.path.relative_to(path)}/") for r in runs}
+    replays = {}
+    for each in runs:
+        id_prefix = "" if each.path == path else f"{each.path.relative_to(path)}/"
+        replays[each.path] = replay(each, id_prefix)
+    return replays
 
 
 def _export_rollouts(verdicts: Verdicts, replays: list[Replay], folder: Path) -> None:

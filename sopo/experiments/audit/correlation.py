@@ -8,11 +8,15 @@ from sopo.eval.bootstrap import DRAWS, Array, Estimate
 
 
 def effective_size(icc: float, size: float) -> float:
+    """Returns how many independent rollouts a group of `size` correlated ones is worth."""
     return size / (1 + (size - 1) * max(icc, 0))
 
 
 def correlation(errors: NDArray[np.bool_], groups: NDArray[np.int64]) -> JsonObject:
-    """`icc` is None where it has no value: with one group, no group of two, or no variation."""
+    """Returns the errors' rate and their intraclass correlation, `icc`, with its interval.
+
+    `icc` is None if there is only one group, if no group has two rollouts, or if the errors never vary.
+    """
     _, index, sizes = np.unique(groups, return_inverse=True, return_counts=True)
     wrong = np.bincount(index, errors)
     result: JsonObject = {
@@ -24,8 +28,8 @@ def correlation(errors: NDArray[np.bool_], groups: NDArray[np.int64]) -> JsonObj
     }
     # Groups with the same size and error count are alike, so resampling them is one multinomial draw.
     kinds, counts = np.unique(np.stack([sizes, wrong], 1), axis=0, return_counts=True)
-    n, e = kinds.T
-    terms = np.stack([np.ones_like(n), n, n * n, e, e * e / n], 1)
+    n, e = kinds.T  # each kind's size, and its number of errors
+    terms = np.stack([np.ones_like(n), n, n * n, e, e * e / n], 1)  # what it adds to each sum of `_from_sums`
     icc, size = map(float, _from_sums(counts @ terms))
     if np.isfinite(icc):
         weights = np.random.default_rng(0).multinomial(len(sizes), counts / len(sizes), DRAWS)
@@ -37,6 +41,7 @@ def correlation(errors: NDArray[np.bool_], groups: NDArray[np.int64]) -> JsonObj
 
 
 def _from_sums(sums: Array) -> tuple[Array, Array]:
+    """Returns the correlation by one-way analysis of variance, and the groups' adjusted mean size."""
     groups, total, squared_sizes, errors, weighted_squares = np.moveaxis(sums, -1, 0)
     with np.errstate(divide="ignore", invalid="ignore"):
         between = (weighted_squares - errors**2 / total) / (groups - 1)

@@ -18,13 +18,17 @@ _ROUNDING = 1e-6  # an advantage this small has no sign
 
 
 def audit(verdicts: Verdicts, drifts: Sequence[JsonObject] = ()) -> JsonObject:
+    """Measures how often the verifiers disagree, how that clusters in groups, and what it changes."""
     rollouts, names = verdicts.rollouts, verdicts.verifiers
     _, groups, sizes = np.unique([r.group for r in rollouts], return_inverse=True, return_counts=True)
-    passed, advantages = np.array([r.verdicts for r in rollouts]), np.array([r.advantages for r in rollouts])
-    errors, forms = np.array([r.is_disputed for r in rollouts]), np.array([r.form for r in rollouts])
+    passed = np.array([rollout.verdicts for rollout in rollouts])  # [rollout, verifier]
+    advantages = np.array([rollout.advantages for rollout in rollouts])  # [rollout, verifier]
+    errors = np.array([rollout.is_disputed for rollout in rollouts])
+    forms = np.array([rollout.form for rollout in rollouts])
     signs = np.sign(advantages) * (np.abs(advantages) > _ROUNDING)
 
     def flips(columns: list[int]) -> JsonObject:
+        """Measures how often these verifiers give a rollout's advantage opposite signs."""
         flipped = (signs[:, columns] > 0).any(1) & (signs[:, columns] < 0).any(1)
         return {"flip_rate": float(flipped.mean()), "corruption": len(set(groups[flipped])) / len(sizes)}
 
@@ -36,7 +40,8 @@ def audit(verdicts: Verdicts, drifts: Sequence[JsonObject] = ()) -> JsonObject:
         return result
 
     def ties(verifier: int) -> JsonObject:
-        rate, successes = float(passed[:, verifier].mean()), np.bincount(groups, passed[:, verifier])
+        rate = float(passed[:, verifier].mean())
+        successes = np.bincount(groups, passed[:, verifier])  # in each group
         return {
             "success_rate": rate,
             "tied": float(((successes == 0) | (successes == sizes)).mean()),

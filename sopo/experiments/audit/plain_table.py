@@ -1,6 +1,7 @@
 """Verdicts from another trainer, and reference labels."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,7 @@ _NO_VERIFIERS |= {"label", "epoch", "seed", "index", "sample", "rollout", "unnam
 
 
 def read_table(path: Path, verifiers: Sequence[str]) -> Verdicts:
+    """Reads a table with a row for each rollout, and a column of 0 and 1 for each verifier."""
     table = UserTable(path, FileOptions(given_by="nothing"), _ALIASES)
     table.columns.require("group")
     records = list(table.whole_rows())
@@ -34,35 +36,45 @@ def read_table(path: Path, verifiers: Sequence[str]) -> Verdicts:
     if len(set(verifiers)) < 2:
         raise table.columns.fault("expected two or more columns of 0 and 1; --verifiers names them")
     result = Verdicts(list(dict.fromkeys(verifiers)))
-    groups: dict[str, list[tuple[str, str, tuple[bool, ...]]]] = {}
+    groups: dict[str, list[Rollout]] = {}
     names = [table.id_of(record) or "" for record in records]
     if len(set(names) - {""}) < len(records):  # many trainers number the rollouts of each group anew
         names = [f"row-{number}" for number in range(1, len(records) + 1)]
     has_references = _is_mostly_binary(table.get(record, "reference")[1] for record in records)
     for name, record in zip(names, records, strict=True):
-        if (group := table.id_of(record, "group")) is None:
+        group = table.id_of(record, "group")
+        if group is None:
             raise InputError(f"{record.place}: `group` is empty")
         if step := table.id_of(record, "step"):
             group = f"step{step}-{group}"
         verdicts = tuple(_read_verdict(record.row.get(key), key, record) for key in result.verifiers)
-        groups.setdefault(group, []).append((name, table.id_of(record, "form") or "", verdicts))
-        if has_references and (reference := _reference(table, record)) is not None:
+        form = table.id_of(record, "form") or ""
+        groups.setdefault(group, []).append(Rollout(name, group, form, verdicts, advantages=()))
+        reference = _reference(table, record) if has_references else None
+        if reference is not None:
             result.references[name] = reference
-    for group, rows in groups.items():
-        advantages = zip(*map(normalise, zip(*(verdicts for *_, verdicts in rows), strict=True)), strict=True)
-        result.rollouts += [
-            Rollout(name, group, form, verdicts, values)
-            for (name, form, verdicts), values in zip(rows, advantages, strict=True)
-        ]
+    for rollouts in groups.values():
+        result.rollouts += _with_advantages(rollouts)
     return result
 
 
+def _with_advantages(group: list[Rollout]) -> list[Rollout]:
+    """Gives a group's rollouts the advantages that they would have with each verifier as the reward."""
+    verifiers = range(len(group[0].verdicts))
+    by_verifier = [normalise([rollout.verdicts[verifier] for rollout in group]) for verifier in verifiers]
+    return [
+        replace(rollout, advantages=tuple(advantages[index] for advantages in by_verifier))
+        for index, rollout in enumerate(group)
+    ]
+
+
 def read_references(path: Path, verdicts: Verdicts) -> dict[str, bool]:
-    """Rows with an empty `reference` are not labelled yet."""
+    """Reads the right verdict of each labelled rollout. Rows with an empty `reference` are skipped."""
     table = UserTable(path, FileOptions(given_by="nothing"), _ALIASES)
     table.columns.require("id")
     table.columns.require("reference")
-    known, references = {rollout.id for rollout in verdicts.rollouts}, dict[str, bool]()
+    known = {rollout.id for rollout in verdicts.rollouts}
+    references: dict[str, bool] = {}
     for record in table.whole_rows():
         name, reference = table.id_of(record) or "", _reference(table, record)
         if name not in known:
@@ -83,8 +95,10 @@ def _find_verifiers(table: UserTable, records: Sequence[Record]) -> list[str]:
 
 
 def _is_mostly_binary(values: Iterable[Any]) -> bool:
-    """Most values decide, so that one bad cell is reported and does not hide its column."""
-    return sum(-1 if _yes_no(value) is None else 1 for value in values if value not in (None, "")) > 0
+    """Whether most filled cells are yes or no, so that one bad cell does not hide its column."""
+    filled = [value for value in values if value not in (None, "")]
+    binary = [value for value in filled if _yes_no(value) is not None]
+    return 2 * len(binary) > len(filled)
 
 
 def _reference(table: UserTable, record: Record) -> bool | None:
@@ -97,6 +111,7 @@ def _yes_no(value: Any) -> bool | None:
 
 
 def _read_verdict(value: Any, key: str, record: Record) -> bool:
-    if (verdict := _yes_no(value)) is None:
+    verdict = _yes_no(value)
+    if verdict is None:
         raise InputError(f"{record.place}: `{key}` must be 0 or 1, not {value!r:.40}")
     return verdict

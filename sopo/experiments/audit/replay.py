@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from functools import cache, partial
 from heapq import nsmallest
 
-from sopo.config import Config
+from sopo.config import RewardConfig
 from sopo.core.answer import format_answer, parse_answer
 from sopo.core.console import progress
 from sopo.core.files import JsonObject
@@ -27,15 +27,19 @@ class Replay:
 
 
 def replay(run: RunFolder, prefix: str = "") -> Replay:
-    """One step is in memory at a time."""
+    """Scores a run's rollouts under each verifier, a step at a time. Their ids begin with `prefix`."""
     config, steps = run.read_config(), run.rollout_steps()
-    verdicts, counts, disputed = Verdicts(VERIFIERS), [], list[list[str]]()
+    verdicts = Verdicts(VERIFIERS)
+    counts = []
+    disputed: list[list[str]] = []
     with progress(f"auditing {run.path}", len(steps)) as advance:
         for step in steps:
             groups = run.read_rollouts(step)
             counts.append(list(map(group_counts, groups)))
             for number, group in enumerate(groups, 1):
-                rollouts = _rescore(group, f"{prefix}step{step}-group{number}", config)
+                rollouts = _rescore(
+                    group, f"{prefix}step{step}-group{number}", config.reward, config.rollout.success_f1
+                )
                 verdicts.rollouts += rollouts
                 texts = [group.example.response, format_answer(group.example.quotes)]
                 disputed += [
@@ -49,11 +53,15 @@ def replay(run: RunFolder, prefix: str = "") -> Replay:
 
 
 def sample_disputed(rows: list[list[str]]) -> list[list[str]]:
+    """Returns at most `MOST_DISPUTED` rows. Their ids decide which, whatever their order."""
     return nsmallest(MOST_DISPUTED, rows, key=lambda row: derive_seed(row[0]))
 
 
-def _rescore(group: Group, name: str, config: Config) -> list[Rollout]:
-    """Verdicts are on first turns, which alone are independent samples. Advantages use every turn."""
+def _rescore(group: Group, name: str, reward: RewardConfig, success_f1: float) -> list[Rollout]:
+    """Returns each episode's verdict and advantage under each verifier.
+
+    A verdict is on the first turn, since only those are independent samples. An advantage uses every turn.
+    """
     score = cache(partial(scores, group.example))
     quotes = cache(lambda text: parse_answer(text).quotes)
 
@@ -64,14 +72,17 @@ def _rescore(group: Group, name: str, config: Config) -> list[Rollout]:
     advantages = []
     for verifier in range(len(VERIFIERS)):
         episodes = [rescored(played, verifier) for played in group.trajectories]
-        advantages.append([played.advantage for played in with_advantages(episodes, config.reward)])
-    return [
-        Rollout(
-            f"{name}-{index + 1}",
-            name,
-            answer_form(group.example, first),
-            tuple(value >= config.rollout.success_f1 for value in score(first)),
-            tuple(values[index] for values in advantages),
+        advantages.append([played.advantage for played in with_advantages(episodes, reward)])
+    rollouts = []
+    for index, played in enumerate(group.trajectories):
+        first_quotes = quotes(played.turns[0].text)
+        rollouts.append(
+            Rollout(
+                id=f"{name}-{index + 1}",
+                group=name,
+                form=answer_form(group.example, first_quotes),
+                verdicts=tuple(value >= success_f1 for value in score(first_quotes)),
+                advantages=tuple(values[index] for values in advantages),
+            )
         )
-        for index, first in enumerate(quotes(played.turns[0].text) for played in group.trajectories)
-    ]
+    return rollouts

@@ -14,9 +14,10 @@ LEAST_LABELS = 5  # a form with fewer takes the verifier that is best overall
 def route(verdicts: Verdicts) -> JsonObject:
     names, references = verdicts.verifiers, verdicts.references
     labelled = [rollout for rollout in verdicts.rollouts if rollout.id in references]
-    # By group, since a group's errors go together.
+    # The rollouts are halved by group, since a group's errors go together.
     fitting = set(sorted({rollout.group for rollout in labelled}, key=derive_seed)[::2])
-    fit, held_out = ([r for r in labelled if (r.group in fitting) == side] for side in (True, False))
+    fit = [rollout for rollout in labelled if rollout.group in fitting]
+    held_out = [rollout for rollout in labelled if rollout.group not in fitting]
     if not held_out:
         raise InputError("the reference labels must cover two groups or more, so that some can be held out")
 
@@ -24,7 +25,9 @@ def route(verdicts: Verdicts) -> JsonObject:
         return rollout.verdicts[verifier] == references[rollout.id]
 
     def best(rollouts: Sequence[Rollout], favourite: int) -> int:
-        return max(range(len(names)), key=lambda v: (sum(is_right(r, v) for r in rollouts), v == favourite))
+        """Returns the verifier that is right most often. `favourite` wins a tie."""
+        right = [sum(is_right(rollout, verifier) for rollout in rollouts) for verifier in range(len(names))]
+        return favourite if right[favourite] == max(right) else right.index(max(right))
 
     def accuracy(results: Sequence[bool]) -> JsonObject:
         return {"accuracy": sum(results) / len(results), "interval": wilson(sum(results), len(results))}

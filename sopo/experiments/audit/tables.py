@@ -23,8 +23,11 @@ def audit_tables(result: JsonObject) -> list[Table]:
     header = ["verifier", "passed %", "tied groups %", "if independent %"]
     note = f"A tied group passes or fails as a whole. {_DIFFICULTY}"
     tables.append(Table("audit-ties", "Tied groups", header, rows, note))
-    tables += [_router(result["router"])] if result["router"] else []
-    return tables + ([drift_table(result["drift"])] if result["drift"] else [])
+    if result["router"]:
+        tables.append(_router(result["router"]))
+    if result["drift"]:
+        tables.append(drift_table(result["drift"]))
+    return tables
 
 
 def overview(results: Mapping[str, JsonObject], first_column: str) -> Table:
@@ -49,12 +52,16 @@ def drift_table(drifts: Sequence[JsonObject]) -> Table:
     def cell(name: str, signal: JsonObject) -> str:
         scale = 1 if name == "tokens" else 100
         ends = ("-" if signal[end] is None else f"{scale * signal[end]:.1f}" for end in ("early", "late"))
-        return " to ".join(ends) + "*" * ((signal["p_holm"] or 1) < 0.05)
+        is_beyond_chance = signal["p_holm"] is not None and signal["p_holm"] < 0.05
+        return " to ".join(ends) + ("*" if is_beyond_chance else "")
 
     rows = [[d["run"], str(d["last_step"]), *(cell(*item) for item in d["signals"].items())] for d in drifts]
     header = ["run", "steps", "empty, wrongly", "flags, wrongly", "good text flagged", "unparsable", "tokens"]
     header += ["first F1", "hinted F1"]
-    note = "From the first quarter of the steps to the last; in percent, but for tokens. * Holm p below 0.05."
+    note = (
+        "Each cell goes from the first quarter of the steps to the last. All but the tokens are in percent. "
+        "A * marks a change whose Holm p is below 0.05."
+    )
     return Table("audit-drift", "Drift", header, rows, note)
 
 
@@ -62,8 +69,9 @@ def _cells(part: JsonObject) -> list[str]:
     counts = [f"{part['groups']:,}", percent(part["error_rate"]), f"{part['groups_with_errors']:,}"]
     if part["icc"] is None:
         return [*counts, "-", "-", "-"]
-    is_rare = part["groups_with_errors"] < _FEW_GROUPS
-    interval = "{:.3f} to {:.3f}".format(*part["interval"]) + " (few)" * is_rare
+    interval = "{:.3f} to {:.3f}".format(*part["interval"])
+    if part["groups_with_errors"] < _FEW_GROUPS:
+        interval += " (few)"
     size = f"{part['effective_group_size']:.2f} of {part['group_size']:.3g}"
     return [*counts, f"{part['icc']:.3f}", interval, size]
 

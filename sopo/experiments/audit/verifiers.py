@@ -14,22 +14,28 @@ _SENTENCE_WORDS = 6
 
 
 def scores(example: Example, quotes: Sequence[str] | None) -> list[float]:
+    """Returns an answer's score under each of `VERIFIERS`. `quotes` is None for an unparsable answer."""
     if quotes is None:
         return [0.0] * len(VERIFIERS)
     return [*(turn_score(example, quotes, matching) for matching in Matching), _token_f1(example, quotes)]
 
 
 def _token_f1(example: Example, quotes: Sequence[str]) -> float:
-    """Bags of words, which take no account of where a quote stands."""
-    ours, gold = (
-        Counter(word for text in texts for word in re.findall(r"\w+", text.casefold()) or [text])
-        for texts in (quotes, example.quotes)
-    )
+    """Returns the F1 of the quoted words against the gold ones, wherever they stand in the response."""
+    ours, gold = _bag_of_words(quotes), _bag_of_words(example.quotes)
     return Counts((ours & gold).total(), ours.total(), gold.total()).f1
 
 
+def _bag_of_words(quotes: Sequence[str]) -> Counter[str]:
+    bag: Counter[str] = Counter()
+    for quote in quotes:
+        words = re.findall(r"\w+", quote.casefold())
+        bag.update(words or [quote])  # a quote without a word counts as one
+    return bag
+
+
 def answer_form(example: Example, quotes: Sequence[str] | None) -> str:
-    """The first that applies."""
+    """Names the kind of an answer, by the first of the tests below that applies."""
     if not quotes:
         return "unparsable" if quotes is None else "empty"
     if not all(quote.strip() and quote in example.response for quote in quotes):
