@@ -5,7 +5,7 @@ import random
 import pytest
 
 from sopo import InputError
-from sopo.data.fields import DEFAULT_LIMITS, NoContext
+from sopo.data.fields import DEFAULT_LIMITS, NoContext, UncheckedReply
 from sopo.data.userfiles.reader import UserFile
 from sopo.data.userfiles.record import FileOptions
 from sopo.detect.inputs import read_turns
@@ -122,7 +122,7 @@ def test_chats_that_open_alike_stay_apart(logs):
 def test_a_context_column_is_only_the_last_turns(logs):
     row = {"messages": transcript(2, searched=False), "context": ["Passage a2."]}
     earlier, last = logs([row])
-    assert (type(earlier.example), "--map system=" in str(earlier.example)) == (InputError, True)
+    assert (type(earlier.example), "--map system=" in str(earlier.example)) == (UncheckedReply, True)
     assert "Passage a2." in last.example.passages
     assert ["Passage a2." in item.example.passages for item in logs([row], system="context")] == [True, True]
     assert [(item.id, item.turn) for item in logs([row], response="messages[-1]")] == [("1", 2)]
