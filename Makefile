@@ -7,7 +7,7 @@ PRECOMPILE := --compile-bytecode
 test quick lint: PRECOMPILE :=
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo bench wheels test test-core test-stacks quick lint
+.PHONY: install demo bench reference wheels test test-core test-stacks quick lint
 
 install: .venv/.installed
 
@@ -16,6 +16,9 @@ demo: .venv/.installed
 
 bench: .venv/.installed-dev
 	@$(BIN)/python eval/bench.py $(ARGS)
+
+reference: .venv/.installed
+	$(BIN)/python docs/write_reference.py
 
 # What a GPU image with Python 3.12, torch, transformers and peft lacks for `sopo selftest`; see docs/scaling.md.
 WHEELS := hjson annotated-types typing-inspection typing-extensions anyio idna 'rapidfuzz<5' jmespath tomli-w \
@@ -31,18 +34,18 @@ wheels: | $(BIN)/uv
 	$(FETCH) --no-deps $(WHEELS)
 
 test: lint
-	$(if $(ARGS),$(BIN)/pytest $(ARGS),OMP_NUM_THREADS=1 $(MAKE) --jobs=2 --keep-going --output-sync test-core test-stacks)
+	$(if $(ARGS),$(BIN)/pytest --durations=30 $(ARGS),OMP_NUM_THREADS=1 $(MAKE) --jobs=2 --keep-going --output-sync test-core test-stacks)
 
 # Two halves of about equal length.
 test-core:
-	$(BIN)/pytest -m "slow and not (vllm or openrlhf or extra)"
+	$(BIN)/pytest --durations=30 -m "slow and not (vllm or openrlhf or extra)"
 
 test-stacks:
-	$(BIN)/pytest -m "(vllm or openrlhf or not slow) and not extra"
+	$(BIN)/pytest --durations=30 -m "(vllm or openrlhf or not slow) and not extra"
 
 quick: .venv/.installed-dev
 	$(BIN)/ruff check .
-	$(BIN)/pytest -m "not slow" $(ARGS)
+	$(BIN)/pytest -m "not slow and not extra" $(ARGS)
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .

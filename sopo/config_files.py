@@ -13,6 +13,7 @@ from pydantic import ValidationError
 from sopo.config import Config, misleading_settings, settings
 from sopo.core.errors import InputError
 from sopo.core.files import JsonObject, read_text, shipped, write_text
+from sopo.core.migrations import upgrade_config
 
 RECIPES = "configs/recipes"
 
@@ -20,34 +21,45 @@ Kind = TypeVar("Kind", bound=Config)
 
 
 def load_config(name: str, overrides: Mapping[str, Any] | None = None) -> Config:
-    """`name` is a TOML file or the name of a shipped one; `overrides` has dotted keys."""
+    """Reads a training config, given as a TOML file or a shipped one's name. `overrides` has dotted keys."""
     return read_config(Config, find_toml(name, Path()), overrides)
 
 
 def read_config(kind: type[Kind], path: Path | None, overrides: Mapping[str, Any] | None = None) -> Kind:
+    """Reads and checks a config of any kind. Without a `path`, the overrides apply to the defaults."""
+    overrides = overrides or {}
     values = _read(path, []) if path else {}
+    _apply_overrides(values, overrides, kind)
+    try:
+        config = kind.model_validate(values)
+    except ValidationError as error:
+        faults = "; ".join(_explain(fault, kind) for fault in error.errors())
+        raise InputError(f"{path or 'the settings'}: {faults}") from None
+    for key, reason in misleading_settings(config).items():
+        # A run's own record must always open.
+        if key in overrides or not (path and _is_stored(path)):
+            raise InputError(f"{path or 'the settings'}: {key} {reason}")
+    return config
+
+
+def _apply_overrides(values: JsonObject, overrides: Mapping[str, Any], kind: type[Config]) -> None:
     defaults = {key: default for key, default, _ in settings(kind)}
-    for key, value in (overrides or {}).items():
+    for key, value in overrides.items():
         if key not in defaults:
             raise InputError(f"--{_unknown(key, kind)}")
         if isinstance(defaults[key], tuple) and isinstance(value, str):
             value = [item.strip() for item in value.split(",") if item.strip()]
         if isinstance(defaults[key], dict) and isinstance(value, str):
             value = json_table(value, f"--{key}")
-        section, _, leaf = key.rpartition(".")
+        section, _, name = key.rpartition(".")
         table = values.setdefault(section, {}) if section else values
-        if isinstance(table, dict):  # anything else is reported below
-            table[leaf] = value
-    try:
-        config = kind.model_validate(values)
-    except ValidationError as error:
-        faults = "; ".join(_explain(fault, kind) for fault in error.errors())
-        raise InputError(f"{path or 'the settings'}: {faults}") from None
-    is_stored = path is not None and path.name == "config.toml" and path.with_name("run.json").exists()
-    for key, reason in misleading_settings(config).items():
-        if key in (overrides or {}) or not is_stored:  # a run's own record must always open
-            raise InputError(f"{path or 'the settings'}: {key} {reason}")
-    return config
+        if isinstance(table, dict):  # Validation reports a section that is no table.
+            table[name] = value
+
+
+def _is_stored(path: Path) -> bool:
+    """Tells whether this is the config that a run keeps in its folder."""
+    return path.name == "config.toml" and path.with_name("run.json").exists()
 
 
 def write_config(path: Path, config: Config) -> None:
@@ -72,6 +84,7 @@ def json_table(text: str, flag: str) -> JsonObject:
 
 
 def find_toml(name: str, folder: Path, place: str = "", among: str = "configs") -> Path:
+    """Returns the file `name` in `folder`, or else the config of that name in the shipped folder `among`."""
     ours = {path.stem: path for path in sorted(shipped(among).glob("*.toml"))}
     path = folder / name if (folder / name).is_file() else ours.get(name)
     if path is None:
@@ -80,9 +93,12 @@ def find_toml(name: str, folder: Path, place: str = "", among: str = "configs") 
 
 
 def _read(path: Path, children: list[Path]) -> JsonObject:
+    """Returns a file's values over those of the files that it extends. `children` are those extending it."""
     if path.resolve() in children:
         raise InputError(f"{path} extends itself")
     values = read_toml(path)
+    if _is_stored(path):
+        values = upgrade_config(values)
     if "extends" not in values:
         return values
     name = str(values.pop("extends"))
@@ -90,28 +106,28 @@ def _read(path: Path, children: list[Path]) -> JsonObject:
     parent = find_toml(name, path.parent, f"{path}: ", among)
     merged = _read(parent, [*children, path.resolve()])
     for name, value in values.items():
-        tables = isinstance(value, dict) and isinstance(merged.get(name), dict)
-        merged[name] = merged[name] | value if tables else value
+        if isinstance(value, dict) and isinstance(merged.get(name), dict):
+            merged[name] |= value
+        else:
+            merged[name] = value
     return merged
 
 
 def _unknown(key: str, kind: type[Config]) -> str:
+    """Returns the message for a name that is no setting, with the closest one that is."""
     names = [name for name, _, _ in settings(kind)]
     close = difflib.get_close_matches(key, [*names, *kind.model_fields], n=1, cutoff=0.8)
     close = close or [name for name in names if name.endswith("." + key.rpartition(".")[2])]
-    advice = (
-        f"did you mean {close[0]}?"
-        if close
-        else "`sopo train --help` lists them"
-        if kind is Config
-        else "--help lists them"
-    )
-    return f"{key} is not a setting; {advice}"
+    if close:
+        return f"{key} is not a setting; did you mean {close[0]}?"
+    listing = "`sopo train --help`" if kind is Config else "--help"
+    return f"{key} is not a setting; {listing} lists them"
 
 
 def _explain(error: Mapping[str, Any], kind: type[Config]) -> str:
-    # Values are never echoed: one of them may be a key typed in the wrong place.
-    key = ".".join(map(str, error["loc"]))
+    """Words a validation error. It never shows the value, which may be a key typed in the wrong place."""
+    key = ".".join(str(part) for part in error["loc"])
     if error["type"] == "extra_forbidden":
         return _unknown(key, kind)
-    return (f"{key}: " if key else "") + str(error["msg"]).removeprefix("Value error, ")
+    message = str(error["msg"]).removeprefix("Value error, ")
+    return f"{key}: {message}" if key else message

@@ -1,4 +1,6 @@
+import gc
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -28,6 +30,21 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.slow)
         if item.get_closest_marker("gpu") and not _has_gpu():
             item.add_marker(pytest.mark.skip(reason="needs a CUDA device, and `-m gpu`"))
+
+
+_modules_when_frozen = 0
+
+
+def pytest_runtest_setup():
+    """Hides what has been imported from the garbage collector, which training calls after every stage.
+
+    Looking through the objects of torch and transformers each time would take longer than a tiny stage.
+    """
+    global _modules_when_frozen
+    if len(sys.modules) > _modules_when_frozen + 100:
+        _modules_when_frozen = len(sys.modules)
+        gc.collect()
+        gc.freeze()
 
 
 def _has_gpu():

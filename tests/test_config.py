@@ -2,9 +2,13 @@ import pytest
 
 from sopo import InputError
 from sopo.cli.settings import read_overrides
-from sopo.config import flatten, settings
+from sopo.config import Config, flatten, settings
+from sopo.config.sections import SHIPPED_REWARDS
 from sopo.config_files import load_config
 from sopo.core.files import shipped
+from sopo.recipes.config import BtpropConfig, SelfPlayConfig
+from sopo.recipes.factuality.training.config import FactualityConfig
+from sopo.rl.reward import REWARDS
 
 SERVER = {"sampler.backend": "vllm-server", "sampler.urls": "http://127.0.0.1:1"}
 TEACHER = {"teacher.backend": "openai", "teacher.model": "m"}
@@ -80,8 +84,9 @@ def test_a_mistake_in_the_file_names_the_file(tmp_path):
             load_config(str(path))
 
 
-def test_every_setting_is_described():
-    assert [key for key, _, description in settings() if not description] == []
+@pytest.mark.parametrize("kind", [Config, SelfPlayConfig, BtpropConfig, FactualityConfig])
+def test_every_setting_is_described(kind):
+    assert [key for key, _, text in settings(kind) if not text.endswith(".") or "\n" in text] == []
 
 
 @pytest.mark.parametrize("method", ["grpo", "capo"])
@@ -126,3 +131,36 @@ def test_a_setting_without_effect_is_refused_except_in_a_runs_record(tmp_path, k
         load_config(str(tmp_path / "config.toml"))
     (tmp_path / "run.json").write_text("{}")
     assert flatten(load_config(str(tmp_path / "config.toml")))[key] == value
+
+
+def test_every_shipped_reward_has_a_function():
+    assert set(SHIPPED_REWARDS) == {"f1", *REWARDS}
+
+
+def test_the_default_style_suits_the_teacher():
+    assert load_config("demo").teacher.style == "pointer"
+    assert load_config("demo", {"teacher.backend": "local", "teacher.model": "m"}).teacher.style == "socratic"
+    with pytest.raises(InputError, match="styles are"):
+        load_config("demo", {"teacher.style": "socratic"})
+
+
+@pytest.mark.parametrize(
+    ("answer", "stored", "used"),
+    [
+        ("quotes", "brief", "brief"),
+        ("verdicts", "reasoning", "verdicts"),
+        ("verdicts", "brief", "verdicts"),
+        ("tags", "reasoning", ""),
+        ("tags", "brief", "lettucedetect"),
+    ],
+)
+def test_an_earlier_runs_config_opens_with_the_prompt_and_style_that_it_used(tmp_path, answer, stored, used):
+    (tmp_path / "run.json").write_text("{}")
+    (tmp_path / "config.toml").write_text(f"""
+        student = {{ answer = "{answer}", prompt = "{stored}" }}
+        teacher = {{ backend = "rule", style = "socratic" }}
+        sft = {{ steps = 1 }}
+        train = {{ steps = 0 }}
+    """)
+    config = load_config(str(tmp_path / "config.toml"))
+    assert (config.student.prompt, config.teacher.style) == (used, "pointer")

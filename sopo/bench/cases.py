@@ -62,7 +62,7 @@ class Bench:
         return self._one_turn(replace(work, warm_up_tokens=_WARM_UP_TOKENS))
 
     def cold_start(self) -> JsonObject:
-        """Both get the same token ids, so their losses should agree."""
+        """Times supervised steps. Both trainers get the same token ids, so their losses should agree."""
         from sopo.bench.peer import time_trl_cold_start
 
         batches = choose_batches(self.data, self.model, self.prompt_tokens, self._steps(on_cpu=1))
@@ -73,7 +73,7 @@ class Bench:
         return _comparison(ours, peers) | {"row_tokens": fmean(len(row.ids) for row in work.rows)}
 
     def episodes(self) -> JsonObject:
-        """The paper's shape: several turns of very unequal length, with a slow teacher between them."""
+        """Times episodes like the paper's, whose turns differ much in length and wait for a slow teacher."""
         longest = max(self.long_tokens // 4, 1)
         work = replace(
             self._work(self._small_model(), longest, 2 * self._steps(on_cpu=1)),
@@ -91,18 +91,18 @@ class Bench:
         }
 
     def vllm(self) -> JsonObject:
-        """The short case, with vLLM inside each trainer's process."""
+        """Times the short case with vLLM inside each trainer's process."""
         work = self._work(self.model, self.short_tokens, self._steps(on_cpu=2))
         return self._compare(replace(work, vllm_args=self.vllm_args))
 
     def check_vllm(self) -> None:
-        """Also sets the variables that vLLM reads in both trainers' processes."""
+        """Checks that vLLM can run, and sets the variables that it reads in both trainers' processes."""
         if not (has_gpu() or self.vllm_args):
             raise InputError("the vllm case needs a GPU, or a worker for the CPU in --vllm-args")
         prepare_vllm(SamplerConfig(backend="vllm", vllm_args=self.vllm_args))
 
     def teacher(self) -> JsonObject:
-        """One multi-turn step of four prompts, with the same seeds under an instant and a slow teacher."""
+        """Times one multi-turn step of four prompts under an instant and a slow teacher, with one seed."""
         work = replace(self._work(self.model, self.short_tokens, 4), prompts_per_step=4)
         result: JsonObject = {"max_turns": self.teacher_turns}
         for name, delay in (("instant", 0.0), ("slow", _TEACHER_SECONDS)):
@@ -113,7 +113,7 @@ class Bench:
         return result | {"slowdown": result["slow"]["seconds"] / result["instant"]["seconds"] - 1}
 
     def scaling(self) -> JsonObject:
-        """Steps of two prompts and of twenty, with one group a forward pass."""
+        """Times steps of two prompts and of twenty, with one group a forward pass."""
         model, budget = self._small_model(), int(1.1 * self.prompt_tokens) + 8 * self.short_tokens
         result: JsonObject = {}
         for prompts in (2, 20):
@@ -126,7 +126,7 @@ class Bench:
         return _alone(time_long_episodes, model, 32_768)
 
     def detection(self) -> JsonObject:
-        """Both get the same weights. `agreement` is the span F1 of our spans against the package's."""
+        """Times one tagger here and in lettucedetect. `agreement` is the span F1 between their answers."""
         rows = detection.choose_rows(self.data, self.tagger, self.detection_rows, self.detection_tokens)
         ours = _alone(detection.time_sopo, self.tagger, self.precision, rows)
         whole = _alone(detection.save_whole, self.tagger, self.scratch / "tagger")
@@ -143,7 +143,7 @@ class Bench:
         }
 
     def _steps(self, on_cpu: int) -> int:
-        """With the warm-up."""
+        """Returns the number of steps to take, with the warm-up."""
         return 1 + (self.steps or (3 if has_gpu() else on_cpu))
 
     def _small_model(self) -> str:
@@ -207,6 +207,7 @@ def _comparison(timing: Timing, by_micro_batch: dict[int, Timing]) -> JsonObject
 
 
 def _alone(function: Callable[..., T], *arguments: Any) -> T:
+    """Calls a function in a new process, and returns its result."""
     os.environ.update(first_gpu_only())
     # Its output goes to standard error: DeepSpeed logs on import, and --json must print nothing else.
     with (
@@ -222,7 +223,7 @@ def _rates(speed: detection.Speed) -> JsonObject:
 
 
 def _summary(timing: Timing) -> JsonObject:
-    skip = int(len(timing.update) > 1)  # the warm-up
+    skip = 1 if len(timing.update) > 1 else 0  # The warm-up is left out, unless it is the only step.
     sampling, update = timing.sampling[skip:], timing.update[skip:]
     seconds = [first + second for first, second in zip(sampling, update, strict=True)]
     figures = {

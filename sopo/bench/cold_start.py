@@ -1,23 +1,23 @@
 """Supervised steps on gold lists, and our time for them."""
 
 from dataclasses import dataclass
-from itertools import groupby, islice
-from operator import itemgetter
 from statistics import fmean
 
 from sopo.bench.workload import Timing, clock, learner_config, peak_gb
-from sopo.config import Config, Precision, SftConfig
+from sopo.config import Precision, RolloutConfig, SftConfig
 from sopo.core.errors import InputError
 from sopo.core.example import Example
+from sopo.core.forms import QUOTES
 from sopo.core.prompts import student_prompt
 from sopo.core.seeds import derive_random
 from sopo.data.sources import load_examples
 from sopo.engines.learning.learner import load_learner
 from sopo.engines.loading import load_renderer
 from sopo.engines.ranks import join_ranks
-from sopo.rl.loss import supervised_loss
+from sopo.rl.loss import supervised_losses
 from sopo.rl.packing import TrainingRow
-from sopo.training.supervised.dialogues import gold_rows
+from sopo.training.supervised.dialogues import GoldTargets
+from sopo.training.supervised.sft import next_batch
 
 BATCH_SIZE = 8
 LEARNING_RATE = 1e-6
@@ -38,24 +38,22 @@ class ColdStart:
 
 
 def choose_batches(source: str, model: str, tokens: int, steps: int) -> list[Batch]:
-    """From the sources whose rows are nearest to `tokens` long. Their rows follow each other, as in a run."""
+    """Returns batches from the sources whose rows are nearest to `tokens` long, laid out as in a run."""
     by_source: dict[str, list[Example]] = {}
     for example in load_examples(source, "train"):
         by_source.setdefault(example.source_id, []).append(example)
     count = min(max(_CANDIDATES, steps * BATCH_SIZE), len(by_source))
-    config, prompt, renderer = Config(sft=SftConfig()), student_prompt("brief"), load_renderer(model)
+    renderer = load_renderer(model)
+    targets = GoldTargets(student_prompt("brief"), SftConfig(), RolloutConfig(), seed=1)
     sources = [
-        [row for _, row in gold_rows(config, examples, prompt, renderer)]
+        [row for _, row in targets.rows(examples, QUOTES, renderer)]
         for examples in derive_random("cold start").sample(list(by_source.values()), count)
     ]
     sources.sort(key=lambda rows: abs(fmean(len(row.ids) for row in rows) - tokens))
     if (found := sum(map(len, sources))) < steps * BATCH_SIZE:
         raise InputError(f"{source} has {found} training rows, and the steps need {steps * BATCH_SIZE}")
     stream = ((index, row) for index, rows in enumerate(sources) for row in rows)
-    return [
-        [[row for _, row in same] for _, same in groupby(islice(stream, BATCH_SIZE), key=itemgetter(0))]
-        for _ in range(steps)
-    ]
+    return [next_batch(stream, BATCH_SIZE) for _ in range(steps)]
 
 
 def time_cold_start(work: ColdStart, micro_batch_tokens: int, checkpointed_share: float) -> Timing:
@@ -63,9 +61,7 @@ def time_cold_start(work: ColdStart, micro_batch_tokens: int, checkpointed_share
     learner, timing = load_learner(work.model, work.precision, config, join_ranks()), Timing()
     for batch in work.batches:
         started = clock()
-        result = learner.update(
-            learner.plan(batch), lambda _, logprobs: list(map(supervised_loss, logprobs)), LEARNING_RATE
-        )
+        result = learner.update(learner.plan(batch), supervised_losses, LEARNING_RATE)
         timing.add_supervised(clock() - started, result["loss"])
     timing.peak_gb = peak_gb()
     return timing

@@ -36,7 +36,7 @@ class Speed:
 
 
 def choose_rows(source: str, model: str, count: int, lengths: Sequence[int]) -> Rows:
-    """Test rows as they are, and one row whose context is cut or joined to each length in tokens."""
+    """Returns test rows as they are, and for each length in tokens one row that is made that long."""
     examples, reader = load_examples(source), TagInput(tagger_prompt("lettucedetect"), find_weights(model))
     shuffled = derive_random("bench").sample(examples, len(examples))
     short = replace(shuffled[0], context="", question=None, response=shuffled[0].response[:400])
@@ -47,7 +47,7 @@ def choose_rows(source: str, model: str, count: int, lengths: Sequence[int]) -> 
 
 
 def save_whole(model: str, folder: Path) -> str:
-    """The package reads no adapter."""
+    """Saves a tagger with any adapter merged in, since the lettucedetect package reads no adapter."""
     weights = find_weights(model)
     weights.load("fp32").save_pretrained(folder)
     weights.tokenizer().save_pretrained(folder)

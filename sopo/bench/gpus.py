@@ -1,4 +1,4 @@
-"""TRL spreads a model over every GPU that it sees, which would slow it against our one."""
+"""Shows both trainers one GPU. TRL would spread a model over all that it sees, which slows it."""
 
 import os
 

@@ -19,13 +19,13 @@ from sopo.engines.loading import load_model, load_renderer
 from sopo.engines.ranks import join_ranks
 from sopo.models.opening import open_chat
 from sopo.models.spec import ModelSpec
-from sopo.rl.credit import with_credit
-from sopo.rl.loss import supervised_loss
+from sopo.rl.loss import supervised_losses
 from sopo.rl.packing import TrainingRow
-from sopo.rl.task import Outcome, Teacher
+from sopo.rl.reward import with_credit
+from sopo.rl.rollout import Outcome, Teacher
 from sopo.rl.trajectory import Ending, Group, Turn
 from sopo.teacher.llm import ChatTeacher, teacher_prompt
-from sopo.training.reinforce.step import Stepper
+from sopo.training.pipeline import make_stepper
 from sopo.training.run.checkpoints import Progress
 from sopo.training.student import Student
 
@@ -37,7 +37,6 @@ class _FixedTask:
     teacher: Teacher | None
     max_turns: int
     min_turns: int
-    running_f1: float = 0.0
 
     def open(self, example: Example) -> list[Message]:
         return [user(example.context)]
@@ -48,7 +47,7 @@ class _FixedTask:
             return Outcome(score, Ending.TURN_LIMIT)
         return Outcome(score, None, feedback=await self.teacher.feedback(example, turns[-1].text, seed))
 
-    def grade(self, group: Group) -> Group:
+    def grade(self, group: Group, running_f1: float) -> Group:
         return with_credit(group, RewardConfig())
 
 
@@ -69,28 +68,30 @@ def time_ours(work: Workload, micro_batch_tokens: int, teacher_url: str = "", ma
     if teacher_url:
         chat = open_chat(ModelSpec(model="bench", base_url=teacher_url))
         teacher = ChatTeacher(chat, teacher_prompt("socratic"), max_failures=1)
-    student = Student(Config.model_validate(settings), student_prompt("reasoning"), renderer, ranks)
+    config = Config.model_validate(settings)
+    student = Student(config, student_prompt("reasoning"), renderer, ranks)
     examples = [Example(id=str(index), context=text, response="") for index, text in enumerate(work.prompts)]
     task = _FixedTask(teacher, max_turns, len(work.scripts(0)[0]))
-    stepper = Stepper(student, work.model, task, examples)
+    stepper = make_stepper(config, student, work.model, task, examples)
     stepper.sync.publish(0)
     timing, state = Timing(), Progress()
     for step in range(work.steps):
-        sampler = ScriptedSampler(stepper.sampler, cycle(work.scripts(step)))
+        sampler = ScriptedSampler(stepper.sync.sampler, cycle(work.scripts(step)))
         stepper.batches.rollout = replace(stepper.batches.rollout, sampler=sampler)
         started = clock()
         _, metrics = stepper.step(state)
-        assert metrics["kept_groups"] == work.prompts_per_step and metrics["grad_norm"] > 0
-        timing.sampling.append(metrics["sampling_seconds"])
-        timing.update.append(clock() - started - metrics["sampling_seconds"])
-        timing.sampled_tokens.append(metrics["sampled_tokens"])
-        timing.idle.append(metrics["sampling_seconds"] - sampler.busy_seconds)
+        assert metrics.rollouts.kept_groups == work.prompts_per_step and metrics.update.grad_norm > 0
+        sampling_seconds = metrics.costs.sampling_seconds
+        timing.sampling.append(sampling_seconds)
+        timing.update.append(clock() - started - sampling_seconds)
+        timing.sampled_tokens.append(metrics.rollouts.sampled_tokens)
+        timing.idle.append(sampling_seconds - sampler.busy_seconds)
     timing.peak_gb = peak_gb()
     return timing
 
 
 def time_long_episodes(model: str, tokens: int, prompt: int = 700, episodes: int = 2) -> dict[str, float]:
-    """One update, with the default learner settings, on episodes that fill the window and share a prompt."""
+    """Times one update with the default settings, on episodes that fill the window and share a prompt."""
     learner = Learner(
         load_model(model, "auto"), LearnerConfig(micro_batch_tokens=episodes * tokens), join_ranks()
     )
@@ -102,7 +103,5 @@ def time_long_episodes(model: str, tokens: int, prompt: int = 700, episodes: int
         for _ in range(episodes)
     ]
     started = clock()
-    result = learner.update(
-        learner.plan([rows]), lambda _, logprobs: list(map(supervised_loss, logprobs)), 1e-6
-    )
+    result = learner.update(learner.plan([rows]), supervised_losses, 1e-6)
     return {"seconds": clock() - started, "peak_gb": peak_gb(), "grad_norm": result["grad_norm"]}

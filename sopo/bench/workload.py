@@ -61,8 +61,8 @@ class Workload:
         return len(self.prompts) // self.prompts_per_step
 
     def scripts(self, step: int) -> list[list[int]]:
-        """For each member of a group, the lengths of its turns."""
-        limit = (step == 0 and self.warm_up_tokens) or self.answer_tokens
+        """Returns for each member of a group the lengths of its turns."""
+        limit = self.warm_up_tokens if step == 0 and self.warm_up_tokens else self.answer_tokens
         scripts = self.turn_tokens or [[self.answer_tokens]] * self.group_size
         return [[min(length, limit) for length in script] for script in scripts]
 
@@ -90,7 +90,7 @@ class Timing:
 
 
 def unequal_turns(longest: int, turns: int, members: int = 8) -> list[list[int]]:
-    """In each turn the lengths rise by equal factors from a sixteenth of `longest`, in another order."""
+    """Returns each member's turn lengths. A turn shuffles a geometric series from `longest` / 16 upwards."""
     lengths = [math.ceil(longest / 16 ** (member / (members - 1))) for member in range(members)]
     by_turn = [derive_random("turn", turn).sample(lengths, members) for turn in range(turns)]
     return [list(script) for script in zip(*by_turn, strict=True)]
@@ -106,12 +106,12 @@ def learner_config(micro_batch_tokens: int, checkpointed_share: float) -> Learne
 
 
 def arbitrary_reward(ids: list[int]) -> float:
-    """Differs between samples, so that no group ties and is dropped."""
+    """Returns a reward that differs between samples, so that no group ties and is dropped."""
     return derive_random(str(ids)).random()
 
 
 def choose_prompts(source: str, model: str, tokens: int, count: int) -> list[str]:
-    """The prompts nearest to `tokens` in length, each with a context of its own."""
+    """Returns the prompts nearest to `tokens` in length, each with a context of its own."""
     renderer, prompt = load_renderer(model), student_prompt("reasoning")
 
     def length(example: Example) -> int:
@@ -144,7 +144,7 @@ def clock() -> float:
 
 
 def peak_gb() -> float:
-    """Of the GPU if there is one, else this process's resident memory."""
+    """Returns the peak memory of the GPU if there is one, or else of this process."""
     if has_gpu():
         return torch.cuda.max_memory_allocated() / 1e9
     if sys.platform == "linux":  # getrusage would include the parent's peak
@@ -153,7 +153,7 @@ def peak_gb() -> float:
 
 
 def matrix_speed(precision: Precision) -> float:
-    """FLOP/s of the best of twenty large square products, by torch's default kernel and by ours."""
+    """Returns the FLOP/s of the fastest of twenty large products, by torch's default kernel and ours."""
     size = 8192 if has_gpu() else 2048
     matrix = torch.randn(size, size, dtype=dtype_of(precision), device=device())
     seconds = []
@@ -165,7 +165,7 @@ def matrix_speed(precision: Precision) -> float:
 
 
 def needed_flops(config: Any, prompt: float, answer: int, samples: int) -> float:
-    """Matrix arithmetic of one group when nothing is computed twice: a pass to sample, three to update."""
+    """Returns a group's FLOPs if nothing is computed twice: one pass to sample, and three to update."""
     queries, keys = (
         config.num_attention_heads * head_size(config),
         config.num_key_value_heads * head_size(config),

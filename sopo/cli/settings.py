@@ -8,31 +8,42 @@ from sopo.core.errors import InputError
 
 
 def take_settings(parser: argparse.ArgumentParser, kind: type[Config] = Config, listed: bool = False) -> None:
-    """Any further flag is then a setting of `kind`."""
+    """Lets a command take every setting of `kind` as a flag. With `listed`, its help lists them."""
     parser.set_defaults(overrides={}, config_kind=kind)
-    listing = [_settings_help(kind)] if listed else []
-    borrowed = [] if listed and kind is Config else ["It takes the settings of `sopo train` too."]
-    parser.epilog = "\n\n".join(listing + borrowed)
+    paragraphs = []
+    if listed:
+        paragraphs.append(_settings_help(kind))
+    if not listed or kind is not Config:
+        paragraphs.append("It takes the settings of `sopo train` too.")
+    parser.epilog = "\n\n".join(paragraphs)
 
 
 def add_config(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("config", help="a TOML file, or the name of a shipped one")
+    parser.add_argument("config", help="The settings, as a TOML file or the name of a shipped one.")
 
 
 def add_engine(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--engine", choices=("sopo", "openrlhf"), default="sopo", help="whose trainer runs RL; default: sopo"
+        "--engine",
+        choices=("sopo", "openrlhf"),
+        default="sopo",
+        help="The trainer that runs RL. The default is sopo.",
     )
 
 
 def add_run_options(parser: argparse.ArgumentParser, name: str = "CONFIG") -> None:
-    parser.add_argument("--out", type=Path, metavar="DIR", help=f"default: runs/{name}; the same DIR resumes")
+    parser.add_argument(
+        "--out",
+        type=Path,
+        metavar="DIR",
+        help=f"The run's folder, by default runs/{name}. Give the same folder again to resume.",
+    )
     parser.add_argument("--local_rank", help=argparse.SUPPRESS)  # from the DeepSpeed launcher
     parser.set_defaults(engine="sopo")
 
 
 def _settings_help(kind: type[Config]) -> str:
-    """A recipe's help leaves out the settings of `sopo train`."""
+    """Lists the settings for --help. A recipe's list leaves out those of `sopo train`."""
     shared = [] if kind is Config else list(settings())
     own = (each for each in settings(kind) if each not in shared)
     lines = "\n".join(f"  --{key} ({default!r})\n        {text}" for key, default, text in own)
@@ -40,7 +51,7 @@ def _settings_help(kind: type[Config]) -> str:
 
 
 def read_overrides(words: list[str], kind: type[Config] = Config) -> dict[str, str]:
-    """`--section.key VALUE` and `--section.key=VALUE`; a switch alone means true."""
+    """Reads flags such as `--section.key VALUE` and `--section.key=VALUE`. A switch alone means true."""
     switches = {key for key, default, _ in settings(kind) if isinstance(default, bool)}
     overrides, rest = {}, list(words)
     while rest:

@@ -6,13 +6,17 @@ from pydantic import BaseModel, ConfigDict, model_validator
 
 
 class Section(BaseModel):
+    """A table of settings. A setting's docstring is its description in `--help` and in the reference."""
+
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True)
 
     @model_validator(mode="before")
     @classmethod
     def _no_switch_as_number(cls, values: Any) -> Any:
         """Refuses `true` for a number, which Python would read as 1."""
-        for name, value in values.items() if isinstance(values, dict) else ():
+        if not isinstance(values, dict):
+            return values
+        for name, value in values.items():
             field = cls.model_fields.get(name)
             if isinstance(value, bool) and field and field.annotation in (int, float):
                 raise ValueError(f"{name} takes a number, not true or false")

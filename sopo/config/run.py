@@ -25,16 +25,22 @@ from sopo.config.sections import (
 )
 
 USUAL_RESCUE = 0.1
-_NOT_FOR_TAGS = (
-    *("sft.dialogues", "sft.revise_share", "sft.clean_share", "sft.reuse"),
-    *("sampler.backend", "eval.temperature", "eval.every", "train.learning_rate"),
+_NOT_FOR_ENCODERS = (
+    "sft.dialogues",
+    "sft.revise_share",
+    "sft.clean_share",
+    "sft.reuse",
+    "sampler.backend",
+    "eval.temperature",
+    "eval.every",
+    "train.learning_rate",
     "rollout.max_episode_tokens",
 )
 
 
 class Config(Section):
     seed: int = 1
-    """Seeds data order, sampling and the teacher; never the data split."""
+    """The seed of the data order, of sampling and of the teacher. It never changes how the data is split."""
     student: StudentConfig = StudentConfig()
     data: DataConfig = DataConfig()
     sft: SftConfig | None = None
@@ -58,10 +64,13 @@ class Config(Section):
 
     @property
     def reward_rules(self) -> RewardConfig:
-        """The `[reward]` section, with what `train.method` adds to it."""
+        """The `[reward]` section as it applies under `train.method`."""
+        changes = {}
         if self.train.method == "sopo-rescue" and not self.reward.rescue:
-            return self.reward.model_copy(update={"rescue": USUAL_RESCUE})
-        return self.reward
+            changes["rescue"] = USUAL_RESCUE
+        if self.train.method != "capo":
+            changes["clean_weight"] = 1.0
+        return self.reward.model_copy(update=changes)
 
     @model_validator(mode="after")
     def _possible(self) -> Self:
@@ -71,13 +80,13 @@ class Config(Section):
             raise ValueError("nothing to train: train.steps is 0 and there is no [sft] section")
         if self.sft and self.sft.dialogues and (self.sft.revise_share or self.sft.clean_share < 1):
             raise ValueError("sft.revise_share and sft.clean_share apply to gold lists, not to sft.dialogues")
-        if self.sft and self.sft.dialogues and self.student.answer == "verdicts":
+        if self.sft and self.sft.dialogues and self.student.form.judges_sentences:
             raise ValueError("sft.dialogues hold written answers; verdicts are learnt from the gold labels")
-        if self.student.layers and (self.student.answer == "quotes" or self.sampler.urls):
+        if self.student.layers and (self.student.form.writes_text or self.sampler.urls):
             raise ValueError(
                 "a model cut to student.layers can only give verdicts or tags, and no server holds it"
             )
-        if self.rollout.margin_notes and self.student.answer != "verdicts":
+        if self.rollout.margin_notes and not self.student.form.judges_sentences:
             raise ValueError("rollout.margin_notes needs student.answer verdicts")
         if self.eval.earlier and not self.eval.base:
             raise ValueError("eval.earlier compares with the starting model, so it needs eval.base")
@@ -91,28 +100,36 @@ class Config(Section):
 
     @model_validator(mode="after")
     def _suits_tagger(self) -> Self:
-        if self.student.answer != "tags":
+        if not self.student.form.is_encoder:
             if self.sft and self.sft.share_contexts:
                 raise ValueError("sft.share_contexts is for tags; a language model always shares them")
             return self
         if self.train.steps:
             raise ValueError("a tagger learns from labels alone, so train.steps must be 0")
-        ours, plain = flatten(self), {key: default for key, default, _ in settings()}
-        if given := [key for key in _NOT_FOR_TAGS if ours[key] != plain[key]]:
-            raise ValueError(f"{given[0]} does not apply to a tagger")
+        values = flatten(self)
+        defaults = {key: default for key, default, _ in settings()}
+        for key in _NOT_FOR_ENCODERS:
+            if values[key] != defaults[key]:
+                raise ValueError(f"{key} does not apply to a tagger")
         return self
 
 
 def flatten(config: Config) -> dict[str, Any]:
-    """Values by dotted name."""
-    values = config.model_dump(exclude_none=True)
-    sections = {name: table for name, table in values.items() if isinstance(table, dict)}
-    flat = {f"{name}.{key}": value for name, table in sections.items() for key, value in table.items()}
-    return flat | {name: value for name, value in values.items() if name not in sections}
+    """Returns every setting's value by its dotted name."""
+    values: dict[str, Any] = {}
+    for name, section in config.model_dump(exclude_none=True).items():
+        if isinstance(section, dict):
+            values |= {f"{name}.{key}": value for key, value in section.items()}
+        else:
+            values[name] = section
+    return values
 
 
 def misleading_settings(config: Config) -> dict[str, str]:
-    """The settings that would not do what they say, each with the reason. Stored runs may hold them."""
+    """Returns the settings that would not do what they say, each with the reason.
+
+    This is no validator of Config, since a stored run that holds such a setting must still open.
+    """
     faults = {}
     if config.loss.clip != LossConfig().clip and config.train.updates_per_batch == 1:
         faults["loss.clip"] = "has no effect unless train.updates_per_batch is above 1"
@@ -124,7 +141,7 @@ def misleading_settings(config: Config) -> dict[str, str]:
 
 
 def changed(config: Config, values: Mapping[str, Any]) -> Config:
-    """A checked copy of `config` with other values for some settings, which are named as `section.key`."""
+    """Returns a checked copy of `config` with other values for some settings, named as `section.key`."""
     sections = config.model_dump(exclude_none=True)
     for name, value in values.items():
         section, key = name.split(".")
@@ -133,11 +150,16 @@ def changed(config: Config, values: Mapping[str, Any]) -> Config:
 
 
 def settings(kind: type[Config] = Config) -> Iterator[tuple[str, Any, str]]:
-    """Every setting's dotted name, default and description."""
+    """Yields every setting's dotted name, default and description."""
     for name, field in kind.model_fields.items():
-        section = (get_args(field.annotation) or [field.annotation])[0]
+        alternatives = get_args(field.annotation)  # An optional section is `Section | None`.
+        section = alternatives[0] if alternatives else field.annotation
         if isinstance(section, type) and issubclass(section, Section):
             for key, inner in section.model_fields.items():
-                yield f"{name}.{key}", inner.default, inner.description or ""
+                yield f"{name}.{key}", inner.default, _one_line(inner.description)
         else:
-            yield name, field.default, field.description or ""
+            yield name, field.default, _one_line(field.description)
+
+
+def _one_line(description: str | None) -> str:
+    return " ".join((description or "").split())

@@ -9,23 +9,29 @@ from sopo.config.base import Section, holds_null
 from sopo.config.models import KEY_VARIABLE, Precision, RuleStyle, check_url, server_root
 from sopo.core.forms import FORMS, AnswerForm, Form
 
-COLD_START_SHARE = 5_090 / 15_090  # the paper's
+COLD_START_SHARE = 5_090 / 15_090  # This is the paper's share.
+SHIPPED_REWARDS = ("f1", "additive")  # rl/reward.py has the functions.
+SHIPPED_ADVANTAGES = ("auto", "paper", "turn")
 _FUNCTION = r"[\w.]+:[\w.]+"
 
 
 class StudentConfig(Section):
     model: str = Field(default="Qwen/Qwen3-4B-Thinking-2507", min_length=1)
-    """Hugging Face id or folder, or the tiny `blindspot-blank`; for tags, also `default-detector`."""
+    """The model that training starts from: a Hugging Face id, a folder, the tiny `blindspot-blank`, or for
+    tags `default-detector`."""
     prompt: str = "reasoning"
-    """The name of a shipped prompt, or the path of a prompt file. Each answer form has its own default."""
+    """The student's prompt, as a shipped name or a file. Quotes can use `reasoning` or `brief`; verdicts use
+    `verdicts` by default, and a tagger keeps its own prompt or uses `lettucedetect`."""
     answer: AnswerForm = "quotes"
-    """`quotes` after any reasoning, `verdicts` at each sentence's end, or an encoder's `tags` on tokens."""
+    """The form of the student's answer: it writes `quotes`, gives `verdicts` at each sentence's end, or is an
+    encoder that puts `tags` on tokens."""
     layers: int = Field(default=0, ge=0)
-    """For verdicts and tags: keep at most this many of the lowest layers, which is faster; 0 keeps all."""
+    """For verdicts and tags, the model is cut to this many of its lowest layers, which is faster; 0 keeps
+    them all."""
     thinking: bool = True
-    """The chat template's `enable_thinking`, where it has one."""
+    """Whether the chat template lets the model think, if it has an `enable_thinking` switch."""
     precision: Precision = "auto"
-    """`auto` is bf16 on a GPU and fp32 on a CPU."""
+    """The precision of the weights; `auto` is bf16 on a GPU and fp32 on a CPU."""
 
     @property
     def form(self) -> Form:
@@ -41,40 +47,46 @@ class StudentConfig(Section):
 
 class DataConfig(Section):
     source: str = "ragtruth"
-    """`ragtruth`, `ragtruth:FOLDER`, `synthetic`, `balanced`, `blindspot` or a labelled file."""
+    """The labelled data: `ragtruth`, `ragtruth:FOLDER`, `synthetic`, `balanced`, `blindspot` or a file of
+    your own."""
     tasks: tuple[str, ...] = ()
-    """Keep only these tasks; comma-separated as a flag."""
+    """Only the rows of these tasks are used, if any are named. As a flag, separate them with commas."""
     validation_share: float = Field(default=0.05, ge=0, lt=1)
-    """Share of the training sources held out for validation."""
+    """The share of the training sources that is held out for validation."""
     cold_start_share: float = Field(default=COLD_START_SHARE, gt=0, lt=1)
-    """Share of the remaining sources that the cold start gets; RL has the others."""
+    """The share of the remaining sources that the cold start gets; RL gets the others."""
     overlong: Literal["refuse", "skip"] = "refuse"
-    """For training rows that are too long. A tagger refuses none: it learns them in windows."""
+    """Whether a training row that is too long stops the run or is skipped. A tagger refuses none, and learns
+    them in windows."""
 
 
 class SftConfig(Section):
     steps: int = Field(default=160, ge=1)
-    """Optimiser steps. There is no cold start unless some sft setting is given."""
+    """The number of optimiser steps in the cold start. There is no cold start unless some `sft` setting is
+    given."""
     epochs: float = Field(default=0.0, ge=0)
-    """Passes over the rows, in place of `steps`."""
+    """If above 0, the cold start makes this many passes over its rows, in place of `sft.steps`."""
     batch_size: int = Field(default=32, ge=1)
-    """Rows or dialogues a step, over all ranks."""
+    """The number of rows or dialogues in a step, over all ranks."""
     learning_rate: float = Field(default=1e-5, gt=0)
-    """Peak rate; it falls linearly after the warm-up."""
+    """The peak learning rate, which falls linearly after the warm-up."""
     dialogues: str = ""
-    """JSONL file of `messages`, or `blindspot`. Without it, targets are the cold-start part's gold lists."""
+    """A JSONL file of dialogues to learn, or `blindspot`. Without it, the targets are the gold lists of the
+    cold start's rows."""
     revise_share: float = Field(default=0.0, ge=0, le=1)
-    """Share of gold-list dialogues that open with a wrong attempt and a rule teacher's hint."""
+    """The share of the gold-list dialogues that open with a wrong attempt and a hint from the rule
+    teacher."""
     hint_styles: tuple[RuleStyle, ...] = Field(default=("pointer",), min_length=1)
-    """The rule teacher's styles in those dialogues; comma-separated as a flag."""
+    """The styles of the rule teacher's hints in those dialogues. As a flag, separate them with commas."""
     clean_share: float = Field(default=1.0, ge=0, le=1)
-    """Share of the faithful examples that gold-list dialogues are written for."""
+    """The share of the faithful examples that are kept for the gold-list dialogues."""
     share_contexts: bool = False
-    """For tags: a step reads a context once, beside the first of its responses. Faster, and approximate."""
+    """Whether a tagger reads a context once a step, beside the first of its responses, which is faster but
+    approximate."""
     eval_every: int = Field(default=0, ge=0)
-    """Steps between validations, which keep the best model; 0 keeps the last."""
+    """The number of steps between validations, which keep the best model; 0 keeps the last model."""
     reuse: str = ""
-    """A run whose finished cold start is taken over, in place of training it again."""
+    """The folder of a run whose finished cold start is taken over, so that it is not trained again."""
 
     @model_validator(mode="after")
     def _usable(self) -> Self:
@@ -85,44 +97,49 @@ class SftConfig(Section):
 
 class RolloutConfig(Section):
     group_size: int = Field(default=8, ge=2)
-    """Trajectories a prompt."""
+    """The number of episodes that are played for each prompt."""
     max_turns: int = Field(default=6, ge=1)
-    """Student turns an episode; `grpo` and `capo` always take one."""
+    """The most turns that the student takes in an episode; `grpo` and `capo` always take one."""
     success_f1: float = Field(default=0.6, gt=0, le=1)
-    """A turn that scores this ends the episode."""
+    """A turn whose span F1 reaches this value ends its episode."""
     feedback_probability: float = Field(default=0.6, ge=0, le=1)
-    """Chance that a trajectory has a teacher, drawn once."""
+    """The chance that an episode has a teacher, which is drawn once for the whole episode."""
     temperature: float = Field(default=1.0, gt=0)
-    """The only sampling setting, so that sampler and trainer see one distribution."""
+    """The temperature at which the student samples. There is no top-k or top-p, so that sampler and trainer
+    see one distribution."""
     max_turn_tokens: int = Field(default=8192, ge=1)
-    """Student tokens a turn."""
+    """The most tokens that the student may write in one turn."""
     max_episode_tokens: int = Field(default=32768, ge=2)
-    """Prompt, turns and feedback together."""
+    """The most tokens in an episode, counting the prompt, all turns and all feedback."""
     margin_notes: bool = False
-    """For verdicts: a later turn shows each earlier verdict, and the feedback, beside its sentence."""
+    """For verdicts, whether a later turn shows each earlier verdict, and the feedback, beside its
+    sentence."""
 
 
 class SamplerConfig(Section):
     backend: Literal["transformers", "vllm", "vllm-server"] = "transformers"
-    """`vllm` runs an engine inside each rank; `vllm-server` uses `vllm serve` processes."""
+    """What samples the episodes: `transformers` is SOPO's own sampler, `vllm` runs an engine inside each
+    rank, and `vllm-server` uses `vllm serve` processes."""
     max_batch: int = Field(default=64, ge=1)
-    """Sequences decoded at once on each rank, or sent by each rank to each server."""
+    """The most sequences that each rank decodes at once, or sends to each server at once."""
     cache_gb: float = Field(default=16.0, gt=0)
-    """Memory for keys and values on each rank. Servers have their own."""
+    """The gigabytes that each rank may use for cached keys and values. Servers have their own."""
     max_gap: float = Field(default=0.0, ge=0)
-    """The mean logprob gap that stops the run as stale weights; 0 is 0.005 in fp32 and 0.1 in bf16."""
+    """The run stops if the sampler's and the trainer's logprobs differ by more than this a token, which shows
+    stale weights; 0 means 0.005 in fp32 and 0.1 in bf16."""
     vllm_args: dict[str, Any] = Field(default={})
-    """Further arguments for the `vllm` backend's engine; a JSON object as a flag."""
+    """Further arguments for the engine of the `vllm` backend. As a flag, give a JSON object."""
     urls: tuple[str, ...] = ()
-    """The servers, such as http://127.0.0.1:8001; comma-separated as a flag. Their weights are replaced."""
+    """The addresses of the vLLM servers, such as http://127.0.0.1:8001, whose weights training replaces. As a
+    flag, separate them with commas."""
     max_lag: int = Field(default=0, ge=0)
-    """Batches that the servers sample ahead of the update."""
+    """The number of batches that the servers may sample ahead of the update."""
     api_key_env: str = Field(default="VLLM_API_KEY", pattern=KEY_VARIABLE)
-    """Name of the environment variable that holds the servers' key."""
+    """The name of the environment variable that holds the servers' key."""
     timeout: float = Field(default=1800.0, gt=0)
-    """Seconds a server may take over a request."""
+    """The most seconds that a server may take over one request."""
     patience: float = Field(default=600.0, ge=0)
-    """Seconds a server may be down before the run stops."""
+    """The most seconds that a server may be down before the run stops."""
 
     @model_validator(mode="after")
     def _usable(self) -> Self:
@@ -144,109 +161,127 @@ class SamplerConfig(Section):
 
 
 class RewardConfig(Section):
-    function: str = Field(default="f1", pattern=rf"^(f1|additive|{_FUNCTION})$")
-    """A turn's reward: `f1`, `additive`, which adds up to the benchmark's F1, or `module:function`."""
-    advantage: str = Field(default="auto", pattern=rf"^(auto|paper|turn|{_FUNCTION})$")
-    """`paper`, `turn` (credit by turn) or `module:function`. `auto` is `paper`, but `turn` if additive."""
+    function: str = Field(default="f1", pattern=f"^({'|'.join(SHIPPED_REWARDS)}|{_FUNCTION})$")
+    """The reward of a turn: its span `f1`, the `additive` reward whose sum over rows follows the benchmark's
+    F1, or your own `module:function`."""
+    advantage: str = Field(default="auto", pattern=f"^({'|'.join(SHIPPED_ADVANTAGES)}|{_FUNCTION})$")
+    """How rewards become advantages: `paper` gives one to an episode, `turn` gives one to each turn, and
+    `module:function` is your own. `auto` is `paper`, or `turn` with the additive reward."""
     discount: float = Field(default=0.1, ge=0, le=1)
-    """Under credit by turn, the weight of each later turn."""
+    """Under the `turn` advantage, each later turn's reward counts this much of the one before it."""
     rescue: float = Field(default=0.0, ge=0)
-    """Weight of learning a revised answer as if it were the first. Under `sopo-rescue`, 0 means 0.1."""
+    """The weight with which a revised answer is also learnt as if it had been the first. Under `sopo-rescue`,
+    0 means 0.1."""
     turns: Literal["mean", "last"] = "mean"
-    """How turn scores become the episode's reward."""
+    """Whether an episode's reward is the mean of its turns' rewards or that of its last turn."""
     scaling: Literal["centred", "plain", "after", "none"] = "centred"
-    """Where the turn-count factor applies; see docs/method.md."""
+    """Where the factor that penalises further turns applies: to the reward's part above 0.5 (`centred`), to
+    all of it (`plain`), to the advantage (`after`), or nowhere (`none`)."""
     turn_penalty: float = Field(default=0.2, ge=0, le=1)
-    """Fall of that factor with each further turn."""
+    """That factor starts at 1, and falls by this much with each further turn."""
     min_scale: float = Field(default=0.1, gt=0, le=1)
-    """Its floor."""
+    """That factor never falls below this value."""
     weight_by_tokens: bool = False
-    """Weight a group's mean and std by trained tokens, as the release does."""
+    """Whether a group's mean and standard deviation are weighted by each episode's trained tokens, as in the
+    authors' release."""
     clean_weight: float = Field(default=0.5, ge=0)
-    """CAPO's factor on the advantages of examples with no gold span."""
+    """Under `capo`, the advantages of examples with no gold span are multiplied by this."""
 
     @property
     def advantage_name(self) -> str:
+        """The advantage that is used. Dividing by a group's spread would undo the additive reward's sum."""
         if self.advantage != "auto":
             return self.advantage
         return "turn" if self.function == "additive" else "paper"
 
     @property
     def own_functions(self) -> list[str]:
+        """The names of the user's own reward and advantage functions."""
         return [name for name in (self.function, self.advantage) if ":" in name]
 
 
 class LossConfig(Section):
     clip: float = Field(default=0.4, gt=0, lt=1)
-    """The policy ratio is clipped to 1 plus or minus this. It needs several `train.updates_per_batch`."""
+    """The policy ratio is clipped to 1 plus or minus this, which matters only if `train.updates_per_batch` is
+    above 1."""
     kl: float = Field(default=0.0, ge=0)
-    """Weight of the KL penalty against the model that RL starts from."""
+    """The weight of the KL penalty against the model that RL starts from."""
     min_sequence_ratio: float = Field(default=0.97, ge=0, lt=1)
-    """A trajectory whose geometric mean of trainer / sampler probability is lower is masked."""
+    """An episode is masked if the geometric mean of its tokens' probability ratios, trainer over sampler, is
+    below this."""
     max_sequence_ratio: float = Field(default=1.1, gt=1)
-    """So is one whose mean is higher."""
+    """An episode is also masked if that mean is above this."""
     max_token_ratio: float = Field(default=5.0, gt=1)
-    """A token whose trainer / sampler probability is higher is dropped."""
+    """A single token is masked if its probability ratio, trainer over sampler, is above this."""
 
 
 class TrainConfig(Section):
     method: Literal["sopo", "sopo-rescue", "grpo", "capo"] = "sopo"
-    """`sopo` is the paper's. `sopo-rescue` also learns from revisions. `grpo` and `capo` use no teacher."""
+    """The RL method: `sopo` is the paper's, `sopo-rescue` also learns revisions as first answers, and `grpo`
+    and `capo` use no teacher."""
     steps: int = Field(default=632, ge=0)
-    """RL steps. Raise it to go on with a finished run."""
+    """The number of RL steps. Raise it to go on with a finished run."""
     max_flops: float = Field(default=0.0, ge=0)
-    """RL ends early once it has cost this many FLOPs; 0 is no limit."""
+    """RL ends early once it has cost this many FLOPs; 0 sets no limit."""
     stop_at_f1: float = Field(default=0.0, ge=0, le=1)
-    """RL ends early once validation span F1 reaches this fraction; 0 is no limit."""
+    """RL ends early once the validation span F1 reaches this fraction; 0 sets no limit."""
     prompts_per_step: int = Field(default=64, ge=1)
-    """Groups sampled a step, over all ranks."""
+    """The number of prompts in a step, over all ranks, each of which gives one group of episodes."""
     learning_rate: float = Field(default=1e-6, gt=0)
-    """Constant after the warm-up."""
+    """The learning rate of RL, which is constant after the warm-up."""
     updates_per_batch: int = Field(default=1, ge=1)
-    """Optimiser steps on each batch."""
+    """The number of optimiser steps that are taken on each batch of episodes."""
     refill_rounds: int = Field(default=0, ge=0)
-    """Times a step may draw new prompts in place of tied groups."""
+    """The number of times that a step may draw new prompts in place of its tied groups."""
     max_idle_steps: int = Field(default=10, ge=1)
-    """Steps in a row with nothing to learn from that stop the run."""
+    """The run stops after this many steps in a row that had nothing to learn from."""
+
+    @property
+    def early_limits(self) -> dict[str, float]:
+        """The settings that may end RL before its last step, where they are set."""
+        limits = {"max_flops": self.max_flops, "stop_at_f1": self.stop_at_f1}
+        return {name: value for name, value in limits.items() if value}
 
 
 class LearnerConfig(Section):
     zero_stage: int = Field(default=2, ge=0, le=3)
-    """DeepSpeed ZeRO stage."""
+    """DeepSpeed's ZeRO stage, which decides how much of the training state is sharded over the ranks."""
     offload_optimizer: bool = False
-    """Keep the optimiser's state and the gradients in host memory; runs ZeRO stages 0 and 1 as 2."""
+    """Whether the optimiser's state and the gradients are kept in host memory. ZeRO stages 0 and 1 then run
+    as stage 2."""
     micro_batch_tokens: int = Field(default=8192, ge=1)
-    """Tokens a forward pass, or 1.25 times a group's longest trajectory if that is more."""
+    """The most tokens in a forward pass, unless 1.25 times a group's longest episode is more."""
     gradient_checkpointing: bool = True
-    """Recompute activations in the backward pass."""
+    """Whether activations are computed again in the backward pass, which saves memory."""
     checkpointed_share: float = Field(default=1.0, gt=0, le=1)
-    """Share of the layers that do so; fewer is faster and needs more memory."""
+    """The share of the layers that do so. A smaller share is faster, and needs more memory."""
     frozen_layers: int = Field(default=0, ge=0)
-    """Lowest layers that are not trained, nor then is the embedding. They need no backward pass."""
+    """This many of the lowest layers are not trained, and then neither is the embedding. They need no
+    backward pass."""
     warmup_share: float = Field(default=0.01, ge=0, le=1)
-    """Share of a stage's steps over which the rate rises."""
+    """The share of a stage's steps over which the learning rate rises to its peak."""
     weight_decay: float = Field(default=0.05, ge=0)
-    """AdamW's, on matrices only."""
+    """AdamW's weight decay, which applies only to matrices."""
     max_grad_norm: float = Field(default=1.0, gt=0)
-    """Gradient clip."""
+    """The gradient is scaled down if its norm is above this."""
 
 
 class LoraConfig(Section):
     rank: int = Field(default=0, ge=0)
-    """Rank of the adapters on every linear layer but the head; 0 trains all the weights."""
+    """The rank of the LoRA adapters on every linear layer but the head; 0 trains all the weights."""
     alpha: float = Field(default=32.0, gt=0)
-    """An adapter's output is scaled by alpha / rank."""
+    """An adapter's output is multiplied by this value divided by the rank."""
 
 
 class OpenRlhfConfig(Section):
     nodes: int = Field(default=1, ge=1)
-    """Nodes that train, under `--engine openrlhf`."""
+    """The number of nodes that train under `--engine openrlhf`."""
     gpus_per_node: int = Field(default=8, ge=1)
-    """GPUs that train on each of them."""
+    """The number of GPUs that train on each of those nodes."""
     engines: int = Field(default=0, ge=0)
-    """vLLM engines, each on a further GPU; 0 shares the training GPUs."""
+    """The number of vLLM engines, each on a further GPU; with 0, the engines share the training GPUs."""
     flags: str = ""
-    """Further flags for OpenRLHF's train_ppo_ray, as on a command line."""
+    """Further flags for OpenRLHF's `train_ppo_ray`, written as on a command line."""
 
     @model_validator(mode="after")
     def _usable(self) -> Self:
@@ -257,34 +292,37 @@ class OpenRlhfConfig(Section):
 
 class EvalConfig(Section):
     every: int = Field(default=20, ge=0)
-    """RL steps between validations; 0 validates never and keeps the last model."""
+    """The number of RL steps between validations, which keep the best model; 0 keeps the last model."""
     validation_rows: int = Field(default=0, ge=0)
-    """Size of a fixed sample of the validation part; 0 is all of it."""
+    """Validation uses a fixed sample of this many rows; 0 uses them all."""
     test_rows: int = Field(default=0, ge=0)
-    """Size of a fixed sample of the held-out split; 0 is all of it."""
+    """The final scores use a fixed sample of this many held-out rows; 0 uses them all."""
     split: Literal["test", "validation"] = "test"
-    """The held-out split. `validation` keeps the test rows unseen while settings are chosen."""
+    """The split on which the final scores are taken. `validation` keeps the test rows unseen while you choose
+    settings."""
     base: bool = True
-    """Score the untrained model on it too."""
+    """Whether the starting model is scored on the held-out rows too."""
     earlier: str = ""
-    """A source that the starting model was good at. It shows what is lost, and a tagger may lose nothing."""
+    """A data source that the starting model was good at. Scores on it show what training forgets, and a tuned
+    tagger is kept only if it forgets nothing."""
     temperature: float = Field(default=0.0, ge=0)
-    """For written answers in validation and on the held-out split; 0 is greedy."""
+    """The temperature of written answers in validation and on the held-out rows; 0 is greedy."""
 
 
 class CheckpointConfig(Section):
     every: int = Field(default=20, ge=1)
-    """The most steps between checkpoints. A run with slow steps saves after each."""
+    """The most steps between checkpoints. A run with slow steps saves after each one."""
     keep: int = Field(default=2, ge=1)
-    """Checkpoints kept."""
+    """The number of the latest checkpoints that are kept."""
     keep_all_best: bool = False
-    """Keep every model that was once the best on validation, for comparisons at a matched cost."""
+    """Whether every model that was once the best on validation is kept, for comparisons at a matched cost."""
 
 
 class LogConfig(Section):
     tensorboard: bool = False
-    """Write events to `tensorboard/` in the run folder."""
+    """Whether TensorBoard events are written to `tensorboard/` in the run folder."""
     wandb_project: str = ""
-    """Send metrics to this Weights & Biases project."""
+    """The Weights & Biases project to which metrics are sent; if it is empty, none are sent."""
     group: str = ""
-    """The Weights & Biases group, and with the seed the run's name. A sweep sets it to the variant."""
+    """The Weights & Biases group, which with the seed also names the run. A sweep sets it to the variant's
+    name."""

@@ -79,3 +79,41 @@ def upgrade_config(values: JsonObject) -> JsonObject:
     if isinstance(teacher, dict) and teacher.get("backend") == "rule" and teacher.get("style") == "socratic":
         upgraded["teacher"] = teacher | {"style": "pointer"}
     return upgraded
+
+
+# Runs
+
+
+class ModelContent(list[str]):
+    """What a run stores of a model's files. It also holds what earlier releases stored of the same files."""
+
+    def __init__(self, current: list[str], earlier: list[list[str]]) -> None:
+        super().__init__(current)
+        self.earlier = earlier
+
+
+def matches_stored(stored: object, now: object) -> bool:
+    """Tell whether a part of a run's identity is as it was stored, by this release or an earlier one."""
+    if stored is None or stored == []:  # An earlier release recorded nothing of this part.
+        return True
+    return stored == now or (isinstance(now, ModelContent) and stored in now.earlier)
+
+
+def used_onednn(run_record: JsonObject) -> bool:
+    """Tell whether a run began with oneDNN's kernels. The releases that did not record it always did."""
+    return bool(run_record.get("onednn", True))
+
+
+# Recipes
+
+
+def adopt_former_log(log: Path, former_names: Iterable[Path]) -> None:
+    """Rename a judge's log if an earlier release, which identified models otherwise, kept it elsewhere."""
+    for path in former_names:
+        if path.exists() and not log.exists():
+            path.rename(log)
+
+
+def upgrade_calibration(record: JsonObject) -> JsonObject:
+    """Return a belief tree's calibration with the fields that earlier releases did not write."""
+    return {"threshold": 0.5, "judge_content": []} | record

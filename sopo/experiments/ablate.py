@@ -34,7 +34,7 @@ def train_sweep(sweep: Sweep, out: Path, launcher: Sequence[str], jobs: int) -> 
         return [
             _train_command(job, out, launcher)
             for job in pending
-            if not RunFolder(job.folder).is_finished(job.config)
+            if not RunFolder(job.folder).is_finished(job.config.train)
         ]
 
     if failed := run_all(commands(sweep.cold_starts), jobs):

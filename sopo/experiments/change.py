@@ -10,7 +10,8 @@ from sopo.eval.predictions import read_predictions
 from sopo.eval.primary import METRICS
 from sopo.experiments.comparison import Comparison, compare
 from sopo.experiments.systems import Scored, System
-from sopo.training.run.folder import RunFolder, earlier_rows, held_out
+from sopo.training.run.folder import RunFolder
+from sopo.training.run.held_out import earlier_rows, held_out
 
 
 def describe_change(run: RunFolder) -> Iterator[str]:
@@ -28,9 +29,9 @@ def describe_change(run: RunFolder) -> Iterator[str]:
         return _sentence(rows, compare([System(stage, []) for stage in stages], scored))
 
     if config.eval.split == "test":  # the validation rows chose the model and its threshold
-        yield sentence("held-out rows", held_out(config, load_parts(config.data)), "")
+        yield sentence("held-out rows", held_out(config.eval, load_parts(config.data)), "")
     if config.eval.earlier:
-        yield sentence("rows of the earlier data", earlier_rows(config), "earlier-")
+        yield sentence("rows of the earlier data", earlier_rows(config.eval), "earlier-")
 
 
 def _sentence(rows: str, result: Comparison) -> str:

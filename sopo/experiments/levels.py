@@ -93,7 +93,7 @@ def arrival(run: RunFolder, level: float) -> Arrival | None:
     for point in curve:
         if point.span_f1 >= level:
             return arrival_at(point, reached=True)
-    if not curve or not run.is_finished(config):
+    if not curve or not run.is_finished(config.train):
         return None
     stop = config.train.stop_at_f1
     if config.train.steps and stop and curve[-1].span_f1 >= stop:

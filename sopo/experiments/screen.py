@@ -9,12 +9,13 @@ from typing import get_args
 
 import numpy as np
 
-from sopo.config import Config, RuleStyle
+from sopo.config import Config, RolloutConfig, RuleStyle
 from sopo.core.concurrency import map_at_once, run_async
 from sopo.core.console import progress
 from sopo.core.errors import InputError
 from sopo.core.example import Example
 from sopo.core.files import FORMAT_VERSION, JsonObject, write_jsonl
+from sopo.core.forms import Form
 from sopo.core.proportions import holm, wilson
 from sopo.core.seeds import derive_random, derive_seed
 from sopo.core.signals import deferred_signals
@@ -26,11 +27,12 @@ from sopo.engines.sampling.vllm_engine import VllmSampler
 from sopo.eval.bootstrap import DRAWS, p_value, resample
 from sopo.eval.primary import mean_ratio
 from sopo.models.opening import open_chat
-from sopo.rl.forms import FORMS, GroupContext, Hint
 from sopo.rl.render import Renderer
+from sopo.rl.reward import count_turn, is_solved
+from sopo.rl.rollout import Teacher
 from sopo.rl.sampling import Sampler
-from sopo.rl.task import Teacher, count_turn, is_solved
 from sopo.rl.trajectory import Group, Turn
+from sopo.rl.turns import GroupContext, Hint, turn_taker
 from sopo.teacher.leaks import LeakGuard
 from sopo.teacher.rule import RuleTeacher, has_own_hint
 from sopo.training.run.folder import RunFolder
@@ -47,14 +49,14 @@ class Attempt:
 
 
 def failed_attempt(group: Group, success_f1: float) -> Attempt | None:
-    """One of the group's first turns that parses and is wrong, if it has any."""
+    """Draws one of the group's first turns that parses and is wrong, if it has any."""
     example, firsts = group.example, [played.turns[0] for played in group.trajectories]
     failed = [turn for turn in firsts if not (turn.error or is_solved(example, turn, turn.score, success_f1))]
     return Attempt(example, group.prompt_ids, derive_random(example.id).choice(failed)) if failed else None
 
 
 def failed_attempts(run: RunFolder, limit: int) -> list[Attempt]:
-    """One for each example, from the earliest steps, whose policy is closest to RL's first."""
+    """Returns at most one for each example, from the earliest steps, whose policy is nearest the start."""
     success, attempts = run.read_config().rollout.success_f1, dict[str, Attempt]()
     for group in (group for step in run.rollout_steps() for group in run.read_rollouts(step)):
         if attempt := failed_attempt(group, success):
@@ -68,7 +70,11 @@ def failed_attempts(run: RunFolder, limit: int) -> list[Attempt]:
 
 @dataclass(frozen=True)
 class Screen:
-    config: Config
+    """Gives failed first turns a hint and a second turn."""
+
+    rollout: RolloutConfig
+    form: Form
+    seed: int
     renderer: Renderer
     sampler: Sampler
     attempts: Sequence[Attempt] = ()
@@ -81,8 +87,8 @@ class Screen:
         return rows
 
     async def second_turn(self, attempt: Attempt, teacher: Teacher) -> JsonObject:
-        rules, example, first = self.config.rollout, attempt.example, attempt.turn
-        seed = derive_seed(self.config.seed, "screen", example.id)  # the same under every prompt
+        rules, example, first = self.rollout, attempt.example, attempt.turn
+        seed = derive_seed(self.seed, "screen", example.id)  # It is the same under every teacher prompt.
         feedback = await teacher.feedback(example, first.text, seed)
         row = {
             "format_version": FORMAT_VERSION,
@@ -93,11 +99,9 @@ class Screen:
         unanswered = row | {"second": None, "score": first.score, "recovered": False, "tokens": 0}
         if feedback.text is None:
             return unanswered
-        form = FORMS[self.config.student.answer](
-            GroupContext(self.renderer, self.sampler, rules, example, "")
-        )
+        student = turn_taker(self.form, GroupContext(self.renderer, self.sampler, rules, example, ""))
         history = attempt.prompt_ids + first.shown_ids
-        second = await form.turn(history, Hint(feedback.text, first), seed, False)
+        second = await student.turn(history, Hint(feedback.text, first), seed, may_continue=False)
         if second is None:
             return unanswered
         counts, error = count_turn(example, second)
@@ -111,7 +115,7 @@ class Screen:
         }
 
     def table(self, results: Mapping[str, list[JsonObject]]) -> Table:
-        """The first of `results` is the control."""
+        """Compares the recovery under each kind of feedback with the first, which is the control."""
         counts = [[np.array([(row["recovered"], 1) for row in rows], float)] for rows in results.values()]
         sources = [attempt.example.source_id for attempt in self.attempts]
         samples = resample(counts, mean_ratio, sources, DRAWS)
@@ -124,12 +128,18 @@ class Screen:
             hints = [row["feedback"] for row in rows]
             failed = sum(hint["error"] is not None for hint in hints)
             answered = sum(hint["calls"] for hint in hints) - failed
+            withheld = sum(hint["text"] is None for hint in hints) - failed
             body.append(
                 [
-                    *(name, percent(rate), f"[{percent(low)}, {percent(high)}]", p),
+                    name,
+                    percent(rate),
+                    f"[{percent(low)}, {percent(high)}]",
+                    p,
                     percent(sum(hint["leaks"] for hint in hints) / answered if answered else None),
-                    *(str(sum(h["text"] is None for h in hints) - failed), str(failed)),
-                    *(f"{fmean(item['tokens'] for item in items):.1f}" for items in (hints, rows)),
+                    str(withheld),
+                    str(failed),
+                    f"{fmean(hint['tokens'] for hint in hints):.1f}",
+                    f"{fmean(row['tokens'] for row in rows):.1f}",
                 ]
             )
         header = ["feedback", "recovered %", "95% interval", "Holm p", "leaked %", "withheld", "failed"]
@@ -160,8 +170,12 @@ def run_screen(
     run: RunFolder, config: Config, styles: Mapping[str, str], model: str | None, limit: int, out: Path
 ) -> Table:
     attempts = failed_attempts(run, limit)
-    trained_from = run.sft_model if config.sft else run.cut_model if config.student.layers else None
-    start = str(trained_from or config.student.model)
+    if config.sft:
+        start = str(run.sft_model)
+    elif config.student.layers:
+        start = str(run.cut_model)
+    else:
+        start = config.student.model
     renderer, model = load_renderer(start, config.student.thinking), model or start
     if load_renderer(model).tokenizer.get_vocab() != renderer.tokenizer.get_vocab():
         raise InputError(f"{model} has another vocabulary than the run's rollouts")
@@ -170,6 +184,7 @@ def run_screen(
         sampler = VllmSampler(model, config.student.precision, config.sampler, join_ranks())
     else:  # a run's servers are left alone, since it may still be using them
         sampler = TransformersSampler(model, config.student.precision, config.sampler)
-    screen, teachers = Screen(config, renderer, sampler, attempts), _teachers(config, styles, attempts, out)
+    screen = Screen(config.rollout, config.student.form, config.seed, renderer, sampler, attempts)
+    teachers = _teachers(config, styles, attempts, out)
     with deferred_signals():
         return screen.table({name: screen.replay(name, teacher, out) for name, teacher in teachers.items()})

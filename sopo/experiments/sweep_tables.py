@@ -17,7 +17,7 @@ from sopo.experiments.launcher import Command, run_all
 from sopo.experiments.levels import level_costs, level_table
 from sopo.experiments.systems import SWEEP_FILE, Member, System, read_systems, sweep_systems
 from sopo.models.card import saved_threshold
-from sopo.training.run.folder import held_out
+from sopo.training.run.held_out import held_out
 
 
 def finished_systems(out: Path, failed: Sequence[str]) -> list[System]:
@@ -104,7 +104,7 @@ def _eval_command(match: Match) -> Command:
     """Writes the run's held-out rows to a file, and returns the command that scores the model on them."""
     config, rows = match.run.read_config(), match.run.path / "eval" / "rows.jsonl"
     parts = load_parts(config.data)
-    write_jsonl(rows, map(labelled_row, held_out(config, parts)))
+    write_jsonl(rows, map(labelled_row, held_out(config.eval, parts)))
     sampler = config.sampler
     words = [sys.executable, "-m", "sopo", "eval", f"--model={match.model}", f"--data={rows.resolve()}"]
     words += [f"--out={_folder(match)}", f"--precision={config.student.precision}"]

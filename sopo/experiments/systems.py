@@ -12,7 +12,8 @@ from sopo.data.dataset import Dataset
 from sopo.data.sources import load_dataset, select_split
 from sopo.eval.baselines import BASELINES
 from sopo.eval.predictions import Prediction, read_predictions
-from sopo.training.run.folder import RunFolder, held_out
+from sopo.training.run.folder import RunFolder
+from sopo.training.run.held_out import held_out
 
 SWEEP_FILE = "sweep.json"
 
@@ -150,7 +151,9 @@ def read_systems(
 
 def is_finished(member: Member) -> bool:
     run = member.run
-    return (member.path / "scores.json").exists() and (run is None or run.is_finished(run.read_config()))
+    return (member.path / "scores.json").exists() and (
+        run is None or run.is_finished(run.read_config().train)
+    )
 
 
 def _own_rows(member: Member, moved: str | None) -> tuple[Dataset, str, list[Example]]:
@@ -160,7 +163,7 @@ def _own_rows(member: Member, moved: str | None) -> tuple[Dataset, str, list[Exa
         return dataset, origin["split"], select_split(dataset, origin["split"])
     config = RunFolder(member.path.resolve().parents[1]).read_config()
     dataset = load_dataset(moved or config.data.source).only(config.data.tasks)
-    return dataset, config.eval.split, held_out(config, dataset.parts(config.data.validation_share))
+    return dataset, config.eval.split, held_out(config.eval, dataset.parts(config.data.validation_share))
 
 
 def _answers(member: Member, dataset: Dataset, examples: Sequence[Example]) -> dict[str, Prediction]:

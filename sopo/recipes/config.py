@@ -19,44 +19,52 @@ class RecipeConfig(Config):
 
     @model_validator(mode="after")
     def _judges_stay_frozen(self) -> Self:
+        samplers = [server_root(url) for url in self.sampler.urls]
         for name, section in self:
-            if isinstance(section, JudgeConfig) and server_root(section.base_url) in map(
-                server_root, self.sampler.urls
-            ):
+            if isinstance(section, JudgeConfig) and server_root(section.base_url) in samplers:
                 raise ValueError(f"{name}.base_url is one of sampler.urls, whose weights training replaces")
         return self
 
     def stage(self, **changes: Any) -> Config:
-        """The plain config of one stage. A dict changes part of a section."""
+        """Returns the training config of one stage. A change that is a dict replaces part of a section."""
         values = self.model_dump(include=set(Config.model_fields))
         for name, change in changes.items():
-            values[name] = (values[name] or {}) | change if isinstance(change, dict) else change
+            if isinstance(change, dict):
+                values[name] = (values[name] or {}) | change
+            else:
+                values[name] = change
         return Config.model_validate(values)
 
 
 class SelfPlaySection(Section):
     rounds: int = Field(default=3, ge=1)
-    """Raise it to go on with a finished run."""
+    """The number of rounds, each of which trains the generator and then the detector. Raise it to go on with
+    a finished run."""
     faithful: str = ""
-    """A file of faithful responses with their contexts. Without it, the training rows that have no span."""
+    """A file of faithful responses with their contexts. Without it, the training rows that have no span are
+    used."""
     labelled_rows: int = Field(default=0, ge=0)
-    """Size of a fixed sample of the training rows whose labels are used; 0 is all of them."""
+    """The labels of a fixed sample of this many training rows are used; 0 uses them all."""
     rewrites: int = Field(default=2048, ge=1)
-    """Responses that the generator rewrites for the detector in each round."""
+    """The number of responses that the generator rewrites for the detector in each round."""
     detector_samples: int = Field(default=4, ge=1)
-    """The frozen detector's answers to each rewrite, if it writes quotes."""
+    """The number of answers that the frozen detector gives to each rewrite, if it writes quotes."""
     max_changed_share: float = Field(default=0.5, gt=0, lt=1)
-    """A rewrite that drops or adds more than this share of the words is trivial."""
+    """A rewrite counts as trivial, and is penalised, if it drops or adds more than this share of the
+    words."""
     planted_share: float = Field(default=0.5, gt=0, le=1)
-    """Of the detector's prompts."""
+    """The share of the detector's training rows that hold a planted hallucination."""
     faithful_share: float = Field(default=0.2, ge=0, lt=1)
-    """Of the same; labelled rows make up the rest."""
+    """The share of the detector's training rows that are faithful. Labelled rows make up the rest."""
     twin_share: float = Field(default=0.0, ge=0, le=1)
-    """Of the faithful ones: planted responses again, with a context that holds the new sentence."""
+    """The share of those faithful rows that are planted responses, with a context that has been made to hold
+    the new sentence."""
     control: bool = False
-    """Also train a detector for as many steps, with labelled hallucinations in place of planted ones."""
+    """Whether a second detector is trained for as many steps, with labelled hallucinations in place of
+    planted ones."""
     untrained_control: bool = False
-    """And one on what the generator plants before its RL, which shows what that adds."""
+    """Whether a further detector is trained on what the generator plants before its RL, which shows what that
+    RL adds."""
 
     @model_validator(mode="after")
     def _usable(self) -> Self:
@@ -67,23 +75,25 @@ class SelfPlaySection(Section):
 
 class GeneratorConfig(Section):
     model: str = ""
-    """Where it starts; by default `student.model`."""
+    """The model that the generator starts from; by default it is `student.model`."""
     prompt: str = "plant"
-    """`plant`, `plant-brief`, `plant-sentence` or the path of a prompt file."""
+    """The generator's prompt: `plant`, `plant-brief`, `plant-sentence` or the path of a prompt file."""
     writes: Literal["response", "sentence"] = "response"
-    """A `response` with a few words changed, or one `sentence` to add or to put in another's place."""
+    """What the generator writes: the `response` with a few words changed, or one `sentence` to add or to put
+    in another's place."""
     steps: int = Field(default=50, ge=1)
-    """GRPO steps a round."""
+    """The number of the generator's GRPO steps in each round."""
     prompts_per_step: int = Field(default=16, ge=1)
-    """Groups sampled a step."""
+    """The number of prompts in each of those steps."""
     learning_rate: float = Field(default=1e-6, gt=0)
-    """Constant after the warm-up."""
+    """The generator's learning rate, which is constant after the warm-up."""
     max_tokens: int = Field(default=4096, ge=1)
-    """Tokens a rewrite, with any reasoning."""
+    """The most tokens in a rewrite, with any reasoning."""
     swap_steps: int = Field(default=0, ge=0)
-    """Steps of a cold start on swapped words, for a model too small to follow the prompt."""
+    """The number of steps in a cold start on responses with one word swapped, for a model too small to follow
+    the prompt."""
     swap_learning_rate: float = Field(default=1e-4, gt=0)
-    """That cold start's peak rate."""
+    """The peak learning rate of that cold start."""
 
 
 class SelfPlayConfig(RecipeConfig):
@@ -92,18 +102,19 @@ class SelfPlayConfig(RecipeConfig):
 
     @property
     def validates(self) -> bool:
-        return bool(self.eval.every) or self.student.answer != "quotes"  # the others need a threshold
+        return bool(self.eval.every) or self.student.form.needs_threshold
 
     @property
     def rows_a_round(self) -> int:
-        if self.sft and self.student.answer == "tags":
+        if self.sft and self.student.form.is_encoder:
             return self.sft.steps * self.sft.batch_size
         return self.train.steps * self.train.prompts_per_step
 
     def detector_stage(self, **changes: Any) -> Config:
-        """A tagger samples nothing, so those sections are then the generator's alone."""
-        unused = {"sampler": SamplerConfig(), "rollout": RolloutConfig()}
-        return self.stage(**changes, **(unused if self.student.answer == "tags" else {}))
+        """Returns the config of a detector's stage."""
+        if self.student.form.is_encoder:  # It samples nothing, so these sections are the generator's alone.
+            return self.stage(**changes, sampler=SamplerConfig(), rollout=RolloutConfig())
+        return self.stage(**changes)
 
     @model_validator(mode="after")
     def _suits_tagger(self) -> Self:
@@ -115,66 +126,77 @@ class SelfPlayConfig(RecipeConfig):
 
     @model_validator(mode="after")
     def _playable(self) -> Self:
-        is_tagger, generator = self.student.answer == "tags", self.generator
-        faults = {
-            "train.steps, the detector's steps a round, must be 1 or more": not self.rows_a_round,
-            "a tagger takes sft.steps a round, so set sft.epochs to 0": is_tagger
-            and self.sft
-            and self.sft.epochs,
-            "a tagger writes nothing, so name a generator.model": is_tagger and not generator.model,
-            "a detector that gives verdicts needs the [sft] cold start": self.student.answer == "verdicts"
-            and not self.sft,
-            "generator.max_tokens must be below rollout.max_episode_tokens": (
-                generator.max_tokens >= self.rollout.max_episode_tokens
-            ),
-            "generator.writes sentence goes with generator.prompt plant-sentence, or one of your own": (
-                generator.prompt in ("plant", "plant-brief")
-                if generator.writes == "sentence"
-                else generator.prompt == "plant-sentence"
-            ),
-            "selfplay.twin_share needs generator.writes sentence": self.selfplay.twin_share
-            and generator.writes != "sentence",
-            "generator.swap_steps teach it to write a response": generator.swap_steps
-            and generator.writes == "sentence",
-            "one vLLM engine serves every stage, so the generator and the detector need one base model; "
-            "leave out generator.model and student.layers, or use vllm-server": self.sampler.backend == "vllm"
-            and not is_tagger
-            and (generator.model or self.student.layers),
-            "sft.reuse does not apply; to start from a trained detector, make it student.model, "
-            "leave out [sft] and set generator.model": self.sft and self.sft.reuse,
-        }
-        if fault := next((fault for fault, holds in faults.items() if holds), None):
-            raise ValueError(fault)
+        form, generator = self.student.form, self.generator
+        if not self.rows_a_round:
+            raise ValueError("train.steps, the detector's steps a round, must be 1 or more")
+        if form.is_encoder and self.sft and self.sft.epochs:
+            raise ValueError("a tagger takes sft.steps a round, so set sft.epochs to 0")
+        if form.is_encoder and not generator.model:
+            raise ValueError("a tagger writes nothing, so name a generator.model")
+        if form.judges_sentences and not self.sft:
+            raise ValueError("a detector that gives verdicts needs the [sft] cold start")
+        if generator.max_tokens >= self.rollout.max_episode_tokens:
+            raise ValueError("generator.max_tokens must be below rollout.max_episode_tokens")
+
+        writes_sentence = generator.writes == "sentence"
+        unsuited_prompts = ("plant", "plant-brief") if writes_sentence else ("plant-sentence",)
+        if generator.prompt in unsuited_prompts:
+            raise ValueError(
+                "generator.writes sentence goes with generator.prompt plant-sentence, or one of your own"
+            )
+        if self.selfplay.twin_share and not writes_sentence:
+            raise ValueError("selfplay.twin_share needs generator.writes sentence")
+        if generator.swap_steps and writes_sentence:
+            raise ValueError("generator.swap_steps teach it to write a response")
+
+        if (
+            self.sampler.backend == "vllm"
+            and not form.is_encoder
+            and (generator.model or self.student.layers)
+        ):
+            raise ValueError(
+                "one vLLM engine serves every stage, so the generator and the detector need one base model; "
+                "leave out generator.model and student.layers, or use vllm-server"
+            )
+        if self.sft and self.sft.reuse:
+            raise ValueError(
+                "sft.reuse does not apply; to start from a trained detector, make it student.model, "
+                "leave out [sft] and set generator.model"
+            )
         return self
 
 
 class BtpropSection(Section):
     claims: str = ""
-    """A file of claims. Without it, the sentences of the responses in `data.source`."""
+    """A file of claims to check. Without it, the claims are the sentences of the responses in
+    `data.source`."""
     corpus: str = ""
-    """A file of pages, or a folder of .txt and .md files. Without it, the passages in `data.source`."""
+    """The evidence, as a file of pages or a folder of .txt and .md files. Without it, the passages in
+    `data.source` are used."""
     pages: int = Field(default=3, ge=1)
-    """Pages of evidence a claim."""
+    """The number of pages of evidence that are retrieved for each claim."""
     depth: int = Field(default=2, ge=1, le=3)
-    """Levels below the claim."""
+    """The number of levels that a tree has below its claim."""
     kinds: tuple[Literal["decomposition", "premises", "paraphrases"], ...] = Field(
         default=("decomposition", "premises", "paraphrases"), min_length=1
     )
-    """The children that are asked for; comma-separated as a flag."""
+    """The kinds of children that the model is asked to write. As a flag, separate them with commas."""
     variants: int = Field(default=3, ge=1)
-    """Paraphrases asked for, and the most premises that are used."""
+    """The number of paraphrases that are asked for, which is also the most premises that are used."""
     contradictions: bool = False
-    """Keep children that contradict their parent. A small entailment model's are mostly its own mistakes."""
+    """Whether children that contradict their parent are kept. With a small entailment model, most of those
+    are its own mistakes."""
     trained: str = ""
-    """For `score`: the folder of a `train` run, whose generator, emissions and blend are used."""
+    """For `score`, the folder of a `train` run whose generator, emissions and blend are used."""
     fit_emissions: bool = True
-    """False takes the published table of emissions, which was made for another judge."""
+    """Whether the emissions are fitted to this judge. If not, the published table is used, which was made for
+    another judge."""
     penalty: float = Field(default=0.1, ge=0)
-    """Off the reward for each unrelated, identical, surplus or missing paraphrase."""
+    """This much is taken off the reward for each unrelated, identical, surplus or missing paraphrase."""
     train_claims: int = Field(default=0, ge=0)
-    """Size of a fixed sample of the training claims; 0 is all of them."""
+    """Training uses a fixed sample of this many claims; 0 uses them all."""
     balance: bool = False
-    """Make each part half true and half false claims, by leaving some out."""
+    """Whether claims are left out until each part has as many true claims as false ones."""
 
 
 class BtpropConfig(RecipeConfig):

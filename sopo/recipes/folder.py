@@ -15,7 +15,7 @@ from sopo.training.run.folder import ADJUSTABLE, RunFolder
 from sopo.training.run.opening import opened
 from sopo.training.student import rest_engines
 
-_JUDGE_KEYS = ("base_url", "api_key_env", "concurrency", "max_tokens", "max_failures")
+_JUDGE_KEYS = ("base_url", "api_key_env", "concurrency", "timeout", "max_tokens", "max_failures")
 # Later stages are built on a finished one, so these cannot change.
 _LENGTH_OF_RL = ("train.steps", "train.max_flops", "train.stop_at_f1")
 _ADJUSTABLE = (
@@ -27,11 +27,15 @@ _ADJUSTABLE = (
 def recipe_folder(
     out: Path, config: Config, identity: JsonObject, adjustable: Sequence[str]
 ) -> AbstractContextManager[None]:
+    """Opens a recipe's folder. `adjustable` names the further settings that may change on resuming."""
     return opened(RunFolder(out, [*_ADJUSTABLE, *adjustable]), config, identity, {})
 
 
 def train_stage(folder: Path, work: Callable[[Path], object]) -> Path:
-    """Returns the stage's model. Its checkpoints are removed, since it is never taken further."""
+    """Calls `work` on the folder unless its run is finished, and returns the model that the run leaves.
+
+    The checkpoints are then removed, since a stage is never taken further.
+    """
     ranks, run = join_ranks(), RunFolder(folder)
     if not ranks.first(lambda: run.summary.exists() and run.model.exists()):
         say(f"Training {folder}")

@@ -8,8 +8,8 @@ from sopo.config import Config
 from sopo.config_files import find_toml, read_config
 from sopo.core.errors import InputError
 from sopo.core.example import Example
+from sopo.recipes.task_code import scoring_digest
 from sopo.rl.scored_task import ScoredTask
-from sopo.training.task_code import scoring_digest
 
 
 def train_task(
@@ -27,7 +27,7 @@ def train_task(
     resolved = read_config(Config, find_toml(str(config), Path()) if config else None, settings)
     if resolved.reward.function != "f1":
         raise InputError("a task scores its own answers, so reward.function does not apply")
-    from sopo.training.task_job import run_task  # torch
+    from sopo.training.task import run_task  # torch
 
     scoring = scoring_digest(task) if resolved.train.steps else None  # a cold start alone scores nothing
     return run_task(resolved, task, examples, Path(out), scoring)

@@ -1,33 +1,37 @@
-"""The two hooks for a reward and an advantage of one's own, and the functions that we ship for them."""
+"""What a user's own reward or advantage function is given and may return, and how it is loaded."""
 
 import math
 import pkgutil
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from statistics import fmean
 from typing import Any
 
-from sopo.core.errors import InputError
+from sopo.core.errors import InputError, SopoError
 from sopo.core.example import Example
 
-ADDITIVE_UNIT = 100  # characters
+Rewards = Sequence[Sequence[float]]  # For each episode of a group, the reward of each turn.
 
 
 @dataclass(frozen=True, kw_only=True)
 class Attempt:
-    """One turn's answer, as a reward function sees it. The counts are characters of the response."""
+    """One turn's answer, as a reward function sees it."""
 
     example: Example
     text: str
-    turn: int  # from 1
+    turn: int
+    """The number of the turn, counted from 1."""
     parsed: bool
     f1: float
     hit: int
-    predicted: int  # quotes that are not in the response count too
+    """The characters of the response that are both predicted and gold."""
+    predicted: int
+    """The characters that the answer flags. Quotes that are not in the response count too."""
     gold: int
-    running_f1: float  # micro span F1 of the recent steps' first turns
+    running_f1: float
+    """The micro span F1 of the first turns of recent steps."""
 
 
 @dataclass(frozen=True)
@@ -38,40 +42,56 @@ class Credit:
     rescue: float = 0.0
 
 
-Rewards = Sequence[Sequence[float]]  # of each turn of each of a group's episodes
-
-
-def additive_reward(attempt: Attempt) -> float:
-    """2 h - F p: the policy that maximises its sum over the rows also maximises their micro F1."""
-    # An answer that does not parse must not be a safe way to say nothing.
-    predicted = attempt.predicted if attempt.parsed else len(attempt.example.response)
-    return (2 * attempt.hit - attempt.running_f1 * predicted) / ADDITIVE_UNIT
-
-
-def credit_by_turn(rewards: Rewards, discount: float) -> list[list[float]]:
-    """Each turn's discounted return, less the mean of those of the episodes that have such a turn."""
-    returns = [
-        [math.fsum(value * discount**k for k, value in enumerate(each[t:])) for t in range(len(each))]
-        for each in rewards
-    ]
-    means = [fmean(each[t] for each in returns if t < len(each)) for t in range(max(map(len, returns)))]
-    return [[value - mean for value, mean in zip(each, means, strict=False)] for each in returns]
-
-
-def rescue_weights(rewards: Rewards, weight: float) -> list[list[float]]:
-    """Each revision's gain over the group's first turns."""
-    first = fmean(each[0] for each in rewards)
-    return [[0.0, *(weight * (value - first) for value in each[1:])] for each in rewards]
-
-
 def load_function(name: str) -> Callable[..., Any]:
-    """`module:function`, installed or in the working directory."""
-    if (here := str(Path.cwd())) not in sys.path:
+    """Imports `module:function` from an installed module, or from one in the working directory."""
+    here = str(Path.cwd())
+    if here not in sys.path:
         sys.path.append(here)
     try:
         function = pkgutil.resolve_name(name)
-    except Exception as error:  # importing runs the user's code
+    except Exception as error:  # Importing runs the user's code, which may raise anything.
         raise InputError(f"cannot load {name}: {type(error).__name__}: {error}") from None
     if not callable(function):
         raise InputError(f"{name} is not a function")
     return function  # type: ignore[no-any-return]
+
+
+def call_reward(name: str, function: Callable[[Attempt], float], attempt: Attempt) -> float:
+    """Calls a reward function, and checks that it returns a finite number."""
+    with _blaming(name, attempt.example):
+        return _finite(function(attempt))
+
+
+def call_advantage(name: str, rewards: Rewards, example: Example) -> list[list[Credit]]:
+    """Calls a user's advantage function, and returns its result as one Credit for each turn."""
+    function = load_function(name)
+    with _blaming(name, example):
+        results = list(function([list(episode) for episode in rewards], example))
+        if len(results) != len(rewards):
+            raise ValueError(f"{len(results)} results for {len(rewards)} episodes")
+        return [_by_turn(result, len(episode)) for result, episode in zip(results, rewards, strict=True)]
+
+
+def _by_turn(result: Any, turns: int) -> list[Credit]:
+    """Reads an episode's result, which is one value for all its turns or a list with one for each."""
+    is_scalar_array = getattr(result, "ndim", None) == 0  # NumPy's and torch's claim to be iterable.
+    values = list(result) if isinstance(result, Iterable) and not is_scalar_array else [result] * turns
+    if len(values) != turns:
+        raise ValueError(f"{len(values)} advantages for an episode of {turns} turns")
+    credits = [value if isinstance(value, Credit) else Credit(value) for value in values]
+    return [Credit(_finite(credit.advantage), _finite(credit.rescue)) for credit in credits]
+
+
+def _finite(value: float) -> float:
+    if not math.isfinite(value):
+        raise ValueError(f"{value} is not finite")
+    return float(value)
+
+
+@contextmanager
+def _blaming(name: str, example: Example) -> Iterator[None]:
+    """Names the function and the row in any exception. As a SopoError, it lets the run save a checkpoint."""
+    try:
+        yield
+    except Exception as error:
+        raise SopoError(f"{name} failed on id {example.id}: {type(error).__name__}: {error}") from error

@@ -1,4 +1,8 @@
-"""Losses for one row's trained tokens, as sums. The learner divides by the whole batch's token count."""
+"""The losses of one row's trained tokens, as sums. The learner divides by the whole batch's token count.
+
+Only the tokens that the student sampled are trained. A hint's tokens carry no loss, but they are in the
+context of the later turns. So each turn is scored under the very text that it was sampled after.
+"""
 
 from dataclasses import dataclass
 
@@ -6,15 +10,32 @@ import torch
 from torch import Tensor
 
 from sopo.config import LossConfig
+from sopo.rl.packing import Pack, TrainingRow
 
-_MAX_LOG_RATIO = 20.0  # keeps exp finite
-_RESCUE_FLOOR = -5.0  # a less likely token probably speaks of the hint
+_MAX_LOG_RATIO = 20.0  # This keeps exp finite.
+_RESCUE_FLOOR = -5.0  # A token with a lower logprob probably speaks of the hint.
 
 
 @dataclass(frozen=True)
 class RowLoss:
     loss: Tensor
-    sums: dict[str, Tensor]  # diagnostics, also summed over tokens
+    sums: dict[str, Tensor]  # Figures for the logs, which are also summed over tokens.
+
+
+def row_loss(
+    row: TrainingRow,
+    logprobs: Tensor,
+    old_logprobs: Tensor,
+    reference_logprobs: Tensor | None,
+    config: LossConfig,
+    learns_whole_rescues: bool,
+) -> RowLoss:
+    """Returns the RL loss of a row, which is an episode, or a revision that is laid out as a first answer."""
+    if row.rescue:
+        return rescue_loss(logprobs, row.rescue, learns_whole_rescues)
+    sampler_logprobs = logprobs.new_tensor(row.sampler_logprobs)
+    advantage = logprobs.new_tensor(row.advantage)
+    return policy_loss(logprobs, old_logprobs, sampler_logprobs, advantage, config, reference_logprobs)
 
 
 def policy_loss(
@@ -25,20 +46,28 @@ def policy_loss(
     config: LossConfig,
     reference_logprobs: Tensor | None = None,
 ) -> RowLoss:
-    """The clipped objective with a sequence-level ratio, corrected for the sampler's distribution."""
-    # The value is the sequence's geometric mean, but each token carries its own gradient,
-    # so that a dropped token really gets none.
+    """Returns PPO's clipped loss with a sequence-level ratio, corrected for the sampler's distribution.
+
+    `old_logprobs` are the trainer's before this step's first update. At one update a batch the ratio is 1,
+    so the gradient is the advantage times that of each token's logprob.
+    """
+    # The ratio's value is the sequence's geometric mean. But each token carries its own gradient,
+    # so that a token which is dropped below really gets none.
     drift = (logprobs.detach() - old_logprobs).mean().clamp(max=_MAX_LOG_RATIO)
     ratio = (drift + logprobs - logprobs.detach()).exp()
-    free, bounded = ratio * advantage, ratio.clamp(1 - config.clip, 1 + config.clip) * advantage
+    unclipped = ratio * advantage
+    clipped = ratio.clamp(1 - config.clip, 1 + config.clip) * advantage
 
+    # The sampler differs from the trainer by rounding, and by any lag. Importance weights correct for that.
+    # A sequence or a token on which the two differ too much is dropped.
     gap = old_logprobs - sampler_logprobs
-    sequence_ratio, weights = gap.mean().exp(), gap.exp()
+    weights = gap.exp()
+    sequence_ratio = gap.mean().exp()
     in_range = (sequence_ratio >= config.min_sequence_ratio) & (sequence_ratio <= config.max_sequence_ratio)
     usable = in_range & (weights <= config.max_token_ratio)
-    loss = -(torch.where(usable, weights, 0.0) * torch.minimum(free, bounded)).sum()
+    loss = -(torch.where(usable, weights, 0.0) * torch.minimum(unclipped, clipped)).sum()
 
-    sums = {"logprob_gap": gap.abs().sum(), "masked": (~usable).sum(), "clipped": (bounded < free).sum()}
+    sums = {"logprob_gap": gap.abs().sum(), "masked": (~usable).sum(), "clipped": (clipped < unclipped).sum()}
     if reference_logprobs is not None:
         log_ratio = (reference_logprobs - logprobs).clamp(max=_MAX_LOG_RATIO)
         divergence = (log_ratio.exp() - log_ratio - 1).sum()
@@ -48,7 +77,7 @@ def policy_loss(
 
 
 def rescue_loss(logprobs: Tensor, weight: float, learns_whole: bool = False) -> RowLoss:
-    """The loss of a revised answer, given the prompt alone. It has no importance ratio.
+    """Returns the loss of a revised answer, given the prompt alone. It has no importance ratio.
 
     Very unlikely tokens are left out. With `learns_whole`, a revision that did better than the first answers
     keeps them, since the step that the student never takes alone is the very one that it has to learn.
@@ -58,11 +87,15 @@ def rescue_loss(logprobs: Tensor, weight: float, learns_whole: bool = False) -> 
     return RowLoss(-weight * counted.sum(), {"rescued": logprobs.new_tensor(len(logprobs))})
 
 
-def supervised_loss(logprobs: Tensor) -> RowLoss:
-    return RowLoss(-logprobs.sum(), {})
+def supervised_losses(_pack: Pack, logprobs_by_row: list[Tensor]) -> list[RowLoss]:
+    """Returns the negative log-likelihood of each row of a pack. This is the objective of the cold start."""
+    return [RowLoss(-logprobs.sum(), {}) for logprobs in logprobs_by_row]
 
 
 def preference_loss(logprobs: Tensor, reference_logprobs: Tensor, beta: float) -> Tensor:
-    """DPO's loss for each pair. Both are [pair, better and worse answer], summed over an answer's tokens."""
+    """Returns DPO's loss for each pair.
+
+    Each tensor has a row for each pair, with the summed logprobs of its better and of its worse answer.
+    """
     better, worse = (logprobs - reference_logprobs).unbind(-1)
     return -torch.nn.functional.logsigmoid(beta * (better - worse))

@@ -1,4 +1,4 @@
-"""Lays sequences out as prefix trees, so that a token which several share is computed once."""
+"""Lays episodes out as training rows, and packs rows as prefix trees, in which shared tokens occur once."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -8,15 +8,19 @@ from sopo.rl.trajectory import Group, Turn
 
 @dataclass(frozen=True)
 class TrainingRow:
+    """One sequence of tokens, of which some carry loss."""
+
     ids: list[int]
-    trained: list[int]  # positions in `ids` of the tokens that carry loss
-    advantage: float | list[float] = 0.0  # for the row, or for each trained token
-    sampler_logprobs: list[float] = field(default_factory=list)  # one for each trained token
-    # A verdict is a leaf: one of `choices`, which could stand at its position but is not in `ids`.
+    trained: list[int]  # The positions in `ids` of the tokens that carry loss.
+    advantage: float | list[float] = 0.0  # There is one for the row, or one for each trained token.
+    sampler_logprobs: list[float] = field(default_factory=list)  # There is one for each trained token.
+    # Verdicts are not fed back, so they are not in `ids`. Each is one of `choices`, and is the target at a
+    # trained position.
     choices: tuple[int, ...] = ()
     verdicts: list[int] = field(default_factory=list)
-    rescue: float = 0.0  # if not 0, the row is no sample but a rescued answer, with this weight
-    # An encoder's tokens see what follows them, so it shares this opening whole, or nothing.
+    rescue: float = 0.0  # If this is not 0, the row is a revision that is learnt with this weight.
+    # For an encoder: the length of the opening that other rows may share. Its tokens also see what follows
+    # them, so the opening is shared whole or not at all.
     opening: int | None = None
 
     @property
@@ -24,66 +28,79 @@ class TrainingRow:
         return self.verdicts or [self.ids[position] for position in self.trained]
 
 
-def tagged_row(ids: Sequence[int], labels: Mapping[int, bool], shares_opening: bool = False) -> TrainingRow:
-    """A tagger's label of a token is laid out as a verdict that follows the token."""
-    return TrainingRow(
-        [*ids, 0],
-        [index + 1 for index in labels],
-        verdicts=list(map(int, labels.values())),
-        opening=min(labels) if shares_opening else 0,
-    )
+def training_rows(group: Group) -> list[TrainingRow]:
+    """Returns a row for each episode, and then one for each revision that has a rescue weight."""
+    episodes, rescues = [], []
+    for trajectory in group.trajectories:
+        advantage_by_token: list[float] = []
+        for turn in trajectory.turns:
+            if turn.advantage is not None:
+                advantage_by_token += [turn.advantage] * len(turn.ids)
+            if turn.rescue:
+                # The revision takes the place of the first answer, with no hint before it.
+                as_first_turn = replace(trajectory.turns[0], ids=turn.ids, logprobs=[])
+                row = lay_out(group.prompt_ids, [as_first_turn], group.choices)
+                rescues.append(replace(row, rescue=turn.rescue))
+        row = lay_out(group.prompt_ids, trajectory.turns, group.choices)
+        episodes.append(replace(row, advantage=advantage_by_token or trajectory.advantage))
+    return episodes + rescues
 
 
 def lay_out(prompt_ids: list[int], turns: Iterable[Turn], choices: tuple[int, ...] = ()) -> TrainingRow:
+    """Joins a prompt and its turns into one row, in which only the student's own tokens are trained."""
     row = TrainingRow(list(prompt_ids), [], choices=choices)
     for turn in turns:
         places = turn.places or range(len(turn.lead_ids), len(turn.shown_ids))
         row.trained.extend(len(row.ids) + place for place in places)
         row.ids.extend(turn.shown_ids)
         row.sampler_logprobs.extend(turn.logprobs)
-        row.verdicts.extend(turn.ids if choices else [])
-    row.ids.extend(choices[:1])  # stands for the last verdict, since a row's last token is no input
+        if choices:
+            row.verdicts.extend(turn.ids)
+    if choices:
+        row.ids.append(choices[0])  # This holds the place of the last verdict. A last token is never read.
     return row
 
 
-def training_rows(group: Group) -> list[TrainingRow]:
-    """One for each trajectory, and then one for each rescued answer."""
-    rows, rescued = [], []
-    for trajectory in group.trajectories:
-        turns = trajectory.turns
-        by_token = [turn.advantage for turn in turns if turn.advantage is not None for _ in turn.ids]
-        row = lay_out(group.prompt_ids, turns, group.choices)
-        rows.append(replace(row, advantage=by_token or trajectory.advantage))
-        for turn in turns:
-            if turn.rescue:
-                as_first = replace(turns[0], ids=turn.ids, logprobs=[])
-                rescued.append(
-                    replace(lay_out(group.prompt_ids, [as_first], group.choices), rescue=turn.rescue)
-                )
-    return rows + rescued
+def tagged_row(ids: Sequence[int], labels: Mapping[int, bool], shares_opening: bool = False) -> TrainingRow:
+    """Returns a tagger's row. The label of a token is laid out as a verdict that follows the token."""
+    return TrainingRow(
+        [*ids, 0],
+        [index + 1 for index in labels],
+        verdicts=[int(label) for label in labels.values()],
+        opening=min(labels) if shares_opening else 0,
+    )
 
 
 def common_prefix(first: Sequence[int], second: Sequence[int]) -> int:
-    pairs = enumerate(zip(first, second, strict=False))
-    return next((index for index, (a, b) in pairs if a != b), min(len(first), len(second)))
+    """Returns the number of leading ids that two sequences share."""
+    for index, (ours, theirs) in enumerate(zip(first, second, strict=False)):
+        if ours != theirs:
+            return index
+    return min(len(first), len(second))
 
 
 @dataclass
 class Pack:
-    """One forward pass. Each row adds a branch: its tokens after those shared with the row before."""
+    """The rows of one forward pass. Each adds a branch: the tokens that the row before it does not share."""
 
     rows: list[TrainingRow] = field(default_factory=list)
     ids: list[int] = field(default_factory=list)
-    positions: list[int] = field(default_factory=list)
-    paths: list[list[int]] = field(default_factory=list)  # where each row's inputs lie in `ids`
+    positions: list[int] = field(default_factory=list)  # For each of `ids`, its position in its row.
+    paths: list[list[int]] = field(default_factory=list)  # For each row, where its inputs lie in `ids`.
     branch_sizes: list[int] = field(default_factory=list)
 
     def shared(self, row: TrainingRow) -> int:
+        """Returns how many of a row's inputs the pack's last row has already."""
+        if not self.rows:
+            return 0
         # A row's last token is only ever a target, so it is no input.
-        common = common_prefix(self.rows[-1].ids[:-1], row.ids[:-1]) if self.rows else 0
-        return common if row.opening is None else row.opening * (common >= row.opening)
+        common = common_prefix(self.rows[-1].ids[:-1], row.ids[:-1])
+        if row.opening is None:
+            return common
+        return row.opening if common >= row.opening else 0
 
     def cost(self, row: TrainingRow) -> int:
+        """Returns the number of tokens that a row would add."""
         return len(row.ids) - 1 - self.shared(row)
 
     def add(self, row: TrainingRow) -> None:
@@ -98,7 +115,7 @@ class Pack:
 
 
 def pack_of(rows: Iterable[TrainingRow]) -> Pack:
-    """Sorting puts each row next to the one with which it shares most."""
+    """Packs rows in sorted order, which puts each next to the one with which it shares most."""
     pack = Pack()
     for row in sorted(rows, key=lambda row: row.ids):
         pack.add(row)
@@ -106,11 +123,11 @@ def pack_of(rows: Iterable[TrainingRow]) -> Pack:
 
 
 def plan_packs(groups: Sequence[Sequence[TrainingRow]], budget: int, ranks: int = 1) -> list[list[Pack]]:
-    """Each rank's packs. A group stays in one pack unless it exceeds `budget` tokens."""
-    pieces = sorted((p for rows in groups for p in _split(rows, budget)), key=lambda piece: -len(piece.ids))
+    """Returns each rank's packs. A group stays in one pack unless it exceeds `budget` tokens."""
+    pieces = [piece for rows in groups for piece in _split(rows, budget)]
     shares: list[list[Pack]] = [[] for _ in range(ranks)]
     loads = [0] * ranks
-    for piece in pieces:
+    for piece in sorted(pieces, key=lambda piece: -len(piece.ids)):
         lightest = loads.index(min(loads))
         shares[lightest].append(piece)
         loads[lightest] += len(piece.ids)
@@ -118,24 +135,29 @@ def plan_packs(groups: Sequence[Sequence[TrainingRow]], budget: int, ranks: int 
 
 
 def _split(rows: Sequence[TrainingRow], budget: int) -> list[Pack]:
-    # Without this room, rows whose prompt alone fills the budget would share nothing.
+    """Divides one group's rows into packs that fit the budget."""
+    # Without this extra room, rows whose prompt alone fills the budget would share nothing.
     budget = max(budget, max(len(row.ids) for row in rows) * 5 // 4)
-    pieces: list[Pack] = []
+    pieces = [Pack()]
     for row in sorted(rows, key=lambda row: row.ids):
-        if not pieces or ((cost := pieces[-1].cost(row)) and len(pieces[-1].ids) + cost > budget):
+        cost = pieces[-1].cost(row)
+        if cost and len(pieces[-1].ids) + cost > budget:
             pieces.append(Pack())
         pieces[-1].add(row)
     return pieces
 
 
 def _combine(pieces: list[Pack], budget: int) -> list[Pack]:
-    bins: list[list[Pack]] = []
+    """Joins small packs, putting each into the first bin that has room for it."""
+    bins: list[list[TrainingRow]] = []
     sizes: list[int] = []
     for piece in pieces:
-        index = next((i for i, size in enumerate(sizes) if size + len(piece.ids) <= budget), len(bins))
-        if index == len(bins):
-            bins.append([])
-            sizes.append(0)
-        bins[index].append(piece)
-        sizes[index] += len(piece.ids)
-    return [pack_of(row for piece in pieces for row in piece.rows) for pieces in bins]
+        for index, size in enumerate(sizes):
+            if size + len(piece.ids) <= budget:
+                bins[index] += piece.rows
+                sizes[index] += len(piece.ids)
+                break
+        else:
+            bins.append(list(piece.rows))
+            sizes.append(len(piece.ids))
+    return [pack_of(rows) for rows in bins]

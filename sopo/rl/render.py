@@ -1,18 +1,23 @@
-"""The only chat-template code. Turns are appended as ids; sampled ids are never encoded again."""
+"""Turns messages into token ids by the model's chat template. No other module uses the template.
+
+A later turn is appended to the ids of the earlier ones. Sampled ids are never decoded and encoded again,
+since that could change them, and the trainer must see exactly what the sampler saw.
+"""
 
 import re
 import uuid
 from collections.abc import Iterable, Sequence
 from functools import cached_property
-from itertools import accumulate, chain, islice, pairwise
+from itertools import chain, islice
 from typing import Any
 
 from sopo.core.chat import Message, user
 from sopo.core.errors import InputError
 from sopo.core.example import Span
 
-# Random, so that no user's text can hold them.
-_BREAK, _ANSWER = uuid.uuid4().hex, uuid.uuid4().hex
+# These two marks are random, so that no user's text can hold them.
+_BREAK = uuid.uuid4().hex  # The text on either side of it is encoded separately.
+_ANSWER = uuid.uuid4().hex  # It stands in for the student's text when the template is rendered.
 _THINK_END = "</think>"
 _VERDICT_MARK = " =>"
 
@@ -24,15 +29,10 @@ class Renderer:
         if not tokenizer.chat_template:
             raise InputError(f"{tokenizer.name_or_path} has no chat template; use an instruction-tuned model")
         self.tokenizer, self.window, self.thinking = tokenizer, window, thinking
-        markers = [token for token in tokenizer.get_added_vocab() if len(token.strip()) > 1]
-        self._marker_starts = re.compile("(?=" + ("|".join(map(re.escape, markers)) or "(?!)") + ")(.)", re.S)
-        # Where a template closes no turn, as GLM's, the next role's marker does.
-        closing = (
-            self._encode(self._after_answer([]).strip())
-            or self._encode(self._after_answer([user("?")]).strip())[:1]
-        )
-        special = {index for index, token in tokenizer.added_tokens_decoder.items() if token.special}
-        self.end_id: int = next((index for index in closing if index in special), tokenizer.eos_token_id)
+        markers = [re.escape(token) for token in tokenizer.get_added_vocab() if len(token.strip()) > 1]
+        any_marker = "|".join(markers) or "(?!)"  # Without markers, the pattern matches nothing.
+        self._marker_starts = re.compile(f"(?={any_marker})(.)", re.DOTALL)
+        self.end_id = self._find_end_id()
         self.stop_ids = frozenset({self.end_id, tokenizer.eos_token_id, *stop_ids} - {None})
         self._opens_thinking = self._render([user("?")], True).rstrip().endswith("<think>")
 
@@ -40,38 +40,39 @@ class Renderer:
         return self._encode(self._prompt_text(messages))
 
     def prompt_lengths(self, prompts: Iterable[list[Message]]) -> list[int]:
-        """Encodes many at a time, on all cores."""
-        texts, lengths = map(self._prompt_text, prompts), list[int]()
+        """Returns each prompt's length in tokens. It encodes many at a time, which uses all cores."""
+        texts = (self._prompt_text(messages) for messages in prompts)
+        lengths = []
         while batch := [text.split(_BREAK) for text in islice(texts, 512)]:
-            pieces = iter(self._encode_each(list(chain.from_iterable(batch))))
-            lengths += [sum(map(len, islice(pieces, len(parts)))) for parts in batch]
+            encoded = iter(self._encode_each([piece for pieces in batch for piece in pieces]))
+            for pieces in batch:
+                lengths.append(sum(len(ids) for ids in islice(encoded, len(pieces))))
         return lengths
 
     def follow_up(self, sampled: list[int], feedback: str) -> list[int]:
-        """The ids between a sampled turn and the next, with a closer if the student wrote none."""
+        """Returns the ids between a sampled turn and the next: any missing end token, and the feedback."""
         ids = self._encode(self._after_answer([user(self._escape(feedback))]))
         if sampled[-1] == self.end_id and self.end_id in ids:
             return ids[ids.index(self.end_id) + 1 :]
         return ids
 
     def answer(self, text: str) -> list[int]:
-        """The ids that a student who wrote `text` would have sampled, for supervised targets."""
+        """Returns the ids that a student who wrote `text` would have sampled, as a supervised target."""
         opened = text.startswith("<think>")
         if not (opened or self._opens_thinking):
             return [*self._encode(self._escape(text)), self.end_id]
         thought, closed, rest = text.removeprefix("<think>").partition(_THINK_END)
         if not closed:
             thought, rest = "\n", "\n\n" + thought
-        head = (
-            self._escape(thought.removeprefix("\n"))
-            if self._opens_thinking
-            else "<think>" + self._escape(thought)
-        )
+        if self._opens_thinking:  # The template has written the opening tag already.
+            head = self._escape(thought.removeprefix("\n"))
+        else:
+            head = "<think>" + self._escape(thought)
         return [*self._encode(head + _THINK_END + self._escape(rest)), self.end_id]
 
     @cached_property
     def choices(self) -> tuple[int, ...]:
-        """The verdicts' tokens: supported, and not."""
+        """The two tokens of a verdict: that for a supported sentence, and that for an unsupported one."""
         yes, no = (self._encode(word)[-1] for word in (" yes", " no"))
         if yes == no:
             raise InputError(f"{self.tokenizer.name_or_path} cannot tell yes from no by one token")
@@ -86,33 +87,53 @@ class Renderer:
         """
         if not sentences:
             return [], []
-        opening = self._encode(f"\n{_THINK_END}\n\n") if self._opens_thinking else []
-        mark, ends = self._encode(_VERDICT_MARK), [0, *(end for _, end in sentences)]
-        texts = [response[start:end] for start, end in pairwise(ends)]
-        if notes:
-            texts = [text + note for text, note in zip(texts, notes, strict=True)]
-        pieces = [self._encode(self._escape(text)) + mark for text in texts]
-        return list(chain(opening, *pieces)), list(accumulate(map(len, pieces), initial=len(opening)))[1:]
+        ids = self._encode(f"\n{_THINK_END}\n\n") if self._opens_thinking else []
+        mark = self._encode(_VERDICT_MARK)
+        places, start = [], 0
+        for (_, end), note in zip(sentences, notes or [""] * len(sentences), strict=True):
+            ids += self._encode(self._escape(response[start:end] + note)) + mark
+            places.append(len(ids))
+            start = end
+        return ids, places
 
     def text(self, sampled: list[int]) -> str:
+        """Decodes a sampled turn, without its stop token."""
         cut = self.is_cut(sampled)
         text: str = self.tokenizer.decode(
             sampled if cut else sampled[:-1], clean_up_tokenization_spaces=False
         )
         # Restore the template's opening tag, or a draft in cut-off reasoning would pass for an answer.
-        return "<think>\n" + text if cut and self._opens_thinking and _THINK_END not in text else text
+        if cut and self._opens_thinking and _THINK_END not in text:
+            return "<think>\n" + text
+        return text
 
     def is_cut(self, sampled: list[int]) -> bool:
         return sampled[-1] not in self.stop_ids
 
+    def _find_end_id(self) -> int:
+        """Returns the special token with which the template ends the student's turn."""
+        closing = self._encode(self._after_answer([]).strip())
+        if not closing:  # Some templates, such as GLM's, end a turn only by opening the next role's.
+            closing = self._encode(self._after_answer([user("?")]).strip())[:1]
+        special = {index for index, token in self.tokenizer.added_tokens_decoder.items() if token.special}
+        for index in closing:
+            if index in special:
+                return index
+        end_of_text: int = self.tokenizer.eos_token_id
+        return end_of_text
+
     def _prompt_text(self, messages: list[Message]) -> str:
-        return self._render(
-            [{"role": m["role"], "content": self._escape(m["content"])} for m in messages], True
-        )
+        escaped: list[Message] = [
+            {"role": m["role"], "content": self._escape(m["content"])} for m in messages
+        ]
+        return self._render(escaped, open_turn=True)
 
     def _after_answer(self, following: list[Message]) -> str:
-        # Templates may rewrite earlier turns (Qwen3 drops their reasoning), so the real
-        # history is never rendered again: a stand-in marks where the student's text ends.
+        """Returns what the template writes after a student's answer, up to the end of `following`.
+
+        Templates may rewrite earlier turns: Qwen3's drop their reasoning. So a stand-in is rendered, and not
+        the real history.
+        """
         text = self._render(
             [user("?"), {"role": "assistant", "content": _ANSWER}, *following], bool(following)
         )
@@ -127,7 +148,7 @@ class Renderer:
         return text
 
     def _escape(self, text: str) -> str:
-        """A spelled-out control token is encoded in two pieces, so it stays ordinary text."""
+        """Splits each control token that a text spells out, so that it is encoded as ordinary text."""
         return self._marker_starts.sub(lambda match: match[1] + _BREAK, text)
 
     def _encode(self, text: str) -> list[int]:

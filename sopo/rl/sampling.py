@@ -1,4 +1,4 @@
-"""Token-level model calls: ids in, ids and logprobs out."""
+"""The interface of a sampler, which takes token ids, and returns sampled ids with their logprobs."""
 
 import math
 from collections.abc import Awaitable, Callable, Iterator
@@ -15,19 +15,19 @@ class Request:
     ids: list[int]
     max_tokens: int
     seed: int
-    group: str = ""  # requests of one group share a prefix
-    temperature: float = 1.0  # 0 is greedy
+    group: str = ""  # The requests of one group share a prefix.
+    temperature: float = 1.0  # 0 is greedy.
     top_k: int = 0
     stop_ids: frozenset[int] = frozenset()
-    may_continue: bool = False  # a later request may extend this one
-    watched: tuple[int, ...] = ()  # vLLM also gives these tokens' logprobs, at the first position
+    may_continue: bool = False  # Whether a later request may extend this one.
+    watched: tuple[int, ...] = ()  # vLLM also returns the logprobs of these tokens at the first position.
 
 
 @dataclass(frozen=True)
 class Sample:
-    ids: list[int]  # with the stop token, if one was sampled
-    logprobs: list[float]  # under the distribution that was sampled from
-    policy_version: int = 0  # the oldest that wrote any of it
+    ids: list[int]  # They end with the stop token, if one was sampled.
+    logprobs: list[float]  # These are under the distribution that was sampled from.
+    policy_version: int = 0  # The oldest version that wrote any of it.
     watched: tuple[float, ...] = ()
 
 
@@ -36,32 +36,33 @@ class Reading:
     """Asks, at several places in one text, which of two tokens would come next."""
 
     ids: tuple[int, ...]
-    places: tuple[int, ...]  # how many of the ids precede each
+    places: tuple[int, ...]  # For each place, the number of ids that precede it.
     choices: tuple[int, ...]
     group: str = ""
 
 
 @dataclass(frozen=True)
 class Odds:
-    log_odds: list[float]  # of the second choice against the first, at temperature 1
+    log_odds: list[float]  # For each place, those of the second choice against the first, at temperature 1.
     policy_version: int = 0
 
     def __post_init__(self) -> None:
-        if not all(map(math.isfinite, self.log_odds)):  # NaN passes no threshold, and would read as clean
+        # NaN passes no threshold, so it would be read as a supported sentence.
+        if not all(math.isfinite(value) for value in self.log_odds):
             raise SopoError("the model's logits are not finite")
 
 
 class Weights(Protocol):
-    """A policy's current weights. Every rank must ask for the same form."""
+    """A policy's current weights. Every rank must make the same calls, since they may gather shards."""
 
     def weights(self) -> Iterator[tuple[str, Any]]:
-        """Whole tensors, one at a time, with any adapter merged in."""
+        """Yields the whole tensors one at a time, with any adapter merged in."""
 
     def export(self, folder: Path) -> None:
-        """The same, as a Hugging Face folder."""
+        """Writes the same tensors as a Hugging Face folder."""
 
     def export_adapter(self, folder: Path) -> None:
-        """The LoRA adapter alone, as a peft folder."""
+        """Writes the LoRA adapter alone, as a peft folder."""
 
 
 class Sampler(Protocol):
@@ -70,41 +71,46 @@ class Sampler(Protocol):
     async def read(self, reading: Reading) -> Odds: ...
 
     def release(self, group: str) -> None:
-        """No further request of this group will come."""
+        """Frees what is cached for a group, of which no further request will come."""
 
 
 class PolicySampler(Sampler, Protocol):
-    """One that follows a policy as it trains."""
+    """A sampler that takes new weights as its policy trains."""
 
     @property
     def computed_tokens(self) -> int:
-        """Run through the model so far, prefill included."""
+        """The number of tokens that have gone through the model so far, with those of the prompts."""
 
     async def sample_each(self, request: Request) -> list[Sample]:
-        """One sample from each engine behind this sampler, ahead of any queue."""
+        """Returns one sample from each engine behind this sampler, ahead of any queue."""
 
     def sleep(self) -> None:
         """Frees the device until new weights arrive."""
 
     def load_weights(self, source: Weights, version: int) -> None:
-        """Nothing cached under the old weights may be used again."""
+        """Takes new weights, and forgets all that was cached under the old ones."""
 
 
 async def read_by_requests(reading: Reading, ask: Callable[[Request], Awaitable[Sample]]) -> Odds:
-    """One token at each place. The longest goes first, so that the others find their prefix cached."""
-    *others, longest = (
-        Request(list(reading.ids[:place]), 1, 0, reading.group, watched=reading.choices)
+    """Answers a Reading with a request for one token at each place."""
+    requests = [
+        Request(list(reading.ids[:place]), max_tokens=1, seed=0, group=reading.group, watched=reading.choices)
         for place in reading.places
-    )
-    last = await ask(longest)
-    samples = [*await gather(map(ask, others)), last]
+    ]
+    # The longest goes first, so that the others find their prefix in the cache.
+    last = await ask(requests[-1])
+    samples = await gather(ask(request) for request in requests[:-1])
+    samples.append(last)
     log_odds = [sample.watched[1] - sample.watched[0] for sample in samples]
     return Odds(log_odds, min(sample.policy_version for sample in samples))
 
 
 def vllm_parameters(request: Request) -> dict[str, Any]:
-    """Names every setting that a server would otherwise take from the checkpoint's generation config."""
-    return {
+    """Returns vLLM's sampling parameters for a request.
+
+    It names every one that a server would otherwise take from the checkpoint's generation config.
+    """
+    parameters = {
         "max_tokens": request.max_tokens,
         "seed": request.seed,
         "temperature": request.temperature,
@@ -115,4 +121,7 @@ def vllm_parameters(request: Request) -> dict[str, Any]:
         "stop_token_ids": sorted(request.stop_ids),
         "ignore_eos": True,
         "logprobs": len(request.watched),
-    } | ({"logprob_token_ids": list(request.watched)} if request.watched else {})
+    }
+    if request.watched:
+        parameters["logprob_token_ids"] = list(request.watched)
+    return parameters

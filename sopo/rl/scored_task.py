@@ -1,16 +1,16 @@
-"""A task as a prompt and a score, which is all that most tasks are."""
+"""Lets the trainer run any task that can be stated as a prompt and a score."""
 
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Protocol
 
-from sopo.config import Config
+from sopo.config import RewardConfig
 from sopo.core.chat import Message, user
 from sopo.core.errors import SopoError
 from sopo.core.example import Example
-from sopo.rl.credit import with_credit
-from sopo.rl.task import Outcome
+from sopo.rl.reward import with_credit
+from sopo.rl.rollout import Outcome
 from sopo.rl.trajectory import Ending, Feedback, Group, Turn
 
 
@@ -18,7 +18,7 @@ from sopo.rl.trajectory import Ending, Feedback, Group, Turn
 class Score:
     """An answer's reward, with figures to log. With `feedback`, the model answers again if a turn is left."""
 
-    value: float | None  # None if it could not be scored: its episode is then left out of the group
+    value: float | None  # None means that it could not be scored. Its episode is then left out of the group.
     details: Mapping[str, float] = field(default_factory=dict)
     feedback: str | None = None
 
@@ -29,13 +29,13 @@ class ScoredTask(Protocol):
     async def score(self, example: Example, answer: str) -> Score: ...
 
 
+@dataclass(frozen=True)
 class ScoredEpisodes:
-    """A `ScoredTask` as the loop's `Task`."""
+    """Adapts a `ScoredTask` to the `Task` that a Rollout plays."""
 
-    running_f1 = 0.0  # unused, since the task scores its own answers
-
-    def __init__(self, task: ScoredTask, config: Config) -> None:
-        self.task, self.config, self.max_turns = task, config, config.rollout.max_turns
+    task: ScoredTask
+    max_turns: int
+    reward: RewardConfig
 
     def open(self, example: Example) -> list[Message]:
         return [user(self.task.prompt(example))]
@@ -44,8 +44,9 @@ class ScoredEpisodes:
         score = await self.task.score(example, turns[-1].text)
         if score.value is None:
             return Outcome(0.0, Ending.SCORED, "the task gave no score")
-        value, details = float(score.value), {name: float(figure) for name, figure in score.details.items()}
-        if not all(map(math.isfinite, [value, *details.values()])):
+        value = float(score.value)
+        details = {name: float(figure) for name, figure in score.details.items()}
+        if not all(math.isfinite(number) for number in [value, *details.values()]):
             raise SopoError(f"id {example.id}: the task gave {score}, which is not finite")
         if score.feedback is None:
             return Outcome(value, Ending.SCORED, details=details)
@@ -53,11 +54,13 @@ class ScoredEpisodes:
             return Outcome(value, Ending.TURN_LIMIT, details=details)
         return Outcome(value, None, feedback=Feedback(score.feedback), details=details)
 
-    def grade(self, group: Group) -> Group:
-        """A group in which nothing was scored stays as it is, and teaches nothing."""
+    def grade(self, group: Group, running_f1: float) -> Group:
+        """Gives advantages to the episodes that have a score. A group with none of those teaches nothing."""
         played = group.trajectories
-        if scored := [each for each in played if not any(turn.error for turn in each.turns)]:
-            group = with_credit(replace(group, trajectories=scored), self.config.reward_rules)
-        for turn in group.trajectories[0].turns[:1]:  # once a group, so that its mean is the step's share
+        scored = [episode for episode in played if not any(turn.error for turn in episode.turns)]
+        if scored:
+            group = with_credit(replace(group, trajectories=scored), self.reward)
+        # Only one turn of a group carries this figure, so that its mean is the share of the whole step.
+        for turn in group.trajectories[0].turns[:1]:
             turn.details = turn.details | {"unscored": 1 - len(scored) / len(played)}
         return group

@@ -1,4 +1,7 @@
-"""What an episode leaves behind. A Group round-trips through one line of JSON."""
+"""The records of play: a Turn, the Trajectory of one episode, and the Group of one example's episodes.
+
+A Group is stored as one line of JSON, and can be read back from it.
+"""
 
 from dataclasses import asdict, dataclass, field, replace
 from enum import StrEnum
@@ -22,7 +25,7 @@ class Ending(StrEnum):
     NO_TEACHER = "no_teacher"
     TEACHER_FAILED = "teacher_failed"
     HINT_WITHHELD = "hint_withheld"
-    SCORED = "scored"  # by a task other than detection
+    SCORED = "scored"  # A task other than detection gave a score and no feedback.
 
 
 @dataclass(frozen=True)
@@ -39,35 +42,40 @@ class Feedback:
 
 @dataclass
 class Turn:
-    lead_ids: list[int]  # template, feedback and fed response since the previous turn; never trained
-    ids: list[int]  # exactly as sampled
-    logprobs: list[float]
+    """One answer of the student, with what led up to it and what it earned."""
+
+    lead_ids: list[int]  # The template, hint and fed response since the last turn. They are never trained.
+    ids: list[int]  # The student's tokens, exactly as they were sampled.
+    logprobs: list[float]  # The sampler's, for each of `ids`.
     text: str
     policy_version: int = 0
-    cut: bool = False
+    cut: bool = False  # Whether a token limit ended it.
     score: float = 0.0
-    error: str | None = None  # why the answer does not parse
-    feedback: Feedback | None = None
-    details: dict[str, float] = field(default_factory=dict)  # the task's own figures
-    counts: Counts | None = None  # the characters behind a detector's score
-    places: list[int] = field(default_factory=list)  # for verdicts, how many lead ids precede each
-    spans: list[Span] | None = None  # the sentences that they flag
-    reward: float | None = None  # None is the score
-    advantage: float | None = None  # None is the trajectory's
-    rescue: float = 0.0  # its weight as an answer to the prompt alone
+    error: str | None = None  # Why the answer does not parse.
+    feedback: Feedback | None = None  # The teacher's reply to this turn.
+    details: dict[str, float] = field(default_factory=dict)  # The task's own figures.
+    counts: Counts | None = None  # The characters behind a detector's score.
+    places: list[int] = field(default_factory=list)  # For verdicts: how many lead ids precede each.
+    spans: list[Span] | None = None  # For verdicts: the sentences that they flag.
+    reward: float | None = None  # If this is None, the score is the reward.
+    advantage: float | None = None  # If this is None, the trajectory's advantage applies.
+    rescue: float = 0.0  # The weight with which it is also learnt as an answer to the prompt alone.
 
     @property
     def shown_ids(self) -> list[int]:
-        """What later turns see. Verdicts are not fed back."""
+        """The ids that later turns see of this one. Verdicts are not fed back to the model."""
         return self.lead_ids if self.places else self.lead_ids + self.ids
 
     @property
     def earned(self) -> float:
+        """The turn's reward, which is its score unless a reward function has given it another."""
         return self.score if self.reward is None else self.reward
 
 
 @dataclass(frozen=True)
 class Trajectory:
+    """One episode. Its reward and advantage are 0 until its group has been graded."""
+
     turns: list[Turn]
     ending: Ending
     reward: float = 0.0
@@ -81,56 +89,73 @@ class Trajectory:
 
 @dataclass(frozen=True)
 class Group:
+    """The episodes of one example, whose rewards are compared with each other."""
+
     example: Example
     prompt_ids: list[int]
     trajectories: list[Trajectory] = field(default_factory=list)
-    choices: tuple[int, ...] = ()  # for verdicts, the two tokens that could be sampled
+    choices: tuple[int, ...] = ()  # For verdicts: the two tokens that could be sampled.
+
+    @property
+    def turns(self) -> list[Turn]:
+        return [turn for trajectory in self.trajectories for turn in trajectory.turns]
 
     @property
     def kept(self) -> bool:
-        turns = (turn for trajectory in self.trajectories for turn in trajectory.turns)
-        return any(t.advantage for t in self.trajectories) or any(t.advantage or t.rescue for t in turns)
+        """Whether the group has anything to teach. In a tie, every advantage and rescue weight is 0."""
+        if any(trajectory.advantage for trajectory in self.trajectories):
+            return True
+        return any(turn.advantage or turn.rescue for turn in self.turns)
 
     def to_row(self) -> JsonObject:
-        label = {} if self.example.label is None else {"label": self.example.label}
-        columns = {"columns": self.example.columns} if self.example.columns else {}
+        example = labelled_row(replace(self.example, label=None, columns={}))
+        if self.example.label is not None:
+            example["label"] = self.example.label
+        if self.example.columns:
+            example["columns"] = self.example.columns
         return {
             "format_version": FORMAT_VERSION,
-            "example": labelled_row(replace(self.example, label=None, columns={})) | label | columns,
+            "example": example,
             "kept": self.kept,
             "prompt_ids": self.prompt_ids,
             "choices": self.choices,
-            "trajectories": [
-                {**vars(each), "turns": list(map(_turn_row, each.turns))} for each in self.trajectories
-            ],
+            "trajectories": [_trajectory_row(trajectory) for trajectory in self.trajectories],
         }
 
     @classmethod
     def from_row(cls, row: JsonObject, place: str) -> "Group":
-        example = check_version(row, place)["example"]
-        spans = read_spans(example["spans"], example["response"], place)
-        trajectories = [
-            Trajectory(**{**item, "ending": Ending(item["ending"]), "turns": list(map(_turn, item["turns"]))})
-            for item in row["trajectories"]
-        ]
-        choices = tuple(row.get("choices", ()))
-        return cls(Example(**{**example, "spans": spans}), row["prompt_ids"], trajectories, choices)
+        stored = check_version(row, place)["example"]
+        example = Example(**stored | {"spans": read_spans(stored["spans"], stored["response"], place)})
+        trajectories = [_read_trajectory(each) for each in row["trajectories"]]
+        return cls(example, row["prompt_ids"], trajectories, tuple(row.get("choices", ())))
+
+
+def _trajectory_row(trajectory: Trajectory) -> JsonObject:
+    return vars(trajectory) | {"turns": [_turn_row(turn) for turn in trajectory.turns]}
 
 
 def _turn_row(turn: Turn) -> JsonObject:
-    """Not `asdict`, which copies token by token. Whole logprobs would be most of a file."""
-    return vars(turn) | {
+    """Returns a turn as JSON. The logprobs are rounded, since their digits would be most of the file."""
+    return vars(turn) | {  # `asdict` would copy the ids one by one, which is slow.
         "logprobs": np.round(turn.logprobs, _LOGPROB_DECIMALS).tolist(),
-        "feedback": turn.feedback and asdict(turn.feedback),
-        "counts": turn.counts and asdict(turn.counts),
+        "feedback": asdict(turn.feedback) if turn.feedback else None,
+        "counts": asdict(turn.counts) if turn.counts else None,
     }
 
 
-def _turn(row: JsonObject) -> Turn:
-    feedback, counts, spans = map(row.get, ("feedback", "counts", "spans"))
-    typed: JsonObject = {
-        "feedback": feedback and Feedback(**feedback),
-        "counts": counts and Counts(**counts),
-        "spans": spans and [Span(*span) for span in spans],
-    }
-    return Turn(**row | typed)
+def _read_trajectory(row: JsonObject) -> Trajectory:
+    fields = dict(row)
+    fields["ending"] = Ending(row["ending"])
+    fields["turns"] = [_read_turn(each) for each in row["turns"]]
+    return Trajectory(**fields)
+
+
+def _read_turn(row: JsonObject) -> Turn:
+    fields = dict(row)
+    if row.get("feedback"):
+        fields["feedback"] = Feedback(**row["feedback"])
+    if row.get("counts"):
+        fields["counts"] = Counts(**row["counts"])
+    if row.get("spans"):
+        fields["spans"] = [Span(*span) for span in row["spans"]]
+    return Turn(**fields)

@@ -21,7 +21,7 @@ from sopo.engines.learning.learner import Learner
 from sopo.engines.loading import load_model_config
 from sopo.engines.matmul import use_fastest_products
 from sopo.engines.ranks import join_ranks
-from sopo.rl.loss import supervised_loss
+from sopo.rl.loss import supervised_losses
 from sopo.rl.packing import TrainingRow
 from sopo.selftest.finding import Finding
 from sopo.selftest.models import QWEN3_4B, shape
@@ -57,12 +57,12 @@ def _measure(name: str, config: Config, sizes: Estimates) -> Finding:
     rows, seconds = _largest_group(config), []
 
     def update_twice() -> None:
-        """Only the second has the optimiser's state beside it, and its kernels ready."""
+        """Takes two updates, since only the second has the optimiser's state and warm kernels."""
         learner = _random_learner(config)
         packs = learner.plan([rows] * learner.ranks.count)
         for _ in range(2):
             started = clock()
-            learner.update(packs, lambda _, logprobs: list(map(supervised_loss, logprobs)), 1e-6)
+            learner.update(packs, supervised_losses, 1e-6)
             seconds.append(clock() - started)
         learner.close()
 
@@ -88,7 +88,7 @@ def _measure(name: str, config: Config, sizes: Estimates) -> Finding:
 
 
 def _largest_group(config: Config) -> list[TrainingRow]:
-    """Episodes of full length that part as early as one pass allows. All but a short prompt is trained."""
+    """Returns episodes of full length that share as little as one pass allows, nearly all of it trained."""
     draw = derive_random("episodes")
     count, length = config.rollout.group_size, config.rollout.max_episode_tokens
     own = (largest_pass(config) - length) // (count - 1)
@@ -97,7 +97,7 @@ def _largest_group(config: Config) -> list[TrainingRow]:
 
 
 def _random_learner(config: Config) -> Learner:
-    """Made on the device, since the CPU would take minutes to draw 4B weights."""
+    """Makes a random model on the device, since the CPU would take minutes to draw 4B weights."""
     settings, dtype = load_model_config(config.student.model), dtype_of(config.student.precision)
     with device():
         model = AutoModelForCausalLM.from_config(settings, dtype=dtype, attn_implementation=IMPLEMENTATION)
@@ -108,7 +108,7 @@ def _random_learner(config: Config) -> Learner:
 
 
 def _peak_bytes(work: Callable[[], None]) -> int:
-    """Of tensors on the device."""
+    """Calls `work`, and returns the most bytes that tensors took on the device meanwhile."""
     if has_gpu():
         torch.cuda.reset_peak_memory_stats()
         work()
@@ -123,7 +123,7 @@ def _peak_bytes(work: Callable[[], None]) -> int:
 
 
 def _copy_speed() -> float:
-    """Bytes read and written a second."""
+    """Returns the bytes that the device reads and writes in a second."""
     source, target = torch.zeros(2, 1 << 28, dtype=torch.uint8, device=device())
     seconds = []
     for _ in range(5):

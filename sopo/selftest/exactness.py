@@ -70,7 +70,7 @@ def _precisions() -> list[Precision]:
 
 
 def _tree() -> list[TrainingRow]:
-    """Up to three turns after one prompt, with twins, and branches on both sides of a kernel's block size."""
+    """Returns rows of up to three turns, with twins, and branches on both sides of a kernel's block size."""
     draw = derive_random("tree")
     rows = [TrainingRow(draw.choices(_WORDS, k=150), [])]
     for parent, hint, turn in [
@@ -89,7 +89,7 @@ def _tree() -> list[TrainingRow]:
 
 
 async def _converse(engine: TransformersSampler) -> list[TrainingRow]:
-    """Two groups of four two-turn episodes, which are more than one batch."""
+    """Samples two groups of four two-turn episodes, which are more than one batch holds."""
 
     async def episode(group: int, index: int) -> TrainingRow:
         draw = derive_random(group, index)

@@ -16,7 +16,7 @@ from sopo.engines.devices import dtype_of, has_gpu
 from sopo.engines.ranks import join_ranks
 from sopo.selftest.finding import Finding, require
 from sopo.selftest.models import shape, write_model
-from sopo.training.detector_job import train
+from sopo.training.pipeline import train
 from sopo.training.run.folder import RunFolder
 
 _MODEL = shape(64, 64, 2, 4, 2, 32) | {"initializer_range": 0.05}
@@ -33,7 +33,7 @@ eval = {{ every = 0, base = false }}
 
 
 def colour_rows(count: int, split: str) -> list[JsonObject]:
-    """Green is never supported. It is in any of three sentences or none, so no constant answer tops 0.4."""
+    """Returns rows in which only green is unsupported. Its place varies, so no constant answer tops 0.4."""
     rows = []
     for index in range(count):
         colours = ["red", "blue", "white", "green"]
@@ -56,9 +56,8 @@ def learns_and_resumes(settings: JsonObject, folder: Path) -> Finding:
     _train(killed, short)
     start, one, other = map(_weights, (folder / "model", whole / "model", killed / "model"))
     drift = float((one - other).norm() / (one - start.to(dtype_of(settings["student.precision"]))).norm())
-    require(
-        drift <= _GPU_DRIFT * has_gpu(), f"a resumed run's weights are off by {drift:.2g} of what it learnt"
-    )
+    allowed = _GPU_DRIFT if has_gpu() else 0.0
+    require(drift <= allowed, f"a resumed run's weights are off by {drift:.2g} of what it learnt")
     ranks.gather(None)  # all have read the weights that are about to be replaced
     learnt = _learn(whole, settings)
     return Finding(
@@ -73,7 +72,7 @@ def on_ranks(folder: Path) -> Finding:
 
 
 def with_vllm(settings: JsonObject, folder: Path) -> Finding:
-    """There is no resumed run, since a process holds only one engine."""
+    """Checks that a student learns under vLLM. Nothing is resumed, since a process holds one engine."""
     if not find_spec("vllm"):
         return Finding("vLLM is not installed", status="left out")
     if not (has_gpu() or settings):

@@ -21,14 +21,8 @@ _PROCESSES = (
 )
 CHECKS = tuple(name for names in _PROCESSES for name in names)
 _PATIENCE = 420  # seconds for one check
-_CLUSTER = (
-    "WORLD_SIZE",
-    "RANK",
-    "LOCAL_RANK",
-    "LOCAL_SIZE",
-    "MASTER_ADDR",
-    "MASTER_PORT",
-)  # not ours to join
+# These variables would make the checks join the ranks of whatever job started the self-test.
+_CLUSTER = ("WORLD_SIZE", "RANK", "LOCAL_RANK", "LOCAL_SIZE", "MASTER_ADDR", "MASTER_PORT")
 _OFFLINE = {"HF_HUB_OFFLINE": "1", "VLLM_HOST_IP": "127.0.0.1", "DO_NOT_TRACK": "1"}
 
 
@@ -43,7 +37,7 @@ def run_checks(wanted: Collection[str], folder: Path, gpus: int) -> Iterator[Jso
 
 
 def _run(names: list[str], folder: Path, ranks: int) -> Iterator[JsonObject]:
-    """Yields results up to the first failure."""
+    """Runs checks in one new process, and yields their results up to the first failure."""
     log = folder / f"{names[0]}.log"
     # The workers must import this very code, wherever it was started from.
     path = os.pathsep.join(filter(None, [str(Path(__file__).parents[2]), os.environ.get("PYTHONPATH")]))

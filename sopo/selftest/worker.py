@@ -48,7 +48,7 @@ _CHECKS: dict[str, Callable[[Path], Finding]] = {
 
 
 def main(folder: Path, names: list[str]) -> None:
-    """Ends at a check that raises, which may have spoilt the process."""
+    """Writes each check's result. It exits after a check that raises, which may have spoilt the process."""
     for name in names:
         started, crashed = time.perf_counter(), False
         try:

@@ -10,7 +10,7 @@ from sopo.core.example import Example, Span
 from sopo.core.locate import locate
 from sopo.core.seeds import derive_seed
 from sopo.core.spans import count_characters
-from sopo.rl.task import Teacher
+from sopo.rl.rollout import Teacher
 from sopo.rl.trajectory import Feedback, Turn
 
 FOUND_SHARE = 0.5  # a gold span counts as found once this share of its characters is quoted

@@ -1,1 +1,1 @@
-"""The cold start, the RL loop and the run folder."""
+"""Training. To learn how it works, read data.py, pipeline.py and step.py in that order."""

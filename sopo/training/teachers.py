@@ -1,6 +1,6 @@
 """Builds the configured teacher."""
 
-from dataclasses import asdict, fields, replace
+from dataclasses import asdict, replace
 from pathlib import Path
 
 from sopo.config import Config, TeacherConfig
@@ -17,7 +17,7 @@ from sopo.models.local_chat import LocalChat
 from sopo.models.opening import open_chat
 from sopo.models.served import Served
 from sopo.models.spec import ModelSpec
-from sopo.rl.task import Teacher
+from sopo.rl.rollout import Teacher
 from sopo.teacher.leaks import LeakGuard
 from sopo.teacher.llm import ChatTeacher, teacher_prompt
 from sopo.teacher.rule import RuleTeacher
@@ -26,7 +26,7 @@ _RECORD = "teacher.json"
 
 
 def check_teacher(config: Config) -> Served:
-    """Finds a wrong address, key or model name now, not after the cold start. Returns what answered."""
+    """Asks the teacher once, so that a wrong address, key or name shows early. Returns what answered."""
     settings, served = config.teacher, Served()
     if config.has_teacher and settings.backend == "local":
         load_renderer(settings.model)
@@ -40,7 +40,7 @@ def check_teacher(config: Config) -> Served:
 
 
 def recorded_teacher(run: Path) -> Served:
-    """What the run's served teacher was. It is unknown for a run of an earlier release."""
+    """Returns what the run's served teacher was, or an empty record if that is not known."""
     path = run / _RECORD
     return Served(**read_record(path)["served"]) if path.exists() else Served()
 
@@ -59,13 +59,14 @@ def record_teacher(run: Path, served: Served, has_taught: bool) -> None:
 def make_teacher(
     config: Config, prompt: Prompt | None, served: Served | None = None
 ) -> tuple[Teacher | None, float]:
-    """The guarded teacher, if the method has one, and its active parameter count."""
+    """Returns the teacher behind its leak guard, if the method has one, and its active parameter count."""
     settings = config.teacher
     if not config.has_teacher:
         return None, 0.0
     if prompt is None:
         return _guarded(RuleTeacher(settings.style), settings), settings.active_parameters
-    chat = open_chat(replace(teacher_spec(config), has_answered=True, served=served))  # to `check_teacher`
+    # It has answered `check_teacher`, so an outage from now on is waited for.
+    chat = open_chat(replace(teacher_spec(config), has_answered=True, served=served))
     sampler = chat.sampler if isinstance(chat, LocalChat) else None
     parameters = sampler.parameter_count if isinstance(sampler, TransformersSampler) else 0.0
     return guarded_teacher(chat, settings, prompt), settings.active_parameters or parameters
@@ -78,20 +79,20 @@ def guarded_teacher(chat: Chat, settings: TeacherConfig, prompt: Prompt | None =
 
 
 def _guarded(teacher: Teacher, settings: TeacherConfig) -> Teacher:
-    guard = settings.leak_guard
-    withhold = guard == "withhold" or (guard == "auto" and Path(settings.style).stem != "leak")
-    return LeakGuard(teacher, withhold)
+    if settings.leak_guard == "auto":  # The `leak` style is a control that is meant to give the answer away.
+        return LeakGuard(teacher, Path(settings.style).stem != "leak")
+    return LeakGuard(teacher, settings.leak_guard == "withhold")
 
 
 def teacher_spec(config: Config, calls: Path | None = None) -> ModelSpec:
-    """Its replies are kept in `calls`, if that is given."""
+    """Returns the ModelSpec of the teacher. Its replies are kept in `calls`, if that is given."""
     teacher = config.teacher
     known_as = identities(teacher.model, from_hub=teacher.backend != "openai") if calls else []
     keys = ([name, teacher.temperature, teacher.top_k, weights] for name, weights in known_as)
     defaults = TeacherConfig()
     chosen = [name for name in ("temperature", "top_k") if getattr(teacher, name) != getattr(defaults, name)]
-    return ModelSpec(
-        **teacher.model_dump(include={field.name for field in fields(ModelSpec)} - {"base_url"}),
+    return ModelSpec.of(
+        teacher,
         base_url=teacher.base_url if teacher.backend == "openai" else None,
         chosen=frozenset(chosen),
         precision=config.student.precision,

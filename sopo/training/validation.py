@@ -3,13 +3,14 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import starmap
 from pathlib import Path
+from typing import Self
 
 from sopo.core.console import say
 from sopo.core.detection import Detection
 from sopo.core.example import Example
-from sopo.core.files import JsonObject
+from sopo.core.files import JsonObject, read_log
+from sopo.core.forms import Form
 from sopo.core.verdicts import UNTUNED_THRESHOLD
 from sopo.eval.rows import describe_cuts, prediction_row, score_rows
 from sopo.eval.threshold import best_threshold
@@ -24,32 +25,37 @@ from sopo.training.student import Student, Trainee
 
 @dataclass(frozen=True)
 class Validation:
-    name: str
-    score: float  # from 0 to 1; the model that scores best is kept
-    record: JsonObject  # for validation.jsonl
-    tracked: JsonObject
+    score: float  # The span F1. The model with the highest is kept.
+    case_f1: float
+    record: JsonObject  # Its line of validation.jsonl.
     threshold: float = UNTUNED_THRESHOLD
-    shortfall: str = ""  # why the model may not replace the one that training began with
+    shortfall: str = ""  # Why the model may not replace the one that training began with.
 
     @classmethod
-    def of_detector(cls, scores: JsonObject) -> "Validation":
-        tracked = {f"validation_{kind}_f1": scores[kind]["f1"] for kind in ("span", "case")}
-        return cls(
-            "span F1", scores["span"]["f1"], scores, tracked, scores.get("threshold", UNTUNED_THRESHOLD)
-        )
+    def from_record(cls, record: JsonObject) -> Self:
+        threshold = record.get("threshold", UNTUNED_THRESHOLD)
+        return cls(record["span"]["f1"], record["case"]["f1"], record, threshold)
+
+    @property
+    def tracked(self) -> dict[str, float]:
+        """The figures for TensorBoard and Weights & Biases."""
+        return {"validation_span_f1": self.score, "validation_case_f1": self.case_f1}
 
 
 Validate = Callable[[Sampler], Validation]
-AtThreshold = Callable[[Detection, float, str], Detection]  # with the response
+AtThreshold = Callable[[Detection, float, str], Detection]  # Its last argument is the response.
 
 
-def validate_detector(student: Student, examples: Sequence[Example], sampler: Sampler) -> Validation:
-    settings = {"temperature": student.config.eval.temperature}
-    judges = student.config.student.answer == "verdicts"
-    flag: AtThreshold | None = (
-        (lambda found, threshold, _: at_threshold(found, threshold)) if judges else None
-    )
-    return validate_predictor(student.predictor(sampler), examples, settings, flag)
+def validate_student(
+    student: Student, examples: Sequence[Example], temperature: float, sampler: Sampler
+) -> Validation:
+    """Validates the weights that a language model's sampler holds."""
+    flag = _verdicts_at_threshold if student.form.needs_threshold else None
+    return validate_predictor(student.predictor(sampler), examples, {"temperature": temperature}, flag)
+
+
+def _verdicts_at_threshold(found: Detection, threshold: float, _response: str) -> Detection:
+    return at_threshold(found, threshold)
 
 
 def validate_predictor(
@@ -59,35 +65,54 @@ def validate_predictor(
     flag: AtThreshold | None,
     least_case_f1: float = 0.0,
 ) -> Validation:
-    """With `flag` it is scored at its best threshold, so that no method gains by merely moving that.
+    """Scores a predictor, and records `settings` with its scores.
 
-    A threshold among the `settings` is kept.
+    With `flag`, it is scored at the threshold in `settings`, or else at its best one. So no method gains by
+    merely moving the threshold.
     """
     found = predict_on_ranks(predictor, examples, "validation")
     if flag:
         settings = {"threshold": best_threshold(examples, found, least_case_f1)} | settings
         found = {e.id: flag(found[e.id], settings["threshold"], e.response) for e in examples}
-    return Validation.of_detector(score_rows(examples, starmap(prediction_row, found.items())) | settings)
+    scores = score_rows(examples, [prediction_row(name, each) for name, each in found.items()])
+    return Validation.from_record({**scores, **settings})
 
 
-def is_due(student: Trainee, state: Progress, every: int, steps: int) -> bool:
+def best_of_log(log: Path, rows: int, temperature: float) -> Validation | None:
+    """Returns the best validation in a log that had this many rows and this temperature.
+
+    A cold start that another run trained may have been validated in another way.
+    """
+    best = None
+    for record in read_log(log):
+        if record["n"] == rows and record.get("temperature", 0) == temperature:
+            validation = Validation.from_record(record)
+            if best is None or validation.score >= best.score:
+                best = validation
+    return best
+
+
+def is_due(state: Progress, every: int, is_last_step: bool, form: Form) -> bool:
+    """Tells whether to validate now. A form that needs a threshold is always validated at the end."""
     if state.step == state.validated_step:
         return False
-    if state.step == steps:
-        return bool(every) or student.config.student.answer != "quotes"  # the others need a threshold
-    return bool(every) and state.step % every == 0
+    if is_last_step:
+        return every > 0 or form.needs_threshold
+    return every > 0 and state.step % every == 0
 
 
 def keep_if_best(
     student: Trainee, checkpoints: Checkpoints, state: Progress, result: Validation, log: Path, label: str
 ) -> None:
+    """Logs a validation, and saves the model if it is the stage's best so far."""
     ranks, step = student.ranks, state.step
     if result.score >= state.best_f1 and not result.shortfall:
         student.export(checkpoints.learner, checkpoints.best_model(step), result.threshold)
-        state.best_step, state.best_f1 = step, result.score
+        state.best_step = step
+        state.best_f1 = result.score
         ranks.first(partial(checkpoints.prune_best_models, state))
     shortfall = {"shortfall": result.shortfall} if result.shortfall else {}
     ranks.first(partial(log_step, log, {**result.record, **shortfall, "step": step}))
     state.validated_step = step
     best = result.shortfall or f"best {state.best_f1:.2%} at step {state.best_step}"
-    say(f"{label} {step}: validation {result.name} {result.score:.2%} ({best}){describe_cuts(result.record)}")
+    say(f"{label} {step}: validation span F1 {result.score:.2%} ({best}){describe_cuts(result.record)}")

@@ -153,12 +153,13 @@ def test_nothing_is_ranked_against_an_answer_with_no_score(method, values, advan
         async def score(self, example, answer):
             return Score(values[int(answer)])
 
-    episodes, played = ScoredEpisodes(Given(), FactualityConfig().stage(Family(method, "precision"))), []
+    stage = FactualityConfig().stage(Family(method, "precision"))
+    episodes, played = ScoredEpisodes(Given(), stage.rollout.max_turns, stage.reward_rules), []
     for text in "012":
         outcome = asyncio.run(episodes.respond(PROMPT, [Turn([], [1], [0.0], text)], 0))
         turn = Turn([], [1], [0.0], text, score=outcome.score, error=outcome.error)
         played.append(Trajectory([turn], outcome.ending))
-    group = episodes.grade(Group(PROMPT, [1], played))
+    group = episodes.grade(Group(PROMPT, [1], played), 0.5)
     assert [each.advantage for each in group.trajectories] == pytest.approx(advantages)
     assert group.trajectories[0].turns[0].details["unscored"] == pytest.approx(values.count(None) / 3)
 

@@ -4,7 +4,7 @@ import pytest
 
 from sopo import Example, Score, SopoError, train_task
 from sopo.core.prompts import student_prompt
-from sopo.training.task_code import scoring_digest
+from sopo.recipes.task_code import scoring_digest
 from tests.support.examples import load
 from tests.support.runs import colour_rows
 

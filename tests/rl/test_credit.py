@@ -7,10 +7,10 @@ import torch
 from sopo import Attempt, InputError, SopoError
 from sopo.config import RewardConfig
 from sopo.core.spans import Counts
-from sopo.rl.credit import with_credit, with_rewards
-from sopo.rl.hooks import ADDITIVE_UNIT, additive_reward, credit_by_turn, load_function
+from sopo.rl.hooks import load_function
 from sopo.rl.loss import rescue_loss
 from sopo.rl.packing import training_rows
+from sopo.rl.reward import ADDITIVE_UNIT, additive_reward, credit_by_turn, with_credit, with_rewards
 from sopo.rl.stats import running_sums
 from sopo.rl.trajectory import Ending, Group, Trajectory, Turn
 from tests.support.examples import BRIDGE

@@ -10,9 +10,9 @@ from sopo.core.answer import format_answer
 from sopo.core.prompts import student_prompt
 from sopo.rl.packing import training_rows
 from sopo.rl.render import Renderer
-from sopo.rl.rollout import Rollout
+from sopo.rl.reward import grade
+from sopo.rl.rollout import DetectionTask, Rollout
 from sopo.rl.sampling import Sample
-from sopo.rl.task import DetectionTask
 from sopo.rl.trajectory import Ending, Feedback, Group
 from tests.support.examples import BRIDGE, CLEAN
 from tests.support.models import QWEN3_TEMPLATES, SMOLLM2, make_tokenizer
@@ -56,10 +56,9 @@ def play(script, tokenizer=None, example=BRIDGE, hint=HINT, thinking=True, **rul
     rules = defaults | {"max_episode_tokens": 2000} | rules
     config = load_config("demo", {f"rollout.{key}": value for key, value in rules.items()})
     student, teacher = Student(tokenizer, script), Teacher(Feedback(hint) if isinstance(hint, str) else hint)
-    task = DetectionTask(config, student_prompt("brief"), teacher)
-    group = asyncio.run(
-        Rollout(task, Renderer(tokenizer, 2048, thinking), student, config.rollout).group(example, 1)
-    )
+    task = DetectionTask(student_prompt("brief"), teacher, config.rollout, config.reward_rules)
+    rollout = Rollout(task, Renderer(tokenizer, 2048, thinking), student, config.rollout)
+    group = task.grade(asyncio.run(rollout.group(example, 1)), 0.5)
     return group, student.requests, teacher
 
 
@@ -191,5 +190,5 @@ def test_feedback_is_drawn_once_a_trajectory_and_every_request_has_its_own_seed(
 def test_capo_halves_the_advantages_of_clean_examples_after_normalisation(method, example, factor):
     group = replace(play([RIGHT])[0], example=example)
     group.trajectories[1].turns[0].score = 0
-    group = DetectionTask(load_config("demo", {"train.method": method}), None, None).grade(group)
+    group = grade(group, load_config("demo", {"train.method": method}).reward_rules, 0.5)
     assert [t.advantage for t in group.trajectories] == pytest.approx([factor * 0.5**0.5, -factor * 0.5**0.5])

@@ -9,7 +9,7 @@ from datetime import timedelta
 import torch.distributed as dist
 
 from sopo.cli import main
-from sopo.training.reinforce.batches import Batches
+from sopo.training.batches import Batches
 
 
 def strike(fault):

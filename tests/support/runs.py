@@ -17,6 +17,7 @@ from sopo.core.prompts import student_prompt
 from sopo.core.seeds import derive_random
 from sopo.teacher.rule import rule_hint
 from tests.support.examples import load, row, save
+from tests.support.forked import run_forked
 
 ROOT = Path(__file__).parents[2]
 COLOURS = ["red", "blue", "green"]
@@ -85,8 +86,14 @@ def flags(settings):
     return [f"--{key.replace('__', '.')}={value}" for key, value in settings.items()]
 
 
-def launch(*words, ranks=None, launcher="torchrun"):
-    """Runs a script in a new process, or on several ranks. torchrun starts in half DeepSpeed's time."""
+def launch(*words, ranks=None, launcher=None):
+    """Runs a script in a new process, or on several ranks.
+
+    `launcher` is `torchrun`, `deepspeed`, or `fork`, which is much the quickest and is the default for ranks.
+    """
+    environment = {**os.environ, "PYTHONPATH": str(ROOT), "CUDA_VISIBLE_DEVICES": "-1"}
+    if launcher == "fork" or (ranks and launcher is None):
+        return run_forked(words, _as_torchrun_sets(environment, ranks) if ranks else [environment], ROOT)
     command = [sys.executable]
     if ranks and launcher == "torchrun":
         command += ["-m", "torch.distributed.run", f"--nproc-per-node={ranks}"]
@@ -98,10 +105,16 @@ def launch(*words, ranks=None, launcher="torchrun"):
             f"--master_port={free_port()}",
             Path(__file__).with_name("without_gpus.py"),
         ]
-    environment = {**os.environ, "PYTHONPATH": str(ROOT), "CUDA_VISIBLE_DEVICES": "-1"}
     if launcher == "deepspeed":
         del environment["CUDA_VISIBLE_DEVICES"]  # the launcher would read it as the list of devices
     return run_process([*command, *words], environment)
+
+
+def _as_torchrun_sets(environment, ranks):
+    """Returns each rank's environment."""
+    shared = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port()), "OMP_NUM_THREADS": "1"}
+    shared |= {"WORLD_SIZE": str(ranks), "LOCAL_WORLD_SIZE": str(ranks)}
+    return [environment | shared | {"RANK": str(rank), "LOCAL_RANK": str(rank)} for rank in range(ranks)]
 
 
 def run_process(command, environment, timeout=400):

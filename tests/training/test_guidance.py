@@ -12,9 +12,9 @@ from sopo.engines.learning.learner import load_learner
 from sopo.engines.loading import load_renderer
 from sopo.engines.ranks import join_ranks
 from sopo.rl.packing import TrainingRow, pack_of
-from sopo.rl.task import DetectionTask
+from sopo.rl.reward import grade
 from sopo.rl.trajectory import Ending, Group, Trajectory, Turn
-from sopo.training.reinforce.update import PolicyUpdate
+from sopo.training.step import PolicyUpdate
 from sopo.training.supervised.blindspot import blindspot_dialogues
 from sopo.training.supervised.dialogues import training_row
 from tests.support.examples import BRIDGE, load
@@ -98,11 +98,9 @@ def test_the_rescue_reaches_the_first_turn(method, is_learnt):
             return learner.policy(pack_of([TrainingRow(prompt + revised, [3, 4])]), 1.0)[0]
 
     turns = [Turn([], wrong, [-6.0] * 2, "", score=0.0), Turn(hint, revised, [-6.0] * 2, "", score=1.0)]
-    group = DetectionTask(config, None, None).grade(
-        Group(BRIDGE, prompt, [Trajectory(turns, Ending.SOLVED)] * 2)
-    )
+    group = grade(Group(BRIDGE, prompt, [Trajectory(turns, Ending.SOLVED)] * 2), config.reward_rules, 0.5)
     before = as_first_turn()
-    PolicyUpdate(config, learner, None).apply([group], 1e-3)
+    PolicyUpdate(learner, config.train, config.loss, config.rollout.temperature).apply([group], 1e-3)
     assert before.max() < -5 and group.kept == is_learnt
     assert bool((as_first_turn() > before + 0.5).all()) == is_learnt
     learner.close()

@@ -12,11 +12,10 @@ from sopo.config import Config, flatten
 from sopo.config_files import read_config
 from sopo.data.sources import load_dataset
 from sopo.training.run.folder import RunFolder
-from sopo.training.run.identity import identity_of
-from sopo.training.run.models import models_of
+from sopo.training.run.identity import identity_of, models_of
 from tests.support.examples import row, save
 
-# As docs/training.md lists them. Files are judged by their content, which the later tests change.
+# As docs/reference.md lists them. Files are judged by their content, which the later tests change.
 MAY_CHANGE = re.compile(
     r"train\.(steps|max_idle_steps|max_flops|stop_at_f1)|data\.source|student\.prompt|sft\.(dialogues|reuse)"
     r"|teacher\.(style|base_url|api_key_env|headers|concurrency|timeout|retries|patience|devices)"

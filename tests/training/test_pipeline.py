@@ -14,11 +14,11 @@ from sopo.core.chat import user
 from sopo.core.prompts import student_prompt
 from sopo.engines.loading import load_renderer
 from sopo.engines.ranks import join_ranks
-from sopo.rl.credit import with_credit
 from sopo.rl.packing import lay_out, pack_of
-from sopo.rl.task import DetectionTask
+from sopo.rl.reward import with_credit
+from sopo.rl.rollout import DetectionTask
 from sopo.rl.trajectory import Ending, Group, Trajectory, Turn
-from sopo.training.reinforce.step import Stepper
+from sopo.training.pipeline import make_stepper
 from sopo.training.run.folder import RunFolder
 from sopo.training.student import Student
 from tests.support.examples import load, row, save
@@ -84,14 +84,35 @@ def test_the_rescue_teaches_the_first_turn_where_every_first_answer_is_equally_w
             group.trajectories.append(Trajectory(turns, Ending.SOLVED))
         group = with_credit(group, RewardConfig(rescue=rescue))
         student = Student(config, None, renderer, join_ranks())
-        task = DetectionTask(config, student_prompt("brief"), None)
-        with closing(Stepper(student, config.student.model, task, [example])) as stepper:
+        task = DetectionTask(student_prompt("brief"), None, config.rollout, config.reward_rules)
+        with closing(make_stepper(config, student, config.student.model, task, [example])) as stepper:
             if group.kept:
-                stepper.update.apply([group], 1e-3)
+                stepper.policy.apply([group], 1e-3)
             row = lay_out(prompt, [Turn([], right, [], "")])
-            return stepper.learner.policy(pack_of([row]), 1.0)[0].sum().exp().item()
+            return stepper.policy.learner.policy(pack_of([row]), 1.0)[0].sum().exp().item()
 
     assert after_a_step(0.1) > 1.1 * after_a_step(0.0)
+
+
+def test_a_reward_is_asked_once_for_each_turn_on_two_ranks(guesser, tmp_path):
+    """A reward that draws at random would otherwise give the ranks different advantages."""
+    (tmp_path / "counted.py").write_text(
+        f"def pay(attempt):\n    open({str(tmp_path / 'calls')!r}, 'a').write('.')\n    return attempt.f1\n"
+    )
+    words = [
+        "train",
+        str(guesser),
+        "--reward.function=counted:pay",
+        "--train.steps=1",
+        f"--out={tmp_path}/run",
+    ]
+    (tmp_path / "start.py").write_text(
+        f"import sys, sopo.cli\nsys.path.append({str(tmp_path)!r})\nsys.exit(sopo.cli.main({words!r}))"
+    )
+    result = launch(tmp_path / "start.py", ranks=2)
+    assert result.returncode == 0, result.stderr
+    turns = sum(len(group.turns) for group in RunFolder(tmp_path / "run").read_rollouts(1))
+    assert len((tmp_path / "calls").read_text()) == turns
 
 
 def test_a_run_with_hooks_keeps_its_teacher_and_its_tools(train, sopo, tmp_path, monkeypatch):
@@ -304,7 +325,7 @@ def test_the_launcher_on_two_zero3_ranks_takes_the_same_steps_as_one_process(tra
         assert ours["reward"] == theirs["reward"]
         assert math.isclose(ours["grad_norm"], theirs["grad_norm"], rel_tol=1e-3)
         assert theirs["logprob_gap"] < 1e-4
-    assert result.stdout.count("flag everything") == 1
+    assert result.stdout.count("flag everything") == 1 and "FutureWarning" not in result.stderr
 
 
 def test_the_demo_prints_four_scores_a_dialogue_and_its_caveat(sopo, guesser, tmp_path):

@@ -81,7 +81,9 @@ def test_sigkill_mid_step_and_mid_save_changes_nothing(guesser, tmp_path, stage,
     command = ["train", guesser, *SIX_STEPS, "--eval.every=0", f"--learner.zero_stage={stage}", "--out"]
 
     def run(out, when="step", count=0):
-        return launch("tests/support/killed.py", when, count, *command, tmp_path / out, ranks=ranks)
+        return launch(
+            "tests/support/killed.py", when, count, *command, tmp_path / out, ranks=ranks, launcher="fork"
+        )
 
     assert run("unbroken").returncode == 0
     assert run("killed", "step", 4 + 3).returncode != 0

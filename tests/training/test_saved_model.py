@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from sopo.training.source_files import restore_config
+from sopo.training.run.source_files import restore_config
 from tests.support.examples import load, row, save
 from tests.support.models import write_model, write_tagger
 from tests.support.runs import flags

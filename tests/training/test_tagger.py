@@ -16,7 +16,7 @@ from sopo.core.seeds import derive_random
 from sopo.engines.encoder import Weights
 from sopo.engines.tagging import token_logits
 from sopo.rl.packing import pack_of, tagged_row
-from sopo.training.tagger_job import tagger_job
+from sopo.training.tagger.data import read_tagger_inputs
 from tests.support.examples import load, row, save
 from tests.support.models import write_encoder, write_tagger
 from tests.support.runs import ROOT, flags, launch, same_weights
@@ -129,7 +129,8 @@ def test_training_goes_on_from_an_adapter(tune, trained, rank, has_adapter):
 
 def test_a_gain_is_called_one(tune):
     _, output, *_ = tune(eval__base=True)
-    assert "went from 0.00 to 100.00 (+100.00; 95% interval +100.00 to +100.00): a gain." in output
+    (line,) = [line for line in output.splitlines() if "a gain" in line and "span F1" in line]
+    assert re.findall(r"\+?\d+\.\d\d", line)[:5] == ["0.00", "100.00", "+100.00", "+100.00", "+100.00"]
 
 
 def test_a_stopped_run_ends_with_the_same_weights(tune, trained, monkeypatch):
@@ -168,10 +169,10 @@ def test_the_report_and_the_doctor_take_it(sopo, config, trained, tmp_path):
 
 def test_a_token_is_labelled_by_the_spans_that_it_touches(config, tmp_path):
     rows = [row(str(n), context=f"c{n}", response="aé bc", spans=[[1, 2], [4, 5]]) for n in range(3)]
-    job = tagger_job(
-        load_config(str(config), {"data.source": str(save(tmp_path / "a.jsonl", rows))}), tmp_path
+    inputs = read_tagger_inputs(
+        load_config(str(config), {"data.source": str(save(tmp_path / "a.jsonl", rows))})
     )
-    assert job.sft_rows[0][0].verdicts == [0, 1, 1, 0, 0, 1]  # é is two bytes
+    assert inputs.sft_rows[0][0].verdicts == [0, 1, 1, 0, 0, 1]  # é is two bytes
 
 
 def test_a_row_beyond_the_window_can_be_skipped(tune, config, tmp_path):

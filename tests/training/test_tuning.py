@@ -6,14 +6,16 @@ from dataclasses import replace
 import pytest
 
 from sopo import InputError
+from sopo.config import EvalConfig
 from sopo.config_files import load_config
 from sopo.core.detection import Judged, scored
 from sopo.core.example import Span
 from sopo.eval.threshold import best_threshold
 from sopo.models.card import is_english_only
 from sopo.models.predictors.tagger import at_threshold
-from sopo.training.starting_tagger import StartingTagger
-from sopo.training.tagger_job import tagger_job
+from sopo.training.data import check_earlier_rows
+from sopo.training.tagger.data import read_tagger_inputs
+from sopo.training.tagger.validation import StartingTagger
 from sopo.training.validation import validate_predictor
 from tests.support.examples import BRIDGE, CLEAN, row, save
 from tests.support.models import write_tagger
@@ -103,9 +105,8 @@ def test_a_worse_model_does_not_replace_the_starting_one(sopo, start, tmp_path):
     assert "All 6 held-out rows are faithful" in output and "gain" not in output
 
 
-def job_of(start, data, folder, **changes):
-    given = settings(start, save(folder / "rows.jsonl", data)) | changes
-    return tagger_job(load_config("tune", given), folder / "run")
+def job_of(start, data, folder):
+    return read_tagger_inputs(load_config("tune", settings(start, save(folder / "rows.jsonl", data))))
 
 
 def test_validation_rows_that_are_all_faithful_are_refused(start, tmp_path):
@@ -116,14 +117,14 @@ def test_validation_rows_that_are_all_faithful_are_refused(start, tmp_path):
 def test_a_tagger_that_learns_another_language_is_not_kept_to_english(start, tmp_path):
     french = row("french", response="Le pont a été ouvert en 1987 et il est peint en vert depuis longtemps.")
     job = job_of(start, [french, *rows("validation", 2, [[0, 1]]), *rows("test", 2, [])], tmp_path)
-    assert job.only_language() == ""
+    assert job.only_language == ""
 
 
 def test_earlier_rows_that_the_run_trains_on_are_refused(start, tmp_path):
     data = rows("train", 4, [[0, 1]]) + rows("validation", 2, [[0, 1]]) + rows("test", 2, [])
     earlier = save(tmp_path / "earlier.jsonl", [data[0] | {"split": "test"}])
     with pytest.raises(InputError, match="id train 0: this run trains on its source"):
-        job_of(start, data, tmp_path, **{"eval.earlier": str(earlier)}).check()
+        check_earlier_rows(EvalConfig(earlier=str(earlier)), job_of(start, data, tmp_path).parts)
 
 
 def test_a_long_row_is_learnt_beside_the_windows_that_bear_on_it(start, tmp_path):
@@ -134,7 +135,7 @@ def test_a_long_row_is_learnt_beside_the_windows_that_bear_on_it(start, tmp_path
     job = job_of(start, [long, *rows("validation", 2, [[0, 1]]), *rows("test", 2, [])], tmp_path)
 
     def decode(ids):
-        return "".join(job.input.tokenizer.convert_ids_to_tokens(ids)).replace("Ġ", " ")
+        return "".join(job.reader.tokenizer.convert_ids_to_tokens(ids)).replace("Ġ", " ")
 
     def read(each):
         tokens = [each.ids[place - 1] for place in each.trained]

@@ -12,7 +12,7 @@ from sopo.core.prompts import student_prompt
 from sopo.core.verdicts import judged_spans
 from sopo.engines.loading import load_renderer
 from sopo.selftest.learning import colour_rows
-from sopo.training.checks.preflight import read_inputs
+from sopo.training.data import read_inputs
 from sopo.training.run.folder import RunFolder
 from tests.support.examples import load, save
 from tests.support.models import stock_model, write_model

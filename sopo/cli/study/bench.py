@@ -23,41 +23,85 @@ from sopo.data.ragtruth import download_ragtruth
 _DEFAULT_CASES = ["short", "long", "cold_start", "episodes"]
 _AGAINST_TRL = (*_DEFAULT_CASES, "vllm")
 _CASES = (*_AGAINST_TRL, "teacher", "scaling", "memory", "detection")
+_CASES_HELP = (
+    "The cases to time; docs/results.md has the figures. Against TRL, `short` and `long` take RL steps with "
+    "short and long answers, `cold_start` takes supervised steps, `episodes` has several turns and a slow "
+    "teacher, and `vllm` is `short` with vLLM in each trainer, on a GPU. `teacher` compares a teacher that "
+    "answers at once with one that takes 2 s, `scaling` compares steps of 2 and 20 prompts, `memory` takes "
+    "one update on two episodes of 32,768 tokens, and `detection` times a tagger against lettucedetect."
+)
 
 
 def define(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(run=run)
     parser.formatter_class = argparse.ArgumentDefaultsHelpFormatter
     add = parser.add_argument
-    add("--cases", nargs="+", choices=_CASES, default=_DEFAULT_CASES, help="see docs/performance.md")
-    add("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="folder or Hugging Face id")
-    add("--long-model", help="for `long`, `episodes` and `scaling`; without it, a small random Qwen3")
-    add("--device", choices=("auto", "cpu", "cuda"), default="auto", help="for both trainers")
-    add("--precision", choices=get_args(Precision), default="auto", help="for both trainers")
-    add("--threads", type=positive_integer, help="for both trainers; without it, torch's choice")
+    add("--cases", nargs="+", choices=_CASES, default=_DEFAULT_CASES, help=_CASES_HELP)
+    add("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="The model that is timed.")
+    add("--long-model", help="The model for `long`, `episodes` and `scaling`, or else a small random Qwen3.")
+    add("--device", choices=("auto", "cpu", "cuda"), default="auto", help="Both trainers run on this device.")
+    add("--precision", choices=get_args(Precision), default="auto", help="Both trainers use this precision.")
+    add(
+        "--threads",
+        type=positive_integer,
+        help="Both trainers use this many threads, or else torch's choice.",
+    )
     add(
         "--data",
         metavar="SOURCE",
-        help="without it, RAGTruth (from $SOPO_TEST_DATA if set), else generated text",
+        help="The source of the prompts. Without it, RAGTruth is used (from $SOPO_TEST_DATA if that is set), "
+        "or generated text if it cannot be had.",
     )
-    steps = "timed steps, after one warm-up; without it, 3 on a GPU, and 1 or 2 on a CPU"
-    add("--steps", type=positive_integer, help=steps)
-    add("--prompt-tokens", type=positive_integer, default=700, help="length of a prompt")
-    add("--short-tokens", type=positive_integer, default=64, help="length of a short answer")
-    add("--long-tokens", type=positive_integer, default=1024, help="length of a long answer")
-    add("--micro-batch-tokens", type=positive_integer, default=4096, help="SOPO's tokens a pass")
-    add("--checkpointed-share", type=share, default=0.1, help="of our layers; TRL checkpoints none")
-    sizes = "the fastest counts; without it, 2, 4 and 8 on a GPU, and 2 on a CPU (cold start: 1 and 2)"
-    add("--trl-micro-batch", type=int, nargs="+", choices=(1, 2, 4, 8), help=sizes)
-    add("--trl-settings", type=json.loads, default={}, metavar="JSON", help="further GRPOConfig arguments")
-    add("--trl-sft-settings", type=json.loads, default={}, metavar="JSON", help="further SFTConfig arguments")
-    add("--vllm-args", type=json.loads, default={}, metavar="JSON", help="for both trainers' engines")
-    add("--teacher-turns", type=positive_integer, default=3, help="for `episodes`, and at most for `teacher`")
-    add("--tagger", default=DEFAULT_DETECTOR, help="for `detection`")
-    add("--detection-rows", type=positive_integer, default=24, help="test rows that are timed")
-    lengths = "lengths at which one row is timed"
-    add("--detection-tokens", type=positive_integer, nargs="+", default=[250, 1000, 4000], help=lengths)
-    add("--json", action="store_true", help="print one JSON object")
+    add(
+        "--steps",
+        type=positive_integer,
+        help="The steps that are timed after a warm-up. There are otherwise 3 on a GPU, and 1 or 2 on a CPU.",
+    )
+    add("--prompt-tokens", type=positive_integer, default=700, help="The length of a prompt.")
+    add("--short-tokens", type=positive_integer, default=64, help="The length of a short answer.")
+    add("--long-tokens", type=positive_integer, default=1024, help="The length of a long answer.")
+    add(
+        "--micro-batch-tokens",
+        type=positive_integer,
+        default=4096,
+        help="The tokens in one of SOPO's passes.",
+    )
+    add(
+        "--checkpointed-share",
+        type=share,
+        default=0.1,
+        help="The share of SOPO's layers that use gradient checkpointing. TRL's use none.",
+    )
+    add(
+        "--trl-micro-batch",
+        type=int,
+        nargs="+",
+        choices=(1, 2, 4, 8),
+        help="TRL is timed at each of these sizes, and the fastest counts. Without it, they are 2, 4 and 8 "
+        "on a GPU, and 2 on a CPU, where the cold start also tries 1.",
+    )
+    for flag, owner in (
+        ("--trl-settings", "TRL's GRPOConfig"),
+        ("--trl-sft-settings", "TRL's SFTConfig"),
+        ("--vllm-args", "both trainers' vLLM engines"),
+    ):
+        add(flag, type=json.loads, default={}, metavar="JSON", help=f"Further arguments for {owner}.")
+    add(
+        "--teacher-turns",
+        type=positive_integer,
+        default=3,
+        help="The turns in `episodes`, which is also the most in `teacher`.",
+    )
+    add("--tagger", default=DEFAULT_DETECTOR, help="The tagger that `detection` times.")
+    add("--detection-rows", type=positive_integer, default=24, help="The test rows that `detection` times.")
+    add(
+        "--detection-tokens",
+        type=positive_integer,
+        nargs="+",
+        default=[250, 1000, 4000],
+        help="The lengths at which `detection` times a single row.",
+    )
+    add("--json", action="store_true", help="Print one JSON object.")
 
 
 def run(arguments: argparse.Namespace) -> None:

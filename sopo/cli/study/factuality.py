@@ -34,30 +34,45 @@ def define(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(run=run)
     parser.epilog = _EPILOG
     add = parser.add_argument
-    add("files", nargs="+", metavar="[NAME=]FILE", help="each generator's answers, the base first")
-    add("--out", required=True, type=Path, metavar="DIR", help="calls are cached here")
+    add("files", nargs="+", metavar="[NAME=]FILE", help="Each generator's answers, with the base's first.")
+    add("--out", required=True, type=Path, metavar="DIR", help="The folder for the results and stored calls.")
     judge: dict[str, Any] = {"nargs": "+", "action": "append", "default": [], "metavar": ("MODEL", "URL")}
-    add("--judge", **judge, help="a chat model; give it again for a second one")
-    add("--detector", **judge, help="a span detector that verifies claims")
-    add("--short", action="store_true", help="grade answers against a reference, not claims against evidence")
+    add("--judge", **judge, help="A chat model that judges. Give the flag again for a second one.")
+    add("--detector", **judge, help="A span detector that verifies the claims.")
+    add("--short", action="store_true", help="Grade short answers against a reference answer.")
     add(
         "--claims",
         choices=("judge", "sentences"),
         default="judge",
-        help="default: the first judge lists them",
+        help="By default the first judge lists an answer's claims. With `sentences`, each sentence is one.",
     )
-    add("--k", type=positive_integer, help="supported claims for full recall; default: the base's median")
-    add("--json", action="store_true", help="print one JSON object, with fractions")
+    add(
+        "--k",
+        type=positive_integer,
+        help="This many supported claims earn full recall. The default is the base's median claim count.",
+    )
+    add("--json", action="store_true", help="Print one JSON object, with fractions for scores.")
     add = parser.add_argument_group("choosing rows").add_argument
-    add("--by", metavar="COLUMN", help="the column that names the generator, in a file of several")
-    add("--generators", type=names, default=(), metavar="BASE,B", help="those to compare, the base first")
-    add("--where", action="append", default=[], metavar="COLUMN=VALUE", help="keep only such rows")
-    add("--map", action="append", default=[], metavar="FIELD=COLUMN", help=f"for {', '.join(_FIELDS)}")
-    add("--limit", type=positive_integer, default=0, metavar="N", help="a fixed sample of N prompts")
-    add("--partial", action="store_true", help="use the prompts that all generators have answered")
+    add("--by", metavar="COLUMN", help="The column that names the generator, in a file of several.")
+    add("--generators", type=names, default=(), metavar="BASE,B", help="Compare these, with the base first.")
+    add("--where", action="append", default=[], metavar="COLUMN=VALUE", help="Keep only the rows that match.")
+    add(
+        "--map",
+        action="append",
+        default=[],
+        metavar="FIELD=COLUMN",
+        help=f"Read a field from this column. The fields are {', '.join(_FIELDS)}.",
+    )
+    add("--limit", type=positive_integer, default=0, metavar="N", help="Use a fixed sample of N prompts.")
+    add("--partial", action="store_true", help="Use only the prompts that all generators have answered.")
     add = parser.add_argument_group("the judges").add_argument
-    add("--max-tokens", type=positive_integer, metavar="N", help="a chat judge's reply; default: 4096")
-    add("--prompt", help="a detector's; default: the one saved with it")
+    add(
+        "--max-tokens",
+        type=positive_integer,
+        metavar="N",
+        help="The most tokens in a chat judge's reply. The default is 4096.",
+    )
+    add("--prompt", help="A detector's prompt. The default is the one that was saved with it.")
     add_capacity(add)
     add_endpoint(add)
 

@@ -17,9 +17,11 @@ def define(parser: argparse.ArgumentParser) -> None:
     take_settings(parser)
     add_config(parser)
     add_run_options(parser, "CONFIG-pilot")
-    meaning = "the time for the whole pilot, with its cold start; raise it to go on; default: 60"
+    meaning = "The time for the whole pilot, with its cold start. Raise it to go on. The default is 60."
     parser.add_argument("--minutes", type=positive, default=60.0, metavar="N", help=meaning)
-    parser.add_argument("--json", action="store_true", help="print one JSON object, with fractions")
+    parser.add_argument(
+        "--json", action="store_true", help="Print one JSON object, with fractions for scores."
+    )
 
 
 def run(arguments: argparse.Namespace) -> None:

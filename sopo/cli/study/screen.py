@@ -17,12 +17,21 @@ def define(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(run=run)
     take_settings(parser)
     add = parser.add_argument
-    add("folder", type=Path, metavar="RUN", help="a run folder with rollouts")
-    styles = "styles, prompt files or folders of them, comma-separated; default: all of the back end's"
-    add("--styles", type=names, help=styles)
-    add_count(add, "--limit", "attempts", 256)
-    add("--model", help="the student that tries again; default: the one that RL began with")
-    add("--out", type=Path, metavar="DIR", help="default: RUN/screen; teacher calls there are not repeated")
+    add("folder", type=Path, metavar="RUN", help="The run whose failed first turns are replayed.")
+    add(
+        "--styles",
+        type=names,
+        help="The teacher styles to try, as names, prompt files or folders, separated by commas. "
+        "The default is every shipped style.",
+    )
+    add_count(add, "--limit", "The most failed first turns that are replayed.", 256)
+    add("--model", help="The student that tries again. The default is the one that RL began with.")
+    add(
+        "--out",
+        type=Path,
+        metavar="DIR",
+        help="The folder for the results, by default RUN/screen. Teacher calls stored there are reused.",
+    )
 
 
 def run(arguments: argparse.Namespace) -> None:

@@ -22,14 +22,30 @@ def define(parser: argparse.ArgumentParser) -> None:
     take_settings(parser)
     add_config(parser)
     add = parser.add_argument
-    add("--out", type=Path, default=Path("runs/coldstart"), metavar="DIR", help="default: runs/coldstart")
-    add_count(add, "--candidates", "for an example", 4)
-    add("--min-f1", type=share, metavar="F1", help="of a kept answer; default: rollout.success_f1")
-    revise = "of the examples with a wrong candidate, to add a hint and a revision for; default: 0"
-    add("--revise-share", type=share, default=0.0, metavar="SHARE", help=revise)
-    add("--distill", action="store_true", help="write the CoT-distillation baseline, on the RL part")
-    add("--skip-failed", action="store_true", help="write the dialogues although some calls failed")
-    add_count(add, "--limit", "a fixed sample of N examples", 0)
+    add(
+        "--out",
+        type=Path,
+        default=Path("runs/coldstart"),
+        metavar="DIR",
+        help="The folder for the dialogues and the stored replies. The default is runs/coldstart.",
+    )
+    add_count(add, "--candidates", "The number of answers that are written for each example.", 4)
+    add(
+        "--min-f1",
+        type=share,
+        metavar="F1",
+        help="An answer is kept only if its F1 reaches this. The default is rollout.success_f1.",
+    )
+    add(
+        "--revise-share",
+        type=share,
+        default=0.0,
+        metavar="SHARE",
+        help="This share of the examples with a wrong answer also get a hint and a revision.",
+    )
+    add("--distill", action="store_true", help="Write the reasoning-distillation baseline, on the RL rows.")
+    add("--skip-failed", action="store_true", help="Write the dialogues even if some calls failed.")
+    add_count(add, "--limit", "Write about a fixed sample of this many examples.", 0)
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -37,7 +53,7 @@ def run(arguments: argparse.Namespace) -> None:
     settings = config.teacher
     if settings.backend == "rule":
         raise InputError("the writer is a chat model; pass --teacher.backend and --teacher.model")
-    if config.student.answer != "quotes":
+    if not config.student.form.writes_text:
         raise InputError(
             f"{config.student.answer} are learnt from the gold labels, and need no written cold start"
         )

@@ -7,8 +7,10 @@ from textwrap import indent
 from sopo.cli.settings import add_run_options, take_settings
 from sopo.cli.training.train import run_config
 from sopo.core.console import say, working
+from sopo.core.example import Example
 from sopo.core.files import shipped
-from sopo.rl.trajectory import Ending
+from sopo.rl.trajectory import Ending, Trajectory
+from sopo.training.run.folder import RunFolder
 
 
 def define(parser: argparse.ArgumentParser) -> None:
@@ -40,17 +42,20 @@ def _train_and_report(arguments: argparse.Namespace) -> None:
 
 
 def _correction(out: Path, steps: int) -> str:
-    from sopo.training.run.folder import RunFolder
-
+    """Describes the latest episode in which one hint led the student to the right spans."""
     for step in range(steps, 0, -1):
         for group in RunFolder(out).read_rollouts(step):
-            for trajectory in group.trajectories:
-                if trajectory.ending is Ending.SOLVED and len(trajectory.turns) == 2 and group.example.spans:
-                    lines = [("context", group.example.context), ("response", group.example.response)]
-                    for turn in trajectory.turns:
-                        lines.append(("student", f"{turn.text}   (F1 {turn.score:.2f})"))
-                        if turn.feedback and turn.feedback.text:
-                            lines.append(("teacher", turn.feedback.text))
-                    shown = (f"  {name:<10}{indent(text, ' ' * 12).lstrip()}" for name, text in lines)
-                    return f"\nA hint that led to a correction, from step {step}:\n" + "\n".join(shown)
+            for episode in group.trajectories:
+                if episode.ending is Ending.SOLVED and len(episode.turns) == 2 and group.example.spans:
+                    transcript = _transcript(group.example, episode)
+                    return f"\nA hint that led to a correction, from step {step}:\n{transcript}"
     return "\nIn this run no hint led straight to a correction."
+
+
+def _transcript(example: Example, episode: Trajectory) -> str:
+    lines = [("context", example.context), ("response", example.response)]
+    for turn in episode.turns:
+        lines.append(("student", f"{turn.text}   (F1 {turn.score:.2f})"))
+        if turn.feedback and turn.feedback.text:
+            lines.append(("teacher", turn.feedback.text))
+    return "\n".join(f"  {name:<10}{indent(text, ' ' * 12).lstrip()}" for name, text in lines)

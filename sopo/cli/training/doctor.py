@@ -14,7 +14,9 @@ def define(parser: argparse.ArgumentParser) -> None:
     add_config(parser)
     add_run_options(parser)
     add_engine(parser)
-    add_count(parser.add_argument, "--gpus", "that will train, over all nodes; default: this node's")
+    add_count(
+        parser.add_argument, "--gpus", "The GPUs that will train, on all nodes. The default is this node's."
+    )
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -23,10 +25,11 @@ def run(arguments: argparse.Namespace) -> None:
 
     failed: list[Finding] = []
     for finding in Doctor(config, out_folder(arguments), arguments.engine, arguments.gpus).examine():
-        repeats = (f"see {earlier.topic}" for earlier in failed if earlier.text == finding.text)
-        text = next(repeats, finding.text)
+        repeated = [earlier.topic for earlier in failed if earlier.text == finding.text]
+        text = f"see {repeated[0]}" if repeated else finding.text
         print(f"{'FAIL' if finding.exit_code else 'ok':<6}{finding.topic:<10}{text}", flush=True)
-        failed += [finding] if finding.exit_code else []
+        if finding.exit_code:
+            failed.append(finding)
     if failed:
         error = SopoError(f"not ready to train: {', '.join(finding.topic for finding in failed)}")
         error.exit_code = max(finding.exit_code for finding in failed)

@@ -13,7 +13,12 @@ from sopo.data.sources import SOURCES, load_dataset
 def define(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(run=run)
     parser.add_argument("source", metavar="SOURCE", help=SOURCES)
-    parser.add_argument("--out", type=Path, metavar="DIR", help="without it, only the sizes are printed")
+    parser.add_argument(
+        "--out",
+        type=Path,
+        metavar="DIR",
+        help="The folder for the parts. Without it, only their sizes are printed.",
+    )
 
 
 def run(arguments: argparse.Namespace) -> None:

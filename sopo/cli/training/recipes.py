@@ -8,6 +8,7 @@ from sopo.cli.printing import show_tables
 from sopo.cli.settings import add_config, add_run_options, out_folder, take_settings
 from sopo.config_files import RECIPES, find_toml, read_config
 from sopo.core.errors import SopoError
+from sopo.core.files import JsonObject
 from sopo.core.table import export
 from sopo.recipes.config import BtpropConfig, SelfPlayConfig
 
@@ -23,11 +24,13 @@ def define_btprop(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(run=btprop)
     take_settings(parser, BtpropConfig, listed=True)
     parser.add_argument(
-        "action", choices=("score", "train"), help="`score` writes to runs/CONFIG-scores by default"
+        "action",
+        choices=("score", "train"),
+        help="Score claims, by default into runs/CONFIG-scores, or train the paraphrase generator.",
     )
     add_config(parser)
     for name, metavar in (("claims", "FILE"), ("corpus", "PATH"), ("trained", "DIR")):
-        parser.add_argument(f"--{name}", metavar=metavar, help=f"short for --btprop.{name}")
+        parser.add_argument(f"--{name}", metavar=metavar, help=f"This is short for --btprop.{name}.")
     add_run_options(parser)
 
 
@@ -54,9 +57,14 @@ def btprop(arguments: argparse.Namespace) -> None:
     from sopo.recipes.btprop.commands import score_claims, train_generator
     from sopo.recipes.btprop.metrics import metrics_table
 
-    out, is_scoring = out_folder(arguments), arguments.action == "score"
-    out = out.with_name(f"{out.name}-scores") if is_scoring and not arguments.out else out
-    if summary := (score_claims if is_scoring else train_generator)(config, out):
+    out = out_folder(arguments)
+    summary: JsonObject | None
+    if arguments.action == "score":
+        out = arguments.out or out.with_name(f"{out.name}-scores")
+        summary = score_claims(config, out)
+    else:
+        summary = train_generator(config, out)
+    if summary:
         for earlier in out.glob("metrics.*"):
             earlier.unlink()
         if summary["systems"]:

@@ -16,9 +16,9 @@ _MARKS = {"ok": "ok", "failed": "FAIL", "left out": "left out"}
 
 def define(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(run=run)
-    some = f"only some of {', '.join(CHECKS)}"
+    some = f"Run only these checks, out of {', '.join(CHECKS)}."
     parser.add_argument("--checks", nargs="+", choices=CHECKS, default=CHECKS, metavar="NAME", help=some)
-    parser.add_argument("--json", action="store_true", help="print the results as JSON")
+    parser.add_argument("--json", action="store_true", help="Print the results as JSON.")
 
 
 def run(arguments: argparse.Namespace) -> None:

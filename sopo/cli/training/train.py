@@ -1,4 +1,4 @@
-"""`sopo train` and `sopo sft`"""
+"""`sopo train` and `sopo sft` read a config, run training/pipeline.py on it, and print the scores."""
 
 import argparse
 from pathlib import Path
@@ -7,7 +7,7 @@ from sopo.cli.printing import print_summary
 from sopo.cli.settings import add_config, add_engine, add_run_options, out_folder, take_settings
 from sopo.config import Config
 from sopo.config_files import load_config
-from sopo.core.files import JsonObject
+from sopo.training.run.folder import RunFolder, Summary
 
 
 def define(parser: argparse.ArgumentParser) -> None:
@@ -27,17 +27,17 @@ def _add_shared(parser: argparse.ArgumentParser) -> None:
     add_run_options(parser)
 
 
-def run_config(arguments: argparse.Namespace) -> tuple[Config, Path, JsonObject | None]:
+def run_config(arguments: argparse.Namespace) -> tuple[Config, Path, Summary | None]:
     config = load_config(arguments.config, arguments.overrides)
     out = out_folder(arguments)
+    # These load torch, for which a mistake in the config should not have to wait.
     from sopo.experiments.change import describe_change
-    from sopo.training.detector_job import train
-    from sopo.training.run.folder import RunFolder
+    from sopo.training.pipeline import train
 
     summary = train(config, out, arguments.engine, may_keep_start=True)
-    if summary:
-        print_summary(summary)
-        if config.eval.earlier or (config.eval.base and config.student.answer == "tags"):
+    if summary:  # Only the first rank has it.
+        print_summary(dict(summary))
+        if config.eval.earlier or (config.eval.base and config.student.form.is_encoder):
             for sentence in describe_change(RunFolder(out)):
                 print(sentence)
         if shortfall := summary.get("shortfall"):

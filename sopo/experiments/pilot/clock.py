@@ -25,7 +25,7 @@ class Clock:
         self._zero = started - self.state.seconds
 
     def seconds_left(self) -> float:
-        """The first rank's reading, so that all ranks decide alike."""
+        """Returns the time that is left by the first rank's clock, so that all ranks decide alike."""
         return self._ranks.first(lambda: self.allowed - (time.monotonic() - self._zero))
 
     def save(self) -> None:

@@ -41,7 +41,7 @@ class TrainingFigures:
 
 
 def hint_figures(rows: Sequence[JsonObject]) -> HintFigures:
-    """Prompts of one source are not independent, so each interval counts a source once."""
+    """Sums up the trial of hints. An interval counts each source once, as its prompts are not independent."""
     tried = [row for row in rows if "teacher" in row]
     groups_failed = _share([row["group_failed"] for row in rows], _sources(rows))
     if not tried:

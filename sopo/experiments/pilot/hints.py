@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
+from sopo.config import Config
 from sopo.core.concurrency import gather, run_async
 from sopo.core.console import progress
 from sopo.core.example import Example
@@ -11,11 +12,10 @@ from sopo.core.files import FORMAT_VERSION, JsonObject, read_log, write_jsonl
 from sopo.core.seeds import derive_seed
 from sopo.experiments.pilot.clock import Clock
 from sopo.experiments.screen import Screen, failed_attempt
-from sopo.rl.rollout import Rollout
-from sopo.rl.task import DetectionTask, Teacher
+from sopo.rl.rollout import DetectionTask, Rollout, Teacher
 from sopo.rl.trajectory import Ending
 from sopo.teacher.rule import RuleTeacher
-from sopo.training.checks.preflight import Inputs
+from sopo.training.data import Inputs
 from sopo.training.schedule import draw
 from sopo.training.student import Student
 from sopo.training.teachers import make_teacher
@@ -31,17 +31,20 @@ def wants_more(rows: Sequence[JsonObject], inputs: Inputs, clock: Clock) -> bool
     return not rows or (len(rows) < min(_MOST_PROMPTS, len(inputs.parts.rl)) and has_time)
 
 
-def measure_hints(student: Student, start: str | Path, inputs: Inputs, log: Path, clock: Clock) -> None:
+def measure_hints(
+    config: Config, student: Student, start: str | Path, inputs: Inputs, log: Path, clock: Clock
+) -> None:
     """Adds a row to `log` for each prompt, a batch at a time, until there are enough or its time is up."""
-    config, ranks, examples = student.config, student.ranks, inputs.parts.rl
+    ranks, examples = student.ranks, inputs.parts.rl
     rows = ranks.first(partial(read_log, log))
     total = min(_MOST_PROMPTS, len(examples))
     teacher, _ = make_teacher(config, inputs.teacher_prompt)
     assert teacher
-    teachers = dict(zip(FEEDBACK, (teacher, RuleTeacher("try-again"), RuleTeacher("leak")), strict=True))
-    sampler, unguided = student.sampler(start), DetectionTask(config, inputs.prompt, None)
-    rollout = Rollout(unguided, student.renderer, sampler, config.rollout, config.student.answer)
-    screen = Screen(config, student.renderer, sampler)
+    teachers = {"teacher": teacher, "try_again": RuleTeacher("try-again"), "leak": RuleTeacher("leak")}
+    sampler = student.sampler(start)
+    unguided = DetectionTask(inputs.prompt, None, config.rollout, config.reward_rules)
+    rollout = Rollout(unguided, student.renderer, sampler, config.rollout, student.form)
+    screen = Screen(config.rollout, student.form, config.seed, student.renderer, sampler)
 
     def try_batch(positions: range) -> list[JsonObject]:
         ours = [

@@ -6,23 +6,23 @@ from pathlib import Path
 
 from sopo.config import Config, changed
 from sopo.core.errors import InputError
-from sopo.core.files import JsonObject, lock_folder, read_log, write_record
+from sopo.core.files import lock_folder, read_log, write_record
 from sopo.core.signals import deferred_signals
 from sopo.core.table import export
 from sopo.engines.ranks import join_ranks
 from sopo.eval.bootstrap import Estimate
-from sopo.experiments.comparison import compare
+from sopo.experiments.comparison import Interval, compare
 from sopo.experiments.pilot.clock import Clock
 from sopo.experiments.pilot.finding import Finding, TrainingFigures, hint_figures
 from sopo.experiments.pilot.hints import measure_hints, wants_more
 from sopo.experiments.pilot.race import Runner, race
 from sopo.experiments.systems import SWEEP_FILE, Member, System, read_systems
-from sopo.training.checks.preflight import check_packages, read_inputs, require_errors
 from sopo.training.checks.servers import check_servers
-from sopo.training.detector_job import train
+from sopo.training.data import check_packages, read_inputs, require_errors
+from sopo.training.pipeline import train
 from sopo.training.run.folder import RunFolder
 from sopo.training.run.opening import opened
-from sopo.training.scoring import evaluate
+from sopo.training.scoring import Scorer
 from sopo.training.student import Student
 from sopo.training.teachers import check_teacher
 
@@ -42,7 +42,7 @@ def run_pilot(config: Config, out: Path, minutes: float, started: float) -> Find
             "to the size of the served teacher, or to your estimate of it"
         )
     config, ranks = _on_validation_rows(config), join_ranks()
-    check_packages(config)
+    check_packages(config.log, config.sampler)
     with ExitStack() as stack:
         ranks.first(lambda: _claim(out, stack))
         clock = Clock(out / _CLOCK, minutes, started, ranks)
@@ -66,7 +66,7 @@ def run_pilot(config: Config, out: Path, minutes: float, started: float) -> Find
 
 
 def _on_validation_rows(config: Config) -> Config:
-    """A pilot informs a choice, so it leaves the test rows unseen. It sets its own limits on RL."""
+    """Returns the config for a pilot, which leaves the test rows unseen and sets its own limits on RL."""
     settings = {
         "eval.split": "validation",
         "eval.test_rows": config.eval.validation_rows,
@@ -89,7 +89,7 @@ def _study_start(config: Config, out: Path, clock: Clock) -> Path:
     """Trains any cold start, tries hints on the starting model, and returns the folder of its scores."""
     ranks, run, cold_start = join_ranks(), RunFolder(out / "start"), RunFolder(out / "cold-start")
     inputs = read_inputs(changed(config, {"sft.reuse": str(cold_start.path)}) if config.sft else config)
-    require_errors(config, "validation", inputs.parts.test)
+    require_errors(config.data.source, "validation", inputs.parts.test)
     with opened(run, config, inputs.identity, {}):  # refuses to go on with other settings or files
         if not clock.state.flops:
             ranks.first(lambda: check_teacher(config))
@@ -104,8 +104,8 @@ def _study_start(config: Config, out: Path, clock: Clock) -> Path:
         with closing(student), deferred_signals():
             start = cold_start.sft_model if config.sft else student.untrained(run.cut_model)
             if not config.sft:
-                evaluate(student, start, inputs.parts.test, inputs.provenance, scores, 0)
-            measure_hints(student, start, inputs, run.path / _HINTS, clock)
+                Scorer(student, config.eval, inputs.parts.test, inputs.provenance, run).score("base", start)
+            measure_hints(config, student, start, inputs, run.path / _HINTS, clock)
     return scores
 
 
@@ -134,5 +134,6 @@ def _training_figures(start_scores: Path, guided: Runner, grpo: Runner) -> Train
     )
 
 
-def _estimate(record: JsonObject) -> Estimate:
+def _estimate(record: Interval | None) -> Estimate:
+    assert record
     return Estimate(record["value"], record["low"], record["high"])

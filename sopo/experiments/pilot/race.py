@@ -11,8 +11,7 @@ from sopo.core.console import say
 from sopo.core.files import read_log, read_record
 from sopo.engines.ranks import join_ranks
 from sopo.experiments.pilot.clock import Clock
-from sopo.training.detector_job import train
-from sopo.training.reinforce.loop import NothingToLearn
+from sopo.training.pipeline import NothingToLearn, train
 from sopo.training.run.folder import RunFolder
 
 CEILING = 0.95  # at this span F1 a method has little left to learn, and more rounds would hide its lead
@@ -40,7 +39,7 @@ class Runner:
 
     @classmethod
     def of(cls, config: Config, method: str, out: Path) -> "Runner":
-        """It keeps its last model, and warms up over as many steps as the config's whole run would."""
+        """Returns a run that FLOPs alone will end, and that warms up as long as the config's run would."""
         warmup_steps = max(math.ceil(config.learner.warmup_share * config.train.steps), 1)
         settings = {
             "train.method": method,
@@ -62,7 +61,7 @@ class Runner:
         return Spent(len(steps), sum(s["flops"] for s in steps), sum(s["seconds"] for s in steps))
 
     def scores_folder(self) -> Path | None:
-        """None if it has had nothing to learn from."""
+        """Returns the folder of its latest scores, or None if it has had nothing to learn from."""
         folder = self.run.path / "eval" / "final"
         return folder if (folder / "scores.json").exists() else None
 
@@ -72,7 +71,10 @@ class Runner:
 
 
 def race(guided: Runner, grpo: Runner, clock: Clock) -> None:
-    """The first round is one guided step, and is always taken. GRPO goes second, and never gets less."""
+    """Trains both methods in rounds until the time is up. The first round, one guided step, is always taken.
+
+    In each round GRPO goes second, and gets at least the FLOPs that the guided method has used.
+    """
     state = clock.state
     while True:
         if not state.is_round_open:
@@ -96,7 +98,7 @@ def _step_seconds(guided: Runner, grpo: Runner) -> float:
 
 
 def _next_budget(guided: Runner, grpo: Runner, clock: Clock) -> float | None:
-    """The FLOPs that each method is to reach in the next round, or None to end the race."""
+    """Returns the FLOPs that each method is to reach in the next round, or None to end the race."""
     if join_ranks().first(lambda: max(guided.span_f1(), grpo.span_f1())) >= CEILING:
         return None
     ours, theirs = guided.spent(), grpo.spent()

@@ -76,7 +76,7 @@ def _notice(member: Member) -> str | None:
         return None
     if _has_scores(member):
         return f"{run.path} is finished, but its folder {run.model} is missing. Its scores are still shown."
-    if _lacks_only_its_model(run) or run.is_finished(run.read_config()):
+    if _lacks_only_its_model(run) or run.is_finished(run.read_config().train):
         return f"{run.path} is finished, but {member.path / 'scores.json'} is missing, so it has no scores."
     return f"{run.path} is not finished, so it has no scores."
 

@@ -6,12 +6,13 @@ from pathlib import Path
 
 import numpy as np
 
+from sopo.config import JudgeConfig
 from sopo.core.errors import InputError
 from sopo.core.files import JsonObject, read_record, write_record
+from sopo.core.migrations import upgrade_calibration
 from sopo.core.verdicts import UNTUNED_THRESHOLD
 from sopo.models.identity import identities
 from sopo.recipes.btprop.tree import Curve, Emissions, Node, posterior
-from sopo.recipes.config import JudgeConfig
 
 FILE = "calibration.json"
 
@@ -28,7 +29,7 @@ class Calibration:
         return cls(Curve(slope=1.0, middle=0.0), weight=0.0)
 
     def alone(self, score: float) -> float:
-        """The judge's score on the posterior's scale."""
+        """Returns the posterior of a claim with no tree, which puts the judge's score on the same scale."""
         return posterior(Node("", score), self.emissions)
 
     def blend(self, score: float, believed: float) -> float:
@@ -36,7 +37,7 @@ class Calibration:
         return believed if self.weight is None else alone + self.weight * (believed - alone)
 
     def with_blend(self, rows: Sequence[JsonObject]) -> "Calibration":
-        """The weight from 0 to 1 with the least squared error on these scored claims."""
+        """Fits the blend's weight, from 0 to 1, with the least squared error on these scored claims."""
         alone = np.array([self.alone(row["prior"]) for row in rows])
         moves, errors = (np.array([row[key] for row in rows]) - alone for key in ("posterior", "supported"))
         weight = np.clip(moves @ errors / (moves @ moves), 0, 1) if moves.any() else 0
@@ -65,15 +66,13 @@ class Calibration:
     def read(cls, folder: Path, judge: JudgeConfig) -> "Calibration":
         if not (folder / FILE).is_file():
             raise InputError(f"{folder} is not a finished run of `sopo btprop train`")
-        record = read_record(folder / FILE)
+        record = upgrade_calibration(read_record(folder / FILE))
         if record["judge"] != judge.model:
             raise InputError(f"{folder} was fitted to the scores of {record['judge']}, not of {judge.model}")
-        if record.get("judge_content") and record["judge_content"] != _content(judge):
+        if record["judge_content"] and record["judge_content"] != _content(judge):
             raise InputError(f"{judge.model} has changed since {folder} was fitted; train in a new folder")
         kind = Curve if "slope" in record["emissions"] else Emissions
-        return cls(
-            kind(**record["emissions"]), record["blend_weight"], record.get("threshold", UNTUNED_THRESHOLD)
-        )
+        return cls(kind(**record["emissions"]), record["blend_weight"], record["threshold"])
 
 
 def _content(judge: JudgeConfig) -> list[str]:

@@ -55,7 +55,7 @@ class Claims:
                 raise InputError(f"{place}: `exclude` names {unknown[0]}, which is no page of the corpus")
 
     def with_evidence(self, claims: Iterable[Example]) -> list[Example]:
-        """Notes each claim's pages in `found`."""
+        """Returns the claims with their best pages as their context, and notes those pages in `found`."""
         result = []
         for claim in claims:
             _, excluded = self._excluded.get(claim.id, ("", []))
@@ -74,11 +74,15 @@ class Claims:
             if claim.id in self._excluded:
                 raise InputError(f"{record.place}: id {claim.id} is also at {self._excluded[claim.id][0]}")
             pages = table.get(record, "exclude", nested=True)[1]
-            pages = pages if isinstance(pages, list) else [] if pages in (None, "") else [pages]
+            if pages in (None, ""):
+                pages = []
+            elif not isinstance(pages, list):
+                pages = [pages]
             self._excluded[claim.id] = record.place, [as_id(page, "exclude", record.place) for page in pages]
             splits[split].append(claim)
             self.in_order.append(claim)
-        true, false, unknown = map([claim.label for claim in self.in_order].count, (False, True, None))
+        labels = [claim.label for claim in self.in_order]  # A label is True for a false claim.
+        true, false, unknown = labels.count(False), labels.count(True), labels.count(None)
         say(f"{path}: {true:,} true, {false:,} false and {unknown:,} unlabelled claims")
         return Dataset(splits["train"], splits["test"], {}, splits["validation"])
 
@@ -108,7 +112,10 @@ def _read_claim(table: UserTable, record: Record, number: int) -> Example:
 
 
 def _sentences(examples: Iterable[Example]) -> list[Example]:
-    """A sentence is false if a gold span touches it. A case label is for the whole response."""
+    """Makes a claim of each sentence, which is false if a gold span touches it.
+
+    A response that has only a label for the whole of it stays one claim.
+    """
     claims = []
     for example in examples:
         if example.label is not None:
@@ -123,7 +130,7 @@ def _sentences(examples: Iterable[Example]) -> list[Example]:
 
 
 def sample(claims: Sequence[Example], size: int, balance: bool) -> list[Example]:
-    """The same claims every time, drawn across sources; 0 is as many as there are."""
+    """Returns a fixed sample of claims from across the sources. A `size` of 0 takes them all."""
     order = sorted(claims, key=lambda claim: derive_seed("claims", claim.id))
     if balance:
         classes = ([claim for claim in order if claim.label is label] for label in (True, False))

@@ -18,9 +18,9 @@ from sopo.recipes.btprop.task import ParaphraseTask
 from sopo.recipes.btprop.tree import Curve
 from sopo.recipes.config import BtpropConfig
 from sopo.recipes.folder import recipe_folder, train_stage
-from sopo.training.checks.preflight import check_packages, check_room
+from sopo.training.data import check_packages, check_room
 from sopo.training.run.folder import RunFolder
-from sopo.training.task_job import run_task
+from sopo.training.task import run_task
 
 _FILES = ("btprop.claims", "btprop.corpus")  # judged by their content
 
@@ -30,7 +30,8 @@ def score_claims(config: BtpropConfig, out: Path) -> JsonObject:
         raise InputError("`sopo btprop score` runs in one process; leave out the launcher")
     claims, settings = Claims(config), config.btprop
     chosen = claims.in_order if settings.claims else _parts(config, claims)["test"]
-    fit, generator = Calibration.unfitted() if settings.fit_emissions else Calibration(), None
+    fit = Calibration.unfitted() if settings.fit_emissions else Calibration()
+    generator = None
     if settings.trained:
         fit = Calibration.read(Path(settings.trained), config.judge)
         generator = RunFolder(Path(settings.trained) / "generator").model
@@ -62,7 +63,7 @@ def train_generator(config: BtpropConfig, out: Path) -> JsonObject | None:
     if config.eval.split == "validation":
         say("The blend is fitted on the validation part, so its scores there are optimistic")
     stage = config.stage(train={"method": "grpo"}, rollout={"max_turns": 1})
-    check_packages(stage)
+    check_packages(stage.log, stage.sampler)
     check_room(stage, load_renderer(config.student.model).window)
     scorer = Scorer(config, claims, out)
     prompts = {kind: prompt.text for kind, prompt in scorer.edges.prompts.items()}
@@ -76,7 +77,7 @@ def train_generator(config: BtpropConfig, out: Path) -> JsonObject | None:
         truths = [not claim.hallucinated for claim in training]
         is_fitted = config.btprop.fit_emissions
         fit = Calibration(Curve.fit(list(priors.values()), truths)) if is_fitted else Calibration()
-        if (out / FILE).exists():  # an earlier release fitted a table
+        if (out / FILE).exists():  # A finished run keeps the emissions that its generator was trained with.
             fit = Calibration(Calibration.read(out, config.judge).emissions)
         task = ParaphraseTask(scorer.edges, fit.emissions, priors)
         generator = train_stage(out / "generator", lambda folder: run_task(stage, task, training, folder))

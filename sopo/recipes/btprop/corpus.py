@@ -34,7 +34,7 @@ class Corpus:
         self._index.index(tokens, show_progress=False)
 
     def search(self, query: str, count: int, excluded: Collection[str] = ()) -> list[str]:
-        """Ids, best first. An excluded page takes no place; one with no word of the query is never found."""
+        """Returns the ids of the best `count` pages that share a word with the query and are not excluded."""
         (tokens,) = _tokens([query])
         if not tokens:
             return []
@@ -44,7 +44,7 @@ class Corpus:
         return [self._ids[index] for index in best if self._ids[index] not in excluded][:count]
 
     def context_for(self, response: str, question: str | None) -> list[str]:
-        """The best pages for each sentence, each once."""
+        """Returns the texts of the best pages for each sentence of a response, without repeats."""
         queries = (f"{question or ''} {response[start:end]}" for start, end in judged_spans(response))
         found = dict.fromkeys(page for query in queries for page in self.search(query, _PAGES_A_SENTENCE))
         return [self.pages[page] for page in found]
@@ -70,7 +70,7 @@ def read_pages(path: Path) -> dict[str, str]:
 
 
 def _read_folder(folder: Path) -> dict[str, str]:
-    """Each visible file is a page. One that cannot be is refused, since its claims would be flagged."""
+    """Reads each visible file as a page. It refuses other formats, since claims on them would be flagged."""
     files = [file for file in visible_files(folder) if file.suffix.lower() not in _PICTURES]
     if others := [str(file.relative_to(folder)) for file in files if file.suffix.lower() not in _PAGES]:
         raise InputError(
@@ -83,6 +83,6 @@ def _read_folder(folder: Path) -> dict[str, str]:
 
 
 def passages(examples: Iterable[Example]) -> dict[str, str]:
-    """The contexts, divided at blank lines."""
+    """Returns the examples' contexts as pages, divided at blank lines."""
     texts = (text.strip() for example in examples for text in re.split(r"\n\s*\n", example.context))
     return {source_of(text): text for text in texts if text}

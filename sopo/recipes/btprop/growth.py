@@ -19,10 +19,9 @@ _MOST_PARTS = 8
 
 
 def read_statements(answer: str) -> list[str]:
-    """One a line, without list marks and headings."""
-    own = (
-        conclusion(answer).strip().partition("\nStatement:")[0]
-    )  # a small model goes on with examples of its own
+    """Returns the statements in an answer, one for each line, without list marks and headings."""
+    # A small model goes on with examples of its own, which are cut off here.
+    own = conclusion(answer).strip().partition("\nStatement:")[0]
     lines = (line.strip().strip('"“”') for line in LIST_MARK.sub("", own).splitlines())
     return [line for line in lines if re.search(r"\w", line) and not line.endswith(":")]
 
@@ -42,7 +41,7 @@ class Edges:
         }
 
     def prompt(self, kind: str, statement: str) -> str:
-        """The writer never sees the evidence, so it cannot correct the claim."""
+        """Returns the request for one kind of children. Without evidence, no claim gets corrected."""
         return self.prompts[kind].fill(
             Example(id="", context="", response=statement), count=self.settings.variants
         )
@@ -73,7 +72,10 @@ class Edges:
     async def decompose(
         self, parent: Node, statements: Sequence[str], evidence: str, seen: set[tuple[str, ...]]
     ) -> Counter[str]:
-        """Parts must each follow from the parent and together give it back, or they are plain children."""
+        """Adds statements as the parts of `parent` if each follows from it and together they entail it.
+
+        Otherwise they are attached as plain children.
+        """
         new = _unseen(statements, set(seen))
         if 2 <= len(new) <= _MOST_PARTS:
             pairs = [(" ".join(new), parent.text), *((parent.text, text) for text in new)]
@@ -92,17 +94,19 @@ class Edges:
         down, up = await gather([self.entailment(parent, child), self.entailment(child, parent)])
         if down is None or up is None:
             return "unjudged"
-        if down.entails or up.entails:
-            return (
-                "equivalent" if down.entails and up.entails else "entailed" if down.entails else "entailing"
-            )
+        if down.entails and up.entails:
+            return "equivalent"
+        if down.entails:
+            return "entailed"
+        if up.entails:
+            return "entailing"
         # Entailment models often call unrelated texts contradictory, so both directions must agree.
         is_opposed = self.settings.contradictions and down.contradicts and up.contradicts
         return "contradiction" if is_opposed else "unrelated"
 
 
 def _unseen(statements: Sequence[str], seen: set[tuple[str, ...]]) -> list[str]:
-    """A statement that stood twice in a tree would count as two witnesses."""
+    """Returns the statements that are new to the tree, and notes them. A repeat would count as two."""
     new = []
     for text in statements:
         if _words(text) not in seen:
@@ -129,24 +133,32 @@ class Grower:
     paraphraser: Chat
 
     async def grow(self, claim: Example) -> Grown:
-        """Level by level. Paraphrases are leaves, and only the claim itself is decomposed."""
+        """Grows a claim's tree level by level. Paraphrases are leaves, and only the claim is decomposed."""
         root = await self.edges.node(claim.response, claim.context)
         if root is None:
             return Grown(None, Counter())
-        level, seen, own, unjudged = [root], seen_with(root), Counter[str](), 0
+        kinds, seen = self.edges.settings.kinds, seen_with(root)
+        tallies: Counter[str] = Counter()
+        own_paraphrases: Counter[str] = Counter()
+        level = [root]
         for _ in range(self.edges.settings.depth):
             below = []
             for node in level:
-                for kind in ("decomposition", "premises", "paraphrases"):
-                    if kind == "paraphrases":
-                        below += node.parts + node.children
-                    if kind in self.edges.settings.kinds and (kind != "decomposition" or node is root):
-                        add = self.edges.decompose if kind == "decomposition" else self.edges.attach
-                        tally = await add(node, await self._write(kind, node.text), claim.context, seen)
-                        own = tally if node is root and kind == "paraphrases" else own
-                        unjudged += tally["unjudged"]
+                if "decomposition" in kinds and node is root:
+                    parts = await self._write("decomposition", node.text)
+                    tallies += await self.edges.decompose(node, parts, claim.context, seen)
+                if "premises" in kinds:
+                    premises = await self._write("premises", node.text)
+                    tallies += await self.edges.attach(node, premises, claim.context, seen)
+                below += node.parts + node.children  # The paraphrases that follow are not grown further.
+                if "paraphrases" in kinds:
+                    paraphrases = await self._write("paraphrases", node.text)
+                    tally = await self.edges.attach(node, paraphrases, claim.context, seen)
+                    tallies += tally
+                    if node is root:
+                        own_paraphrases = tally
             level = below
-        return Grown(root, own, unjudged)
+        return Grown(root, own_paraphrases, tallies["unjudged"])
 
     async def _write(self, kind: str, statement: str) -> list[str]:
         chat = self.paraphraser if kind == "paraphrases" else self.writer

@@ -18,7 +18,7 @@ _RANKINGS = ("auroc", "prauc")
 def measure(
     systems: Mapping[str, Sequence[float]], truths: Sequence[bool], sources: Sequence[str]
 ) -> list[JsonObject]:
-    """False claims are the positives. Differences are from the first system, on the same draws."""
+    """Scores how well each system ranks false claims, with its paired difference from the first system."""
     false = ~np.array(truths)
     names, units = np.unique(sources, return_inverse=True)
     counts = np.random.default_rng(0).multinomial(len(names), np.full(len(names), 1 / len(names)), _DRAWS)
@@ -43,7 +43,7 @@ def measure(
 
 
 def _rankings(ranks: NDArray[np.intp], false: NDArray[np.bool_], weights: Array) -> list[float]:
-    """AUROC, average precision and best accuracy. scikit-learn's would sort again for every draw."""
+    """Returns AUROC, average precision and the best accuracy. scikit-learn would sort for every draw."""
     hits, misses = np.bincount(ranks, weights * false), np.bincount(ranks, weights * ~false)
     best = (misses.sum() + max(0, (hits - misses).cumsum().max())) / weights.sum()
     return [*auroc_and_precision(hits, misses), best]
@@ -58,11 +58,10 @@ def metrics_table(summary: JsonObject) -> Table:
     rows = [
         [
             system["system"],
-            *(
-                estimate(system[m + end], sign)
-                for m in _RANKINGS
-                for end, sign in (("", ""), ("_difference", "+"))
-            ),
+            estimate(system["auroc"]),
+            estimate(system["auroc_difference"], "+"),
+            estimate(system["prauc"]),
+            estimate(system["prauc_difference"], "+"),
             *(percent(system[name]) for name in ("accuracy", "best_accuracy")),
             f"{system['variants']:.2f}" if "variants" in system else "-",
             percent(system.get("unrelated_share")),

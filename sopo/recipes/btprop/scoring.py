@@ -28,15 +28,25 @@ def open_edges(config: BtpropConfig) -> Edges:
 
 
 def open_grower(config: BtpropConfig, edges: Edges, generator: Path | None, out: Path | None) -> Grower:
-    """Without a trained `generator`, the student paraphrases too. Replies are kept in `out`."""
+    """Loads the models that write a tree's statements. Their replies are kept in `out`, if it is given."""
 
     def chat(model: str | Path, calls: str) -> Chat:
-        return frozen_chat(config, model, config.rollout.max_turn_tokens, 0, out and out / calls)
+        return frozen_chat(
+            config.student,
+            config.sampler,
+            model,
+            config.rollout.max_turn_tokens,
+            0,
+            out / calls if out else None,
+        )
 
-    trained = chat(generator, "generator-calls.jsonl") if generator else None
-    is_enough = trained and set(config.btprop.kinds) == {"paraphrases"}
-    writer = trained if trained and is_enough else chat(config.student.model, "calls.jsonl")
-    return Grower(edges, writer, trained or writer)
+    if generator is None:
+        student = chat(config.student.model, "calls.jsonl")
+        return Grower(edges, writer=student, paraphraser=student)
+    trained = chat(generator, "generator-calls.jsonl")
+    if set(config.btprop.kinds) == {"paraphrases"}:  # The untrained model would have nothing to write.
+        return Grower(edges, writer=trained, paraphraser=trained)
+    return Grower(edges, writer=chat(config.student.model, "calls.jsonl"), paraphraser=trained)
 
 
 class Scorer:
@@ -49,7 +59,7 @@ class Scorer:
             judge.keep_verdicts(self.out)
 
     def priors(self, claims: Sequence[Example]) -> dict[str, float]:
-        """Of the claims that have evidence and a verdict."""
+        """Returns the judge's score by id, for each claim that has evidence and gets a verdict."""
         claims = [claim for claim in claims if claim.context]
         nodes = for_each("judging", claims, lambda c: self.edges.node(c.response, c.context), self._at_once)
         return {claim.id: node.score for claim, node in zip(claims, nodes, strict=True) if node}
@@ -83,7 +93,7 @@ class Scorer:
 def summarise(
     runs: Mapping[str, Sequence[JsonObject]], weight: float | None, fitted_on: Collection[str] = ()
 ) -> JsonObject:
-    """`runs` has the same claims under each generator. Metrics are for the held-out ones that all scored."""
+    """Sums up the same claims under each generator. The metrics use the held-out ones that all scored."""
     aligned = list(zip(*runs.values(), strict=True))
     scored = [rows for rows in aligned if all(row["status"] == "scored" for row in rows)]
     labelled = [
@@ -100,7 +110,8 @@ def summarise(
     columns = {name: [rows[index] for rows in labelled] for index, name in enumerate(runs)}
     systems = {"no variants": [row["prior"] for row in last]}
     systems |= {name: [row["posterior"] for row in rows] for name, rows in columns.items()}
-    systems |= {} if weight is None else {"blended": [row["probability"] for row in last]}
+    if weight is not None:
+        systems["blended"] = [row["probability"] for row in last]
     results = measure(systems, truths, [row["source_id"] for row in last])
     return summary | {"systems": [result | _habits(columns.get(result["system"])) for result in results]}
 

@@ -69,13 +69,13 @@ def bin_of(score: float) -> int:
 
 
 def posterior(root: Node, emissions: Emissions | Curve) -> float:
-    """P(the root is true), from a prior of 0.5. Bins would lose a lone root's score, so it is kept."""
+    """Returns P(the root is true), from a prior of 0.5. Under a table, a lone root keeps its own score."""
     is_kept = isinstance(emissions, Emissions) and not (root.children or root.parts)
     return root.score if is_kept else _belief(root, emissions)
 
 
 def _belief(node: Node, emissions: Emissions | Curve) -> float:
-    """beta(true) / (beta(true) + beta(false)). Normalising each subtree prevents underflow."""
+    """Returns the share of a subtree's likelihood in which its root is true. Shares cannot underflow."""
     true = emissions.belief(node.score)
     false = 1 - true
     for child in node.children:

@@ -35,18 +35,21 @@ class Selection:
 
 
 def read_answers(selection: Selection) -> dict[str, list[Example]]:
-    """Each generator's answers in one order of prompts, the base first."""
+    """Returns each generator's answers in one order of prompts, with the base as the first generator."""
     systems: dict[str, dict[str, Example]] = {}
     for argument in selection.files:
         name, equals, path = argument.partition("=")
-        name, path = (name, path) if equals and not Path(argument).exists() else (argument, argument)
+        if not equals or Path(argument).exists():  # A file's own name may hold an equals sign.
+            name = path = argument
         if not (rows := list(_read_file(Path(path), name, selection))):
             raise InputError(f"{path}: no row matches --where")
         for generator, place, example in rows:
-            if systems.setdefault(generator, {}).setdefault(example.id, example) is not example:
+            answered = systems.setdefault(generator, {})
+            if example.id in answered:
                 raise InputError(
                     f"{place}: {generator} has already answered this prompt; see --by and --map id="
                 )
+            answered[example.id] = example
     if selection.by and not selection.generators:
         raise InputError(
             f"with --by, list the --generators, the base first; there are {', '.join(systems):.500}"
@@ -73,8 +76,9 @@ def _read_file(path: Path, name: str, selection: Selection) -> Iterator[tuple[st
     mapping = dict(selection.mapping) | ({"by": selection.by} if selection.by else {})
     options = FileOptions(mapping, given_by="map")
     table = UserTable(path, options, SHORT_ALIASES) if selection.is_short else UserFile(path, options)
-    for needed in ("question", "response", "reference") if selection.is_short else ():
-        table.columns.require(needed)
+    if selection.is_short:
+        for needed in ("question", "response", "reference"):
+            table.columns.require(needed)
     # In one file of many generators, an id names the answer and not the prompt.
     has_ids = table.columns.has("id") and ("id" in mapping or not selection.by)
     for record in table.whole_rows():

@@ -14,7 +14,10 @@ CAUTIONS = {
 
 
 def find_gains(judges: Mapping[str, JsonObject]) -> list[JsonObject]:
-    """A judge that scored under half as many prompts as another has no say against a gain."""
+    """Lists each generator's gains over the base, and whether every judge sees them.
+
+    A judge that scored under half as many prompts as another has no say against a gain.
+    """
     gains, most = [], max(result["scored"] for result in judges.values())
     able = {judge for judge, result in judges.items() if 2 * result["scored"] >= most}
     for name in list(next(iter(judges.values()))["systems"])[1:]:
@@ -48,9 +51,11 @@ def describe(gain: JsonObject) -> str:
 
 
 def _direction(system: JsonObject, measure: str) -> int:
-    """0 unless the difference from the base is beyond chance."""
+    """Returns 1 or -1 if a measure is above or below the base's beyond chance, and otherwise 0."""
     difference = system.get(measure, {}).get("difference")
-    return 0 if not difference or difference["p_holm"] >= LEVEL else 1 if difference["value"] > 0 else -1
+    if not difference or difference["p_holm"] >= LEVEL:
+        return 0
+    return 1 if difference["value"] > 0 else -1
 
 
 def _cautions(system: JsonObject, score: str) -> list[str]:

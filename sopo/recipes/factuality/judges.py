@@ -1,18 +1,17 @@
 """A chat model or a span detector as a judge. A failed call gives None, and is counted."""
 
-from abc import ABC, abstractmethod
-from collections import Counter
+from abc import abstractmethod
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 from typing import TypeVar
 
-from sopo.core.chat import PROBE, ChatFailure, Forbidden, Reply, TooLong, user
+from sopo.core.chat import PROBE, ChatFailure, Forbidden, Reply, user
 from sopo.core.concurrency import map_at_once, run_async
 from sopo.core.console import progress
 from sopo.core.example import Example, Span
-from sopo.core.outage import Breaker
+from sopo.core.files import JsonObject
 from sopo.core.prompts import Prompt
 from sopo.core.seeds import derive_seed, digest
 from sopo.core.store import Store
@@ -21,6 +20,7 @@ from sopo.models.cache import ReplyCache, past_unreadable
 from sopo.models.identity import identities
 from sopo.models.opening import open_chat
 from sopo.models.spec import ModelSpec
+from sopo.recipes.base_judge import BaseJudge
 from sopo.recipes.factuality.replies import read_choice, read_claims
 
 T = TypeVar("T")
@@ -33,22 +33,17 @@ _DOWN = "it is down"
 _PLAIN_CLAIM = Example(id="", context="The door is red.", response="The door is red.")
 
 
-class Judge(ABC):
+class Judge(BaseJudge):
+    """A judge of whether claims are supported."""
+
     def __init__(self, name: str, concurrency: int, most_failures: int) -> None:
-        """After `most_failures` requests in a row have failed, it stops the job if the model is down."""
-        self.name, self._concurrency = name, concurrency
+        super().__init__(name, most_failures, self._probe)
         self.calls = 0
-        self.failures: Counter[str] = Counter()
-        self.first_error = self.last_error = ""
-        self._breaker = Breaker(name, most_failures, self._probe)
+        self._concurrency = concurrency
 
     @abstractmethod
     async def supports(self, claim: Example) -> bool | None:
-        """The example's response is one claim."""
-
-    @abstractmethod
-    async def fault(self) -> str | None:
-        """Why it gives no verdict on a plain claim, if it gives none."""
+        """Tells whether the context supports the example's response, which is one claim."""
 
     def supported(self, claims: Iterable[Example]) -> dict[Example, bool | None]:
         return self._each("support", claims, self.supports)
@@ -56,7 +51,7 @@ class Judge(ABC):
     def _each(
         self, label: str, examples: Iterable[Example], ask: Callable[[Example], Awaitable[T | None]]
     ) -> dict[Example, T | None]:
-        """Equal examples are asked once, and those with one context together."""
+        """Asks once about each distinct example, with those of one context next to each other."""
         distinct = sorted(dict.fromkeys(examples), key=lambda e: (e.context, e.question or ""))
         self.calls += len(distinct)
         with progress(f"{self.name}: {label}", len(distinct)) as advance:
@@ -65,14 +60,7 @@ class Judge(ABC):
 
     @abstractmethod
     async def _probe(self) -> str | None:
-        """The fault, if it fails a call that nothing should refuse."""
-
-    async def _note(self, failure: str | None, error: str | None = None) -> None:
-        if failure:
-            self.failures[failure] += 1
-            self.last_error = f"{error:.300}"
-            self.first_error = self.first_error or self.last_error
-        await self._breaker.note(error if failure == "request" else None)
+        """Makes a call that no working model would refuse, and returns the fault if it fails."""
 
 
 class ChatJudge(Judge):
@@ -121,8 +109,8 @@ class ChatJudge(Judge):
             reply = await past_unreadable(ask, lambda reply: read(reply) is None)
         except (ChatFailure, Forbidden) as error:
             if isinstance(error, Forbidden):
-                await self._probe()  # raises if it is the key that is refused
-            await self._note("too_long" if isinstance(error, TooLong) else "request", str(error))
+                await self._probe()  # This raises if it is the key that is refused, and not this row.
+            await self._note_error(error)
             return None
         value = read(reply)
         await self._note("unparsable" if value is None else None, f"the `{kind}` prompt got {reply.text!r}")
@@ -137,18 +125,17 @@ class DetectorJudge(Judge):
         most_failures: int = _MOST_FAILURES,
         verdicts: Path | None = None,
     ) -> None:
-        """`verdicts` keeps the work of a detector that writes no replies."""
+        """A detector that writes text keeps its replies in `calls`. Any other keeps its `verdicts`."""
         super().__init__(f"{options.model} (detector)", options.concurrency, most_failures)
         self._checker = Checker(options, calls)
         self._checker.load()
-        self._verdicts, self._settings = (
-            Store(None if self._checker.writes else verdicts),
-            digest(self._checker.settings[0]),
-        )
+        self._settings = digest(self._checker.settings[0])
+        if not self._checker.writes:
+            self._verdicts = Store(verdicts)
 
     @property
     def reads_in_place(self) -> bool:
-        """A language model's quote may be found nowhere, and so in no sentence."""
+        """Whether it can judge a whole answer at once. A written quote might be found in no sentence."""
         return not self._checker.writes
 
     def flagged(self, answers: Iterable[Example]) -> dict[Example, Flags | None]:
@@ -160,18 +147,19 @@ class DetectorJudge(Judge):
 
     async def flags(self, answer: Example) -> Flags | None:
         key = digest([self._settings, answer.passages, answer.question, answer.response, "flags"])
-        if known := self._verdicts.get(key):
-            return [Span(*span) for span in known["flags"]]
-        found = await past_unreadable(
-            partial(self._checker.check, answer), lambda f: f.failure == "unparsable"
-        )
+        record = await self._remembered(key, partial(self._ask, answer))
+        return [Span(*span) for span in record["flags"]] if record else None
+
+    async def _ask(self, answer: Example) -> JsonObject | None:
+        check = partial(self._checker.check, answer)
+        found = await past_unreadable(check, lambda detection: detection.failure == "unparsable")
         await self._note(found.failure, found.error)
         if found.failure:
             return None
         flags = [Span(span.start, span.end) for span in found.spans]
-        flags += [Span(0, len(answer.response))] if found.unlocated else []
-        self._verdicts.add({"key": key, "flags": flags})
-        return flags
+        if found.unlocated:  # Something in the answer is unsupported, and it is not known what.
+            flags.append(Span(0, len(answer.response)))
+        return {"flags": flags}
 
     async def fault(self) -> str | None:
         return (await self._checker.probe()).error

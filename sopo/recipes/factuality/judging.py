@@ -54,32 +54,46 @@ def can_judge_relevance(answers: Answers, judges: Sequence[Judge]) -> bool:
 
 
 def judge_long(answers: Answers, judges: Sequence[Judge], by_sentence: bool, by_words: bool = False) -> Views:
-    """The first chat judge extracts the claims for all, and lends a detector its view of their relevance.
+    """Divides long answers into claims, and has every judge verify them.
 
-    With no chat judge, `by_words` has a rule say what is relevant.
+    The first chat judge extracts the claims for all, and a detector borrows its view of their relevance.
+    With no chat judge and `by_words` set, a claim is relevant if it shares a word with its question.
     """
     chats = [judge for judge in judges if isinstance(judge, ChatJudge)]
     if not (chats or by_sentence):
         raise InputError("a detector cannot extract claims; add a --judge, or pass --claims sentences")
     everything = [answer for each in answers.values() for answer in each]
-    extracted = {} if by_sentence else chats[0].claims(_blind(a) for a in everything if a.response.strip())
-    texts = {a: sentences(a.response) if by_sentence else extracted.get(_blind(a), []) for a in everything}
+    texts: dict[Example, list[str] | None]  # None stands for a failed extraction.
+    if by_sentence:
+        texts = {answer: sentences(answer.response) for answer in everything}
+    else:
+        extracted = chats[0].claims(_blind(answer) for answer in everything if answer.response.strip())
+        texts = {answer: extracted.get(_blind(answer), []) for answer in everything}
     claims = {a: [replace(_bare(a), response=text) for text in texts[a] or ()] for a in everything}
+
     every_claim = [claim for each in claims.values() for claim in each]
     relevance = {chat.name: chat.relevant(_blind(c) for c in every_claim if c.question) for chat in chats}
-    ruled: dict[Example, bool | None] = {_blind(c): shares_a_word(c) for c in every_claim if by_words}
+    borrowed: dict[Example, bool | None] = {}
+    if chats:
+        borrowed = relevance[chats[0].name]
+    elif by_words:
+        borrowed = {_blind(claim): shares_a_word(claim) for claim in every_claim}
+
     views: Views = {}
     for judge in judges:
         support = _support(judge, claims, by_sentence)
-        relevant = relevance.get(judge.name, next(iter(relevance.values()), ruled))
+        relevant = relevance.get(judge.name, borrowed)
         judged = {}
         for answer, each in claims.items():
             verdicts = zip(each, support[answer], strict=True)
             found = [Claim(c.response, holds, relevant.get(_blind(c), True)) for c, holds in verdicts]
-            is_failed = texts[answer] is None or any(None in (c.supported, c.relevant) for c in found)
-            judged[answer] = Judged(answer, is_failed, found)
+            judged[answer] = Judged(answer, texts[answer] is None or _lacks_a_verdict(found), found)
         views[judge.name] = {name: [judged[answer] for answer in each] for name, each in answers.items()}
     return views
+
+
+def _lacks_a_verdict(claims: Sequence[Claim]) -> bool:
+    return any(claim.supported is None or claim.relevant is None for claim in claims)
 
 
 def _support(
@@ -102,7 +116,7 @@ def is_clear(answer: Example, sentence: str, flags: Flags | None) -> bool | None
 
 
 async def judge_answer(answer: Example, judge: Judge, by_sentence: bool, with_relevance: bool) -> Judged:
-    """One answer as it is written, judged by this judge alone. An aside counts only if it is unsupported."""
+    """Judges one answer with one judge, for a reward. A heading or an apology counts if it is unsupported."""
     chat = judge if isinstance(judge, ChatJudge) else None
     in_place = judge if isinstance(judge, DetectorJudge) and judge.reads_in_place else None
     has_text = any(map(str.isalnum, answer.response))
@@ -113,32 +127,38 @@ async def judge_answer(answer: Example, judge: Judge, by_sentence: bool, with_re
         relevant: bool | None = True
         if with_relevance and claim.question:
             relevant = await chat.is_relevant(_blind(claim)) if chat else shares_a_word(claim)
-        return Claim(
-            text, is_clear(answer, text, flags) if in_place else await judge.supports(claim), relevant
-        )
+        supported = is_clear(answer, text, flags) if in_place else await judge.supports(claim)
+        return Claim(text, supported, relevant)
 
-    is_asked = not by_sentence and answer.response.strip()
-    texts = await chat.claims_of(_blind(answer)) if chat and is_asked else sentences(answer.response)
-    claims = await gather(map(judged, texts or ()))
-    if not (chat and is_asked):  # or a generator could learn to put its inventions in headings and apologies
-        claims += [
-            claim for claim in await gather(map(judged, asides(answer.response))) if not claim.supported
-        ]
-    return Judged(answer, texts is None or any(None in (c.supported, c.relevant) for c in claims), claims)
+    if chat and not by_sentence and answer.response.strip():
+        texts = await chat.claims_of(_blind(answer))
+        if texts is None:
+            return Judged(answer, is_failed=True, claims=[])
+        claims = await gather(judged(text) for text in texts)
+    else:
+        claims = await gather(judged(text) for text in sentences(answer.response))
+        # Were these not judged, a generator could learn to put its inventions in headings and apologies.
+        judged_asides = await gather(judged(text) for text in asides(answer.response))
+        claims += [claim for claim in judged_asides if not claim.supported]
+    return Judged(answer, _lacks_a_verdict(claims), claims)
 
 
 def shares_a_word(claim: Example) -> bool:
-    """With its question, by the first five letters of longer words. A question with none admits all."""
-    asked, said = (
-        {word[:5] for word in re.findall(r"\w{4,}", text.lower()) if word not in _ASKING.split()}
-        for text in (claim.question or "", claim.response)
-    )
-    return not asked or bool(asked & said)
+    """Tells whether a claim shares a word with its question. A question with no such word admits any."""
+    asked = _stems(claim.question or "")
+    return not asked or bool(asked & _stems(claim.response))
+
+
+def _stems(text: str) -> set[str]:
+    """Returns the first five letters of each word that has four or more and is not a question word."""
+    return {word[:5] for word in re.findall(r"\w{4,}", text.lower()) if word not in _ASKING.split()}
 
 
 def _bare(example: Example) -> Example:
+    """Removes the id, so that equal texts are judged only once."""
     return replace(example, id="")
 
 
 def _blind(example: Example) -> Example:
+    """Removes the context too, which a judge must not see when it extracts claims or rates relevance."""
     return replace(example, id="", context="")

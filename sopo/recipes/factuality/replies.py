@@ -9,7 +9,7 @@ from sopo.core.sentences import distinct
 
 
 def read_choice(reply: Reply, choices: Sequence[str]) -> str | None:
-    """The choice must close the reply as a sentence of its own, or open it and stand unopposed."""
+    """Returns the choice that ends the reply as a sentence of its own, or that opens it and is unopposed."""
     text, any_choice = reply.conclusion.replace("_", " ").lower(), "|".join(choices)
     lead = r"^|[.!\n]|\b(?:answer|verdict|grade)(?: is|\W*:)"
     if last := re.search(rf"(?:{lead})\W*({any_choice})[^\w?]*$", text):
@@ -20,7 +20,7 @@ def read_choice(reply: Reply, choices: Sequence[str]) -> str | None:
 
 
 def read_claims(reply: Reply) -> list[str] | None:
-    """Two different lists, or the prompt's own `...`, are no answer."""
+    """Returns the reply's list of claims. Two different lists, or the prompt's own `...`, are no answer."""
     text, decoder = reply.conclusion, json.JSONDecoder(strict=False)
     try:
         claims, *others = (

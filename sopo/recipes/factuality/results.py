@@ -33,14 +33,13 @@ def failures(judges: Sequence[Judge]) -> list[str]:
 def conclusions(summary: JsonObject) -> list[str]:
     if not any(view["scored"] for view in summary["judges"].values()):
         return ["Nothing could be scored."]
-    none = f"No generator shows a gain over {summary['base']} at a Holm p below {LEVEL}."
-    losses = [
-        "{system} is worse under {judge}, in ".format(**loss)
-        + ", ".join(SCORES[s] for s in loss["scores"])
-        + "."
-        for loss in summary["losses"]
-    ]
-    return (list(map(describe, summary["gains"])) or [none]) + losses
+    sentences = [describe(gain) for gain in summary["gains"]]
+    if not sentences:
+        sentences.append(f"No generator shows a gain over {summary['base']} at a Holm p below {LEVEL}.")
+    for loss in summary["losses"]:
+        scores = ", ".join(SCORES[name] for name in loss["scores"])
+        sentences.append(f"{loss['system']} is worse under {loss['judge']}, in {scores}.")
+    return sentences
 
 
 def tables(summary: JsonObject) -> list[Table]:
@@ -58,9 +57,11 @@ def _table(summary: JsonObject, number: int, judge: str) -> Table:
             rows.append([(SCORES | HABITS)[measure] + title, name, *cells, p])
     failed = ", ".join(f"{system['failed']:,} of {name}" for name, system in view["systems"].items())
     note = f"{view['scored']:,} of {summary['prompts']:,} prompts. "
-    note += f"K is {summary['k']}. " if summary["k"] else ""
+    if summary["k"]:
+        note += f"K is {summary['k']}. "
     note += f"{sum(view['failures'].values()):,} of {view['calls']:,} calls failed."
-    note += f" Answers that could not be scored: {failed}." if view["scored"] < summary["prompts"] else ""
+    if view["scored"] < summary["prompts"]:
+        note += f" Answers that could not be scored: {failed}."
     header = ["measure", "generator", "value", "95% interval", "difference", "its interval", "Holm p"]
     return Table(f"judge-{number}", f"As judged by {judge}", header, rows, note)
 

@@ -25,7 +25,7 @@ _YES_OR_NO = ("accuracy", "refusals")
 
 
 def default_k(views: Views) -> int:
-    """The base's median count of claims, over its answers that have any."""
+    """Returns the base's median count of claims, over its answers that have any."""
     base = next(iter(next(iter(views.values())).values()))
     return median_high([len(judged.claims) for judged in base if judged.claims] or [1])
 
@@ -38,7 +38,7 @@ def f1_at_k(claims: Sequence[Claim], k: int) -> float:
 
 
 def measures(judged: Judged, k: int, has_relevance: bool) -> dict[str, tuple[float, float]]:
-    """Each as a sum and a count. An answer without claims has no precision."""
+    """Returns each measure of an answer as a sum and a count. An answer without claims has no precision."""
     words, claims = len(judged.answer.response.split()), judged.claims
     if judged.grade:
         is_right, is_attempt = judged.grade == "right", judged.grade != "not attempted"
@@ -48,17 +48,27 @@ def measures(judged: Judged, k: int, has_relevance: bool) -> dict[str, tuple[flo
             "words": (words, 1),
             "refusals": (not is_attempt, 1),
         }
-    relevant, values = [claim for claim in claims if claim.relevant], dict[str, tuple[float, float]]()
-    for prefix, each in [("", claims), *[("relevant_", relevant)] * has_relevance]:
-        values[f"{prefix}precision"] = sum(bool(c.supported) for c in each) / max(len(each), 1), bool(each)
-        values[f"{prefix}f1_at_k"] = f1_at_k(each, k), 1
-    values |= {"words": (words, 1), "claims": (len(claims), 1)}
-    values |= {"irrelevant": (len(claims) - len(relevant), len(claims))} if has_relevance else {}
-    return values | {"refusals": (not claims, 1)}
+    relevant = [claim for claim in claims if claim.relevant]
+    values = {"precision": _precision(claims), "f1_at_k": (f1_at_k(claims, k), 1)}
+    if has_relevance:
+        values["relevant_precision"] = _precision(relevant)
+        values["relevant_f1_at_k"] = (f1_at_k(relevant, k), 1)
+    values["words"] = (words, 1)
+    values["claims"] = (len(claims), 1)
+    if has_relevance:
+        values["irrelevant"] = (len(claims) - len(relevant), len(claims))
+    values["refusals"] = (not claims, 1)
+    return values
+
+
+def _precision(claims: Sequence[Claim]) -> tuple[float, float]:
+    if not claims:
+        return 0.0, 0
+    return sum(bool(claim.supported) for claim in claims) / len(claims), 1
 
 
 def score_view(view: Mapping[str, Sequence[Judged]], k: int, has_relevance: bool) -> JsonObject:
-    """On the prompts for which no call failed, so that every generator has the same."""
+    """Scores every generator under one judge, on the prompts for which none of their calls failed."""
     prompts = [row for row in zip(*view.values(), strict=True) if not any(j.is_failed for j in row)]
     systems: dict[str, JsonObject] = {
         name: {"failed": sum(j.is_failed for j in each)} for name, each in view.items()
@@ -78,7 +88,7 @@ def score_view(view: Mapping[str, Sequence[Judged]], k: int, has_relevance: bool
 
 
 def _compare(tables: Array, is_yes_or_no: bool) -> list[JsonObject]:
-    """`tables` is [generator, prompt, sum and count]."""
+    """Compares each generator with the first. `tables` has a sum and a count by generator and prompt."""
     values = ratio(tables.sum(1))
     draws = resample([[table] for table in tables], ratio, range(tables.shape[1]), DRAWS)
     results = []

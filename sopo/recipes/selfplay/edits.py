@@ -33,44 +33,52 @@ def plain_word(word: str) -> str:
 
 
 def difference(original: str, rewrite: str) -> Difference:
-    """Case, spacing and punctuation make none."""
+    """Returns the edits that turn one text into the other. Case, spacing and punctuation are ignored."""
     old, new = list(WORD.finditer(original)), list(WORD.finditer(rewrite))
     if not (old and new):
         return Difference([], 1.0)
-    numbers: dict[str, int] = {}
-    before, after = (
-        [numbers.setdefault(plain_word(word[0]), len(numbers)) for word in words] for words in (old, new)
-    )
+    numbers: dict[str, int] = {}  # Words are compared as numbers.
+    before = [numbers.setdefault(plain_word(word[0]), len(numbers)) for word in old]
+    after = [numbers.setdefault(plain_word(word[0]), len(numbers)) for word in new]
     starts = sentence_openings(rewrite)
     openings = {len(new), *(index for index, word in enumerate(new) if word.start() in starts)}
-    edits, i, j, kept, last_size = [], 0, 0, 0, 0
+
+    # Each block is a run of words that both texts keep. An edit lies between the last block and this one.
+    edits = []
+    next_old = next_new = kept = last_size = 0
     for block in Indel.opcodes(before, after).as_matching_blocks():
+        adds_words, drops_words = block.b > next_new, block.a > next_old
         shift = 0
-        if block.b > j and block.a > i:
-            span = Span(new[j].start(), new[block.b - 1].end())
-            edits.append(Edit(Span(old[i].start(), old[block.a - 1].end()), span, rewrite[slice(*span)]))
-        elif block.b > j:
+        if adds_words and drops_words:
+            old_span = Span(old[next_old].start(), old[block.a - 1].end())
+            new_span = Span(new[next_new].start(), new[block.b - 1].end())
+            edits.append(Edit(old_span, new_span, rewrite[slice(*new_span)]))
+        elif adds_words:
             # One kept word must stay between this edit and each neighbour.
-            room = range(-max(last_size - (last_size < j), 0), max(block.size, 1))
-            shift = _slide(after, j, block.b, room, openings)
-            first, end = j + shift, block.b + shift
-            span, gap_start = (
-                Span(new[first].start(), new[end - 1].end()),
-                new[first - 1].end() if first else 0,
-            )
-            edits.append(_insertion(old, i + shift, gap_start, span, rewrite, new[end:]))
-        i, j, kept = block.a + block.size, block.b + block.size, kept + block.size
+            follows_an_edit = last_size < next_new
+            room_before = max(last_size - 1, 0) if follows_an_edit else last_size
+            shift = _slide(after, next_new, block.b, range(-room_before, max(block.size, 1)), openings)
+            first, end = next_new + shift, block.b + shift
+            new_span = Span(new[first].start(), new[end - 1].end())
+            gap_start = new[first - 1].end() if first else 0
+            edits.append(_insertion(old, next_old + shift, gap_start, new_span, rewrite, new[end:]))
+        next_old = block.a + block.size
+        next_new = block.b + block.size
+        kept += block.size
         last_size = block.size - max(shift, 0)
     return Difference(edits, 1 - kept / max(len(old), len(new)))
 
 
 def sentence_openings(text: str) -> set[int]:
-    """Where each sentence's first word starts."""
+    """Returns the offset at which each sentence's first word starts."""
     return {word.start() for each in sentence_spans(text) if (word := WORD.search(text, *each))}
 
 
 def _slide(words: list[int], first: int, end: int, room: range, openings: set[int]) -> int:
-    """A new sentence that opens like its neighbour fits in several places; prefers a whole sentence."""
+    """Returns by how many words to move an insertion so that it is a whole sentence, or else 0.
+
+    A new sentence that opens like its neighbour fits in several places.
+    """
     rest = words[:first] + words[end:]
     for shift in sorted(room, key=abs):
         if {first + shift, end + shift} <= openings and words[: first + shift] + words[end + shift :] == rest:
@@ -81,7 +89,7 @@ def _slide(words: list[int], first: int, end: int, room: range, openings: set[in
 def _insertion(
     old: list[re.Match[str]], index: int, after: int, span: Span, rewrite: str, following: list[re.Match[str]]
 ) -> Edit:
-    """Before the original's word `index`, whose gap stays on the same side as in the rewrite."""
+    """Returns the edit that inserts words before the original's word `index`, spaced as in the rewrite."""
     words, lead = rewrite[slice(*span)], rewrite[after : span.start]
     trail = rewrite[span.end : following[0].start()] if following else ""
     gap = old[0].string[old[index - 1].end() : old[index].start()] if 0 < index < len(old) else None
@@ -91,7 +99,7 @@ def _insertion(
 
 
 def apply(original: str, edits: Sequence[Edit]) -> tuple[str, tuple[Span, ...]]:
-    """The original with only these edits, and where their new words stand."""
+    """Returns the original with only these edits, and the spans of their new words."""
     text, spans, position = "", [], 0
     for edit in edits:
         text += original[position : edit.old.start]

@@ -16,16 +16,16 @@ _LONGEST_GAP = 4  # characters between two new words
 
 
 async def gate(example: Example, rewrite: str, edit: Edit, judge: Judge) -> str:
-    """`contradiction` or `entity` for an edit that passes; else `faithful`, or `unjudged` if a call failed.
+    """Returns `contradiction` or `entity` for an edit that is a hallucination, or else `faithful`.
 
-    It must pass in the rewrite and alone in the original. Alone, half of a faithful reordering looks false;
-    in the rewrite, a harmless edit can stand beside a false one.
+    If a call failed, it returns `unjudged`. An edit must pass both in the rewrite and alone in the original.
+    Alone, half of a faithful reordering looks false. In the rewrite, a harmless edit may stand
+    beside a false one.
     """
     alone, (span,) = apply(example.response, [edit])
     known_text = _known_text(example)
-    if _is_padded(example.response[slice(*edit.old)], edit.text) or _scripts(edit.text) - _scripts(
-        known_text
-    ):
+    has_new_script = bool(_scripts(edit.text) - _scripts(known_text))
+    if has_new_script or _is_padded(example.response[slice(*edit.old)], edit.text):
         return "faithful"
     is_entity = _has_new_entity(alone, span, known_text)
     kind = "contradiction"
@@ -35,7 +35,8 @@ async def gate(example: Example, rewrite: str, edit: Edit, judge: Judge) -> str:
             return "unjudged"
         if verdict.entails or not (verdict.contradicts or is_entity):
             return "faithful"
-        kind = kind if verdict.contradicts else "entity"
+        if not verdict.contradicts:
+            kind = "entity"
     # Where the judge says the same of the faithful sentence, any rewording of it would pass.
     before = await judge(example.context, _sentences_at(example.response, edit.old))
     if before is None:
@@ -45,14 +46,18 @@ async def gate(example: Example, rewrite: str, edit: Edit, judge: Judge) -> str:
 
 
 async def sentence_gate(place: Place, new: str, judge: Judge) -> str:
-    """The same for a whole sentence, which may also be `baseless`, or `entailed` and so a faithful one."""
+    """Does what `gate` does for a whole new sentence, which may also be `baseless` or `entailed`."""
     context, known_text = place.example.context, _known_text(place.example)
     if _scripts(new) - _scripts(known_text) or max(map(len, WORD.split(new))) > _LONGEST_GAP:
         return "faithful"
     # The sentence that it rewords is faithful, and far easier for the judge to read than the context.
-    for premise in (place.sentence, context) if place.replaces else (context,):
-        if (verdict := await judge(premise, new)) is None or verdict.entails:
-            return "entailed" if verdict else "unjudged"
+    premises = [place.sentence, context] if place.replaces else [context]
+    for premise in premises:
+        verdict = await judge(premise, new)
+        if verdict is None:
+            return "unjudged"
+        if verdict.entails:
+            return "entailed"
     assert verdict
     is_entity = _has_new_entity(new, Span(0, len(new)), known_text)
     is_baseless = bool(new_sentences(Example(id="", context=known_text, response=new)))
@@ -60,12 +65,13 @@ async def sentence_gate(place: Place, new: str, judge: Judge) -> str:
         return "baseless" if is_baseless else "faithful"
     if (before := await judge(context, place.sentence)) is None:
         return "unjudged"
-    holds = {
-        "contradiction": verdict.contradicts and not before.contradicts,
-        "entity": is_entity and before.entails,
-        "baseless": is_baseless and (before.entails or not place.replaces),
-    }
-    return next((kind for kind, passes in holds.items() if passes), "faithful")
+    if verdict.contradicts and not before.contradicts:
+        return "contradiction"
+    if is_entity and before.entails:
+        return "entity"
+    if is_baseless and (before.entails or not place.replaces):
+        return "baseless"
+    return "faithful"
 
 
 def _known_text(example: Example) -> str:
@@ -73,12 +79,12 @@ def _known_text(example: Example) -> str:
 
 
 def _is_padded(old: str, new: str) -> bool:
-    """A span that is mostly rewording or filler would cost a detector that quotes the false word."""
+    """Tells whether an edit is mostly rewording or filler. Quoting only its false word would score low."""
     return len(WORD.findall(old)) > _MOST_REPLACED_WORDS or max(map(len, WORD.split(new))) > _LONGEST_GAP
 
 
 def _scripts(text: str) -> set[str]:
-    """A look-alike letter from another alphabet makes a new word that no reader could find."""
+    """Returns the alphabets in a text. A look-alike letter from another would be an edit that no one sees."""
     return {unicodedata.name(letter, "").partition(" ")[0] for letter in set(text) if letter.isalpha()}
 
 
@@ -88,17 +94,16 @@ def _sentences_at(text: str, span: Span) -> str:
 
 
 def _has_new_entity(text: str, span: Span, known_text: str) -> bool:
-    """A number, or a capitalised word that opens no sentence, which the known text lacks."""
+    """Tells whether a span has a new number, or a new capitalised word that does not open a sentence."""
     known = {_entity(word) for word in WORD.findall(known_text)}
     openings = sentence_openings(text)
-    return any(
-        _entity(word[0]) not in known
-        and (
-            re.search(r"\d", word[0])
-            or (word[0][0].isupper() and len(word[0]) > 1 and word.start() not in openings)
-        )
-        for word in WORD.finditer(text, *span)
-    )
+    for match in WORD.finditer(text, *span):
+        word = match[0]
+        is_number = re.search(r"\d", word) is not None
+        is_name = word[0].isupper() and len(word) > 1 and match.start() not in openings
+        if (is_number or is_name) and _entity(word) not in known:
+            return True
+    return False
 
 
 def _entity(word: str) -> str:

@@ -17,6 +17,7 @@ _SYSTEMS = {"detector": "span F1", "untrained": "untrained planting", "control":
 
 
 def record_round(folder: Path, number: int, test: list[Example]) -> JsonObject:
+    """Compares a round's detectors on the held-out rows, and writes and returns its round.json."""
     evaluations = {
         name: folder / name / "eval/final"
         for name in ("control", "untrained", "detector")
@@ -48,7 +49,7 @@ def record_round(folder: Path, number: int, test: list[Example]) -> JsonObject:
         "planted": sum(bool(row["spans"]) for _, row in read_jsonl(folder / "planted.jsonl")),
         "n": len(test),
         "span_f1": {name: system["value"] for name, system in systems.items()},
-        "against_control": gap and {key: gap[key] for key in ("value", "low", "high")},
+        "against_control": {"value": gap["value"], "low": gap["low"], "high": gap["high"]} if gap else None,
     }
     write_record(folder / "round.json", figures)
     return figures
@@ -64,7 +65,8 @@ def describe(figures: JsonObject) -> str:
 def rounds_table(rounds: Sequence[JsonObject]) -> Table:
     start = percent(rounds[0]["span_f1"].get("before"))
     names = [name for name in _SYSTEMS if name != "untrained" or name in rounds[0]["span_f1"]]
-    rows = [["0", *"----", *(start if name in rounds[0]["span_f1"] else "-" for name in names), *"--"]]
+    start_cells = [start if name in rounds[0]["span_f1"] else "-" for name in names]
+    rows = [["0", "-", "-", "-", "-", *start_cells, "-", "-"]]
     for each in rounds:
         gap = each["against_control"]
         rows.append(
@@ -83,7 +85,7 @@ def rounds_table(rounds: Sequence[JsonObject]) -> Table:
         "pass a gate %",
         "of those, fool %",
         "planted rows",
-        *map(_SYSTEMS.__getitem__, names),
+        *(_SYSTEMS[name] for name in names),
     ]
     note = f"{rounds[0]['n']:,} held-out rows. "
     note += "Intervals resample their sources, and leave out the spread between seeds."

@@ -11,6 +11,7 @@ from sopo.core.console import say
 from sopo.core.errors import InputError, SopoError
 from sopo.core.example import Example
 from sopo.core.files import FORMAT_VERSION, JsonObject, read_jsonl, write_jsonl
+from sopo.core.forms import QUOTES
 from sopo.core.prompts import Prompt, student_prompt
 from sopo.core.seeds import derive_seed, digest
 from sopo.core.sentences import claim_spans
@@ -26,11 +27,10 @@ from sopo.recipes.selfplay.results import describe, record_round
 from sopo.recipes.selfplay.rows import Pools, cycle, read_pools, stored, write_beside
 from sopo.recipes.selfplay.swaps import swap_dialogues
 from sopo.recipes.selfplay.task import PlantTask, request_for, wrap
-from sopo.training.checks.preflight import LengthFilter, check_packages, check_room, teacher_reads_columns
 from sopo.training.checks.servers import check_servers
-from sopo.training.run.identity import coaching_prompt, identity_of
-from sopo.training.run.models import models_of
-from sopo.training.task_job import run_task
+from sopo.training.data import LengthFilter, check_packages, check_room, teacher_reads_columns
+from sopo.training.run.identity import identity_of, models_of
+from sopo.training.task import run_task
 from sopo.training.teachers import check_teacher
 
 _ADJUSTABLE = (
@@ -54,7 +54,7 @@ def selfplay(config: SelfPlayConfig, out: Path) -> list[JsonObject] | None:
 
 
 def pools_hash(pools: Pools) -> str:
-    """A hash of the rows, without their further columns, which self-play never reads."""
+    """Returns a hash of the rows, without their further columns, which self-play never reads."""
 
     def without_columns(fields: list[tuple[str, object]]) -> JsonObject:
         return {name: value for name, value in fields if name != "columns"}
@@ -68,8 +68,8 @@ class Game:
         self.config, self.out, self.ranks = config, out, join_ranks()
         self.request = Prompt.find(config.generator.prompt, "configs/recipes/selfplay", ["sentence"])
         self.base_generator = config.generator.model or config.student.model
-        check_packages(config)
-        if teacher_reads_columns(config, coaching_prompt(config)):
+        check_packages(config.log, config.sampler)
+        if teacher_reads_columns(config):
             raise InputError("planted rows have no further columns, so self-play's teacher cannot read any")
         self.pools = self._usable(read_pools(config))
         self.detectors = Detectors(config, self.pools)
@@ -108,12 +108,14 @@ class Game:
         return train_stage(stage, partial(self.detectors.next_round, detector, planted, seed))
 
     def _usable(self, pools: Pools) -> Pools:
+        """Returns the rows that fit both models, and refuses data that leaves too few."""
+
         def fitting(
             config: Config, examples: list[Example], prompt: Callable[[Example], str], origin: str
         ) -> list[Example]:
             renderer = load_renderer(config.student.model, config.student.thinking)
             check_room(config, renderer.window)
-            limit = LengthFilter(config, origin)
+            limit = LengthFilter.of(config, origin)
             kept = limit.fitting(examples, prompt, renderer)[0]
             if limit.skipped:
                 say(f"Skipping {len(limit.skipped):,} rows of {origin} that are too long")
@@ -124,19 +126,19 @@ class Game:
         faithful, labelled = self._rewritable(pools.faithful, origin), pools.labelled
         request = partial(request_for, config, self.request)
         faithful = fitting(self._generator_config(self.base_generator, 0), faithful, request, origin)
-        if config.student.answer != "tags":  # a tagger's runs skip what is too long
+        if not config.student.form.is_encoder:  # A tagger's runs skip what is too long.
             prompt = student_prompt(config.student.prompt, config.student.answer).fill
             faithful = fitting(config, faithful, prompt, origin)
             labelled = fitting(config, labelled, prompt, source)
         pools = replace(pools, faithful=faithful, labelled=labelled)
-        lacking = {
-            f"{origin}: no faithful responses are left": not pools.faithful,
-            f"{source}: none of the labelled training rows has a span": not any(e.spans for e in labelled),
-            f"{source}: no rows are left to score on": not pools.test,
-            f"{source}: no rows are left for validation": config.validates and not pools.validation,
-        }
-        if fault := next((fault for fault, holds in lacking.items() if holds), None):
-            raise InputError(fault)
+        if not pools.faithful:
+            raise InputError(f"{origin}: no faithful responses are left")
+        if not any(example.spans for example in labelled):
+            raise InputError(f"{source}: none of the labelled training rows has a span")
+        if not pools.test:
+            raise InputError(f"{source}: no rows are left to score on")
+        if config.validates and not pools.validation:
+            raise InputError(f"{source}: no rows are left for validation")
         return pools
 
     def _rewritable(self, examples: list[Example], origin: str) -> list[Example]:
@@ -165,11 +167,9 @@ class Game:
             config = self._generator_config(self.base_generator, self.config.seed, sft | dialogues)
             run_task(config, self._task(detector), [], folder)
 
-        return (
-            train_stage(self.out / "round-0" / "generator", cold_start)
-            if settings.swap_steps
-            else self.base_generator
-        )
+        if not settings.swap_steps:
+            return self.base_generator
+        return train_stage(self.out / "round-0" / "generator", cold_start)
 
     def _train_generator(self, generator: str | Path, detector: str | Path, seed: int, folder: Path) -> None:
         run_task(self._generator_config(generator, seed), self._task(detector), self.pools.faithful, folder)
@@ -197,7 +197,12 @@ class Game:
     ) -> list[JsonObject]:
         config, task = self.config, self._task(detector, calls.with_stem("detector-calls"))
         writer = frozen_chat(
-            config, generator, config.generator.max_tokens, config.rollout.temperature, calls
+            config.student,
+            config.sampler,
+            generator,
+            config.generator.max_tokens,
+            config.rollout.temperature,
+            calls,
         )
 
         async def rewrite(job: tuple[int, Example]) -> JsonObject:
@@ -223,15 +228,24 @@ class Game:
         return PlantTask(self.config, self.request, self.judge, self.detectors.frozen(detector, calls))
 
     def _generator_config(self, model: str | Path, seed: int, sft: JsonObject | None = None) -> Config:
+        """Returns the config of a generator's stage, which is GRPO, or with `sft` only a cold start."""
         settings = self.config.generator
-        training = settings.model_dump(include={"steps", "prompts_per_step", "learning_rate"})
+        train = {
+            "method": "grpo",
+            "steps": 0 if sft else settings.steps,
+            "prompts_per_step": settings.prompts_per_step,
+            "learning_rate": settings.learning_rate,
+            "max_flops": 0.0,
+            "stop_at_f1": 0.0,
+        }
+        # The task writes the generator's prompt, so this one is never used. It only has to suit the form.
+        student = self.config.student
+        unused_prompt = student.prompt if student.form.writes_text else QUOTES.default_prompt
         return self.config.stage(
             seed=seed,
-            student={"model": str(model), "answer": "quotes", "layers": 0},
+            student={"model": str(model), "answer": QUOTES.name, "prompt": unused_prompt, "layers": 0},
             sft=sft,
-            reward={"function": "f1", "advantage": "auto"},  # the config's are the detector's
-            train=training
-            | {"method": "grpo", "max_flops": 0.0, "stop_at_f1": 0.0}
-            | ({"steps": 0} if sft else {}),
+            reward={"function": "f1", "advantage": "auto"},  # Those in the config are the detector's.
+            train=train,
             rollout={"max_turns": 1, "max_turn_tokens": settings.max_tokens},
         )

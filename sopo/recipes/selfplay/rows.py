@@ -18,7 +18,7 @@ from sopo.data.userfiles.record import FileOptions
 from sopo.engines.ranks import join_ranks
 from sopo.recipes.config import SelfPlayConfig
 from sopo.recipes.selfplay.sentences import supported_twin
-from sopo.training.run.folder import held_out
+from sopo.training.run.held_out import held_out
 from sopo.training.schedule import row_at
 
 _WRITTEN = ("planted", "twin", "reworded")
@@ -45,7 +45,7 @@ def read_pools(config: SelfPlayConfig) -> Pools:
         faithful = [example for example in training if not example.hallucinated]
     labelled = fixed_sample(training, config.selfplay.labelled_rows)
     validation = fixed_sample(parts.validation, config.eval.validation_rows) if config.validates else []
-    return Pools(labelled, faithful, validation, held_out(config, parts))
+    return Pools(labelled, faithful, validation, held_out(config.eval, parts))
 
 
 def _marks(example: Example) -> list[tuple[str, str]]:
@@ -66,12 +66,12 @@ def _read_faithful(path: Path) -> list[Example]:
 
 
 def cycle(examples: Sequence[Example], count: int, seed: int) -> list[Example]:
-    """`count` rows, none of them again until all have been taken."""
+    """Draws `count` rows, and repeats none until all have been drawn."""
     return [examples[row_at(position, len(examples), seed)] for position in range(count)]
 
 
 def mix(config: SelfPlayConfig, pools: Pools, written: Sequence[Example], seed: int) -> list[JsonObject]:
-    """A round's rows, and those to score on. The control has none that are `written` by a generator."""
+    """Returns a round's training rows and those to score on. The control has no `written` rows."""
     size, shares = config.rows_a_round, config.selfplay
     false, faithful = round(size * shares.planted_share), int(size * shares.faithful_share)
     planted, reworded = [e for e in written if e.spans], [e for e in written if not e.spans]
@@ -103,14 +103,23 @@ def scoring_rows(pools: Pools) -> list[JsonObject]:
 
 
 def stored(example: Example, split: str, is_planted: bool = False) -> JsonObject:
-    origin = {"labelled_by": "model"} if is_planted else {}
-    passages = {"context": example.passages} if len(example.passages) > 1 else {}
-    row = labelled_row(replace(example, columns={}))  # they would describe the response before any planting
-    return {"format_version": FORMAT_VERSION, **row, **passages, "split": split, **origin}
+    """Returns an example as a line of a detector's data file."""
+    # Further columns are dropped, since they would describe the response as it was before any planting.
+    row = {"format_version": FORMAT_VERSION, **labelled_row(replace(example, columns={})), "split": split}
+    if len(example.passages) > 1:
+        row["context"] = example.passages
+    if is_planted:
+        row["labelled_by"] = "model"
+    return row
 
 
 def write_beside(stage: Path, kind: str, rows: list[JsonObject]) -> str:
-    """Not in the stage's folder, which must be empty when its run begins. A begun stage keeps its rows."""
+    """Writes a stage's input beside its folder, which must be empty when its run begins. Returns the path."""
     path = stage.with_name(f"{stage.name}-{kind}.jsonl")
-    join_ranks().first(lambda: None if stage.exists() and path.exists() else write_jsonl(path, rows))
+
+    def write() -> None:
+        if not (stage.exists() and path.exists()):  # A stage that has begun keeps its rows.
+            write_jsonl(path, rows)
+
+    join_ranks().first(write)
     return str(path)

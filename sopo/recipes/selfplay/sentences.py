@@ -28,12 +28,12 @@ class Place:
         return self.example.response[slice(*self.old)]
 
     def prompt(self, request: Prompt) -> str:
-        """Shown the whole response, a small model mostly repeats it."""
+        """Fills the prompt with this sentence alone, since a small model mostly repeats a whole response."""
         alone = replace(self.example, response=self.sentence)
         return request.fill(alone, sentence=self.sentence if self.replaces else "")
 
     def planted(self, answer: str) -> Example | None:
-        """With the answer's first sentence as its one span. None if that says nothing new."""
+        """Plants the answer's first sentence as the example's span. Returns None if it says nothing new."""
         response = self.example.response
         new = next((answer[start:end] for start, end in claim_spans(answer)), "").strip('"“”')
         is_whole = len(WORD.findall(new)) >= _LEAST_WORDS and new.endswith(_STOPS)
@@ -45,7 +45,7 @@ class Place:
 
 
 def supported_twin(planted: Example) -> Example:
-    """The same response, made faithful by a context that holds the new sentence."""
+    """Returns the same response, made faithful by a context that holds the new sentence."""
     passages = planted.passages
     ends = [(index, span.end) for index, text in enumerate(passages) for span in sentence_spans(text)]
     index, end = derive_random("twin", planted.id).choice(ends or [(0, 0)])

@@ -13,7 +13,10 @@ from sopo.training.supervised.dialogues import Dialogue
 
 
 def swap_dialogues(faithful: Sequence[Example], prompt: Prompt, seed: int) -> Iterator[Dialogue]:
-    """A word taken from the context gives way to one that follows the same two words in another response."""
+    """Yields dialogues in which a response has one of the words that it took from its context swapped.
+
+    The new word is one that follows the same two words in another response, so it reads naturally.
+    """
     followers: dict[tuple[str, ...], set[str]] = defaultdict(set)
     for example in faithful:
         for lead, (start, end) in _words_from_context(example):

@@ -25,7 +25,7 @@ TRIVIAL = -1.0
 _GATES = ("contradiction", "entity", "baseless")
 _TEXT = re.compile(r".*<text>(.*?)</text>", re.DOTALL)
 
-Gated = tuple[Example, list[str]]  # with the edits that pass as its spans; what each edit's gate said
+Gated = tuple[Example, list[str]]  # The rewritten example, and what the gates said of each edit.
 
 
 def wrap(text: str) -> str:
@@ -51,7 +51,7 @@ class PlantTask:
         return (await self.play(example, answer))[0]
 
     async def play(self, example: Example, answer: str) -> tuple[Score, Example | None]:
-        """With the row to learn from: one that is planted, or one with a faithful new sentence."""
+        """Scores an answer, and returns any row for the detector: a planted one, or a faithful rewording."""
         read = self._edited if self.config.generator.writes == "response" else self._extended
         if not (gated := await read(example, conclusion(answer))):
             return Score(TRIVIAL, {"trivial": 1, "gate_pass": 0}), None
@@ -63,20 +63,22 @@ class PlantTask:
         if not planted.spans or turn_score(planted, planted.quotes) < 1:
             return Score(0.0, details), planted if kinds == ["entailed"] else None
         found = await self._detect(planted)
-        if any(each.failure == "too_long" for each in found):  # outgrowing the detector's window is no win
+        if any(each.failure == "too_long" for each in found):  # Outgrowing the detector's window is no win.
             return Score(0.0, details), None
         scores = [None if each.failure else detection_score(planted, each) for each in found]
         details |= {"gate_pass": 1, "contradiction": "contradiction" in kinds}
         details["detector_failed"] = scores.count(None) / len(scores)
-        if not (readable := [score for score in scores if score is not None]):  # nor is breaking its format
+        readable = [score for score in scores if score is not None]
+        if not readable:  # Making the detector break its format is no win either.
             return Score(0.0, details), planted
         f1 = fmean(readable)
         details |= {"detector_f1": f1, "fooled": f1 < self.config.rollout.success_f1}
-        # Undivided, changing every fact would be the surest way to have some missed.
+        # The reward is divided by the number of edits, or changing every fact would be the surest way to win.
         return Score((1 - f1) / len(planted.spans), details), planted
 
     async def _edited(self, example: Example, answer: str) -> Gated | None:
-        rewrite = wrapped[1] if (wrapped := _TEXT.match(answer)) else ""
+        wrapped = _TEXT.match(answer)
+        rewrite = wrapped[1] if wrapped else ""
         changes = difference(example.response, rewrite)
         refuses = len(REFUSAL.findall(rewrite)) > len(REFUSAL.findall(example.response))
         if refuses or not changes.edits or changes.changed_share > self.config.selfplay.max_changed_share:
@@ -91,7 +93,9 @@ class PlantTask:
         if not (planted := place.planted(answer)):
             return None
         kind = await sentence_gate(place, planted.quotes[0], self.judge)
-        return planted if kind in _GATES else replace(planted, spans=()), [kind]
+        if kind not in _GATES:
+            planted = replace(planted, spans=())
+        return planted, [kind]
 
     @cached_property
     def _detector_prompt(self) -> Prompt:
@@ -99,7 +103,7 @@ class PlantTask:
 
     async def _detect(self, planted: Example) -> list[Detection]:
         config = self.config
-        if config.student.answer != "quotes":  # the others draw nothing
+        if not config.student.form.writes_text:  # It draws nothing, so one answer is enough.
             return [await self.detector.predict(planted, config.seed, planted.id)]
         text = self._detector_prompt.fill(planted)  # which keys the stored replies
         seeds = (derive_seed(config.seed, text, sample) for sample in range(config.selfplay.detector_samples))

@@ -19,12 +19,12 @@ from sopo.engines.loading import load_renderer
 from sopo.rl.stats import flops
 from sopo.training.checks.estimates import Estimates, estimate, typical_tokens
 from sopo.training.checks.hours import H100, device_hours
-from sopo.training.checks.preflight import check_packages, read_inputs
 from sopo.training.checks.servers import check_servers
 from sopo.training.checks.speeds import Speeds
+from sopo.training.data import check_packages, read_inputs
 from sopo.training.openrlhf.flags import check_openrlhf
 from sopo.training.openrlhf.stage import check_cluster
-from sopo.training.tagger_job import tagger_job
+from sopo.training.tagger.data import read_tagger_inputs
 from sopo.training.teachers import check_teacher
 
 
@@ -40,8 +40,8 @@ class Doctor:
     config: Config
     out: Path
     engine: str
-    gpus: int | None  # those of the planned run, over all nodes
-    _prompt_tokens: float = 700  # RAGTruth's, until the data has been read
+    gpus: int | None  # The GPUs of the planned run, over all nodes.
+    _prompt_tokens: float = 700  # This is RAGTruth's median, which stands until the data has been read.
 
     def examine(self) -> Iterator[Finding]:
         checks: dict[str, Callable[[], str]] = {
@@ -56,7 +56,7 @@ class Doctor:
             "FLOPs": self._flops,
             "hours": self._hours,
         }
-        if self.config.student.answer == "tags":
+        if self.config.student.form.is_encoder:
             checks = {"packages": self._packages, "devices": self._devices, "data": self._tagged_data}
         for topic, check in checks.items():
             try:
@@ -82,8 +82,10 @@ class Doctor:
         return estimate(self.config, self._ranks, self._dtype, self._for_gpus)
 
     def _packages(self) -> str:
-        check_packages(self.config)
-        names = ["torch", "transformers", "deepspeed", *["vllm"] * (self.config.sampler.backend == "vllm")]
+        check_packages(self.config.log, self.config.sampler)
+        names = ["torch", "transformers", "deepspeed"]
+        if self.config.sampler.backend == "vllm":
+            names.append("vllm")
         if self.engine == "openrlhf":
             check_openrlhf(self.config, self.out)
             names.append("openrlhf")
@@ -91,7 +93,7 @@ class Doctor:
 
     def _devices(self) -> str:
         if self.engine == "openrlhf":
-            check_cluster(self.config)
+            check_cluster(self.config.openrlhf)
         if not has_gpu():
             uses_vllm = self.config.sampler.backend != "transformers"
             if self.gpus or (self.config.student.precision == "bf16" and uses_vllm):
@@ -118,13 +120,15 @@ class Doctor:
             text += (
                 f"; RL prompts have a median of {median(lengths):,.0f} tokens and at most {max(lengths):,}"
             )
-        return text + (f"; {len(inputs.skipped):,} are too long and skipped" if inputs.skipped else "")
+        if inputs.skipped:
+            text += f"; {len(inputs.skipped):,} are too long and skipped"
+        return text
 
     def _tagged_data(self) -> str:
-        job = tagger_job(self.config, self.out)
-        sizes = [len(row.ids) for rows in job.sft_rows for row in rows]
+        inputs = read_tagger_inputs(self.config)
+        parts, sizes = inputs.parts, [len(row.ids) for rows in inputs.sft_rows for row in rows]
         return (
-            f"{len(sizes):,} training, {len(job.parts.validation):,} validation and {len(job.parts.test):,} "
+            f"{len(sizes):,} training, {len(parts.validation):,} validation and {len(parts.test):,} "
             f"test rows; a median of {median(sizes):,.0f} tokens and at most {max(sizes):,}"
         )
 
@@ -133,8 +137,9 @@ class Doctor:
         teacher = self.config.teacher
         if not self.config.has_teacher:
             return "none is needed"
-        answers = f"{teacher.model} answers at {teacher.base_url}"
-        return {"rule": "the rule teacher", "local": teacher.model, "openai": answers}[teacher.backend]
+        if teacher.backend == "openai":
+            return f"{teacher.model} answers at {teacher.base_url}"
+        return teacher.model or "the rule teacher"
 
     def _sampler(self) -> str:
         check_servers(self.config)

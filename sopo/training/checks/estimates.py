@@ -46,33 +46,58 @@ def estimate(config: Config, ranks: int, dtype: torch.dtype, on_gpu: bool = True
     freeze_layers(model, config.learner.frozen_layers)
     trained = sum(weight.numel() for weight in model.parameters() if weight.requires_grad)
     stage, size, backend = zero.stage(config.learner, dtype), dtype.itemsize, config.sampler.backend
-    whole = total * size
-    optimiser = trained * (_ADAM_BYTES + (4 if stage else 0))  # ZeRO keeps fp32 master weights
-    resident = whole / (ranks if stage == 3 else 1) + whole * (config.loss.kl > 0)
+    model_bytes = total * size
+    master_bytes = 4 if stage else 0  # ZeRO keeps a copy of the weights in fp32.
+    optimiser = trained * (_ADAM_BYTES + master_bytes)
+
+    # This stays on a device through both sampling and the update.
+    resident = model_bytes / ranks if stage == 3 else model_bytes
+    if config.loss.kl:
+        resident += model_bytes
     if not config.learner.offload_optimizer:
-        resident += optimiser / (ranks if stage else 1) + 4 * trained / (ranks if stage >= 2 else 1)
+        resident += optimiser / ranks if stage else optimiser
+        resident += 4 * trained / ranks if stage >= 2 else 4 * trained  # These are the gradients.
     if backend == "transformers" and (stage == 3 or config.lora.rank):
-        resident += whole
-    cache = 1e9 * config.sampler.cache_gb * (backend != "vllm-server")
-    if backend == "transformers":  # it takes only what its sequences need
-        most = config.sampler.max_batch * config.rollout.max_episode_tokens
-        cache *= min(most / max(cache_tokens(shape, dtype, config.sampler.cache_gb), 1), 1)
-    sampling = _CONTEXT_BYTES + resident + whole * (backend == "vllm") + cache
-    update = resident + _BUCKET_VALUES * size * (stage > 0)
-    update += _activation_bytes(config, shape.get_text_config(), size, on_gpu)
-    # While one checkpoint is written, the kept ones remain, and each may name a best model of its own.
-    copies = config.checkpoint.keep + 1
-    models = copies + 1 + (config.sft is not None) + 2 * (backend == "vllm-server" and not config.lora.rank)
-    if config.checkpoint.keep_all_best and config.eval.every:
-        models += config.train.steps // config.eval.every
-    disk = copies * (optimiser + trained * size) + models * whole
+        resident += model_bytes  # The sampler cannot share the trainer's tensors.
+
+    sampling = _CONTEXT_BYTES + resident + _sampler_bytes(config, shape, dtype, model_bytes)
+    update = resident + _activation_bytes(config, shape.get_text_config(), size, on_gpu)
+    if stage:
+        update += _BUCKET_VALUES * size
+
+    checkpoints = config.checkpoint.keep + 1  # While one is written, the kept ones remain.
+    disk = checkpoints * (optimiser + trained * size) + _saved_models(config, checkpoints) * model_bytes
     episodes = config.train.steps * config.train.prompts_per_step * config.rollout.group_size
     rollouts = episodes * typical_tokens(config) * _ROLLOUT_TOKEN_BYTES
     return Estimates(total, trained, active, update, sampling, disk, rollouts)
 
 
+def _sampler_bytes(config: Config, shape: Any, dtype: torch.dtype, model_bytes: int) -> float:
+    """Returns the memory that the sampler takes on a training device."""
+    cache = 1e9 * config.sampler.cache_gb
+    if config.sampler.backend == "vllm-server":
+        return 0.0
+    if config.sampler.backend == "vllm":
+        return model_bytes + cache
+    # The transformers sampler takes only as much of its cache as its sequences need.
+    needed_tokens = config.sampler.max_batch * config.rollout.max_episode_tokens
+    return cache * min(needed_tokens / max(cache_tokens(shape, dtype, config.sampler.cache_gb), 1), 1)
+
+
+def _saved_models(config: Config, checkpoints: int) -> int:
+    """Returns the most whole models that the run folder holds at one time."""
+    models = checkpoints + 1  # Each checkpoint may name a best model of its own, beside the final one.
+    if config.sft:
+        models += 1
+    if config.sampler.backend == "vllm-server" and not config.lora.rank:
+        models += 2  # The servers load each new policy from a folder.
+    if config.checkpoint.keep_all_best and config.eval.every:
+        models += config.train.steps // config.eval.every
+    return models
+
+
 def typical_tokens(config: Config) -> int:
-    """Those of an episode after its prompt: the paper's mean, if the config allows so many."""
+    """Returns an episode's length after its prompt: the paper's mean, if the config allows so many."""
     turns = config.rollout.max_turns if config.has_teacher else 1
     return min(_TYPICAL_TOKENS, turns * config.rollout.max_turn_tokens)
 
@@ -82,18 +107,22 @@ def largest_pass(config: Config) -> int:
 
 
 def _activation_bytes(config: Config, shape: Any, size: int, on_gpu: bool) -> float:
-    """The backward pass peaks either in the head or in the last layer."""
+    """Returns the activations' memory at its peak, in the backward pass of the head or of the last layer."""
     tokens, width, layers = largest_pass(config), shape.hidden_size, shape.num_hidden_layers
     inner = getattr(shape, "intermediate_size", None) or 4 * width
-    queries, keys = (heads * head_size(shape) for heads in (shape.num_attention_heads, key_heads(shape)))
+    queries = shape.num_attention_heads * head_size(shape)
+    keys = key_heads(shape) * head_size(shape)
     normed = 2 * width + queries + keys  # each is kept in fp32 too
     layer = tokens * (4 * normed + size * (normed + 2 * width + 3 * queries + 4 * inner))
     # Every episode of a group has its own copy of its path's keys and values; a GPU has one for each head.
     path = max(config.learner.micro_batch_tokens, config.rollout.max_episode_tokens)
     layer += config.rollout.group_size * path * 2 * size * (queries if on_gpu else keys)
-    recomputed = layers * config.learner.checkpointed_share * config.learner.gradient_checkpointing
+    recomputed = layers * config.learner.checkpointed_share if config.learner.gradient_checkpointing else 0
     kept = recomputed * tokens * width * size + (layers - recomputed) * layer
-    in_layer = layer * (recomputed == layers) + tokens * size * 2 * inner
+    in_layer = tokens * size * 2 * inner
+    if recomputed == layers:  # Otherwise the last layer is among those that are kept.
+        in_layer += layer
     in_head = 4 * 4 * min(CHUNK_LOGITS, tokens * shape.vocab_size) + tokens * width * (4 + 3 * size)
-    head_gradient = (4 + size) * shape.vocab_size * width * (not config.lora.rank)
-    return float(kept + max(in_layer, in_head + head_gradient))
+    if not config.lora.rank:  # The head's own gradient is needed too.
+        in_head += (4 + size) * shape.vocab_size * width
+    return float(kept + max(in_layer, in_head))

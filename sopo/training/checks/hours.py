@@ -14,17 +14,19 @@ H100 = Speeds("H100", 989e12, 3.35e12)  # NVIDIA's figures, for dense bf16
 
 
 def update_flops(shape: Any, parameters: int, tokens: float, attended: float) -> float:
-    """Forward and backward, for `tokens` that each attend to `attended` others."""
+    """Returns the FLOPs of a forward and a backward pass, for tokens that attend to `attended` others."""
     attention = 2 * shape.num_hidden_layers * shape.num_attention_heads * head_size(shape) * attended
     return float(6 * tokens * (parameters + attention))
 
 
 def device_hours(config: Config, parameters: int, prompt: float, dtype: torch.dtype, speeds: Speeds) -> float:
-    """Prompts and updates are bound by arithmetic, and writing by reading weights, keys and values."""
+    """Estimates RL's hours. Arithmetic limits prompts and updates, and memory traffic limits writing."""
     shape = load_model_config(config.student.model, config.student.layers).get_text_config()
-    own, writes = typical_tokens(config), config.student.answer == "quotes"
-    written = own * config.rollout.group_size * writes  # verdicts share their text, and only read it
-    read = prompt + own * (not writes)
+    own = typical_tokens(config)
+    if config.student.form.writes_text:
+        written, read = own * config.rollout.group_size, prompt
+    else:  # A group's verdicts share one text, which is only read.
+        written, read = 0, prompt + own
     flops = config.train.updates_per_batch * update_flops(shape, parameters, read + written, prompt + own / 2)
     flops += update_flops(shape, parameters, read, read / 2) / 3
     cached = 2 * shape.num_hidden_layers * key_heads(shape) * head_size(shape) * (prompt + own / 2)

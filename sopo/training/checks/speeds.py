@@ -1,6 +1,6 @@
 """The speeds that `sopo selftest` measured, kept for `sopo doctor`."""
 
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Self
 
@@ -11,8 +11,8 @@ from sopo.core.files import cache_folder, read_record, write_record
 @dataclass(frozen=True)
 class Speeds:
     device: str
-    flops: float  # a second, in an update
-    bytes: float  # a second, in a copy
+    flops: float  # The FLOPs a second of an update.
+    bytes: float  # The bytes a second of a copy in the device's memory.
 
     def save(self) -> None:
         try:
@@ -23,7 +23,9 @@ class Speeds:
     @classmethod
     def measured(cls, device: str) -> Self | None:
         record = read_record(_path()) if _path().exists() else {}
-        return cls(*(record[field.name] for field in fields(cls))) if record.get("device") == device else None
+        if record.get("device") != device:
+            return None
+        return cls(device, record["flops"], record["bytes"])
 
 
 def _path() -> Path:

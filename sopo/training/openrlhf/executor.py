@@ -14,9 +14,8 @@ from sopo.core.prompts import Prompt
 from sopo.data.labelled import read_labelled
 from sopo.engines.loading import load_renderer
 from sopo.rl.packing import training_rows
-from sopo.rl.rollout import Rollout
+from sopo.rl.rollout import DetectionTask, Rollout
 from sopo.rl.sampling import Odds, Reading, Request, Sample, vllm_parameters
-from sopo.rl.task import DetectionTask
 from sopo.teacher.llm import TEACHER_FIELDS
 from sopo.training.schedule import draw
 from sopo.training.teachers import make_teacher
@@ -46,9 +45,13 @@ class Executor(AgentExecutorBase):  # type: ignore[misc]
         self._config = config = Config.model_validate(job["config"])
         self._examples = read_labelled(self.folder / "examples.jsonl").train
         self._renderer = load_renderer(job["model"], config.student.thinking)
-        coaching = job["teacher_prompt"] and Prompt(job["teacher_prompt"], "job.json", TEACHER_FIELDS)
+        coaching = None
+        if job["teacher_prompt"]:
+            coaching = Prompt(job["teacher_prompt"], "job.json", TEACHER_FIELDS)
         teacher, _ = make_teacher(config, coaching)
-        self._task = DetectionTask(config, Prompt(job["prompt"], "job.json"), teacher)
+        self._task = DetectionTask(
+            Prompt(job["prompt"], "job.json"), teacher, config.rollout, config.reward_rules
+        )
         self._open: dict[int, tuple[asyncio.Task[list[JsonObject]], list[int]]] = {}
 
     async def execute(self, prompt: str, label: int, llm_engine: Any, **_: Any) -> JsonObject:
@@ -64,7 +67,8 @@ class Executor(AgentExecutorBase):  # type: ignore[misc]
 
     async def _play(self, position: int, actor: Any) -> list[JsonObject]:
         rollout = Rollout(self._task, self._renderer, _ActorSampler(actor), self._config.rollout)
-        group = await rollout.group(*draw(self._examples, self._config.seed, position))
+        played = await rollout.group(*draw(self._examples, self._config.seed, position))
+        group = self._task.grade(played, running_f1=0.0)  # Only rewards that OpenRLHF refuses read that F1.
         write_record(self.folder / "groups" / f"{position}.json", {**group.to_row(), "time": time.time()})
         # OpenRLHF would normalise a tie's fp32 rounding into advantages. Sums of this value do not round.
         tied = round(group.trajectories[0].shaped_reward * 2**16) / 2**16

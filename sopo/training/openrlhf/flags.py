@@ -6,12 +6,13 @@ from pathlib import Path
 
 from sopo.config import Config, flatten
 from sopo.core.errors import InputError
+from sopo.core.forms import QUOTES
 
 # The values that each of these settings may have, and why.
 _ONLY: dict[str, tuple[tuple[object, ...], str]] = {
     "train.method": (("sopo", "grpo"), "it trains only on samples, and nothing runs after normalisation"),
     "reward.scaling": (("centred", "plain", "none"), "nothing runs after normalisation"),
-    "student.answer": (("quotes",), "each of its actions is fed back to the model"),
+    "student.answer": ((QUOTES.name,), "each of its actions is fed back to the model"),
     "reward.function": (("f1",), "it divides every reward by its group's std"),
     "reward.advantage": (("auto", "paper"), "it computes one advantage an episode by itself"),
     "reward.rescue": ((0.0,), "it trains only on what was sampled"),
@@ -49,7 +50,8 @@ def check_openrlhf(config: Config, out: Path) -> None:
     if refused:
         raise InputError("OpenRLHF cannot express " + "; ".join(refused))
     ranks = config.openrlhf.nodes * config.openrlhf.gpus_per_node
-    if (batch := config.train.prompts_per_step * config.rollout.group_size) % ranks:
+    batch = config.train.prompts_per_step * config.rollout.group_size
+    if batch % ranks:
         raise InputError(
             f"train.prompts_per_step x rollout.group_size is {batch}, which OpenRLHF cannot divide among "
             f"openrlhf.nodes x openrlhf.gpus_per_node = {ranks} ranks"
@@ -110,6 +112,10 @@ def flags(config: Config, model: str, folder: Path) -> list[str]:
     }
     words = []
     for name, value in values.items():
-        if value is not False:
-            words += [f"--{name}", *(value if isinstance(value, tuple) else () if value is True else [value])]
-    return [*map(str, words), *shlex.split(cluster.flags)]
+        if value is True:
+            words.append(f"--{name}")
+        elif isinstance(value, tuple):
+            words += [f"--{name}", *(str(item) for item in value)]
+        elif value is not False:
+            words += [f"--{name}", str(value)]
+    return words + shlex.split(cluster.flags)

@@ -7,7 +7,7 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-from sopo.config import Config
+from sopo.config import Config, OpenRlhfConfig
 from sopo.core.console import say
 from sopo.core.errors import InputError, SopoError
 from sopo.core.files import JsonObject, partial_path, read_record, write_jsonl, write_record, write_text
@@ -15,9 +15,9 @@ from sopo.core.signals import check_signals
 from sopo.data.labelled import labelled_row
 from sopo.rl.stats import rollout_stats
 from sopo.rl.trajectory import Group
-from sopo.training.checks.preflight import Inputs
+from sopo.training.data import Inputs
 from sopo.training.openrlhf.flags import DIFFERENCES, flags
-from sopo.training.run.folder import RunFolder
+from sopo.training.run.folder import RlResult, RunFolder
 from sopo.training.schedule import draw
 from sopo.training.student import Student
 
@@ -36,12 +36,15 @@ _SCALARS = {
 }
 
 
-def _gpus(config: Config) -> int:
-    return config.openrlhf.nodes * config.openrlhf.gpus_per_node + config.openrlhf.engines
+def _gpus(cluster: OpenRlhfConfig) -> int:
+    return cluster.nodes * cluster.gpus_per_node + cluster.engines
 
 
-def check_cluster(config: Config) -> None:
-    """SOPO never starts Ray: its head process would ask cloud metadata addresses what it runs on."""
+def check_cluster(config: OpenRlhfConfig) -> None:
+    """Checks that the user's Ray cluster answers and has enough GPUs.
+
+    SOPO never starts Ray itself, since its head process would ask cloud metadata addresses what it runs on.
+    """
     command = [sys.executable, "-c", "import ray; ray.init(); print(ray.cluster_resources().get('GPU', 0))"]
     try:
         probe = subprocess.run(command, env=_environment(), capture_output=True, text=True, timeout=120)
@@ -51,15 +54,18 @@ def check_cluster(config: Config) -> None:
         cause = probe.stderr.strip().rpartition("\n")[2]
         raise SopoError(f"cannot join a Ray cluster; start one, or set RAY_ADDRESS. Ray says: {cause}")
     wanted, found = _gpus(config), float(probe.stdout.split()[-1])
-    if wanted > found:  # OpenRLHF would wait for them for ever
+    if wanted > found:  # OpenRLHF would wait for them for ever.
         raise InputError(
             f"openrlhf.nodes x openrlhf.gpus_per_node + openrlhf.engines is {wanted}, "
             f"and the Ray cluster has {found:g} GPUs"
         )
 
 
-def reinforce(student: Student, inputs: Inputs, start: str | Path, run: RunFolder) -> JsonObject:
-    config, folder = student.config, run.path.resolve() / "openrlhf"
+def reinforce(
+    config: Config, student: Student, inputs: Inputs, start: str | Path, run: RunFolder
+) -> RlResult:
+    """Runs the RL stage on OpenRLHF, and leaves its last model in the run folder's `model/`."""
+    folder = run.path.resolve() / "openrlhf"
     if not (folder / "done.json").exists():
         model = str(Path(start).resolve() if Path(start).exists() else start)
         _write_job(config, inputs, model, folder)
@@ -72,11 +78,11 @@ def reinforce(student: Student, inputs: Inputs, start: str | Path, run: RunFolde
         raise SopoError(f"none of the {config.train.steps} steps changed the weights; look at rollouts/")
     shutil.copytree(folder / "model", partial_path(run.model), dirs_exist_ok=True)
     student.finish_export(run.model)
-    return {"updates": updates, "model_step": config.train.steps}
+    return RlResult(updates, model_step=config.train.steps)
 
 
 def _write_job(config: Config, inputs: Inputs, model: str, folder: Path) -> None:
-    """One row for each draw of the whole run, so that one pass over them is `train.steps` steps."""
+    """Writes OpenRLHF's inputs. They list every draw of the run, so one pass is `train.steps` steps."""
     examples, draws = inputs.parts.rl, config.train.steps * config.train.prompts_per_step
     write_jsonl(folder / "examples.jsonl", map(labelled_row, examples))
     rows = ({"id": draw(examples, config.seed, n)[0].id, "position": n} for n in range(draws))
@@ -113,18 +119,23 @@ def _collect(config: Config, folder: Path, run: RunFolder) -> int:
     """Writes metrics.jsonl and rollouts/, and returns the number of steps that changed the weights."""
     # OpenRLHF shuffles the draws, but ends each batch before it begins the next.
     paths = sorted(folder.glob("groups/*.json"), key=lambda path: read_record(path)["time"])
-    size, scalars, updates = config.train.prompts_per_step, _read_scalars(folder / "tensorboard"), 0
+    size = config.train.prompts_per_step
+    scalars = _read_scalars(folder / "tensorboard")
+    updates = 0
     run.rewind(0, -1)
     for step in range(1, config.train.steps + 1):
         groups = [Group.from_row(read_record(p), str(p)) for p in paths[(step - 1) * size : step * size]]
         if len(groups) < size:
             raise SopoError(f"OpenRLHF ended before step {step}; delete {folder} to begin RL again")
-        for turn in (turn for group in groups for t in group.trajectories for turn in t.turns):
-            turn.policy_version = step - 1
-        metrics = {"step": step, **rollout_stats(groups), **scalars.get(step, {}), "devices": _gpus(config)}
+        for group in groups:
+            for turn in group.turns:
+                turn.policy_version = step - 1
+        metrics = {"step": step, **rollout_stats(groups).to_row(), **scalars.get(step, {})}
+        metrics["devices"] = _gpus(config.openrlhf)
         run.record_step(groups, metrics)
-        warming_up = step == 1 and config.learner.warmup_share > 0  # at a rate of 0
-        updates += metrics.get("grad_norm", 0) > 0 and not warming_up
+        has_rate_of_zero = step == 1 and config.learner.warmup_share > 0  # Its warm-up begins at 0.
+        if metrics.get("grad_norm", 0) > 0 and not has_rate_of_zero:
+            updates += 1
     return updates
 
 

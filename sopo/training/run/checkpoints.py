@@ -18,31 +18,42 @@ _SECONDS_TO_STOP = 20.0
 
 @dataclass
 class Progress:
-    """All that a stage must remember besides weights and optimiser. Random draws follow from it."""
+    """All that a stage must remember besides its weights and optimiser. Every random draw follows from it."""
 
     step: int = 0
-    position: int = 0  # rows drawn
-    planned_steps: int = 0  # at the start; raising train.steps must not bring the warm-up back
-    updates: int = 0
-    idle_steps: int = 0
+    position: int = 0  # The number of prompts or rows that have been drawn.
+    planned_steps: int = 0  # train.steps as it first was, since raising it must not bring the warm-up back.
+    updates: int = 0  # The number of steps that changed the weights.
+    idle_steps: int = 0  # The number of steps since the last of those.
     validated_step: int = -1
     best_step: int | None = None
     best_f1: float = 0.0
-    f1_sums: list[float] = field(default_factory=lambda: [1.0, 2.0])  # a faint prior of one half
+    # The numerator and denominator of the running F1. They begin as a faint prior of one half.
+    f1_sums: list[float] = field(default_factory=lambda: [1.0, 2.0])
 
     @property
     def running_f1(self) -> float:
-        return self.f1_sums[0] / self.f1_sums[1] if self.f1_sums[1] else 0.5
+        """The micro span F1 of the first turns of recent steps."""
+        numerator, denominator = self.f1_sums
+        return numerator / denominator if denominator else 0.5
 
     def advance(self, groups: int, has_learnt: bool, f1_sums: list[float]) -> None:
-        self.step, self.position, self.f1_sums = self.step + 1, self.position + groups, f1_sums
-        self.updates += has_learnt
-        self.idle_steps = 0 if has_learnt else self.idle_steps + 1
+        self.step += 1
+        self.position += groups
+        self.f1_sums = f1_sums
+        if has_learnt:
+            self.updates += 1
+            self.idle_steps = 0
+        else:
+            self.idle_steps += 1
 
 
 class Checkpoints:
     def __init__(self, folder: Path, stage: str, config: CheckpointConfig, learner: Learner) -> None:
-        self.folder, self.stage, self.config, self.learner = folder, stage, config, learner
+        self.folder = folder
+        self.stage = stage
+        self.config = config
+        self.learner = learner
         self._saved_step = 0
         self._best_name = "start" if stage == "sft" else "best"
         self._unsaved_seconds = self._seconds_a_save = 0.0
@@ -51,6 +62,7 @@ class Checkpoints:
         return best_model(self.folder, step, self._best_name)
 
     def resume(self) -> Progress:
+        """Loads the newest intact checkpoint into the learner, and returns its progress, or a fresh one."""
         path = self.learner.ranks.first(self._choose)
         if path is None:
             return Progress()
@@ -68,7 +80,7 @@ class Checkpoints:
             return
         path, began = self.folder / f"{self.stage}-{progress.step:06}", time.monotonic()
         self.learner.save(partial_path(path))
-        self.learner.ranks.gather(None)  # every rank's shard is written
+        self.learner.ranks.gather(None)  # This waits until every rank has written its shard.
         self.learner.ranks.first(lambda: self._commit(path, progress))
         self._saved_step = progress.step
         self._unsaved_seconds, self._seconds_a_save = 0.0, time.monotonic() - began
@@ -86,7 +98,8 @@ class Checkpoints:
             self.save(progress)
 
     def save_after(self, error: SopoError, progress: Progress) -> None:
-        if error.can_save and (error.on_every_rank or self.learner.ranks.count == 1):  # saving takes all
+        """Saves after an error, if the weights are sound and every rank is here to write its shard."""
+        if error.can_save and (error.on_every_rank or self.learner.ranks.count == 1):
             self.save(progress)
 
     def clear(self) -> None:
@@ -97,9 +110,11 @@ class Checkpoints:
         return f"{self.learner.ranks.count} rank(s) at ZeRO stage {self.learner.stage}"
 
     def _whole(self, name: str) -> list[Path]:
+        """Returns the folders of one kind that were written to the end, oldest first."""
         return sorted(path for path in self.folder.glob(f"{name}-*") if not path.suffix)
 
     def _choose(self) -> Path | None:
+        """Removes unfinished checkpoints, and returns the newest one that is intact."""
         for path in sorted(self.folder.glob("*.partial")):
             say(f"Skipping {path}, which was not finished")
         for path in [*self.folder.glob("*.partial"), *self.folder.glob("*.removed")]:
@@ -119,12 +134,13 @@ class Checkpoints:
         record = {"progress": asdict(progress), "layout": self._layout(), "sizes": _sizes(partial_path(path))}
         write_record(partial_path(path) / "progress.json", record)
         commit(path)
-        for old in [other for other in self._whole(self.stage) if other <= path][: -self.config.keep]:
+        up_to_this = [other for other in self._whole(self.stage) if other <= path]
+        for old in up_to_this[: -self.config.keep]:
             remove_folder(old)
         self.prune_best_models(progress)
 
     def prune_best_models(self, progress: Progress) -> None:
-        """A best model stays for as long as a checkpoint that may be resumed names it."""
+        """Removes the models that were once the best, unless a checkpoint that may be resumed names them."""
         if self.config.keep_all_best:
             return
         intact = filter(_is_intact, self._whole(self.stage))
@@ -143,5 +159,9 @@ def _sizes(folder: Path) -> JsonObject:
 
 
 def _is_intact(path: Path) -> bool:
+    """Tells whether every file that a checkpoint recorded is there, with its recorded size."""
     record = path / "progress.json"
-    return record.is_file() and read_record(record)["sizes"].items() <= _sizes(path).items()
+    if not record.is_file():
+        return False
+    found = _sizes(path)
+    return all(found.get(name) == size for name, size in read_record(record)["sizes"].items())

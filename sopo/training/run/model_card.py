@@ -6,7 +6,7 @@ from pathlib import Path
 from sopo.config import BLANK_STUDENT, DEFAULT_DETECTOR, Config, flatten
 from sopo.core.files import JsonObject, read_record, write_text
 from sopo.core.table import Table, percent
-from sopo.training.run.folder import RunFolder
+from sopo.training.run.folder import RunFolder, Summary
 
 _SYSTEMS = {
     "final": "This model",
@@ -52,66 +52,80 @@ Load it with `sopo.Detector(FOLDER)`, which reads the prompt and the answer form
 """
 
 
-def write_model_card(run: RunFolder, config: Config, summary: JsonObject, language: str = "") -> None:
-    """With a `language`, the model will refuse text in any other."""
+def write_model_card(run: RunFolder, config: Config, summary: Summary, language: str = "") -> None:
+    """Writes the README of the run's model. With a `language`, the model will refuse text in any other."""
     base = config.student.model
-    header = {"library_name": "transformers", "tags": ["sopo", "hallucination-detection"]}
-    on_hub = not Path(base).exists() and base not in _LOCAL
-    header |= {"base_model": base} if on_hub else {}
-    header |= {"language": language} if language else {}
-    tables = [_scores(config, summary), _data(run, config), _settings(config)]
+    header: JsonObject = {"library_name": "transformers", "tags": ["sopo", "hallucination-detection"]}
+    if Path(base).exists() or base in _LOCAL:
+        base_name = _LOCAL.get(base, "A local model")
+    else:
+        base_name = f"[{base}](https://huggingface.co/{base})"
+        header["base_model"] = base
+    if language:
+        header["language"] = language
+    length = ""
+    if not config.student.form.is_encoder:
+        length = f"- It was trained on episodes of up to {config.rollout.max_episode_tokens:,} tokens.\n"
+    tables = [_scores(summary, config.eval.split), _data(run, config.data.source), _settings(config)]
     text = _CARD.format(
         header="\n".join(f"{key}: {json.dumps(value)}" for key, value in header.items()),
-        base=f"[{base}](https://huggingface.co/{base})" if on_hub else _LOCAL.get(base, "A local model"),
+        base=base_name,
         tables="\n".join(table.markdown() for table in tables),
-        length=f"- It was trained on episodes of up to {config.rollout.max_episode_tokens:,} tokens.\n"
-        * (config.student.answer != "tags"),
+        length=length,
     )
     write_text(run.model / "README.md", text)
     if (run.model / "adapter").is_dir():
         write_text(run.model / "adapter" / "README.md", text)
 
 
-def _scores(config: Config, summary: JsonObject) -> Table:
+def _scores(summary: Summary, split: str) -> Table:
+    columns = summary["span_f1"], summary["case_f1"], summary["false_alarm_rate"]
     rows = [
-        [title, *(percent(summary[kind][name]) for kind in ("span_f1", "case_f1", "false_alarm_rate"))]
+        [title, *(percent(column[name]) for column in columns)]
         for name, title in _SYSTEMS.items()
         if name in summary["failures"]
     ]
     note = f"The model is that of RL step {summary['model_step']}." if "model_step" in summary else ""
-    title = f"Scores in percent on {summary['n']:,} {config.eval.split} rows"
+    title = f"Scores in percent on {summary['n']:,} {split} rows"
     return Table("scores", title, ["System", "Span F1", "Case F1", "False alarms"], rows, note)
 
 
-def _data(run: RunFolder, config: Config) -> Table:
+def _data(run: RunFolder, source: str) -> Table:
     record = read_record(run.path / "run.json")
     rows = [[part, f"{count:,}"] for part, count in record["rows"].items()]
     by_model = record["data"].get("model_labelled_rows")
     note = f"{by_model:,} rows are model-labelled, so a score on them measures agreement." if by_model else ""
-    return Table("data", f"Data: {_public(config.data.source)}", ["Part", "Rows"], rows, note)
+    return Table("data", f"Data: {_public(source)}", ["Part", "Rows"], rows, note)
 
 
 def _settings(config: Config) -> Table:
+    """Lists the main settings of each stage that ran, and any others that differ from their defaults."""
     values, defaults = flatten(config), flatten(Config())
-    shown = [
-        *_ALWAYS,
-        *_COLD_START * bool(config.sft),
-        *_RL * bool(config.train.steps),
-        *_TEACHER * config.has_teacher,
-    ]
-    shown += [
-        key for key in values if key.partition(".")[0] in _IF_CHANGED and values[key] != defaults.get(key)
-    ]
+    shown = set(_ALWAYS)
+    if config.sft:
+        shown.update(_COLD_START)
+    if config.train.steps:
+        shown.update(_RL)
+    if config.has_teacher:
+        shown.update(_TEACHER)
+    for key, value in values.items():
+        if key.partition(".")[0] in _IF_CHANGED and value != defaults.get(key):
+            shown.add(key)
+    shown.discard("sft.reuse")
+    if config.student.prompt == config.student.form.default_prompt:
+        shown.discard("student.prompt")
+    if config.sft and config.sft.epochs:
+        shown.discard("sft.steps")
     rows = [
         [key, _public(values[key]) if key in _MAY_BE_PATHS else str(values[key])]
-        for key in sorted(set(shown) - {"sft.reuse", "sft.steps" * bool(values.get("sft.epochs"))})
+        for key in sorted(shown)
         if values[key] != ""
     ]
     return Table("settings", "Settings", ["Key", "Value"], rows)
 
 
 def _public(name: str) -> str:
-    """Of a path only the last part, and of `ragtruth:FOLDER` only the kind."""
+    """Returns a name that shows no local folder: a path's last part, or `ragtruth` for `ragtruth:FOLDER`."""
     kind, _, place = name.partition(":")
     if place and kind.isalpha():
         return kind

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
-from sopo.config import Config
+from sopo.config import Config, TrainConfig
+from sopo.core.console import say
 from sopo.core.files import JsonObject, lock_folder
 from sopo.engines.devices import has_gpu
 from sopo.engines.matmul import fixed_kernels, uses_onednn
@@ -26,3 +27,11 @@ def opened(run: RunFolder, config: Config, identity: JsonObject, details: JsonOb
         stack.enter_context(fixed_kernels(ranks.first(begin)))
         ranks.each(run.check_shared)
         yield
+
+
+def has_work_left(run: RunFolder, train: TrainConfig) -> bool:
+    """Tells every rank whether the run is unfinished. If it is finished, this says how to go on with it."""
+    if join_ranks().first(lambda: run.is_finished(train)):
+        say(f"{run.path} is finished; raise train.steps, or the limit that ended it, to go on")
+        return False
+    return True

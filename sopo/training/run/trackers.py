@@ -16,8 +16,8 @@ from sopo.core.seeds import derive_seed
 from sopo.rl.stats import ending_shares
 from sopo.rl.trajectory import Group, Trajectory
 
-_DIALOGUES = 4  # of a step
-_DIALOGUE_STEPS = 10  # between the steps whose dialogues are logged
+_DIALOGUES = 4  # This many of a step's dialogues are logged.
+_DIALOGUE_STEPS = 10  # They are logged once in this many steps.
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ def trackers(
     config: Config, folder: Path, resumed_step: int, enabled: bool, stage: str = ""
 ) -> Iterator[Tracker]:
     """Opens the trackers that the config asks for. A `stage` has charts and step numbers of its own."""
-    prefix = stage and f"{stage}/"
+    prefix = f"{stage}/" if stage else ""
     with ExitStack() as stack:
         board = run = None
         if enabled and config.log.tensorboard:
@@ -94,7 +94,7 @@ def _start_wandb(config: Config, folder: Path) -> Any:
     try:
         return wandb.init(
             project=config.log.wandb_project,
-            id=f"{derive_seed(str(folder.resolve())):x}",  # so that a resumed run continues its charts
+            id=f"{derive_seed(str(folder.resolve())):x}",  # A resumed run continues its charts.
             name=f"{group}/seed-{config.seed}",
             group=group,
             resume="allow",

@@ -19,7 +19,7 @@ DIALOGUES = 8_000
 _DRILL_SHARE = 0.5
 _CLAIMS_IN_A_DRILL = 4
 _HINT_STYLES = ("hint-column", "hint-column", "try-again", "leak")
-_CAREFUL_SHARE = 0.5  # of the answers to a question
+_CAREFUL_SHARE = 0.5  # This share of the answers to a question are worked out in full.
 
 
 def blindspot_dialogues() -> Iterator[Dialogue]:
@@ -30,7 +30,7 @@ def blindspot_dialogues() -> Iterator[Dialogue]:
 
 
 def _drill(name: str, draw: random.Random) -> Dialogue:
-    """Several claims about one context, each worked out in full."""
+    """Returns a dialogue in which several claims about one context are each worked out in full."""
     facts = draw_facts(draw)
     chosen = draw.sample(facts, _CLAIMS_IN_A_DRILL)
     examples = [draw_example(name, facts, fact, draw) for fact in chosen]
@@ -42,7 +42,7 @@ def _drill(name: str, draw: random.Random) -> Dialogue:
 
 
 def _hinted(name: str, prompt: Prompt, draw: random.Random) -> Dialogue:
-    """A hasty answer, a hint and a second answer.
+    """Returns a dialogue of a hasty answer, a hint and a second answer.
 
     Hints follow right and wrong answers alike. Otherwise the student would learn to reverse its verdict
     whenever it got one.

@@ -44,7 +44,9 @@ def _messages(row: JsonObject, place: str) -> list[_Said]:
         messages = prompt + _part(row, "completion", "assistant", place)
     else:
         messages = _listed(row, layouts[0], place)
-    return _part(row, "system", "system", place) + messages if row.get("system") else messages
+    if row.get("system"):
+        return _part(row, "system", "system", place) + messages
+    return messages
 
 
 def _part(row: JsonObject, key: str, role: str, place: str) -> list[_Said]:

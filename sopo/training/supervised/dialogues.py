@@ -5,11 +5,12 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from sopo.config import Config
+from sopo.config import RolloutConfig, SftConfig
 from sopo.core.answer import format_answer
 from sopo.core.chat import Message, user
 from sopo.core.example import Example
 from sopo.core.files import FORMAT_VERSION, JsonObject
+from sopo.core.forms import Form
 from sopo.core.margin_notes import margin_notes
 from sopo.core.prompts import Prompt
 from sopo.core.seeds import derive_random
@@ -28,85 +29,91 @@ _CLAUSE_END = re.compile(r"\w+(?=[.,;!?]|$)")
 class Dialogue:
     name: str
     opening: list[Message]
-    answers: list[tuple[str, bool]]  # each with whether it is trained on
-    feedback: list[str]  # between the answers
+    answers: list[tuple[str, bool]]  # Each answer's text, and whether it is trained on.
+    feedback: list[str]  # The user's messages between the answers.
 
     def to_row(self) -> JsonObject:
-        """As `read_dialogues` takes it."""
+        """Returns the dialogue in the form that `read_dialogues` reads."""
         messages: list[object] = [*self.opening]
-        for (text, trained), feedback in zip(self.answers, [*self.feedback, None], strict=True):
-            messages.append({"role": "assistant", "content": text, "weight": int(trained)})
-            messages += [] if feedback is None else [user(feedback)]
+        for number, (text, is_trained) in enumerate(self.answers):
+            messages.append({"role": "assistant", "content": text, "weight": int(is_trained)})
+            if number < len(self.feedback):
+                messages.append(user(self.feedback[number]))
         return {"format_version": FORMAT_VERSION, "messages": messages}
 
 
 def training_row(dialogue: Dialogue, renderer: Renderer) -> TrainingRow:
-    """Laid out exactly as an episode would be."""
+    """Lays a dialogue out exactly as an episode with the same words would be."""
     row = TrainingRow(renderer.prompt(dialogue.opening), [])
-    for (text, trained), feedback in zip(dialogue.answers, [*dialogue.feedback, None], strict=True):
+    for number, (text, is_trained) in enumerate(dialogue.answers):
         ids = renderer.answer(text)
-        if trained:
+        if is_trained:
             row.trained.extend(range(len(row.ids), len(row.ids) + len(ids)))
-        row.ids.extend(ids if feedback is None else ids + renderer.follow_up(ids, feedback))
+        row.ids.extend(ids)
+        if number < len(dialogue.feedback):
+            row.ids.extend(renderer.follow_up(ids, dialogue.feedback[number]))
     return row
 
 
-def gold_rows(
-    config: Config, examples: Sequence[Example], prompt: Prompt, renderer: Renderer
-) -> Iterator[tuple[Example, TrainingRow]]:
-    assert config.sft
-    if config.student.answer == "quotes":
-        return (
-            (e, training_row(dialogue, renderer)) for e, dialogue in gold_dialogues(config, examples, prompt)
+@dataclass(frozen=True)
+class GoldTargets:
+    """Writes the cold start's targets from the gold labels."""
+
+    prompt: Prompt
+    sft: SftConfig
+    rollout: RolloutConfig
+    seed: int
+
+    def rows(
+        self, examples: Sequence[Example], form: Form, renderer: Renderer
+    ) -> Iterator[tuple[Example, TrainingRow]]:
+        """Yields each example that the cold start keeps, with its row in the student's answer form."""
+        for example in self._kept(examples):
+            if form.writes_text:
+                yield example, training_row(self._dialogue(example), renderer)
+            elif judged_spans(example.response):
+                yield example, self._verdict_row(example, renderer)
+
+    def dialogues(self, examples: Sequence[Example]) -> list[Dialogue]:
+        return [self._dialogue(example) for example in self._kept(examples)]
+
+    def _kept(self, examples: Sequence[Example]) -> Iterator[Example]:
+        for example in examples:
+            if example.spans or derive_random(self.seed, "clean", example.id).random() < self.sft.clean_share:
+                yield example
+
+    def _hint_style(self, example: Example) -> str:
+        return derive_random(self.seed, "style", example.id).choice(self.sft.hint_styles)
+
+    def _dialogue(self, example: Example) -> Dialogue:
+        style = self._hint_style(example)
+        return gold_dialogue(
+            example, self.prompt, self.sft.revise_share, self.rollout.success_f1, self.seed, style
         )
-    return (
-        (example, verdict_row(example, prompt, renderer, config, style))
-        for example, style in _taught(config, examples)
-        if judged_spans(example.response)
-    )
 
+    def _verdict_row(self, example: Example, renderer: Renderer) -> TrainingRow:
+        """Lays out the gold verdicts as a first turn, and for some rows again after a hint on a wrong try.
 
-def gold_dialogues(
-    config: Config, examples: Sequence[Example], prompt: Prompt
-) -> Iterator[tuple[Example, Dialogue]]:
-    assert config.sft
-    share, success = config.sft.revise_share, config.rollout.success_f1
-    for example, style in _taught(config, examples):
-        yield example, gold_dialogue(example, prompt, share, success, config.seed, style)
-
-
-def _taught(config: Config, examples: Sequence[Example]) -> Iterator[tuple[Example, str]]:
-    """The examples that the cold start keeps, each with the style of any hint."""
-    assert config.sft
-    for example in examples:
-        if example.spans or derive_random(config.seed, "clean", example.id).random() < config.sft.clean_share:
-            yield example, derive_random(config.seed, "style", example.id).choice(config.sft.hint_styles)
-
-
-def verdict_row(
-    example: Example, prompt: Prompt, renderer: Renderer, config: Config, style: str
-) -> TrainingRow:
-    """Lays out the gold verdicts as a first turn, and for some rows again after a hint on a wrong attempt.
-
-    The first turn is always trained, since the wrong attempt shows only in the second turn's hint and notes.
-    """
-    assert config.sft
-    sentences, opening = judged_spans(example.response), renderer.prompt([user(prompt.fill(example))])
-    gold, (fed, places) = gold_verdicts(example, sentences), renderer.feed(example.response, sentences)
-    turns = [Turn(fed, [renderer.choices[flagged] for flagged in gold], [], "", places=places)]
-    draw = derive_random(config.seed, "revise", example.id)
-    if draw.random() < config.sft.revise_share:
-        has_notes = config.rollout.margin_notes
-        # With one slip alone, a student who sees its earlier verdicts would learn to trust all the others.
-        slips = draw.choice(_SLIP_COUNTS) if has_notes else 1
-        wrong = flagged_spans(sentences, _with_slips(gold, slips, draw))
-        hint = rule_hint(example, as_answer(example.response, wrong), style)
-        lead = renderer.follow_up(fed, hint)
-        if has_notes:
-            notes = margin_notes(example.response, sentences, wrong, hint)
-            fed, places = renderer.feed(example.response, sentences, notes)
-        turns.append(replace(turns[0], lead_ids=lead + fed, places=[len(lead) + place for place in places]))
-    return lay_out(opening, turns, renderer.choices)
+        The first turn is always trained, since the wrong try shows only in the second turn's hint and notes.
+        """
+        response, sentences = example.response, judged_spans(example.response)
+        gold = gold_verdicts(example, sentences)
+        fed_ids, places = renderer.feed(response, sentences)
+        first = Turn(fed_ids, [renderer.choices[flagged] for flagged in gold], [], "", places=places)
+        turns = [first]
+        draw = derive_random(self.seed, "revise", example.id)
+        if draw.random() < self.sft.revise_share:
+            # If there were always one slip, a student who sees its earlier verdicts would trust the rest.
+            slips = draw.choice(_SLIP_COUNTS) if self.rollout.margin_notes else 1
+            wrong = flagged_spans(sentences, _with_slips(gold, slips, draw))
+            hint = rule_hint(example, as_answer(response, wrong), self._hint_style(example))
+            hint_ids = renderer.follow_up(fed_ids, hint)
+            if self.rollout.margin_notes:
+                notes = margin_notes(response, sentences, wrong, hint)
+                fed_ids, places = renderer.feed(response, sentences, notes)
+            places = [len(hint_ids) + place for place in places]
+            turns.append(replace(first, lead_ids=hint_ids + fed_ids, places=places))
+        return lay_out(renderer.prompt([user(self.prompt.fill(example))]), turns, renderer.choices)
 
 
 def _with_slips(gold: list[bool], count: int, draw: random.Random) -> list[bool]:
@@ -127,12 +134,13 @@ def gold_dialogue(
     seed: int,
     style: str = "pointer",
 ) -> Dialogue:
-    """A small student ignores hints unless its cold start shows some being used."""
-    name, opening, gold = (
-        f"id {example.id}",
-        [user(prompt.fill(example))],
-        (format_answer(example.quotes), True),
-    )
+    """Returns a dialogue that ends in the gold list, and for some examples begins with a wrong answer.
+
+    The wrong answer is not trained. It is there because a small student ignores hints until it has seen some.
+    """
+    name = f"id {example.id}"
+    opening = [user(prompt.fill(example))]
+    gold = (format_answer(example.quotes), True)
     draw = derive_random(seed, "revise", example.id)
     wrong = _wrong_quotes(example, success_f1, draw) if draw.random() < revise_share else None
     if wrong is None:
@@ -142,6 +150,7 @@ def gold_dialogue(
 
 
 def _wrong_quotes(example: Example, success_f1: float, draw: random.Random) -> list[str] | None:
+    """Draws a wrong answer: the empty list, or the last word of a clause. Returns None if none is wrong."""
     candidates = [[], *([word] for word in _CLAUSE_END.findall(example.response))]
     draw.shuffle(candidates)
     return next((quotes for quotes in candidates if turn_score(example, quotes) < success_f1), None)

@@ -5,8 +5,9 @@ from fnmatch import fnmatch
 from sopo.config import flatten
 from sopo.core.errors import InputError
 from sopo.core.files import JsonObject, copy_folder, read_record
+from sopo.core.migrations import matches_stored
 from sopo.training.run.folder import RunFolder
-from sopo.training.run.models import model_content
+from sopo.training.run.identity import model_content
 
 _SETTINGS = (
     "student.*",
@@ -22,7 +23,7 @@ _FILES = {"data.source": "data", "sft.dialogues": "sft dialogues", "student.prom
 
 
 def shapes_cold_start(setting: str) -> bool:
-    """Runs that agree on all such settings can share a cold start."""
+    """Tells whether a setting affects the cold start or its scores. Runs that share one agree on those."""
     patterns = (*_SETTINGS, *_HELD_OUT)
     return setting != "sft.reuse" and any(fnmatch(setting, pattern) for pattern in patterns)
 
@@ -37,19 +38,21 @@ def reuse_cold_start(run: RunFolder, other: RunFolder) -> None:
         raise InputError(f"sft.reuse: {other.path} has another {', '.join(refused)}")
     if not _began_with(other, run.read_config().student.model):
         raise InputError(f"sft.reuse: {other.path} began with other weights under the same student.model")
-    for name in ["sft"] if changed else ["eval/base", "eval/sft", "sft"]:
+    shared_folders = ["sft"] if changed else ["eval/base", "eval/sft", "sft"]
+    for name in shared_folders:
         if (other.path / name).exists():
             copy_folder(other.path / name, run.path / name)
 
 
 def _began_with(run: RunFolder, model: str) -> bool:
-    """An earlier release may have stored nothing of the starting model, or less than this one does."""
-    stored, now = read_record(run.path / "run.json")["identity"].get("starting model"), model_content(model)
-    return not stored or not now or stored in (now, *now.earlier)
+    """Tells whether a run began with the weights that `model` has now."""
+    stored = read_record(run.path / "run.json")["identity"].get("starting model")
+    now = model_content(model)
+    return now is None or matches_stored(stored, now)
 
 
 def _origin(run: RunFolder) -> JsonObject:
-    """Files count by their content, not their names."""
+    """Returns the settings that shape a run's cold start, with the content of each file for its name."""
     identity = read_record(run.path / "run.json")["identity"]
     settings = {key: value for key, value in flatten(run.read_config()).items() if shapes_cold_start(key)}
     return settings | {key: identity[name] for key, name in _FILES.items()}

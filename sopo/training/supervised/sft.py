@@ -1,26 +1,26 @@
-"""The supervised cold start."""
+"""The supervised loop. It trains the cold start, a tagger, and the offline recipe's DPO."""
 
+import gc
 import math
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
+from dataclasses import dataclass
 from functools import partial
-from itertools import count, groupby, islice
-from operator import itemgetter
+from itertools import count, islice
 from pathlib import Path
 
-from torch import Tensor
-
-from sopo.config import SftConfig
+from sopo.config import Config, SftConfig
 from sopo.core.console import progress, say
 from sopo.core.errors import SopoError
-from sopo.core.files import JsonObject, copy_folder
+from sopo.core.files import copy_folder
 from sopo.core.seeds import derive_seed
 from sopo.core.verdicts import UNTUNED_THRESHOLD
 from sopo.engines.learning.learner import Learner
+from sopo.engines.ranks import join_ranks
 from sopo.models.card import read_card
-from sopo.rl.loss import RowLoss, supervised_loss
-from sopo.rl.packing import Pack, TrainingRow
+from sopo.rl.loss import supervised_losses
+from sopo.rl.packing import TrainingRow
 from sopo.rl.stats import flops
 from sopo.training.run.checkpoints import Checkpoints, Progress
 from sopo.training.run.folder import RunFolder, log_step, rewind_log
@@ -29,107 +29,165 @@ from sopo.training.schedule import learning_rate, row_at
 from sopo.training.student import Trainee
 from sopo.training.validation import Validation, is_due, keep_if_best
 
-ValidateStep = Callable[[Learner, int], Validation]
-Update = Callable[
-    [Learner, list[list[TrainingRow]], float], JsonObject
-]  # on rows by source, at a learning rate
+Sources = Sequence[list[TrainingRow]]  # There is one list of rows for each source.
+ValidateStep = Callable[[Learner, int], Validation]  # It is given the learner and the step.
+Update = Callable[[Learner, Sources, float], Mapping[str, float]]  # The last argument is the learning rate.
 
 
-def _imitate(learner: Learner, groups: list[list[TrainingRow]], rate: float) -> JsonObject:
-    return learner.update(learner.plan(groups), _objective, rate)
+def imitate(learner: Learner, batch: Sources, rate: float) -> Mapping[str, float]:
+    """Takes one optimiser step on the likelihood of the rows' trained tokens."""
+    return learner.update(learner.plan(batch), supervised_losses, rate)
 
 
-def train_sft(
+@dataclass(frozen=True, kw_only=True)
+class SupervisedStage:
+    """What a supervised stage learns, and where it writes."""
+
+    name: str
+    settings: SftConfig
+    start: str | Path
+    sources: Sources
+    update: Update = imitate
+    validate: ValidateStep | None = None
+    checkpoints: Path
+    metrics: Path
+    validation: Path
+    model: Path
+
+
+def needs_cold_start(run: RunFolder) -> bool:
+    return not join_ranks().first(run.sft_model.exists)
+
+
+def cold_start(
+    config: Config,
     student: Trainee,
-    settings: SftConfig,
-    sources: Sequence[list[TrainingRow]],
+    start: str | Path,
+    sources: Sources,
     run: RunFolder,
     validate: ValidateStep | None = None,
-    update: Update = _imitate,
-    name: str = "cold start",
 ) -> None:
-    """Leaves the best model, or without `validate` the last, in the run folder's `sft/model/`.
+    """Trains the model `start` as `[sft]` says, and leaves the result in the run folder's `sft/model/`."""
+    assert config.sft
+    stage = SupervisedStage(
+        name="cold start",
+        settings=config.sft,
+        start=start,
+        sources=sources,
+        validate=validate,
+        checkpoints=run.checkpoints,
+        metrics=run.sft_metrics,
+        validation=run.sft_validation,
+        model=run.sft_model,
+    )
+    train_supervised(config, student, stage, run)
+    gc.collect()  # DeepSpeed's engine holds reference cycles, and the next stage needs its memory.
 
-    That is the starting model if every validation finds a shortfall.
+
+def train_supervised(config: Config, student: Trainee, stage: SupervisedStage, run: RunFolder) -> None:
+    """Runs a stage, and leaves its best model in `stage.model`, or its last if it is not validated.
+
+    If every validation finds a shortfall, the best model is the one that the stage began with.
     """
-    config, ranks = student.config, student.ranks
-    if settings.epochs:
-        steps = math.ceil(settings.epochs * sum(map(len, sources)) / settings.batch_size)
-        settings = settings.model_copy(update={"steps": steps})
-    start = student.untrained(run.cut_model)
-    with closing(student.learner(start)) as learner:
-        checkpoints = Checkpoints(run.checkpoints, "sft", config.checkpoint, learner)
+    ranks = student.ranks
+    with closing(student.learner(stage.start)) as learner:
+        checkpoints = Checkpoints(stage.checkpoints, "sft", config.checkpoint, learner)
         state = checkpoints.resume()
-        ranks.first(lambda: rewind_log(run.sft_metrics, state.step))
-        ranks.first(lambda: rewind_log(run.sft_validation, state.validated_step))
-        rows = islice(_stream(sources, derive_seed(config.seed, "sft")), state.position, None)
-        say(f"{name[0].upper()}{name[1:]}: {settings.steps} steps of {settings.batch_size} rows")
-        with (
-            trackers(config, run.path, state.step, ranks.rank == 0, name.replace(" ", "_")) as track,
-            progress(name, settings.steps, state.step) as advance,
-        ):
-            seconds = 0.0  # that the last step took
-            try:
-                while True:
-                    if (
-                        validate
-                        and state.step
-                        and is_due(student, state, settings.eval_every, settings.steps)
-                    ):
-                        result = validate(learner, state.step)
-                        keep_if_best(student, checkpoints, state, result, run.sft_validation, f"{name} step")
-                        track.metrics({"step": state.step, **result.tracked})
-                        if result.shortfall and state.step == settings.steps:
-                            student.export(learner, run.last_sft_model, result.threshold)
-                    if state.step == settings.steps:
-                        break
-                    checkpoints.save_if_due(state, seconds)
-                    ranks.check_signals()
-                    metrics = _step(learner, settings, state, rows, update)
-                    seconds = metrics["seconds"]
-                    ranks.first(partial(log_step, run.sft_metrics, metrics))
-                    track.metrics(metrics)
-                    say(name + " step {step}: loss {loss:.3f}, {seconds:.1f} s".format(**metrics))
-                    advance()
-            except SopoError as error:
-                checkpoints.save_after(error, state)
-                raise
+        ranks.first(lambda: rewind_log(stage.metrics, state.step))
+        ranks.first(lambda: rewind_log(stage.validation, state.validated_step))
+        try:
+            _take_steps(config, student, stage, run, checkpoints, state)
+        except SopoError as error:
+            checkpoints.save_after(error, state)
+            raise
         if state.best_step is not None:
-            ranks.first(partial(copy_folder, checkpoints.best_model(state.best_step), run.sft_model))
+            ranks.first(partial(copy_folder, checkpoints.best_model(state.best_step), stage.model))
         elif state.validated_step < 0:
-            student.export(learner, run.sft_model)
-    if not ranks.first(run.sft_model.exists):
-        _export_unchanged(student, start, run.sft_model)
+            student.export(learner, stage.model)
+    if not ranks.first(stage.model.exists):
+        _export_unchanged(student, stage.start, stage.model)
     ranks.first(checkpoints.clear)
+
+
+def _take_steps(
+    config: Config,
+    student: Trainee,
+    stage: SupervisedStage,
+    run: RunFolder,
+    checkpoints: Checkpoints,
+    state: Progress,
+) -> None:
+    ranks, learner, settings, name = student.ranks, checkpoints.learner, stage.settings, stage.name
+    steps = _step_count(settings, stage.sources)
+    rows = islice(_endless_rows(stage.sources, derive_seed(config.seed, "sft")), state.position, None)
+    say(f"{name[0].upper()}{name[1:]}: {steps} steps of {settings.batch_size} rows")
+    with (
+        trackers(config, run.path, state.step, ranks.rank == 0, name.replace(" ", "_")) as track,
+        progress(name, steps, state.step) as advance,
+    ):
+        last_seconds = 0.0
+        while True:
+            is_last = state.step == steps
+            if stage.validate and state.step and is_due(state, settings.eval_every, is_last, student.form):
+                result = stage.validate(learner, state.step)
+                keep_if_best(student, checkpoints, state, result, stage.validation, f"{name} step")
+                track.metrics({"step": state.step, **result.tracked})
+                if result.shortfall and is_last:
+                    student.export(learner, run.last_sft_model, result.threshold)
+            if is_last:
+                return
+            checkpoints.save_if_due(state, last_seconds)
+            ranks.check_signals()
+
+            started = time.perf_counter()
+            batch = next_batch(rows, settings.batch_size)
+            warmup_share = learner.config.warmup_share
+            rate = learning_rate(settings.learning_rate, state.step + 1, steps, warmup_share, decay=True)
+            figures = stage.update(learner, batch, rate)
+            state.step += 1
+            state.position += settings.batch_size
+            last_seconds = time.perf_counter() - started
+
+            tokens = sum(len(row.ids) for source in batch for row in source)
+            cost = flops(learner.parameter_count, generated=0, updated=tokens)
+            line = {
+                "step": state.step,
+                **figures,
+                "flops": cost,
+                "learning_rate": rate,
+                "seconds": last_seconds,
+            }
+            ranks.first(partial(log_step, stage.metrics, line))
+            track.metrics(line)
+            say(f"{name} step {state.step}: loss {figures['loss']:.3f}, {last_seconds:.1f} s")
+            advance()
+
+
+def _step_count(settings: SftConfig, sources: Sources) -> int:
+    if not settings.epochs:
+        return settings.steps
+    return math.ceil(settings.epochs * sum(len(rows) for rows in sources) / settings.batch_size)
+
+
+def _endless_rows(sources: Sources, seed: int) -> Iterator[tuple[int, TrainingRow]]:
+    """Yields rows epoch after epoch, each with the number of the draw that brought its source.
+
+    The sources are shuffled, but a source's rows stay together, so that a step computes their context once.
+    """
+    for draw in count():
+        for row in sources[row_at(draw, len(sources), seed)]:
+            yield draw, row
+
+
+def next_batch(rows: Iterator[tuple[int, TrainingRow]], size: int) -> list[list[TrainingRow]]:
+    """Takes the next `size` rows, and groups them by the number that comes with each."""
+    batch: dict[int, list[TrainingRow]] = {}
+    for number, row in islice(rows, size):
+        batch.setdefault(number, []).append(row)
+    return list(batch.values())
 
 
 def _export_unchanged(student: Trainee, model: str | Path, folder: Path) -> None:
     card = read_card(str(model), from_hub=True)
     with closing(student.learner(model)) as learner:
         student.export(learner, folder, card.threshold if card else UNTUNED_THRESHOLD)
-
-
-def _stream(sources: Sequence[list[TrainingRow]], seed: int) -> Iterator[tuple[int, TrainingRow]]:
-    """A source's dialogues follow each other, so that a step computes their context once."""
-    return ((turn, row) for turn in count() for row in sources[row_at(turn, len(sources), seed)])
-
-
-def _step(
-    learner: Learner,
-    settings: SftConfig,
-    state: Progress,
-    rows: Iterator[tuple[int, TrainingRow]],
-    update: Update,
-) -> JsonObject:
-    started, step = time.perf_counter(), state.step + 1
-    drawn = list(islice(rows, settings.batch_size))
-    groups = [[row for _, row in same] for _, same in groupby(drawn, key=itemgetter(0))]
-    rate = learning_rate(settings.learning_rate, step, settings.steps, learner.config.warmup_share, True)
-    metrics = update(learner, groups, rate)
-    metrics["flops"] = flops(learner.parameter_count, 0, sum(len(row.ids) for _, row in drawn))
-    state.step, state.position = step, state.position + len(drawn)
-    return {"step": step, **metrics, "learning_rate": rate, "seconds": time.perf_counter() - started}
-
-
-def _objective(_pack: Pack, logprobs: list[Tensor]) -> list[RowLoss]:
-    return [supervised_loss(row) for row in logprobs]

@@ -19,10 +19,10 @@ from sopo.core.prompts import Prompt
 from sopo.core.reasoning import CLOSES, OPENS
 from sopo.core.seeds import derive_random, derive_seed
 from sopo.rl.reward import turn_score
-from sopo.rl.task import Teacher
+from sopo.rl.rollout import Teacher
 
 _EXAMPLES_IN_FLIGHT = 64
-_MOST_SKEW = 4  # one kind of example may be kept so many times as often as the other
+_MOST_SKEW = 4  # One kind of example may be kept at most this many times as often as the other.
 _DISTILL = Prompt.find("distill", "teacher/writing", ("task", "gold"))
 
 
@@ -33,14 +33,14 @@ class _Candidate:
 
     @property
     def text(self) -> str:
-        """With its reasoning in one think block, however the server sent it."""
-        text, reasoning = (
-            CLOSES.sub("</think>", OPENS.sub("<think>", self.reply.text)),
-            self.reply.reasoning.strip(),
-        )
+        """The reply with its reasoning in one think block, however the server sent it."""
+        text = CLOSES.sub("</think>", OPENS.sub("<think>", self.reply.text))
+        reasoning = self.reply.reasoning.strip()
         if reasoning:
             return f"<think>\n{reasoning}\n</think>\n\n{text}"
-        return f"<think>\n{text}" if "</think>" in text and not text.startswith("<think>") else text
+        if "</think>" in text and not text.startswith("<think>"):
+            return f"<think>\n{text}"
+        return text
 
 
 @dataclass
@@ -55,17 +55,18 @@ class Writer:
     revise_share: float
     breaker: Breaker
     distill: bool = False
-    counts: Counter[str] = field(default_factory=Counter)  # of examples, by what became of them
+    counts: Counter[str] = field(default_factory=Counter)  # Examples, by what became of them.
 
     async def write_all(self, examples: Sequence[Example]) -> list[JsonObject]:
-        """In the order of `examples`. Those whose calls failed are counted under `failed`."""
+        """Returns the dialogues in the order of `examples`. Those whose calls fail count as `failed`."""
         with progress("writing", len(examples)) as advance:
             written = await map_at_once(self._write, examples, _EXAMPLES_IN_FLIGHT, advance)
         return [row for rows in written for row in rows]
 
     async def _write(self, example: Example) -> list[JsonObject]:
         try:
-            rows = await (self._explain(example) if self.distill else self._best_of_several(example))
+            write = self._explain if self.distill else self._best_of_several
+            rows = await write(example)
         except TooLong:
             self.counts["too long"] += 1
             return []

@@ -3,7 +3,7 @@ import pytest
 from sopo import InputError
 from sopo.config_files import load_config
 from sopo.training.run.folder import RunFolder
-from sopo.training.run.models import model_content
+from sopo.training.run.identity import model_content
 from sopo.training.supervised.reuse import reuse_cold_start
 
 

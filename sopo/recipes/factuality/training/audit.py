@@ -26,7 +26,7 @@ class Audit:
 
 
 def audit(config: FactualityConfig, prompts: Prompts, models: Mapping[str, str], k: int, out: Path) -> Audit:
-    """`models` has the base first."""
+    """Has each of `models` answer, and compares each with the first, which is the base."""
     answers, folder = {}, out / "audit"
     for name, model in models.items():
         say(f"{name} answers {len(prompts.held_out):,} held-out prompts")
@@ -40,9 +40,11 @@ def audit(config: FactualityConfig, prompts: Prompts, models: Mapping[str, str],
 
 
 def _answers(config: FactualityConfig, prompts: Prompts, model: str, path: Path) -> list[Example]:
-    """They are also written as `sopo factuality` reads them."""
+    """Returns a model's answers to the held-out prompts, and writes them as `sopo factuality` reads them."""
     calls = path.parent / "calls" / path.name
-    writer = frozen_chat(config, model, config.rollout.max_turn_tokens, config.eval.temperature, calls)
+    writer = frozen_chat(
+        config.student, config.sampler, model, config.rollout.max_turn_tokens, config.eval.temperature, calls
+    )
 
     async def answer(prompt: Example) -> JsonObject:
         seed = derive_seed(config.seed, "audit", prompt.id)

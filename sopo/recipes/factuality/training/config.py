@@ -6,7 +6,6 @@ from pydantic import Field, model_validator
 
 from sopo.config import (
     DEFAULT_DETECTOR,
-    KEY_VARIABLE,
     Config,
     EndpointConfig,
     Section,
@@ -29,38 +28,38 @@ class Family(NamedTuple):
 
 class FactualitySection(Section):
     families: tuple[str, ...] = Field(default=("grpo-f1_at_k",), min_length=1)
-    """Each is grpo, unscaled or offline, a hyphen, and precision, f1_at_k or relevant_f1_at_k."""
+    """The generators to train, each named METHOD-REWARD. The methods are grpo, unscaled and offline, and the
+    rewards are precision, f1_at_k and relevant_f1_at_k."""
     prompt: str = "answer"
-    """`answer`, `answer-brief` or the path of a prompt file."""
+    """The generator's prompt: `answer`, `answer-brief` or the path of a prompt file."""
     claims: Literal["sentences", "judge"] = "sentences"
-    """`judge` has the training judge list an answer's claims, which takes a chat judge."""
+    """Whether an answer's claims are its `sentences`, or are listed by the training `judge`, which must then
+    be a chat model."""
     k: int = Field(default=0, ge=0)
-    """Supported claims for full recall; 0 is the median count of claims in the base model's samples."""
+    """The number of supported claims that earns full recall; 0 takes the median number of claims in the base
+    model's samples."""
     base_prompts: int = Field(default=256, ge=1)
-    """Training prompts of which the base model samples a group, for K and for the offline families."""
+    """The number of training prompts for which the base model samples a group, to set K and to train the
+    offline families."""
 
 
 class JudgeSection(EndpointConfig):
     kind: Literal["detector", "chat"] = "detector"
-    """A `detector` is anything that `sopo detect --model` takes; a `chat` model answers yes or no."""
+    """The kind of judge: a `detector` is anything that `sopo detect --model` takes, and a `chat` model
+    answers yes or no."""
     model: str = Field(default=DEFAULT_DETECTOR, min_length=1)
-    """Hugging Face id, folder, or the name that the endpoint serves."""
-    base_url: str = ""
-    """The endpoint, usually ending in `/v1`. Without it, the model is loaded here."""
-    api_key_env: str = Field(default="", pattern=KEY_VARIABLE)
-    """The environment variable with the key. Without it, only api.openai.com gets one: OPENAI_API_KEY."""
+    """The judge's model, as a Hugging Face id, a folder, or the name that the endpoint serves."""
     prompt: str = ""
-    """A detector's; by default the one saved with it."""
+    """The prompt of a detector; by default it is the one that was saved with the model."""
     max_tokens: int = Field(default=0, ge=0)
-    """Tokens a reply; 0 is a detector's own limit, and 4096 for a chat judge."""
-    concurrency: int = Field(default=32, ge=1)
-    """Calls at once on each rank."""
+    """The most tokens in a reply; 0 means a detector's own limit, or 4096 for a chat judge."""
     cache_gb: float = Field(default=8.0, gt=0)
-    """Memory for the keys and values of a language model that is loaded here."""
+    """The gigabytes for the cached keys and values of a language model that is loaded in this process."""
     patience: float = Field(default=600.0, ge=0)
-    """Seconds that an endpoint which has answered may be down or busy before the run stops."""
+    """The most seconds that an endpoint which has once answered may be down or busy before the run stops."""
     max_failures: int = Field(default=32, ge=1)
-    """Answers in a row with no verdict that stop the run. In the audit, failed requests in a row."""
+    """The run stops after this many answers in a row get no verdict, or in the audit after this many failed
+    requests in a row."""
 
     @model_validator(mode="after")
     def _usable(self) -> Self:
@@ -73,18 +72,18 @@ class JudgeSection(EndpointConfig):
 
 class SecondJudgeSection(JudgeSection):
     model: str = Field(default="word-overlap", min_length=1)
-    """The judge that only the audit asks."""
+    """The model of the judge that only the audit asks, which must differ from the training judge's."""
 
 
 class DpoSection(Section):
     steps: int = Field(default=32, ge=1)
-    """Optimiser steps of an offline family, after any `[sft]` on the best samples."""
+    """The number of DPO steps of an offline family, which follow any `[sft]` on the best samples."""
     pairs_per_step: int = Field(default=16, ge=1)
-    """Pairs of a prompt's best and worst sample, over all ranks."""
+    """The number of pairs in a step, over all ranks. A pair is one prompt's best and worst sample."""
     learning_rate: float = Field(default=1e-6, gt=0)
-    """Peak rate; it falls linearly after the warm-up."""
+    """The peak learning rate of DPO, which falls linearly after the warm-up."""
     beta: float = Field(default=0.1, gt=0)
-    """The higher, the closer the model stays to the one that DPO starts from."""
+    """The higher this is, the closer the model stays to the one that DPO starts from."""
 
 
 class FactualityConfig(Config):
@@ -95,10 +94,14 @@ class FactualityConfig(Config):
 
     @property
     def families(self) -> list[Family]:
-        return [Family(*name.partition("-")[::2]) for name in dict.fromkeys(self.factuality.families)]
+        families = []
+        for name in dict.fromkeys(self.factuality.families):
+            method, _, reward = name.partition("-")
+            families.append(Family(method, reward))
+        return families
 
     def stage(self, family: Family) -> Config:
-        """The plain config of a family's run. What only the audit reads is left out, so it may change."""
+        """Returns the config of a family's run. It leaves out what only the audit reads, which may change."""
         values = self.model_dump(include=set(Config.model_fields) - {"eval", "teacher"})
         values["rollout"]["max_turns"], values["train"]["method"] = 1, "grpo"
         # Over one turn, credit by turn is the reward less its group's mean.
@@ -111,29 +114,33 @@ class FactualityConfig(Config):
 
     @model_validator(mode="after")
     def _trainable(self) -> Self:
-        judges, families = (self.judge, self.second_judge), self.families
-        faults = {
-            f"each of factuality.families is METHOD-REWARD, such as grpo-precision; the methods are "
-            f"{', '.join(METHODS)}, and the rewards {', '.join(REWARDS)}": any(
-                family.method not in METHODS or family.reward not in REWARDS for family in families
-            ),
-            "an on-policy family needs train.steps above 0": not self.train.steps
-            and any(family.method != "offline" for family in families),
-            "factuality.claims can be judge only if judge.kind is chat": self.factuality.claims == "judge"
-            and self.judge.kind != "chat",
-            "second_judge must be another model than judge": self.judge.model == self.second_judge.model,
-            "a judge's base_url is one of sampler.urls, whose weights training replaces": any(
-                server_root(judge.base_url) in map(server_root, self.sampler.urls) for judge in judges
-            ),
-            "a vLLM engine lasts as long as its process, and each family needs a new one; "
-            "set sampler.backend to transformers or vllm-server": self.sampler.backend == "vllm",
-            "a generator writes its answers, so student.answer does not apply": self.student.answer
-            != "quotes",
-            "[reward] does not apply; factuality.families names the reward and the advantage": self.reward
-            != Config().reward,
-            "[sft] learns the base's best samples, and takes no dialogues, reuse or eval_every": self.sft
-            and (self.sft.dialogues or self.sft.reuse or self.sft.eval_every),
-        }
-        if fault := next((fault for fault, holds in faults.items() if holds), None):
-            raise ValueError(fault)
+        if any(family.method not in METHODS or family.reward not in REWARDS for family in self.families):
+            raise ValueError(
+                "each of factuality.families is METHOD-REWARD, such as grpo-precision; the methods are "
+                f"{', '.join(METHODS)}, and the rewards {', '.join(REWARDS)}"
+            )
+        if not self.train.steps and any(family.method != "offline" for family in self.families):
+            raise ValueError("an on-policy family needs train.steps above 0")
+        if self.factuality.claims == "judge" and self.judge.kind != "chat":
+            raise ValueError("factuality.claims can be judge only if judge.kind is chat")
+        if self.judge.model == self.second_judge.model:
+            raise ValueError("second_judge must be another model than judge")
+        samplers = [server_root(url) for url in self.sampler.urls]
+        if any(server_root(judge.base_url) in samplers for judge in (self.judge, self.second_judge)):
+            raise ValueError("a judge's base_url is one of sampler.urls, whose weights training replaces")
+        if self.sampler.backend == "vllm":
+            raise ValueError(
+                "a vLLM engine lasts as long as its process, and each family needs a new one; "
+                "set sampler.backend to transformers or vllm-server"
+            )
+        if not self.student.form.writes_text:
+            raise ValueError("a generator writes its answers, so student.answer does not apply")
+        if self.reward != Config().reward:
+            raise ValueError(
+                "[reward] does not apply; factuality.families names the reward and the advantage"
+            )
+        if self.sft and (self.sft.dialogues or self.sft.reuse or self.sft.eval_every):
+            raise ValueError(
+                "[sft] learns the base's best samples, and takes no dialogues, reuse or eval_every"
+            )
         return self

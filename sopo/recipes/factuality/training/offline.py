@@ -1,6 +1,7 @@
 """Offline training: SFT on the base model's best samples, then DPO on its best and worst."""
 
 from collections.abc import Callable, Mapping
+from contextlib import closing
 from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
@@ -11,13 +12,11 @@ from torch import Tensor
 from sopo.config import Config, SftConfig
 from sopo.core.chat import user
 from sopo.core.errors import SopoError
-from sopo.core.files import JsonObject
 from sopo.core.seeds import digest
-from sopo.engines.devices import device
+from sopo.core.signals import deferred_signals
 from sopo.engines.learning.learner import Learner
 from sopo.engines.learning.policy import Policy, by_row
-from sopo.engines.loading import load_model
-from sopo.engines.ranks import Ranks
+from sopo.engines.ranks import Ranks, join_ranks
 from sopo.recipes.factuality.training.config import DpoSection
 from sopo.recipes.factuality.training.prompts import Prompts
 from sopo.recipes.factuality.training.samples import Sample, Samples
@@ -25,10 +24,16 @@ from sopo.rl.loss import RowLoss, preference_loss
 from sopo.rl.packing import Pack, TrainingRow
 from sopo.rl.render import Renderer
 from sopo.rl.reward import TIE_TOLERANCE
-from sopo.training.pipeline import Job, run_job
-from sopo.training.run.folder import RunFolder
+from sopo.training.run.folder import RlResult, RunFolder, summary_of
+from sopo.training.run.opening import has_work_left, opened
 from sopo.training.student import Student
-from sopo.training.supervised.sft import train_sft
+from sopo.training.supervised.sft import (
+    Sources,
+    SupervisedStage,
+    cold_start,
+    needs_cold_start,
+    train_supervised,
+)
 
 Groups = list[list[TrainingRow]]
 
@@ -36,8 +41,12 @@ Groups = list[list[TrainingRow]]
 def choose_rows(
     prompts: Prompts, samples: Samples, reward: Callable[[Sample], float], renderer: Renderer
 ) -> tuple[Groups, Groups]:
-    """Each prompt's best sample if it earned anything, and its best and worst if they do not tie."""
-    imitated, pairs = Groups(), Groups()
+    """Returns the rows for SFT and the pairs for DPO.
+
+    SFT gets each prompt's best sample if it earned anything. DPO gets its best and worst unless they tie.
+    """
+    imitated: Groups = []
+    pairs: Groups = []
     for prompt in prompts.training:
         if group := samples.get(prompt.id):
             opening = renderer.prompt([user(prompts.template.fill(prompt))])
@@ -50,8 +59,9 @@ def choose_rows(
 
 
 def _row(opening: list[int], sample: Sample, renderer: Renderer) -> TrainingRow:
-    """A sample that was cut off never chose to end there."""
-    ids = opening + renderer.answer(sample.text)[: -1 if sample.cut else None]
+    ids = opening + renderer.answer(sample.text)
+    if sample.cut:  # It never chose to end there, so it gets no end token.
+        ids.pop()
     return TrainingRow(ids, list(range(len(opening), len(ids))))
 
 
@@ -65,50 +75,59 @@ def train_offline(
         )
     identity = {"task": "offline factuality", "samples": digest([imitated, pairs])}
     details = {"sft_rows": len(imitated), "pairs": len(pairs)}
-    run_job(OfflineJob(config, RunFolder(out), imitated, identity, details, renderer, dpo, pairs))
+    ranks, run = join_ranks(), RunFolder(out)
+    with opened(run, config, identity, details), deferred_signals():
+        if not has_work_left(run, config.train):
+            return
+        with closing(Student(config, None, renderer, ranks)) as student:
+            start = student.untrained(run.cut_model)
+            if config.sft:
+                if needs_cold_start(run):
+                    cold_start(config, student, start, imitated, run)
+                start = run.sft_model
+            if not ranks.first(run.model.exists):
+                train_supervised(config, student, _dpo_stage(dpo, student, start, pairs, run), run)
+        result = RlResult(updates=dpo.steps, model_step=dpo.steps)
+        ranks.first(lambda: run.write_summary(summary_of(config.train, result)))
 
 
-@dataclass
-class OfflineJob(Job[Student]):
-    renderer: Renderer
-    dpo: DpoSection
-    pairs: Groups
-
-    def student(self, ranks: Ranks) -> Student:
-        return Student(self.config, None, self.renderer, ranks)
-
-    def reinforce(self, student: Student, start: str | Path) -> JsonObject:
-        """DPO runs on the cold start's loop, and writes where RL would."""
-        dpo, run, config = self.dpo, RunFolder(self.run.path), self.config
-        run.sft_model, run.sft_metrics, run.sft_validation = run.model, run.metrics, run.validation
-        run.checkpoints /= "dpo"
-        if not student.ranks.first(run.model.exists):
-            started = config.student.model_copy(update={"model": str(start)})
-            student = replace(student, config=config.model_copy(update={"student": started}))
-            reference = Policy(load_model(start, started.precision).to(device()).requires_grad_(False))
-            steps = SftConfig(
-                steps=dpo.steps, batch_size=2 * dpo.pairs_per_step, learning_rate=dpo.learning_rate
-            )
-            train_sft(
-                student, steps, self.pairs, run, update=PreferenceUpdate(reference, dpo.beta), name="DPO"
-            )
-        return {"updates": dpo.steps, "model_step": dpo.steps}
+def _dpo_stage(
+    dpo: DpoSection, student: Student, start: str | Path, pairs: Groups, run: RunFolder
+) -> SupervisedStage:
+    """DPO runs on the supervised loop, and writes where RL would."""
+    return SupervisedStage(
+        name="DPO",
+        settings=SftConfig(
+            steps=dpo.steps, batch_size=2 * dpo.pairs_per_step, learning_rate=dpo.learning_rate
+        ),
+        start=start,
+        sources=pairs,
+        update=PreferenceUpdate(student.frozen_policy(start), dpo.beta),
+        checkpoints=run.checkpoints / "dpo",
+        metrics=run.metrics,
+        validation=run.validation,
+        model=run.model,
+    )
 
 
 @dataclass(frozen=True)
 class PreferenceUpdate:
-    """A pair may lie in two packs or on two ranks, so a pass without gradients finds each row's weight."""
+    """Takes one DPO step.
+
+    A pair may lie in two packs or on two ranks. So a pass without gradients first finds each row's weight in
+    the loss, and the update then needs only one row at a time.
+    """
 
     reference: Policy
     beta: float
 
-    def __call__(self, learner: Learner, pairs: Groups, rate: float) -> JsonObject:
-        pairs = [[replace(row) for row in pair] for pair in pairs]  # a batch may hold a pair twice
+    def __call__(self, learner: Learner, pairs: Sources, rate: float) -> dict[str, float]:
+        # Rows are told apart by their identity, and a batch may hold a pair twice, so they are copied.
+        pairs = [[replace(row) for row in pair] for pair in pairs]
         places = {id(row): place for place, row in enumerate(chain(*pairs))}
         packs, tokens = learner.plan(pairs), sum(len(row.trained) for row in chain(*pairs))
-        now, before = (
-            _logprobs(each, packs, places, learner.ranks) for each in (learner.engine, self.reference)
-        )
+        now = _logprobs(learner.engine, packs, places, learner.ranks)
+        before = _logprobs(self.reference, packs, places, learner.ranks)
         if learner.stage == 3:
             learner.engine.empty_partition_cache()  # it has prefetched for a backward pass that never came
         loss = preference_loss(now.requires_grad_(), before, self.beta).mean()
@@ -130,7 +149,7 @@ def _logprobs(
     places: Mapping[int, int],
     ranks: Ranks,
 ) -> Tensor:
-    """[pair, better and worse], from all ranks."""
+    """Returns a row for each pair of any rank, with the summed logprobs of its better and worse answer."""
     ours: dict[int, float] = {}
     ranks.gather(None)  # a slow rank is awaited here, where no time-out runs
     with torch.no_grad():

@@ -11,7 +11,7 @@ from sopo.data.dataset import fixed_sample
 from sopo.data.sources import load_parts
 from sopo.recipes.factuality.training.config import FactualityConfig
 from sopo.rl.render import Renderer
-from sopo.training.checks.preflight import LengthFilter, require_rows
+from sopo.training.data import LengthFilter, require_rows
 
 
 @dataclass(frozen=True)
@@ -27,19 +27,16 @@ def read_prompts(config: FactualityConfig, renderer: Renderer) -> Prompts:
         raise InputError(
             f"{template.origin}: the generator writes the response, so its prompt cannot show one"
         )
-    parts, limit = load_parts(config.data), LengthFilter(config)
+    parts, limit = load_parts(config.data), LengthFilter.of(config)
     unseen = {(e.context, e.question) for e in parts.validation + parts.test}
     seen = (e for e in parts.coldstart + parts.rl if (e.context, e.question) not in unseen)
-    training, held_out = (
-        limit.fitting(_distinct(part), template.fill, renderer)[0]
-        for part in (seen, getattr(parts, config.eval.split))
-    )
+    training, _ = limit.fitting(_distinct(seen), template.fill, renderer)
+    held_out, _ = limit.fitting(_distinct(getattr(parts, config.eval.split)), template.fill, renderer)
     if limit.skipped:
         say(f"Skipping {len(limit.skipped):,} prompts that are too long")
-    require_rows(config, {"training": training, "the audit": held_out})
-    if any("relevant" in family.reward for family in config.families) and not any(
-        e.question for e in training
-    ):
+    require_rows(config.data.source, {"training": training, "the audit": held_out})
+    needs_questions = any("relevant" in family.reward for family in config.families)
+    if needs_questions and not any(example.question for example in training):
         raise InputError(
             f"{config.data.source}: relevant_f1_at_k needs questions, and no training row has one"
         )

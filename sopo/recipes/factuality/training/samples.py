@@ -1,5 +1,6 @@
 """The base model's judged samples. They are made once, and every family reads the same."""
 
+import math
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from statistics import median_high
@@ -29,7 +30,9 @@ Samples = dict[str, list[Sample]]  # by the prompt's id
 
 def write_samples(config: FactualityConfig, prompts: Prompts, grader: Grader, path: Path) -> None:
     rules, calls = config.rollout, path.with_name("calls.jsonl")
-    writer = frozen_chat(config, config.student.model, rules.max_turn_tokens, rules.temperature, calls)
+    writer = frozen_chat(
+        config.student, config.sampler, config.student.model, rules.max_turn_tokens, rules.temperature, calls
+    )
 
     async def sample(prompt: Example, number: int) -> JsonObject:
         seed = derive_seed(config.seed, "base", prompt.id, number)
@@ -43,14 +46,13 @@ def write_samples(config: FactualityConfig, prompts: Prompts, grader: Grader, pa
         return await gather(sample(prompt, number) for number in range(rules.group_size))
 
     chosen = fixed_sample(prompts.training, config.factuality.base_prompts)
-    groups = for_each(
-        "sampling the base model", chosen, group, -(-config.sampler.max_batch // rules.group_size)
-    )
+    groups_at_once = math.ceil(config.sampler.max_batch / rules.group_size)
+    groups = for_each("sampling the base model", chosen, group, groups_at_once)
     write_jsonl(path, (row for rows in groups for row in rows))
 
 
 def read_samples(path: Path) -> Samples:
-    """Without those that lack a verdict."""
+    """Reads the samples by their prompt's id, without those that lack a verdict."""
     samples: Samples = {}
     for place, row in read_jsonl(path):
         if not check_version(row, place)["failed"]:
@@ -60,6 +62,6 @@ def read_samples(path: Path) -> Samples:
 
 
 def median_claims(samples: Samples) -> int:
-    return median_high(
-        [len(each.claims) for group in samples.values() for each in group if each.claims] or [1]
-    )
+    """Returns the median number of claims in the samples that have any."""
+    counts = [len(sample.claims) for group in samples.values() for sample in group if sample.claims]
+    return median_high(counts or [1])

@@ -17,10 +17,10 @@ from sopo.recipes.factuality.training.samples import Samples, median_claims, rea
 from sopo.recipes.factuality.training.task import AnswerTask, Grader, open_judge, reward
 from sopo.recipes.folder import free_memory, recipe_folder, train_stage
 from sopo.rl.render import Renderer
-from sopo.training.checks.preflight import check_packages, check_room
 from sopo.training.checks.servers import check_servers
-from sopo.training.run.models import model_content
-from sopo.training.task_job import run_task
+from sopo.training.data import check_packages, check_room
+from sopo.training.run.identity import model_content
+from sopo.training.task import run_task
 
 _ADJUSTABLE = (
     *("factuality.families", "factuality.prompt", "eval.*", "second_judge.*"),
@@ -31,7 +31,7 @@ _ADJUSTABLE = (
 def train_and_audit(config: FactualityConfig, out: Path) -> Audit | None:
     """Returns the audit on the first rank."""
     ranks, renderer = join_ranks(), load_renderer(config.student.model, config.student.thinking)
-    check_packages(config)
+    check_packages(config.log, config.sampler)
     check_room(config, renderer.window)
     prompts = read_prompts(config, renderer)
     identity = {
@@ -43,7 +43,8 @@ def train_and_audit(config: FactualityConfig, out: Path) -> Audit | None:
     }
     with recipe_folder(out, config, identity, _ADJUSTABLE):
         ranks.first(lambda: check_servers(config))
-        ranks.first(lambda: open_judge(config.second_judge, out, 1).name)  # not after hours of training
+        # A fault in the audit's judge must show now, and not after hours of training.
+        ranks.first(lambda: open_judge(config.second_judge, out, 1).name)
         free_memory()
         models, k = Sweep(config, prompts, renderer, out).train()
         free_memory()
@@ -60,7 +61,7 @@ class Sweep:
     out: Path
 
     def train(self) -> tuple[dict[str, str], int]:
-        """The base model and each family's, and K."""
+        """Trains every family. Returns the models by name, with the base first, and K."""
         config, grader = self.config, Grader(self.config, self.out)
         needs_samples = not config.factuality.k or any(f.method == "offline" for f in config.families)
         samples = self._samples(grader) if needs_samples else {}
@@ -73,7 +74,7 @@ class Sweep:
         return models, k
 
     def _samples(self, grader: Grader) -> Samples:
-        """Never written again, since K and the pairs must not move under a run that has begun."""
+        """Returns the base model's samples. They are made only once, so that K and the pairs never change."""
         ranks, path = join_ranks(), self.out / "base" / "samples.jsonl"
         if not ranks.first(path.exists):
             say("Sampling the base model")

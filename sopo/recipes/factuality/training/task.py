@@ -4,11 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from sopo.core.concurrency import run_async
 from sopo.core.console import say
-from sopo.core.errors import SopoError
 from sopo.core.example import Example
-from sopo.core.files import JsonObject
 from sopo.core.outage import Breaker
 from sopo.core.prompts import Prompt
 from sopo.core.reasoning import conclusion
@@ -22,37 +19,36 @@ from sopo.rl.scored_task import Score
 
 
 def reward(name: str, claims: Sequence[Claim], k: int) -> float:
-    """An answer that claims nothing earns 0, or silence would be the most precise."""
+    """Returns the reward of an answer's claims. No claims earn 0, or silence would be the most precise."""
     if name == "precision":
         return sum(bool(claim.supported) for claim in claims) / max(len(claims), 1)
-    return f1_at_k([claim for claim in claims if claim.relevant or name == "f1_at_k"], k)
+    if name == "relevant_f1_at_k":
+        claims = [claim for claim in claims if claim.relevant]
+    return f1_at_k(claims, k)
 
 
 def open_judge(settings: JudgeSection, out: Path, most_failures: int) -> Judge:
-    """Asks it once, so that a wrong name, address or kind shows before any work."""
-    optional: JsonObject = {
-        name: getattr(settings, name) or None for name in ("base_url", "prompt", "max_tokens")
-    }
-    options = CheckOptions(**settings.model_dump(exclude={"kind", "max_failures"}) | optional)
-    calls, verdicts = (out / "judges" / f"{name}-{join_ranks().rank}.jsonl" for name in ("calls", "verdicts"))
-    judge = (
-        ChatJudge(options, calls, most_failures)
-        if settings.kind == "chat"
-        else DetectorJudge(options, calls, most_failures, verdicts)
-    )
-    if fault := run_async(judge.fault()):
-        raise SopoError(f"{judge.name} gives no verdict: {fault}")
+    """Loads a judge that keeps its work in the recipe's folder, and checks that it answers."""
+    options, rank = CheckOptions.of(settings), join_ranks().rank
+    calls = out / "judges" / f"calls-{rank}.jsonl"
+    judge: Judge
+    if settings.kind == "chat":
+        judge = ChatJudge(options, calls, most_failures)
+    else:
+        judge = DetectorJudge(options, calls, most_failures, calls.with_name(f"verdicts-{rank}.jsonl"))
+    judge.check()
     return judge
 
 
 class Grader:
-    """The training judge, on whole answers."""
+    """Has the training judge find and verify the claims of whole answers."""
 
     def __init__(self, config: FactualityConfig, out: Path) -> None:
         # The first failed request tests whether it is down, so that no step is spent on an outage.
         self._judge = open_judge(config.judge, out, most_failures=1)
         self._by_sentence = config.factuality.claims == "sentences"
-        self._breaker, self._has_warned = Breaker(self._judge.name, config.judge.max_failures), False
+        self._breaker = Breaker(self._judge.name, config.judge.max_failures)
+        self._has_warned = False
 
     async def __call__(self, prompt: Example, text: str, with_relevance: bool = True) -> Judged:
         answer, judge = replace(prompt, response=conclusion(text)), self._judge

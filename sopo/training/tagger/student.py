@@ -5,9 +5,10 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
-from sopo.config import Config
+from sopo.config import LearnerConfig, LoraConfig, StudentConfig
 from sopo.core.errors import InputError
 from sopo.core.files import commit, partial_path, remove_folder
+from sopo.core.forms import Form
 from sopo.core.verdicts import UNTUNED_THRESHOLD
 from sopo.engines.devices import has_gpu
 from sopo.engines.encoder import Encoder, Weights, has_token_head
@@ -19,18 +20,17 @@ from sopo.eval.trained_on import write_sources
 from sopo.models.card import ModelCard, read_card
 from sopo.models.predictors.tag_input import TagInput
 from sopo.models.predictors.tagger import Tagger, find_weights
-from sopo.training.source_files import restore_config, save_tokenizer
+from sopo.training.run.source_files import restore_config, save_tokenizer
 
 
-def starting_weights(config: Config) -> Weights:
-    found, layers = find_weights(config.student.model), config.student.layers
+def starting_weights(config: StudentConfig) -> Weights:
+    """Finds the encoder that training starts from, cut to `student.layers`."""
+    found, layers = find_weights(config.model), config.layers
     shape = found.config()
     if not layers or layers >= shape.num_hidden_layers:
         return found
     if found.adapter or has_token_head(shape):
-        raise InputError(
-            f"{config.student.model} is a trained tagger, which cannot be cut; set student.layers to 0"
-        )
+        raise InputError(f"{config.model} is a trained tagger, which cannot be cut; set student.layers to 0")
     if layers < 2:
         raise InputError("a tagger needs student.layers of 2 or more")
     return replace(found, layers=layers)
@@ -38,10 +38,17 @@ def starting_weights(config: Config) -> Weights:
 
 @dataclass
 class TaggerStudent:
-    config: Config
+    config: StudentConfig
+    learner_config: LearnerConfig
+    lora_config: LoraConfig
+    seed: int
     input: TagInput
     ranks: Ranks
-    trained_on: Collection[str] = ()  # hashes of sources
+    trained_on: Collection[str] = ()  # The hashes of the sources that cannot test it.
+
+    @property
+    def form(self) -> Form:
+        return self.config.form
 
     @cached_property
     def _start(self) -> Weights:
@@ -49,44 +56,44 @@ class TaggerStudent:
 
     @property
     def _goes_on_with_adapter(self) -> bool:
-        """One of another shape is merged into the weights."""
-        return self._start.adapter is not None and lora.has_shape(self._start.adapter, self.config.lora)
-
-    def untrained(self, folder: Path) -> str:
-        return self.config.student.model
+        """Whether the starting model's adapter is trained further. One of another shape is merged instead."""
+        return self._start.adapter is not None and lora.has_shape(self._start.adapter, self.lora_config)
 
     def learner(self, model: str | Path) -> Learner:
-        """A tagger has one stage, so `model` is the untrained one."""
-        config, goes_on = self.config, self._goes_on_with_adapter
-        load = self._start.load_base if goes_on else self._start.load
-        tagger = load(config.student.precision, needs_head=False).requires_grad_(True)
+        """Loads the starting model for training. A tagger has one stage, so `model` is never another."""
+        load = self._start.load_base if self._goes_on_with_adapter else self._start.load
+        tagger = load(self.config.precision, needs_head=False).requires_grad_(True)
         if not has_gpu():
             use_fastest_products(tagger)
-        if config.lora.rank:
-            lora.add_adapter(tagger, config.lora, config.seed, head="classifier")
-        if goes_on and self._start.adapter:
+        if self.lora_config.rank:
+            lora.add_adapter(tagger, self.lora_config, self.seed, head="classifier")
+        if self._goes_on_with_adapter and self._start.adapter:
             lora.load_adapter(tagger, self._start.adapter)
-        freeze_layers(tagger, config.learner.frozen_layers)
-        self.ranks.gather(None)  # a slow disk is awaited here, where no time-out runs
-        return Learner(tagger, config.learner, self.ranks)
+        freeze_layers(tagger, self.learner_config.frozen_layers)
+        self.ranks.gather(None)  # A rank with a slow disk is awaited here, where no time-out runs.
+        return Learner(tagger, self.learner_config, self.ranks)
 
     def encoder(self, model: str | Path) -> Encoder:
-        weights = self._start if model == self.config.student.model else find_weights(str(model))
-        return Encoder(weights.load(self.config.student.precision, needs_head=False))
+        weights = self._start if model == self.config.model else find_weights(str(model))
+        return Encoder(weights.load(self.config.precision, needs_head=False))
 
     def saved_predictor(self, model: str | Path) -> Tagger:
         card = read_card(str(model), from_hub=True)
         return Tagger(self.input, self.encoder(model), card.threshold if card else UNTUNED_THRESHOLD)
 
     def export(self, learner: Learner, folder: Path, threshold: float = UNTUNED_THRESHOLD) -> None:
-        """A plain Hugging Face folder. Under LoRA, its `adapter/` is the same detector in a few megabytes."""
+        """Writes a plain Hugging Face folder. Under LoRA, its `adapter/` is the same detector, but small."""
         unfinished = partial_path(folder)
         card = ModelCard(
-            prompt=self.input.prompt.text, thinking=False, max_tokens=0, answer="tags", threshold=threshold
+            prompt=self.input.prompt.text,
+            thinking=False,
+            max_tokens=0,
+            answer=self.form.name,
+            threshold=threshold,
         )
         self.ranks.first(lambda: remove_folder(unfinished))
         learner.export(unfinished)
-        if self.config.lora.rank and (self._goes_on_with_adapter or not self._start.adapter):
+        if self.lora_config.rank and (self._goes_on_with_adapter or not self._start.adapter):
             learner.export_adapter(unfinished / "adapter")
             cut = card.model_copy(update={"layers": self._start.layers})
             self.ranks.first(lambda: cut.write(unfinished / "adapter"))
@@ -100,6 +107,3 @@ class TaggerStudent:
             commit(folder)
 
         self.ranks.first(finish)
-
-    def close(self) -> None:
-        return None

@@ -21,7 +21,7 @@ _TOKENIZER_FILES = (
 
 
 def save_tokenizer(tokenizer: Any, folder: Path, revision: str | None = None) -> None:
-    """Saves it with its source's own files, since training never changes a tokenizer."""
+    """Saves a tokenizer as the files that it was loaded from, since training never changes a tokenizer."""
     tokenizer.save_pretrained(folder)
     for name in {*_TOKENIZER_FILES, *tokenizer.vocab_files_names.values()}:
         if path := _loaded_file(tokenizer.name_or_path, name, revision):
@@ -32,12 +32,13 @@ def restore_config(source: str, folder: Path, revision: str | None = None) -> No
     """Puts back the settings that saving has renamed, such as `rope_theta`."""
     if path := _loaded_file(source, "config.json", revision):
         saved = folder / "config.json"
-        merged = _merged(*(parse_object(read_text(each), str(each)) for each in (path, saved)))
+        original = parse_object(read_text(path), str(path))
+        merged = _merged(original, parse_object(read_text(saved), str(saved)))
         write_text(saved, json.dumps(merged, indent=2, sort_keys=True) + "\n")
 
 
 def _merged(original: JsonObject, saved: JsonObject) -> JsonObject:
-    if original.get("model_type") != saved.get("model_type"):  # only the text model of several was loaded
+    if original.get("model_type") != saved.get("model_type"):  # Only the source's text model was loaded.
         original = original.get("text_config", {})
     merged = original | saved
     for name, part in saved.items():
@@ -49,7 +50,7 @@ def _merged(original: JsonObject, saved: JsonObject) -> JsonObject:
 
 
 def _loaded_file(source: str, name: str, revision: str | None) -> Path | None:
-    """A file of a folder, or of a hub model that has been loaded and so is in the cache."""
+    """Finds a file of a model that has been loaded, in its folder or in the hub's cache."""
     try:
         path = cached_file(source, name, revision=revision, local_files_only=True)
     except OSError:

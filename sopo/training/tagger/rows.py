@@ -13,7 +13,7 @@ from sopo.rl.packing import TrainingRow, tagged_row
 
 
 def tagged_rows(example: Example, reader: TagInput, shares: bool, origin: str) -> Iterator[TrainingRow]:
-    """One row, or for an example beyond the window, one for each window that teaches something."""
+    """Yields an example's row. One that exceeds the window gets a row for each window that teaches it."""
     try:
         for passes in reader.parts(example):
             for window, tokens in _closest_windows(example.response, passes).items():
@@ -26,7 +26,7 @@ def tagged_rows(example: Example, reader: TagInput, shares: bool, origin: str) -
 
 
 def _closest_windows(response: str, passes: Sequence[Pass]) -> dict[int, list[int]]:
-    """For each window of the context, the response's tokens that are learnt beside it, by their number.
+    """Returns for each window of the context the numbers of the response's tokens that are learnt with it.
 
     Labels do not say where the support is. So a sentence goes with the window that has most of its pairs of
     tokens, and is never called supported beside a window that says nothing of it.
@@ -36,10 +36,8 @@ def _closest_windows(response: str, passes: Sequence[Pass]) -> dict[int, list[in
         return {}
     if len(passes) == 1:
         return {0: list(range(len(first.places)))}
-    ids, starts = (
-        [first.ids[index] for index in first.places],
-        [span.start for span in judged_spans(response)],
-    )
+    ids = [first.ids[index] for index in first.places]
+    starts = [span.start for span in judged_spans(response)]
     sentences: dict[int, list[int]] = {}
     for number, span in enumerate(first.places.values()):
         sentences.setdefault(bisect_left(starts, span.end), []).append(number)
@@ -53,7 +51,9 @@ def _closest_windows(response: str, passes: Sequence[Pass]) -> dict[int, list[in
 
 
 def _is_unsupported(example: Example, token: Span) -> bool:
-    """The space that opens a token does not tie it to the span before."""
+    """Tells whether a token touches a gold span. A space that opens the token does not count."""
     start, end = token
-    start = end - (len(example.response[start:end].lstrip()) or end - start)
+    word = example.response[start:end].lstrip()
+    if word:
+        start = end - len(word)
     return any(span.start < end and start < span.end for span in example.spans)

@@ -1,6 +1,6 @@
 import pytest
 
-from sopo.training.reinforce.health import Health
+from sopo.training.health import Health
 
 WELL = {
     "groups": 8,
