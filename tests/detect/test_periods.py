@@ -1,6 +1,11 @@
+import json
+from datetime import UTC, datetime
+
 import pytest
 
 from sopo.detect.rates.periods import UnreadableTime, first_day, period_name, split_period
+from tests.detect.test_command import logs
+from tests.support.examples import save
 
 LAST_MOMENTS_OF_FEBRUARY = [
     "2024-02-29",
@@ -48,3 +53,44 @@ def test_what_is_ambiguous_or_no_timestamp_is_refused_with_its_place(value):
 def test_only_a_known_period_is_split_from_a_column():
     columns = ["at:week", "at", "team:name", "day"]
     assert list(map(split_period, columns)) == [("at", "week"), *((name, None) for name in columns[1:])]
+
+
+def write_parquet(folder, rows):
+    import pyarrow.parquet
+
+    in_utc = [row | {"at": row["at"] and row["at"].replace(tzinfo=UTC)} for row in rows]
+    pyarrow.parquet.write_table(pyarrow.Table.from_pylist(in_utc), folder / "logs.parquet")
+    return folder / "logs.parquet"
+
+
+def write_xlsx(folder, rows):
+    import openpyxl
+
+    book = openpyxl.Workbook()
+    book.active.append(["context", "answer", "at"])
+    for row in rows:
+        book.active.append([row["contexts"][0], row["answer"], row["at"]])
+    book.save(folder / "logs.xlsx")
+    return folder / "logs.xlsx"
+
+
+@pytest.mark.parametrize("write", [write_parquet, write_xlsx])
+def test_the_summary_lists_the_periods_of_a_date_column_in_order(detect, tmp_path, write):
+    times = [datetime(2024, 10, 1), datetime(2024, 9, 30, 23, 59), None, datetime(2023, 12, 31, 12)]
+    source = write(tmp_path, [row | {"at": times[n % 4]} for n, row in enumerate(logs(8))])
+    code, output, _ = detect(source, "--by", "at:month", "--by", "at:week", "--out", tmp_path / "o", "--json")
+    months, weeks = json.loads(output)["by"].values()
+    assert (code, months["period"], list(weeks["values"])) == (0, "month", ["2023-W52", "2024-W40", "(none)"])
+    assert [(name, each["start"], each["rate"]) for name, each in months["values"].items()] == [
+        ("2023-12", "2023-12-01", 0),
+        ("2024-09", "2024-09-01", 0),
+        ("2024-10", "2024-10-01", 1),
+        ("(none)", None, 0),
+    ]
+    assert months["values"]["2024-10"]["interval"] == pytest.approx([0.3424, 1], abs=1e-4)
+
+
+def test_an_ambiguous_date_stops_the_command_before_any_request(detect, endpoint, tmp_path):
+    rows = [row | {"at": at} for row, at in zip(logs(2), ["2024-01-02", "01/02/2024"], strict=True)]
+    code, _, errors = detect(save(tmp_path / "logs.jsonl", rows), "--by", "at:day")
+    assert (code, "logs.jsonl, line 2" in errors, endpoint.requests) == (2, True, [])

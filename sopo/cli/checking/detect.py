@@ -29,7 +29,6 @@ from sopo.detect.results.review import CLEAN_SHARE
 from sopo.detect.results.sheet import lines_file
 from sopo.models.served import Served
 
-_FAILURES_SHOWN = 3
 _EPILOG = """examples:
   sopo detect logs/ --out checked.csv --report review.html
   sopo detect logs/ --by created_at:week --by app --out checked.jsonl
@@ -119,7 +118,7 @@ def _raise_for_exit_code(arguments: argparse.Namespace, tally: Tally) -> None:
     if summary.failed:
         kinds = describe_failures(asdict(summary))
         faults.append(f"{summary.checked:,} rows checked, {summary.failed:,} failed{kinds}")
-        faults += [f"  id {name}: {found.error}" for name, found in tally.failed[:_FAILURES_SHOWN]]
+        faults += [f"  id {name}: {found.error}" for name, found in tally.failed]
 
     limit, rate = arguments.fail_above, summary.rate
     if limit is not None and rate is not None and rate > limit:

@@ -11,7 +11,7 @@ from sopo.detect.rates.rate import Rate, count_on_disk
 from sopo.detect.rates.summary import Summary, compare_groups
 from sopo.detect.rates.verdicts import Verdict, verdict_of
 
-_FAILURES_KEPT = 100
+_FAILURES_KEPT = 3
 
 
 class Tally:

@@ -87,7 +87,7 @@ def count_independent(sources: Sequence[str]) -> int:
 def lowest_threshold(scores: Sequence[float], independent_rows: int, wanted: float) -> float:
     """Returns a threshold just above the highest score that must not be flagged."""
     _check_enough(wanted, len(scores), independent_rows)
-    allowed = _allowed_alarms(independent_rows, wanted) * len(scores) // independent_rows
+    allowed = _allowed_alarms(len(scores), independent_rows, wanted)
     highest_passed = sorted(scores, reverse=True)[allowed]
     if highest_passed >= 1:
         raise InputError(
@@ -98,12 +98,17 @@ def lowest_threshold(scores: Sequence[float], independent_rows: int, wanted: flo
     return min(round(highest_passed + 10**-_DECIMALS, _DECIMALS), 1.0)
 
 
-def _allowed_alarms(rows: int, wanted: float) -> int:
-    """Returns the most false alarms among independent rows that still rule out a rate above `wanted`."""
-    from scipy.special import bdtr  # It is the binomial distribution function. SciPy is slow to import.
+def _allowed_alarms(rows: int, independent_rows: int, wanted: float) -> int:
+    """Returns the most false alarms among the rows that still rule out a rate above `wanted`."""
+    from scipy.special import betainc  # SciPy is slow to import.
+
+    def chance_of_at_most(alarms: int) -> float:
+        """Returns the binomial distribution function, in a form that takes a fraction of an alarm."""
+        scaled = alarms * independent_rows / rows
+        return float(betainc(independent_rows - scaled, scaled + 1, 1 - wanted))
 
     alarms = 0
-    while bdtr(alarms + 1, rows, wanted) <= _RISK:
+    while alarms + 1 < rows and chance_of_at_most(alarms + 1) <= _RISK:
         alarms += 1
     return alarms
 
