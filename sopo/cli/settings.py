@@ -42,6 +42,13 @@ def add_run_options(parser: argparse.ArgumentParser, name: str = "CONFIG") -> No
     parser.set_defaults(engine="sopo")
 
 
+def add_recipe_options(parser: argparse.ArgumentParser, kind: type[Config]) -> None:
+    """Adds what every recipe's command takes: its config, its settings as flags, and its folder."""
+    take_settings(parser, kind, listed=True)
+    add_config(parser)
+    add_run_options(parser)
+
+
 def _settings_help(kind: type[Config]) -> str:
     """Lists the settings for --help. A recipe's list leaves out those of `sopo train`."""
     shared = [] if kind is Config else list(settings())

@@ -104,6 +104,11 @@ def used_onednn(run_record: JsonObject) -> bool:
     return bool(run_record.get("onednn", True))
 
 
+def upgrade_summary(summary: JsonObject) -> JsonObject:
+    """Return a run's summary with a table of false alarm rates, which is empty if the run recorded none."""
+    return {"false_alarm_rate": {}} | summary if "span_f1" in summary else summary
+
+
 # Recipes
 
 

@@ -159,7 +159,7 @@ def _teachers(
         has_hints = all(has_own_hint(attempt.example) for attempt in attempts)
         usable = [style for style in get_args(RuleStyle) if has_hints or style != "hint-column"]
         return {style: LeakGuard(RuleTeacher(style), style != "leak") for style in usable}
-    chat = open_chat(teacher_spec(config, out / "calls.jsonl"))
+    chat = open_chat(teacher_spec(config.teacher, config.student, config.sampler, out / "calls.jsonl"))
     teachers: dict[str, Teacher] = {CONTROL: RuleTeacher(CONTROL), "rule": LeakGuard(RuleTeacher(), True)}
     for name, style in styles.items():
         teachers[name] = guarded_teacher(chat, config.teacher.model_copy(update={"style": style}))

@@ -8,6 +8,7 @@ import time
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from pathlib import Path
+from typing import NotRequired, TypedDict
 
 from sopo.bench.gpus import first_gpu_only
 from sopo.core.files import JsonObject, read_record
@@ -26,7 +27,17 @@ _CLUSTER = ("WORLD_SIZE", "RANK", "LOCAL_RANK", "LOCAL_SIZE", "MASTER_ADDR", "MA
 _OFFLINE = {"HF_HUB_OFFLINE": "1", "VLLM_HOST_IP": "127.0.0.1", "DO_NOT_TRACK": "1"}
 
 
-def run_checks(wanted: Collection[str], folder: Path, gpus: int) -> Iterator[JsonObject]:
+class CheckResult(TypedDict):
+    check: str
+    status: str  # It is `ok`, `failed` or `left out`.
+    text: str
+    figures: JsonObject
+    seconds: float
+    log: NotRequired[str]  # The file with the output of a check that failed.
+
+
+def run_checks(wanted: Collection[str], folder: Path, gpus: int) -> Iterator[CheckResult]:
+    """Yields the result of each wanted check. After a failure, the others go on in a new process."""
     ranks = {"ranks": gpus or 2, "vllm": gpus, "memory": gpus}
     for names in _PROCESSES:
         pending = [name for name in names if name in wanted]
@@ -36,7 +47,7 @@ def run_checks(wanted: Collection[str], folder: Path, gpus: int) -> Iterator[Jso
                 yield result
 
 
-def _run(names: list[str], folder: Path, ranks: int) -> Iterator[JsonObject]:
+def _run(names: list[str], folder: Path, ranks: int) -> Iterator[CheckResult]:
     """Runs checks in one new process, and yields their results up to the first failure."""
     log = folder / f"{names[0]}.log"
     # The workers must import this very code, wherever it was started from.
@@ -44,14 +55,18 @@ def _run(names: list[str], folder: Path, ranks: int) -> Iterator[JsonObject]:
     words = [sys.executable, *_launcher(ranks), "-m", "sopo.selftest.worker", str(folder), *names]
     with log.open("wb") as output:
         environment = {name: value for name, value in os.environ.items() if name not in _CLUSTER}
-        environment |= _OFFLINE | {"PYTHONPATH": path} | (first_gpu_only() if "trl" in names else {})
+        environment |= _OFFLINE | {"PYTHONPATH": path}
+        if "trl" in names:
+            environment |= first_gpu_only()
         process = subprocess.Popen(words, stdout=output, stderr=output, env=environment, cwd=folder)
     try:
         for name in names:
-            result = {"check": name, **_await(name, folder, process, max(ranks, 1))}
-            yield result | ({"log": str(log)} if result["status"] == "failed" else {})
+            result = _await(name, folder, process, max(ranks, 1))
             if result["status"] == "failed":
+                result["log"] = str(log)
+                yield result
                 return
+            yield result
     finally:
         process.terminate()  # a launcher passes it on to its ranks
         with suppress(subprocess.TimeoutExpired):
@@ -60,17 +75,25 @@ def _run(names: list[str], folder: Path, ranks: int) -> Iterator[JsonObject]:
         process.wait()
 
 
-def _await(name: str, folder: Path, process: "subprocess.Popen[bytes]", ranks: int) -> JsonObject:
+def _await(name: str, folder: Path, process: "subprocess.Popen[bytes]", ranks: int) -> CheckResult:
+    """Waits until a check has passed on every rank, has failed on one, or has ended without a result."""
     started = time.monotonic()
     while True:
         code, waited = process.poll(), time.monotonic() - started
         records = [read_record(path) for path in sorted(folder.glob(f"{name}.*.json"))]
         failures = [record for record in records if record["status"] == "failed"]
         if failures or len(records) == ranks:
-            return {key: (failures or records)[0][key] for key in ("status", "text", "figures", "seconds")}
+            record = failures[0] if failures else records[0]
+            return CheckResult(
+                check=name,
+                status=record["status"],
+                text=record["text"],
+                figures=record["figures"],
+                seconds=record["seconds"],
+            )
         if code is not None or waited > _PATIENCE:
             text = f"no result in {_PATIENCE} s" if code is None else f"its process ended with code {code}"
-            return {"status": "failed", "text": text, "figures": {}, "seconds": waited}
+            return CheckResult(check=name, status="failed", text=text, figures={}, seconds=waited)
         time.sleep(0.1)
 
 

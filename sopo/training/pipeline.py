@@ -116,8 +116,12 @@ def _reinforce_detector(
     config: Config, student: Student, start: str | Path, inputs: Inputs, run: RunFolder
 ) -> RlResult:
     ranks, rows = student.ranks, inputs.parts.validation
-    served = ranks.first(lambda: recorded_teacher(run.path))
-    teacher, teacher_parameters = make_teacher(config, inputs.teacher_prompt, served)
+    teacher, teacher_parameters = None, 0.0
+    if config.has_teacher:
+        served = ranks.first(lambda: recorded_teacher(run.path))
+        teacher, teacher_parameters = make_teacher(
+            config.teacher, inputs.teacher_prompt, config.student, config.sampler, served
+        )
     task = DetectionTask(inputs.prompt, teacher, config.rollout, config.reward_rules)
     stepper = make_stepper(config, student, start, task, inputs.parts.rl, teacher_parameters)
     validate = partial(validate_student, student, rows, config.eval.temperature)
@@ -286,9 +290,10 @@ def _prepare(config: Config, inputs: Inputs, run: RunFolder, engine: str) -> Non
     """Takes over any cold start that is reused, and checks the teacher and servers before the model loads."""
     if config.sft and config.sft.reuse and not run.sft_model.exists():
         reuse_cold_start(run, RunFolder(Path(config.sft.reuse)))
-    # OpenRLHF's steps reach the metrics only when it ends.
-    has_taught = bool(read_log(run.metrics)) or any(run.path.glob("openrlhf/groups/*"))
-    record_teacher(run.path, check_teacher(config), has_taught)
+    if config.has_teacher:
+        # OpenRLHF's steps reach the metrics only when it ends.
+        has_taught = bool(read_log(run.metrics)) or any(run.path.glob("openrlhf/groups/*"))
+        record_teacher(run.path, check_teacher(config.teacher, config.seed), has_taught)
     check_servers(config)
     check_earlier_rows(config.eval, inputs.parts)
     if _is_on_ray(config.train, engine):

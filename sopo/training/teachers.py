@@ -3,7 +3,7 @@
 from dataclasses import asdict, replace
 from pathlib import Path
 
-from sopo.config import Config, TeacherConfig
+from sopo.config import SamplerConfig, StudentConfig, TeacherConfig
 from sopo.core.chat import Chat, ChatFailure, user
 from sopo.core.concurrency import run_async
 from sopo.core.errors import InputError, SopoError
@@ -25,15 +25,15 @@ from sopo.teacher.rule import RuleTeacher
 _RECORD = "teacher.json"
 
 
-def check_teacher(config: Config) -> Served:
+def check_teacher(config: TeacherConfig, seed: int) -> Served:
     """Asks the teacher once, so that a wrong address, key or name shows early. Returns what answered."""
-    settings, served = config.teacher, Served()
-    if config.has_teacher and settings.backend == "local":
-        load_renderer(settings.model)
-    if config.has_teacher and settings.backend == "openai":
+    served = Served()
+    if config.backend == "local":
+        load_renderer(config.model)
+    if config.backend == "openai":
         probe = open_chat(replace(teacher_spec(config), max_tokens=16, patience=0, served=served))
         try:
-            run_async(probe.reply([user("Say OK.")], config.seed))
+            run_async(probe.reply([user("Say OK.")], seed))
         except ChatFailure as error:
             raise SopoError(f"the teacher does not answer: {error}") from None
     return served
@@ -57,19 +57,24 @@ def record_teacher(run: Path, served: Served, has_taught: bool) -> None:
 
 
 def make_teacher(
-    config: Config, prompt: Prompt | None, served: Served | None = None
-) -> tuple[Teacher | None, float]:
-    """Returns the teacher behind its leak guard, if the method has one, and its active parameter count."""
-    settings = config.teacher
-    if not config.has_teacher:
-        return None, 0.0
+    config: TeacherConfig,
+    prompt: Prompt | None,
+    student: StudentConfig,
+    sampler: SamplerConfig,
+    served: Served | None = None,
+) -> tuple[Teacher, float]:
+    """Returns the teacher behind its leak guard, and its active parameter count.
+
+    Without a `prompt` it is the rule teacher.
+    """
     if prompt is None:
-        return _guarded(RuleTeacher(settings.style), settings), settings.active_parameters
+        return _guarded(RuleTeacher(config.style), config), config.active_parameters
     # It has answered `check_teacher`, so an outage from now on is waited for.
-    chat = open_chat(replace(teacher_spec(config), has_answered=True, served=served))
-    sampler = chat.sampler if isinstance(chat, LocalChat) else None
-    parameters = sampler.parameter_count if isinstance(sampler, TransformersSampler) else 0.0
-    return guarded_teacher(chat, settings, prompt), settings.active_parameters or parameters
+    chat = open_chat(replace(teacher_spec(config, student, sampler), has_answered=True, served=served))
+    parameters = config.active_parameters
+    if not parameters and isinstance(chat, LocalChat) and isinstance(chat.sampler, TransformersSampler):
+        parameters = chat.sampler.parameter_count
+    return guarded_teacher(chat, config, prompt), parameters
 
 
 def guarded_teacher(chat: Chat, settings: TeacherConfig, prompt: Prompt | None = None) -> Teacher:
@@ -84,18 +89,28 @@ def _guarded(teacher: Teacher, settings: TeacherConfig) -> Teacher:
     return LeakGuard(teacher, settings.leak_guard == "withhold")
 
 
-def teacher_spec(config: Config, calls: Path | None = None) -> ModelSpec:
-    """Returns the ModelSpec of the teacher. Its replies are kept in `calls`, if that is given."""
-    teacher = config.teacher
-    known_as = identities(teacher.model, from_hub=teacher.backend != "openai") if calls else []
-    keys = ([name, teacher.temperature, teacher.top_k, weights] for name, weights in known_as)
+def teacher_spec(
+    teacher: TeacherConfig,
+    student: StudentConfig | None = None,
+    sampler: SamplerConfig | None = None,
+    calls: Path | None = None,
+) -> ModelSpec:
+    """Returns the ModelSpec of the teacher. Its replies are kept in `calls`, if that is given.
+
+    A local teacher has the student's precision, and a cache as large as the sampler's.
+    """
+    cache = None
+    if calls:
+        known_as = identities(teacher.model, from_hub=teacher.backend != "openai")
+        keys = [[name, teacher.temperature, teacher.top_k, weights] for name, weights in known_as]
+        cache = ReplyCache(calls, keys, teacher.extra_body)
     defaults = TeacherConfig()
     chosen = [name for name in ("temperature", "top_k") if getattr(teacher, name) != getattr(defaults, name)]
     return ModelSpec.of(
         teacher,
         base_url=teacher.base_url if teacher.backend == "openai" else None,
         chosen=frozenset(chosen),
-        precision=config.student.precision,
-        cache_gb=config.sampler.cache_gb,
-        cache=ReplyCache(calls, keys, teacher.extra_body) if calls else None,
+        precision=(student or StudentConfig()).precision,
+        cache_gb=(sampler or SamplerConfig()).cache_gb,
+        cache=cache,
     )

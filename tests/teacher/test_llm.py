@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from sopo import SopoError
-from sopo.config import Config, TeacherConfig
+from sopo.config import TeacherConfig
 from sopo.core.concurrency import gather
 from sopo.models.opening import open_chat
 from sopo.models.spec import ModelSpec
@@ -24,9 +24,7 @@ STYLES = ("socratic", "question-only", "analysis-only", "direct", "critique", "l
 def teacher(endpoint):
     def make(style="socratic", **settings):
         config = TeacherConfig(backend="openai", model="big", base_url=endpoint.url, **settings)
-        return ChatTeacher(
-            open_chat(teacher_spec(Config(teacher=config))), teacher_prompt(style), config.max_failures
-        )
+        return ChatTeacher(open_chat(teacher_spec(config)), teacher_prompt(style), config.max_failures)
 
     return make
 

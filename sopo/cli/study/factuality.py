@@ -12,7 +12,7 @@ from sopo.cli.options import names, positive_integer
 from sopo.cli.printing import show_tables
 from sopo.core.console import printable
 from sopo.core.errors import InputError, SopoError
-from sopo.core.files import JsonObject, lock_folder
+from sopo.core.files import lock_folder
 from sopo.core.signals import deferred_signals
 from sopo.data.userfiles.record import read_pairs
 from sopo.detect.checker import CheckOptions
@@ -105,7 +105,9 @@ def run(arguments: argparse.Namespace) -> None:
     report(summary, results.failures(judges), out, arguments.json)
 
 
-def report(summary: JsonObject, failures: Sequence[str], out: Path, as_json: bool = False) -> None:
+def report(
+    summary: results.FactualitySummary, failures: Sequence[str], out: Path, as_json: bool = False
+) -> None:
     if as_json:
         print(json.dumps(summary))
     else:

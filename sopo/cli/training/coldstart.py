@@ -67,7 +67,7 @@ def run(arguments: argparse.Namespace) -> None:
 
     path = arguments.out / ("distill.jsonl" if arguments.distill else "dialogues.jsonl")
     with lock_folder(arguments.out), deferred_signals():
-        spec = teacher_spec(config, arguments.out / "calls.jsonl")
+        spec = teacher_spec(settings, config.student, config.sampler, arguments.out / "calls.jsonl")
         assert spec.cache
         chat = open_chat(spec)
         writer = Writer(

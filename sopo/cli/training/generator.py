@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from sopo.cli.settings import add_config, add_run_options, out_folder, take_settings
+from sopo.cli.settings import add_recipe_options, out_folder
 from sopo.cli.study.factuality import report
 from sopo.config_files import RECIPES, find_toml, read_config
 from sopo.recipes.factuality.training.config import FactualityConfig
@@ -11,9 +11,7 @@ from sopo.recipes.factuality.training.config import FactualityConfig
 
 def define(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(run=run)
-    take_settings(parser, FactualityConfig, listed=True)
-    add_config(parser)
-    add_run_options(parser)
+    add_recipe_options(parser, FactualityConfig)
 
 
 def run(arguments: argparse.Namespace) -> None:

@@ -5,19 +5,16 @@ from pathlib import Path
 
 from sopo.cli.options import check_btprop
 from sopo.cli.printing import show_tables
-from sopo.cli.settings import add_config, add_run_options, out_folder, take_settings
+from sopo.cli.settings import add_config, add_recipe_options, add_run_options, out_folder, take_settings
 from sopo.config_files import RECIPES, find_toml, read_config
 from sopo.core.errors import SopoError
-from sopo.core.files import JsonObject
 from sopo.core.table import export
 from sopo.recipes.config import BtpropConfig, SelfPlayConfig
 
 
 def define_selfplay(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(run=selfplay)
-    take_settings(parser, SelfPlayConfig, listed=True)
-    add_config(parser)
-    add_run_options(parser)
+    add_recipe_options(parser, SelfPlayConfig)
 
 
 def define_btprop(parser: argparse.ArgumentParser) -> None:
@@ -55,10 +52,10 @@ def btprop(arguments: argparse.Namespace) -> None:
     config = read_config(BtpropConfig, _config_file(arguments), arguments.overrides | files)
     check_btprop()
     from sopo.recipes.btprop.commands import score_claims, train_generator
-    from sopo.recipes.btprop.metrics import metrics_table
+    from sopo.recipes.btprop.metrics import ClaimsSummary, metrics_table
 
     out = out_folder(arguments)
-    summary: JsonObject | None
+    summary: ClaimsSummary | None
     if arguments.action == "score":
         out = arguments.out or out.with_name(f"{out.name}-scores")
         summary = score_claims(config, out)

@@ -38,8 +38,7 @@ def measure_hints(
     ranks, examples = student.ranks, inputs.parts.rl
     rows = ranks.first(partial(read_log, log))
     total = min(_MOST_PROMPTS, len(examples))
-    teacher, _ = make_teacher(config, inputs.teacher_prompt)
-    assert teacher
+    teacher, _ = make_teacher(config.teacher, inputs.teacher_prompt, config.student, config.sampler)
     teachers = {"teacher": teacher, "try_again": RuleTeacher("try-again"), "leak": RuleTeacher("leak")}
     sampler = student.sampler(start)
     unguided = DetectionTask(inputs.prompt, None, config.rollout, config.reward_rules)

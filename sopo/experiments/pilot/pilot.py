@@ -92,7 +92,7 @@ def _study_start(config: Config, out: Path, clock: Clock) -> Path:
     require_errors(config.data.source, "validation", inputs.parts.test)
     with opened(run, config, inputs.identity, {}):  # refuses to go on with other settings or files
         if not clock.state.flops:
-            ranks.first(lambda: check_teacher(config))
+            ranks.first(lambda: check_teacher(config.teacher, config.seed))
             ranks.first(lambda: check_servers(config))
         if config.sft:
             train(changed(config, {"train.steps": 0, "log.group": "cold start"}), cold_start.path)

@@ -13,6 +13,7 @@ from sopo.engines.loading import load_renderer
 from sopo.engines.ranks import join_ranks
 from sopo.recipes.btprop.calibration import FILE, Calibration
 from sopo.recipes.btprop.claims import Claims, sample
+from sopo.recipes.btprop.metrics import ClaimsSummary
 from sopo.recipes.btprop.scoring import Scorer, summarise
 from sopo.recipes.btprop.task import ParaphraseTask
 from sopo.recipes.btprop.tree import Curve
@@ -25,7 +26,7 @@ from sopo.training.task import run_task
 _FILES = ("btprop.claims", "btprop.corpus")  # judged by their content
 
 
-def score_claims(config: BtpropConfig, out: Path) -> JsonObject:
+def score_claims(config: BtpropConfig, out: Path) -> ClaimsSummary:
     if join_ranks().count > 1:
         raise InputError("`sopo btprop score` runs in one process; leave out the launcher")
     claims, settings = Claims(config), config.btprop
@@ -47,7 +48,7 @@ def score_claims(config: BtpropConfig, out: Path) -> JsonObject:
         return _finish(out, {"untrained": rows}, None, fitted_on)
 
 
-def train_generator(config: BtpropConfig, out: Path) -> JsonObject | None:
+def train_generator(config: BtpropConfig, out: Path) -> ClaimsSummary | None:
     """Returns the summary on the first rank."""
     ranks, claims, origin = join_ranks(), Claims(config), config.btprop.claims or config.data.source
     if "paraphrases" not in config.btprop.kinds or config.btprop.trained or not config.train.steps:
@@ -96,7 +97,7 @@ def _parts(config: BtpropConfig, claims: Claims) -> dict[str, list[Example]]:
 
 def _evaluate(
     scorer: Scorer, parts: Mapping[str, list[Example]], fit: Calibration, generator: Path
-) -> JsonObject:
+) -> ClaimsSummary:
     say("Fitting the blend, and scoring the held-out claims before and after training")
     rows = scorer.score(parts["validation"], fit, generator)
     write_jsonl(scorer.out / "validation.jsonl", rows)
@@ -117,8 +118,8 @@ def _false_share(scorer: Scorer) -> float:
 
 def _finish(
     out: Path, runs: Mapping[str, Sequence[JsonObject]], weight: float | None, fitted_on: Collection[str] = ()
-) -> JsonObject:
+) -> ClaimsSummary:
     write_jsonl(out / "scores.jsonl", list(runs.values())[-1])
     summary = summarise(runs, weight, fitted_on)
-    write_record(out / "summary.json", summary)
+    write_record(out / "summary.json", dict(summary))
     return summary

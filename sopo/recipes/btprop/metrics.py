@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
+from typing import TypedDict
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +14,19 @@ from sopo.eval.ranking import auroc_and_precision
 
 _DRAWS = 1000
 _RANKINGS = ("auroc", "prauc")
+
+
+class ClaimsSummary(TypedDict):
+    """The summary.json of `sopo btprop`."""
+
+    claims: int
+    no_evidence: int
+    errors: int  # The claims that have no score because a call failed.
+    incomplete: int  # The claims whose tree lacks a statement because a call failed.
+    n: int  # The labelled claims on which the systems are measured.
+    false: int
+    blend_weight: float | None
+    systems: list[JsonObject]
 
 
 def measure(
@@ -49,7 +63,7 @@ def _rankings(ranks: NDArray[np.intp], false: NDArray[np.bool_], weights: Array)
     return [*auroc_and_precision(hits, misses), best]
 
 
-def metrics_table(summary: JsonObject) -> Table:
+def metrics_table(summary: ClaimsSummary) -> Table:
     def estimate(each: JsonObject | None, sign: str = "") -> str:
         return (
             f"{each['value']:{sign}.3f} [{each['low']:{sign}.3f}, {each['high']:{sign}.3f}]" if each else "-"

@@ -10,7 +10,7 @@ from sopo.core.files import FORMAT_VERSION, JsonObject
 from sopo.recipes.btprop.calibration import Calibration
 from sopo.recipes.btprop.claims import Claims
 from sopo.recipes.btprop.growth import Edges, Grower
-from sopo.recipes.btprop.metrics import measure
+from sopo.recipes.btprop.metrics import ClaimsSummary, measure
 from sopo.recipes.btprop.tree import posterior
 from sopo.recipes.config import BtpropConfig
 from sopo.recipes.folder import free_memory
@@ -92,7 +92,7 @@ class Scorer:
 
 def summarise(
     runs: Mapping[str, Sequence[JsonObject]], weight: float | None, fitted_on: Collection[str] = ()
-) -> JsonObject:
+) -> ClaimsSummary:
     """Sums up the same claims under each generator. The metrics use the held-out ones that all scored."""
     aligned = list(zip(*runs.values(), strict=True))
     scored = [rows for rows in aligned if all(row["status"] == "scored" for row in rows)]
@@ -101,10 +101,16 @@ def summarise(
     ]
     last, truths = [rows[-1] for rows in labelled], [rows[0]["supported"] for rows in labelled]
     no_evidence = sum(rows[0]["status"] == "no_evidence" for rows in aligned)
-    summary: JsonObject = {"claims": len(aligned), "no_evidence": no_evidence}
-    summary["errors"] = len(aligned) - len(scored) - no_evidence
-    summary["incomplete"] = sum(any(row["unjudged"] for row in rows) for rows in scored)
-    summary |= {"n": len(truths), "false": truths.count(False), "blend_weight": weight, "systems": []}
+    summary = ClaimsSummary(
+        claims=len(aligned),
+        no_evidence=no_evidence,
+        errors=len(aligned) - len(scored) - no_evidence,
+        incomplete=sum(any(row["unjudged"] for row in rows) for rows in scored),
+        n=len(truths),
+        false=truths.count(False),
+        blend_weight=weight,
+        systems=[],
+    )
     if len(set(truths)) < 2:
         return summary
     columns = {name: [rows[index] for rows in labelled] for index, name in enumerate(runs)}
@@ -113,7 +119,8 @@ def summarise(
     if weight is not None:
         systems["blended"] = [row["probability"] for row in last]
     results = measure(systems, truths, [row["source_id"] for row in last])
-    return summary | {"systems": [result | _habits(columns.get(result["system"])) for result in results]}
+    summary["systems"] = [result | _habits(columns.get(result["system"])) for result in results]
+    return summary
 
 
 def _habits(rows: Sequence[JsonObject] | None) -> JsonObject:

@@ -1,6 +1,7 @@
 """Which gains survive every judge, and what else would explain them."""
 
 from collections.abc import Mapping
+from typing import TypedDict
 
 from sopo.core.files import JsonObject
 from sopo.recipes.factuality.scores import SCORES
@@ -13,34 +14,55 @@ CAUTIONS = {
 }
 
 
-def find_gains(judges: Mapping[str, JsonObject]) -> list[JsonObject]:
+class Gain(TypedDict):
+    system: str
+    score: str
+    seen_by: list[str]  # The judges under which the gain is beyond chance.
+    survives: bool | None  # Whether every judge sees it, or None if there is no second judge to ask.
+    cautions: list[str]  # These are keys of CAUTIONS.
+
+
+class Loss(TypedDict):
+    system: str
+    judge: str
+    scores: list[str]
+
+
+def find_gains(judges: Mapping[str, JsonObject]) -> list[Gain]:
     """Lists each generator's gains over the base, and whether every judge sees them.
 
     A judge that scored under half as many prompts as another has no say against a gain.
     """
-    gains, most = [], max(result["scored"] for result in judges.values())
+    most = max(result["scored"] for result in judges.values())
     able = {judge for judge, result in judges.items() if 2 * result["scored"] >= most}
-    for name in list(next(iter(judges.values()))["systems"])[1:]:
+    _base, *generators = next(iter(judges.values()))["systems"]
+    gains = []
+    for name in generators:
         views = {judge: result["systems"][name] for judge, result in judges.items()}
         for score in SCORES:
-            if seen_by := [judge for judge, system in views.items() if _direction(system, score) > 0]:
-                cautions = sorted({kind for judge in seen_by for kind in _cautions(views[judge], score)})
-                survives = able <= set(seen_by) if len(able.union(seen_by)) > 1 else None
-                found = {"seen_by": seen_by, "survives": survives, "cautions": cautions}
-                gains.append({"system": name, "score": score, **found})
+            seen_by = [judge for judge, system in views.items() if _direction(system, score) > 0]
+            if not seen_by:
+                continue
+            has_second_judge = len(able.union(seen_by)) > 1
+            survives = able <= set(seen_by) if has_second_judge else None
+            cautions = sorted({kind for judge in seen_by for kind in _cautions(views[judge], score)})
+            gains.append(
+                Gain(system=name, score=score, seen_by=seen_by, survives=survives, cautions=cautions)
+            )
     return gains
 
 
-def find_losses(judges: Mapping[str, JsonObject]) -> list[JsonObject]:
-    return [
-        {"system": name, "judge": judge, "scores": scores}
-        for judge, result in judges.items()
-        for name, system in result["systems"].items()
-        if (scores := [score for score in SCORES if _direction(system, score) < 0])
-    ]
+def find_losses(judges: Mapping[str, JsonObject]) -> list[Loss]:
+    losses = []
+    for judge, result in judges.items():
+        for name, system in result["systems"].items():
+            scores = [score for score in SCORES if _direction(system, score) < 0]
+            if scores:
+                losses.append(Loss(system=name, judge=judge, scores=scores))
+    return losses
 
 
-def describe(gain: JsonObject) -> str:
+def describe(gain: Gain) -> str:
     verdict = {
         True: "holds under every judge",
         False: f"is seen only by {', '.join(gain['seen_by'])}",

@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
+from typing import TypedDict
 
 from sopo.core.files import FORMAT_VERSION, JsonObject, write_jsonl, write_record, write_text
 from sopo.core.pages import render_page
 from sopo.core.table import Table, export
-from sopo.recipes.factuality.findings import LEVEL, describe, find_gains, find_losses
+from sopo.recipes.factuality.findings import LEVEL, Gain, Loss, describe, find_gains, find_losses
 from sopo.recipes.factuality.judges import Judge
 from sopo.recipes.factuality.judging import Views
 from sopo.recipes.factuality.scores import HABITS, SCORES, score_view
@@ -15,22 +16,39 @@ from sopo.recipes.factuality.scores import HABITS, SCORES, score_view
 _COUNTS = ("words", "claims")  # the others are shares
 
 
-def summarise(views: Views, judges: Sequence[Judge], k: int | None, has_relevance: bool) -> JsonObject:
+class FactualitySummary(TypedDict):
+    """The content of factuality.json."""
+
+    base: str
+    prompts: int
+    k: int | None
+    judges: dict[str, JsonObject]  # Each judge's scores, whose keys are the names of the measures.
+    gains: list[Gain]
+    losses: list[Loss]
+
+
+def summarise(views: Views, judges: Sequence[Judge], k: int | None, has_relevance: bool) -> FactualitySummary:
     results = {
         judge.name: score_view(views[judge.name], k or 1, has_relevance)
         | {"calls": judge.calls, "failures": dict(judge.failures)}
         for judge in judges
     }
     base, answers = next(iter(views[judges[0].name].items()))
-    findings = {"gains": find_gains(results), "losses": find_losses(results)}
-    return {"base": base, "prompts": len(answers), "k": k, "judges": results, **findings}
+    return FactualitySummary(
+        base=base,
+        prompts=len(answers),
+        k=k,
+        judges=results,
+        gains=find_gains(results),
+        losses=find_losses(results),
+    )
 
 
 def failures(judges: Sequence[Judge]) -> list[str]:
     return [f"{j.name}: {j.failures.total():,} failed, first: {j.first_error}" for j in judges if j.failures]
 
 
-def conclusions(summary: JsonObject) -> list[str]:
+def conclusions(summary: FactualitySummary) -> list[str]:
     if not any(view["scored"] for view in summary["judges"].values()):
         return ["Nothing could be scored."]
     sentences = [describe(gain) for gain in summary["gains"]]
@@ -42,11 +60,11 @@ def conclusions(summary: JsonObject) -> list[str]:
     return sentences
 
 
-def tables(summary: JsonObject) -> list[Table]:
+def tables(summary: FactualitySummary) -> list[Table]:
     return [_table(summary, number, judge) for number, judge in enumerate(summary["judges"], 1)]
 
 
-def _table(summary: JsonObject, number: int, judge: str) -> Table:
+def _table(summary: FactualitySummary, number: int, judge: str) -> Table:
     view, rows = summary["judges"][judge], []
     for measure in view["measures"]:
         scale, title = (1, "") if measure in _COUNTS else (100, " %")
@@ -73,7 +91,7 @@ def _estimate(estimate: JsonObject | None, scale: int, sign: str) -> list[str]:
     return [value, f"[{low}, {high}]"]
 
 
-def write_results(summary: JsonObject, views: Views, out: Path) -> None:
+def write_results(summary: FactualitySummary, views: Views, out: Path) -> None:
     rows = (
         {"format_version": FORMAT_VERSION, "judge": judge, "generator": name, "id": judged.answer.id}
         | {"question": judged.answer.question, "response": judged.answer.response, "failed": judged.is_failed}
@@ -83,9 +101,14 @@ def write_results(summary: JsonObject, views: Views, out: Path) -> None:
         for judged in each
     )
     write_jsonl(out / "verdicts.jsonl", rows)
-    write_record(out / "factuality.json", summary)
+    write_record(out / "factuality.json", dict(summary))
     for earlier in [*out.glob("judge-[0-9].md"), *out.glob("judge-[0-9].csv")]:
         earlier.unlink()
     export(tables(summary), out)
-    values = {"base": summary["base"], "conclusions": conclusions(summary), "tables": tables(summary)}
-    write_text(out / "report.html", render_page(Path(__file__).with_name("report.html"), **values))
+    page = render_page(
+        Path(__file__).with_name("report.html"),
+        base=summary["base"],
+        conclusions=conclusions(summary),
+        tables=tables(summary),
+    )
+    write_text(out / "report.html", page)

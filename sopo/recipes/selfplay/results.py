@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TypedDict
 
 from sopo.config import Config
 from sopo.config_files import read_config
 from sopo.core.example import Example
-from sopo.core.files import JsonObject, read_jsonl, read_record, write_record
+from sopo.core.files import read_jsonl, read_record, write_record
 from sopo.core.table import Table, percent
 from sopo.eval.predictions import read_predictions
 from sopo.experiments.comparison import compare
@@ -16,7 +17,23 @@ from sopo.rl.stats import mean_details
 _SYSTEMS = {"detector": "span F1", "untrained": "untrained planting", "control": "control"}
 
 
-def record_round(folder: Path, number: int, test: list[Example]) -> JsonObject:
+class RoundFigures(TypedDict):
+    """A round's round.json. The rates are shares of the generator's rewrites."""
+
+    round: int
+    trivial_rate: float | None
+    gate_pass_rate: float | None
+    unjudged_rate: float | None
+    detector_failed_rate: float | None
+    fool_rate: float | None  # This is a share of those that pass a gate.
+    model_step: int | None
+    planted: int
+    n: int
+    span_f1: dict[str, float]
+    against_control: dict[str, float] | None  # The difference's `value`, and its `low` and `high` bounds.
+
+
+def record_round(folder: Path, number: int, test: list[Example]) -> RoundFigures:
     """Compares a round's detectors on the held-out rows, and writes and returns its round.json."""
     evaluations = {
         name: folder / name / "eval/final"
@@ -38,12 +55,12 @@ def record_round(folder: Path, number: int, test: list[Example]) -> JsonObject:
     }
     gap = systems["detector"]["difference"] if "control" in systems else None
     rates = mean_details([row["details"] for _, row in read_jsonl(folder / "rewrites.jsonl")])
-    figures = {
+    figures: RoundFigures = {
         "round": number,
-        **{
-            f"{name}_rate": rates.get(name)
-            for name in ("trivial", "gate_pass", "unjudged", "detector_failed")
-        },
+        "trivial_rate": rates.get("trivial"),
+        "gate_pass_rate": rates.get("gate_pass"),
+        "unjudged_rate": rates.get("unjudged"),
+        "detector_failed_rate": rates.get("detector_failed"),
         "fool_rate": rates.get("fooled"),
         "model_step": read_record(folder / "detector" / "summary.json").get("model_step"),
         "planted": sum(bool(row["spans"]) for _, row in read_jsonl(folder / "planted.jsonl")),
@@ -51,18 +68,18 @@ def record_round(folder: Path, number: int, test: list[Example]) -> JsonObject:
         "span_f1": {name: system["value"] for name, system in systems.items()},
         "against_control": {"value": gap["value"], "low": gap["low"], "high": gap["high"]} if gap else None,
     }
-    write_record(folder / "round.json", figures)
+    write_record(folder / "round.json", dict(figures))
     return figures
 
 
-def describe(figures: JsonObject) -> str:
+def describe(figures: RoundFigures) -> str:
     return (
         "round {round}: {gate_pass_rate:.1%} of the rewrites pass a gate. The detector's held-out span F1 "
         "is {span_f1[detector]:.2%}"
     ).format(**figures)
 
 
-def rounds_table(rounds: Sequence[JsonObject]) -> Table:
+def rounds_table(rounds: Sequence[RoundFigures]) -> Table:
     start = percent(rounds[0]["span_f1"].get("before"))
     names = [name for name in _SYSTEMS if name != "untrained" or name in rounds[0]["span_f1"]]
     start_cells = [start if name in rounds[0]["span_f1"] else "-" for name in names]
@@ -72,7 +89,9 @@ def rounds_table(rounds: Sequence[JsonObject]) -> Table:
         rows.append(
             [
                 str(each["round"]),
-                *(percent(each[f"{name}_rate"]) for name in ("trivial", "gate_pass", "fool")),
+                percent(each["trivial_rate"]),
+                percent(each["gate_pass_rate"]),
+                percent(each["fool_rate"]),
                 f"{each['planted']:,}",
                 *(percent(each["span_f1"].get(name)) for name in names),
                 percent(gap["value"], "+") if gap else "-",

@@ -23,7 +23,7 @@ from sopo.recipes.folder import free_memory, recipe_folder, train_stage
 from sopo.recipes.frozen import for_each, frozen_chat
 from sopo.recipes.judge import Judge
 from sopo.recipes.selfplay.detectors import Detectors
-from sopo.recipes.selfplay.results import describe, record_round
+from sopo.recipes.selfplay.results import RoundFigures, describe, record_round
 from sopo.recipes.selfplay.rows import Pools, cycle, read_pools, stored, write_beside
 from sopo.recipes.selfplay.swaps import swap_dialogues
 from sopo.recipes.selfplay.task import PlantTask, request_for, wrap
@@ -41,7 +41,7 @@ _SWAPS_A_STEP = 8
 _UNTRAINED = "untrained-planting"
 
 
-def selfplay(config: SelfPlayConfig, out: Path) -> list[JsonObject] | None:
+def selfplay(config: SelfPlayConfig, out: Path) -> list[RoundFigures] | None:
     """Returns each round's figures on the first rank."""
     game = Game(config, out.resolve())  # stages keep paths, which must not depend on how `out` is spelt
     data = {"rows": pools_hash(game.pools)}
@@ -73,12 +73,15 @@ class Game:
             raise InputError("planted rows have no further columns, so self-play's teacher cannot read any")
         self.pools = self._usable(read_pools(config))
         self.detectors = Detectors(config, self.pools)
-        self.ranks.first(lambda: check_teacher(config))
+        if config.has_teacher:
+            self.ranks.first(lambda: check_teacher(config.teacher, config.seed))
         self.ranks.first(lambda: check_servers(config))
         self.judge = Judge(config.entailment)
 
-    def play(self) -> list[JsonObject]:
-        settings, figures = self.config.selfplay, list[JsonObject]()
+    def play(self) -> list[RoundFigures]:
+        """Plays the rounds. In each, the generator learns to fool the detector, which then learns from it."""
+        settings = self.config.selfplay
+        figures: list[RoundFigures] = []
         start: str | Path = self.config.student.model
         if self.config.sft:
             start = train_stage(self.out / "round-0" / "detector", self.detectors.cold_start)

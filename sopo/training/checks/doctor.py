@@ -133,10 +133,10 @@ class Doctor:
         )
 
     def _teacher(self) -> str:
-        check_teacher(self.config)
-        teacher = self.config.teacher
         if not self.config.has_teacher:
             return "none is needed"
+        teacher = self.config.teacher
+        check_teacher(teacher, self.config.seed)
         if teacher.backend == "openai":
             return f"{teacher.model} answers at {teacher.base_url}"
         return teacher.model or "the rule teacher"

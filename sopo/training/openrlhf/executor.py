@@ -45,10 +45,11 @@ class Executor(AgentExecutorBase):  # type: ignore[misc]
         self._config = config = Config.model_validate(job["config"])
         self._examples = read_labelled(self.folder / "examples.jsonl").train
         self._renderer = load_renderer(job["model"], config.student.thinking)
-        coaching = None
-        if job["teacher_prompt"]:
-            coaching = Prompt(job["teacher_prompt"], "job.json", TEACHER_FIELDS)
-        teacher, _ = make_teacher(config, coaching)
+        teacher = None
+        if config.has_teacher:
+            text = job["teacher_prompt"]
+            coaching = Prompt(text, "job.json", TEACHER_FIELDS) if text else None
+            teacher, _ = make_teacher(config.teacher, coaching, config.student, config.sampler)
         self._task = DetectionTask(
             Prompt(job["prompt"], "job.json"), teacher, config.rollout, config.reward_rules
         )

@@ -210,7 +210,7 @@ class RunFolder:
         return summary["steps"] == train.steps and summary.get("limits", {}) == train.early_limits
 
     def read_summary(self) -> Summary:
-        return cast(Summary, read_record(self.summary))
+        return cast(Summary, migrations.upgrade_summary(read_record(self.summary)))
 
     def write_summary(self, summary: Summary) -> None:
         write_record(self.summary, dict(summary))

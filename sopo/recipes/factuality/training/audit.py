@@ -20,7 +20,7 @@ from sopo.recipes.frozen import for_each, frozen_chat
 
 @dataclass(frozen=True)
 class Audit:
-    summary: JsonObject
+    summary: results.FactualitySummary
     failures: list[str]
     folder: Path
 
