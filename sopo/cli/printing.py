@@ -95,8 +95,8 @@ def print_hard_cases(scores: JsonObject) -> None:
 
 def print_summary(summary: JsonObject) -> None:
     def row(stage: str) -> list[str]:
-        kinds = ("span_f1", "case_f1", "false_alarm_rate")  # an earlier release's summary lacks the last
-        scores = (percent(summary.get(kind, {}).get(stage)) for kind in kinds)
+        kinds = ("span_f1", "case_f1", "false_alarm_rate")
+        scores = (percent(summary[kind].get(stage)) for kind in kinds)
         return [_STAGES[stage], *scores, str(sum(summary["failures"][stage].values()))]
 
     header = [f"{summary['n']:,} held-out rows", "span F1", "case F1", "false alarms %", "no answer"]

@@ -58,7 +58,7 @@ def learns_and_resumes(settings: JsonObject, folder: Path) -> Finding:
     drift = float((one - other).norm() / (one - start.to(dtype_of(settings["student.precision"]))).norm())
     allowed = _GPU_DRIFT if has_gpu() else 0.0
     require(drift <= allowed, f"a resumed run's weights are off by {drift:.2g} of what it learnt")
-    ranks.gather(None)  # all have read the weights that are about to be replaced
+    ranks.wait_for_all()  # All must have read the weights that are about to be replaced.
     learnt = _learn(whole, settings)
     return Finding(
         f"{learnt.text}; resumed weights are off by {drift:.2g}", learnt.figures | {"drift": drift}

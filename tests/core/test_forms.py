@@ -1,14 +1,17 @@
 import ast
+from pathlib import Path
 from typing import get_args
 
 import pytest
 
+import sopo
 from sopo.config import StudentConfig
-from sopo.core.files import shipped
 from sopo.core.forms import FORMS, AnswerForm
 from sopo.core.prompts import student_prompt
 
-SOURCES = sorted((shipped("configs").parent / "sopo").rglob("*.py"))
+PACKAGE = Path(sopo.__file__).parent
+# The readers of users' files know nothing of students, and meet columns that are called `tags` or `answer`.
+SOURCES = sorted(path for path in PACKAGE.rglob("*.py") if not path.is_relative_to(PACKAGE / "data"))
 
 
 def names_a_form(node):

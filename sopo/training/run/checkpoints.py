@@ -80,7 +80,7 @@ class Checkpoints:
             return
         path, began = self.folder / f"{self.stage}-{progress.step:06}", time.monotonic()
         self.learner.save(partial_path(path))
-        self.learner.ranks.gather(None)  # This waits until every rank has written its shard.
+        self.learner.ranks.wait_for_all()  # Every rank must have written its shard.
         self.learner.ranks.first(lambda: self._commit(path, progress))
         self._saved_step = progress.step
         self._unsaved_seconds, self._seconds_a_save = 0.0, time.monotonic() - began

@@ -70,7 +70,7 @@ class TaggerStudent:
         if self._goes_on_with_adapter and self._start.adapter:
             lora.load_adapter(tagger, self._start.adapter)
         freeze_layers(tagger, self.learner_config.frozen_layers)
-        self.ranks.gather(None)  # A rank with a slow disk is awaited here, where no time-out runs.
+        self.ranks.wait_for_all()  # One may have a slow disk.
         return Learner(tagger, self.learner_config, self.ranks)
 
     def encoder(self, model: str | Path) -> Encoder:

@@ -151,7 +151,7 @@ def _logprobs(
 ) -> Tensor:
     """Returns a row for each pair of any rank, with the summed logprobs of its better and worse answer."""
     ours: dict[int, float] = {}
-    ranks.gather(None)  # a slow rank is awaited here, where no time-out runs
+    ranks.wait_for_all()
     with torch.no_grad():
         for pack in packs:
             rows = zip(pack.rows, by_row(pack, policy(pack, 1.0)[0]), strict=True)
