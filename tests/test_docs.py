@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 import sopo
+from sopo.cli import main
 from sopo.cli.commands import COMMANDS
 from sopo.config import Config, settings
 from sopo.config_files import load_config
@@ -121,7 +122,7 @@ def run_tutorial_command(line, monkeypatch):
     program, *words = shlex.split(line, comments=True)
     words += appended.get(words[0], [])
     if program == "sopo":
-        return sopo.cli.main(words)
+        return main(words)
     assert program == "python"
     monkeypatch.setattr(sys, "argv", words)
     with pytest.raises(SystemExit) as ending:
