@@ -29,7 +29,7 @@ from sopo.engines.sampling.vllm_engine import prepare_vllm
 T = TypeVar("T")
 
 _TEACHER_SECONDS = 2.0
-_WARM_UP_TOKENS = 64  # a long one would double the time of a case
+_WARM_UP_TOKENS = 64  # A long one would double the time of a case.
 
 
 @dataclass(frozen=True, kw_only=True)

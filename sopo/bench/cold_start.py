@@ -21,16 +21,16 @@ from sopo.training.supervised.sft import next_batch
 
 BATCH_SIZE = 8
 LEARNING_RATE = 1e-6
-_CANDIDATES = 200  # sources whose lengths are looked at
+_CANDIDATES = 200  # The lengths of this many sources are looked at.
 
-Batch = list[list[TrainingRow]]  # by source
+Batch = list[list[TrainingRow]]  # There is one list of rows for each source.
 
 
 @dataclass(frozen=True)
 class ColdStart:
     model: str
     precision: Precision
-    batches: list[Batch]  # the first is a warm-up
+    batches: list[Batch]  # The first is a warm-up.
 
     @property
     def rows(self) -> list[TrainingRow]:

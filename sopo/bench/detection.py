@@ -18,7 +18,7 @@ from sopo.models.predictors.tagger import find_weights
 
 Detect = Callable[[Sequence[Example]], list[list[Span]]]
 
-_CALLS = 3  # at each length
+_CALLS = 3  # A row of each length is timed this many times.
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ def save_whole(model: str, folder: Path) -> str:
 
 
 def time_sopo(model: str, precision: Precision, rows: Rows) -> Speed:
-    detector = Detector(model, precision=precision, threshold=0.5)  # the package's
+    detector = Detector(model, precision=precision, threshold=0.5)  # This is the package's threshold.
 
     def detect(examples: Sequence[Example]) -> list[list[Span]]:
         given = ({"context": e.context, "question": e.question, "response": e.response} for e in examples)

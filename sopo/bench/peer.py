@@ -128,7 +128,7 @@ def _use_vllm(work: Workload) -> dict[str, Any]:
         "use_vllm": True,
         "vllm_mode": "colocate",
         "vllm_max_model_length": longest + work.answer_tokens + 1,
-        "vllm_importance_sampling_correction": False,  # it would cost TRL another forward pass
+        "vllm_importance_sampling_correction": False,  # It would cost TRL another forward pass.
     }
 
 
@@ -153,7 +153,7 @@ class _Episodes:
         idle = 0.0
         for turn, lengths in enumerate(zip(*scripts, strict=True)):
             if turn:
-                time.sleep(self._work.teacher_seconds)  # as if all calls went out at once
+                time.sleep(self._work.teacher_seconds)  # It waits once, as if all calls went out together.
                 idle += self._work.teacher_seconds
                 for ids, mask in zip(written, masks, strict=True):
                     ids += (hint := self._renderer.follow_up(ids, HINT))

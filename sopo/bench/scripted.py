@@ -10,9 +10,10 @@ from sopo.rl.sampling import Odds, Reading, Request, Sample, Sampler
 @dataclass
 class ScriptedSampler:
     sampler: Sampler
-    scripts: Iterator[list[int]]  # for each new episode, the lengths of its turns
-    busy_seconds: float = 0.0  # with at least one request in hand
-    _open: list[tuple[list[int], list[int]]] = field(default_factory=list)  # a history, and its turns to come
+    scripts: Iterator[list[int]]  # For each new episode, the lengths of its turns.
+    busy_seconds: float = 0.0  # The time during which it had at least one request.
+    # For each unfinished episode, this has its history and the lengths of its later turns.
+    _open: list[tuple[list[int], list[int]]] = field(default_factory=list)
     _requests: int = 0
     _busy_since: float = 0.0
 

@@ -44,17 +44,18 @@ TINY_QWEN3 = {
 @dataclass(frozen=True)
 class Workload:
     model: str
-    prompts: list[str]  # each is used once, as one user message
+    prompts: list[str]  # Each is used once, as one user message.
     answer_tokens: int
     precision: Precision
     prompts_per_step: int = 1
     group_size: int = 8
-    checkpointed_share: float = 0.0  # of our layers
+    checkpointed_share: float = 0.0  # The share of our layers that use gradient checkpointing.
     onednn: bool = True
-    warm_up_tokens: int | None = None  # the longest turn of the first step
-    turn_tokens: list[list[int]] = field(default_factory=list)  # by member of a group, for several turns
+    warm_up_tokens: int | None = None  # The longest turn of the first step.
+    # For episodes of several turns, this has each member's turn lengths.
+    turn_tokens: list[list[int]] = field(default_factory=list)
     teacher_seconds: float = 0.0
-    vllm_args: dict[str, Any] | None = None  # with these, both sample with vLLM
+    vllm_args: dict[str, Any] | None = None  # With these, both sample with vLLM.
 
     @property
     def steps(self) -> int:
@@ -78,7 +79,7 @@ class Timing:
     sampling: list[float] = field(default_factory=list)
     update: list[float] = field(default_factory=list)
     sampled_tokens: list[int] = field(default_factory=list)
-    idle: list[float] = field(default_factory=list)  # seconds of sampling in which no answer was written
+    idle: list[float] = field(default_factory=list)  # Seconds of sampling in which no answer was written.
     loss: list[float] = field(default_factory=list)
     peak_gb: float = 0.0
 
@@ -121,7 +122,7 @@ def choose_prompts(source: str, model: str, tokens: int, count: int) -> list[str
     chosen = sorted(examples, key=lambda example: abs(length(example) - tokens))[:count]
     for index, example in enumerate(chosen):
         others = derive_random(index).sample(examples, len(examples))
-        while others and length(example) < 0.95 * tokens:  # generated records are far too short
+        while others and length(example) < 0.95 * tokens:  # Generated records are far too short.
             example = replace(example, context=f"{example.context}\n\n{others.pop().context}")
         chosen[index] = example
     return [prompt.fill(example) for example in chosen]

@@ -38,7 +38,7 @@ from sopo.teacher.rule import RuleTeacher, has_own_hint
 from sopo.training.run.folder import RunFolder
 from sopo.training.teachers import guarded_teacher, teacher_spec
 
-CONTROL = "try-again"  # a second try alone recovers some attempts
+CONTROL = "try-again"  # A second try alone recovers some attempts.
 
 
 @dataclass(frozen=True)
@@ -119,7 +119,7 @@ class Screen:
         counts = [[np.array([(row["recovered"], 1) for row in rows], float)] for rows in results.values()]
         sources = [attempt.example.source_id for attempt in self.attempts]
         samples = resample(counts, mean_ratio, sources, DRAWS)
-        body, units = [], len(set(sources))  # attempts at one source are not independent
+        body, units = [], len(set(sources))  # Attempts at one source are not independent.
         tests = [p_value(sample - samples[0], units) for sample in samples[1:]]
         corrected = ["-", *(f"{p:.4f}" for p in holm(tests))]
         for (name, rows), (table,), p in zip(results.items(), counts, corrected, strict=True):
@@ -182,7 +182,7 @@ def run_screen(
     sampler: Sampler
     if config.sampler.backend == "vllm":
         sampler = VllmSampler(model, config.student.precision, config.sampler, join_ranks())
-    else:  # a run's servers are left alone, since it may still be using them
+    else:  # A run's servers are left alone, since it may still be using them.
         sampler = TransformersSampler(model, config.student.precision, config.sampler)
     screen = Screen(config.rollout, config.student.form, config.seed, renderer, sampler, attempts)
     teachers = _teachers(config, styles, attempts, out)

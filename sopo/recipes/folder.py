@@ -46,6 +46,6 @@ def train_stage(folder: Path, work: Callable[[Path], object]) -> Path:
 
 
 def free_memory() -> None:
-    gc.collect()  # engines hold cycles
+    gc.collect()  # DeepSpeed's engines hold reference cycles.
     rest_engines()
     torch.cuda.empty_cache()

@@ -27,7 +27,7 @@ def train_task(
     resolved = read_config(Config, find_toml(str(config), Path()) if config else None, settings)
     if resolved.reward.function != "f1":
         raise InputError("a task scores its own answers, so reward.function does not apply")
-    from sopo.training.task import run_task  # torch
+    from sopo.training.task import run_task  # This loads torch.
 
-    scoring = scoring_digest(task) if resolved.train.steps else None  # a cold start alone scores nothing
+    scoring = scoring_digest(task) if resolved.train.steps else None  # A cold start alone scores nothing.
     return run_task(resolved, task, examples, Path(out), scoring)

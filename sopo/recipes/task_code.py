@@ -54,7 +54,7 @@ def _with_nested(code: CodeType) -> Iterator[CodeType]:
 def _source(function: FunctionType) -> str:
     try:
         return inspect.getsource(function)
-    except OSError:  # it was typed at Python's prompt
+    except OSError:  # It was typed at Python's prompt.
         steps = (step for code in _with_nested(function.__code__) for step in dis.get_instructions(code))
         return repr(
             [(step.opname, step.argval) for step in steps if isinstance(step.argval, str | int | float)]

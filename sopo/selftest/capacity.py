@@ -68,7 +68,8 @@ def _measure(name: str, config: Config, sizes: Estimates) -> Finding:
 
     peak = max(join_ranks().gather(_peak_bytes(update_twice)))
     length, tokens = config.rollout.max_episode_tokens, largest_pass(config)
-    attended = (length / 2 * length + length * (tokens - length)) / tokens  # one path, and the others' ends
+    # The pass holds one whole episode, and the ends of the others.
+    attended = (length / 2 * length + length * (tokens - length)) / tokens
     work = update_flops(load_model_config(config.student.model), sizes.active, tokens, attended)
     speeds = Speeds(device_name(), work / seconds[-1], _copy_speed())
     ratio, share = peak / sizes.tensor_bytes, speeds.flops / matrix_speed(config.student.precision)

@@ -21,7 +21,7 @@ from sopo.training.run.folder import RunFolder
 
 _MODEL = shape(64, 64, 2, 4, 2, 32) | {"initializer_range": 0.05}
 _STEPS, _LEAST_F1 = 40, 0.75
-_GPU_DRIFT = 0.05  # its kernels add in no fixed order
+_GPU_DRIFT = 0.05  # A GPU's kernels add in no fixed order, so its resumed weights may differ by this.
 _CONFIG = f"""
 student = {{ answer = "verdicts" }}
 train = {{ steps = {_STEPS}, prompts_per_step = 8, learning_rate = 2e-3, max_idle_steps = {_STEPS} }}

@@ -21,7 +21,7 @@ _PROCESSES = (
     ("trl",),
 )
 CHECKS = tuple(name for names in _PROCESSES for name in names)
-_PATIENCE = 420  # seconds for one check
+_PATIENCE = 420  # One check may take this many seconds.
 # These variables would make the checks join the ranks of whatever job started the self-test.
 _CLUSTER = ("WORLD_SIZE", "RANK", "LOCAL_RANK", "LOCAL_SIZE", "MASTER_ADDR", "MASTER_PORT")
 _OFFLINE = {"HF_HUB_OFFLINE": "1", "VLLM_HOST_IP": "127.0.0.1", "DO_NOT_TRACK": "1"}
@@ -68,7 +68,7 @@ def _run(names: list[str], folder: Path, ranks: int) -> Iterator[CheckResult]:
                 return
             yield result
     finally:
-        process.terminate()  # a launcher passes it on to its ranks
+        process.terminate()  # A launcher passes it on to its ranks.
         with suppress(subprocess.TimeoutExpired):
             process.wait(40 if ranks > 1 else 5)
         process.kill()

@@ -17,7 +17,7 @@ def define(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     file, out = find_toml(arguments.config, Path(), among=RECIPES), out_folder(arguments)
     config = read_config(FactualityConfig, file, arguments.overrides)
-    from sopo.recipes.factuality.training.sweep import train_and_audit  # torch
+    from sopo.recipes.factuality.training.sweep import train_and_audit  # This loads torch.
 
     if audit := train_and_audit(config, out):
         print("Models:", *(out / family.name / "model" for family in config.families))

@@ -26,7 +26,8 @@ def run(arguments: argparse.Namespace) -> None:
     paths = {name: arguments.out / f"{name}.jsonl" for name in parts} if arguments.out else {}
     if taken := [path for path in paths.values() if path.exists()]:
         raise InputError(f"{taken[0]} exists; choose another --out")
-    rows = {name: list(map(labelled_row, parts[name])) for name in paths}  # refuses before it writes
+    # A row that cannot be written is refused here, before any file is.
+    rows = {name: list(map(labelled_row, parts[name])) for name in paths}
     for name, examples in parts.items():
         sources = len({example.source_id for example in examples})
         print(f"{name:<12}{len(examples):>8,} rows{sources:>8,} sources")

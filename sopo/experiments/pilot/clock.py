@@ -10,11 +10,11 @@ from sopo.engines.ranks import Ranks
 
 @dataclass
 class State:
-    seconds: float = 0.0  # spent by all the commands so far
-    hint_seconds: float = 0.0  # the part of them that went on trying hints
-    flops: float = 0.0  # that each method is to reach in the latest round of training; 0 before the first
+    seconds: float = 0.0  # The time that all the commands have spent so far.
+    hint_seconds: float = 0.0  # The part of that time which went on trying hints.
+    flops: float = 0.0  # What each method is to reach in the latest round. It is 0 before the first.
     is_round_open: bool = False
-    round_overhead: float = 0.0  # the seconds of the last round that went on loading and scoring
+    round_overhead: float = 0.0  # The seconds of the last round that went on loading and scoring.
 
 
 class Clock:

@@ -14,7 +14,8 @@ from sopo.experiments.pilot.race import CEILING
 
 Verdict = Literal["guidance helps", "hints do not help", "grpo is better", "too little to tell"]
 
-USEFUL_GAIN = 0.1  # in recovery over "try again"; a hint that is shown to add less does not help
+# A hint does not help if it is shown to add less than this to the recovery after "try again".
+USEFUL_GAIN = 0.1
 _FEEDBACK_NAMES = dict(
     zip(FEEDBACK, ("the teacher's hint", '"try again"', "a leak of the answer"), strict=True)
 )
@@ -23,20 +24,21 @@ _FEEDBACK_NAMES = dict(
 @dataclass(frozen=True)
 class HintFigures:
     groups: int
-    attempts: int  # failed first turns that were given a second
+    attempts: int  # Failed first turns that were given a second.
     groups_failed: Estimate
-    recovered: dict[str, Estimate]  # by kind of feedback; empty if there were no attempts
-    gain: Estimate | None  # of the teacher's hint over "try again"
-    without_hint: int = 0  # attempts whose hint was withheld or whose call failed
+    # The share that recover after each kind of feedback, if there were attempts.
+    recovered: dict[str, Estimate]
+    gain: Estimate | None  # What the teacher's hint adds to the recovery after "try again".
+    without_hint: int = 0  # Attempts whose hint was withheld or whose call failed.
 
 
 @dataclass(frozen=True)
 class TrainingFigures:
     method: str
     rows: int
-    span_f1: dict[str, Estimate]  # of start, grpo and guided
-    lead: Estimate  # of guided over grpo
-    steps: dict[str, int]  # of grpo and guided, as are the FLOPs
+    span_f1: dict[str, Estimate]  # The keys are `start`, `grpo` and `guided`.
+    lead: Estimate  # The guided method's span F1 less GRPO's.
+    steps: dict[str, int]  # Here and in `flops`, the keys are `grpo` and `guided`.
     flops: dict[str, float]
 
 
@@ -51,9 +53,9 @@ def hint_figures(rows: Sequence[JsonObject]) -> HintFigures:
     recovered = {kind: _share(each, sources) for kind, each in outcomes.items()}
     try:
         alike = correlation(outcomes["teacher"], outcomes["try_again"])
-    except StatisticsError:  # one of them never varies
+    except StatisticsError:  # One of them never varies.
         alike = 0.0
-    alike *= max(1 - 2 / sources, 0)  # a few attempts that agree by chance must not close the interval
+    alike *= max(1 - 2 / sources, 0)  # A few attempts that agree by chance must not close the interval.
     control, taught = recovered["try_again"].value, recovered["teacher"].value
     interval = newcombe((control * sources, sources), (taught * sources, sources), alike)
     without_hint = sum(row["teacher"]["feedback"]["text"] is None for row in tried)

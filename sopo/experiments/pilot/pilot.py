@@ -90,7 +90,7 @@ def _study_start(config: Config, out: Path, clock: Clock) -> Path:
     ranks, run, cold_start = join_ranks(), RunFolder(out / "start"), RunFolder(out / "cold-start")
     inputs = read_inputs(changed(config, {"sft.reuse": str(cold_start.path)}) if config.sft else config)
     require_errors(config.data.source, "validation", inputs.parts.test)
-    with opened(run, config, inputs.identity, {}):  # refuses to go on with other settings or files
+    with opened(run, config, inputs.identity, {}):  # This refuses to go on with other settings or files.
         if not clock.state.flops:
             ranks.first(lambda: check_teacher(config.teacher, config.seed))
             ranks.first(lambda: check_servers(config))

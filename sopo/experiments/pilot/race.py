@@ -14,13 +14,13 @@ from sopo.experiments.pilot.clock import Clock
 from sopo.training.pipeline import NothingToLearn, train
 from sopo.training.run.folder import RunFolder
 
-CEILING = 0.95  # at this span F1 a method has little left to learn, and more rounds would hide its lead
-_ENDLESS = 100_000  # steps; the FLOPs end a run
-_ONE_STEP = 1.0  # FLOPs, which any step exceeds
-_MARGIN = 0.8  # of the time left, since later steps may be slower
-_WORK_TO_OVERHEAD = 2  # a round should train at least so many times as long as it loads and scores
-_SMALL_OVERHEAD = 0.05  # of the time left
-_LEAST_GROWTH = 0.25  # a smaller last round would hardly change the result
+CEILING = 0.95  # At this span F1 a method has little left to learn, and more rounds would hide its lead.
+_ENDLESS = 100_000  # This many steps are never reached, so FLOPs end a run.
+_ONE_STEP = 1.0  # Any step costs more FLOPs than this.
+_MARGIN = 0.8  # Only this share of the time left is planned, since later steps may be slower.
+_WORK_TO_OVERHEAD = 2  # A round should train at least so many times as long as it loads and scores.
+_SMALL_OVERHEAD = 0.05  # An overhead below this share of the time left is ignored.
+_LEAST_GROWTH = 0.25  # A smaller last round would hardly change the result.
 
 
 @dataclass(frozen=True)
@@ -45,16 +45,16 @@ class Runner:
             "train.method": method,
             "train.steps": _ENDLESS,
             "train.max_idle_steps": _ENDLESS,
-            "learner.warmup_share": (warmup_steps - 0.5) / _ENDLESS,  # the schedule rounds it up
+            "learner.warmup_share": (warmup_steps - 0.5) / _ENDLESS,  # The schedule rounds it up.
             "log.group": method,
         }
         return cls(changed(config, settings), RunFolder(out / method))
 
     def train_to(self, flops: float) -> None:
         """Takes steps until they have cost at least `flops`, and scores the model."""
-        with suppress(NothingToLearn):  # every group so far has tied, so it is still the starting model
+        with suppress(NothingToLearn):  # Every group so far has tied, so it is still the starting model.
             train(changed(self.config, {"train.max_flops": flops}), self.run.path)
-        gc.collect()  # the other method needs the memory
+        gc.collect()  # The other method needs the memory.
 
     def spent(self) -> Spent:
         steps = join_ranks().first(lambda: read_log(self.run.metrics))
@@ -106,7 +106,7 @@ def _next_budget(guided: Runner, grpo: Runner, clock: Clock) -> float | None:
     seconds_a_flop = ours.seconds / ours.flops + theirs.seconds / theirs.flops
     time_left = _MARGIN * clock.seconds_left() / seconds_a_flop
     overhead = clock.state.round_overhead / seconds_a_flop
-    overshoot = ours.flops / ours.steps  # a run ends only after a whole step
+    overshoot = ours.flops / ours.steps  # A run ends only after a whole step.
 
     affordable = time_left - overhead - overshoot
     if affordable < _LEAST_GROWTH * ours.flops:

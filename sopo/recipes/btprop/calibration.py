@@ -20,8 +20,9 @@ FILE = "calibration.json"
 @dataclass(frozen=True)
 class Calibration:
     emissions: Emissions | Curve = field(default_factory=Emissions)
-    weight: float | None = None  # of the posterior in the blend, if one was fitted
-    threshold: float = UNTUNED_THRESHOLD  # as a detector, it flags a sentence that is this likely to be false
+    weight: float | None = None  # The posterior's weight in the blend, if one was fitted.
+    # As a detector, it flags a sentence that is this likely to be false.
+    threshold: float = UNTUNED_THRESHOLD
 
     @classmethod
     def unfitted(cls) -> "Calibration":

@@ -35,9 +35,10 @@ _FALSE = ("0", "0.0", "false", "unsupported", "refuted", "refutes", "not enough 
 class Claims:
     def __init__(self, config: BtpropConfig) -> None:
         self._settings = settings = config.btprop
-        self._excluded: dict[str, tuple[str, list[str]]] = {}  # by id: the row's place, and its pages
+        # For each claim's id, this has its row's place and the pages that it excludes.
+        self._excluded: dict[str, tuple[str, list[str]]] = {}
         self.found: dict[str, list[str]] = {}
-        self.in_order: list[Example] = []  # of a file
+        self.in_order: list[Example] = []  # The claims of a file, in the file's order.
         if settings.claims and not settings.corpus:
             raise InputError("a file of claims needs --corpus, the pages to check them against")
         if settings.claims:

@@ -23,7 +23,7 @@ from sopo.training.data import check_packages, check_room
 from sopo.training.run.folder import RunFolder
 from sopo.training.task import run_task
 
-_FILES = ("btprop.claims", "btprop.corpus")  # judged by their content
+_FILES = ("btprop.claims", "btprop.corpus")  # These are judged by their content.
 
 
 def score_claims(config: BtpropConfig, out: Path) -> ClaimsSummary:

@@ -19,9 +19,10 @@ from sopo.data.userfiles.table import UserTable
 
 _ALIASES = {"id": ("id",), "title": ("title",), "text": ("text", "contents", "content", "page_content")}
 _PAGES = (".txt", ".md", ".markdown", ".rst")
-_PICTURES = (".png", ".jpg", ".jpeg", ".gif", ".svg", ".webp")  # which the pages show
+_PICTURES = (".png", ".jpg", ".jpeg", ".gif", ".svg", ".webp")  # Pictures beside the pages are ignored.
 _PAGES_A_SENTENCE = 2
-_TOKEN = r"[\u3040-\u30ff\u3400-\u9fff]|[^\W\u3040-\u30ff\u3400-\u9fff]+"  # a kana or Han character alone
+# A kana or Han character is a token by itself.
+_TOKEN = r"[\u3040-\u30ff\u3400-\u9fff]|[^\W\u3040-\u30ff\u3400-\u9fff]+"
 
 
 class Corpus:

@@ -122,14 +122,14 @@ def seen_with(root: Node) -> set[tuple[str, ...]]:
 @dataclass(frozen=True)
 class Grown:
     root: Node | None  # None if the judge gave the claim no score
-    paraphrases: Counter[str]  # what became of the claim's own
-    unjudged: int = 0  # statements left out because a call failed
+    paraphrases: Counter[str]  # What became of the claim's own paraphrases.
+    unjudged: int = 0  # The statements that are left out because a call failed.
 
 
 @dataclass(frozen=True)
 class Grower:
     edges: Edges
-    writer: Chat  # of decompositions and premises
+    writer: Chat  # It writes the decompositions and the premises.
     paraphraser: Chat
 
     async def grow(self, claim: Example) -> Grown:

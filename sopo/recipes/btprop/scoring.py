@@ -67,7 +67,7 @@ class Scorer:
     def score(
         self, claims: Sequence[Example], fit: Calibration, generator: Path | None = None
     ) -> list[JsonObject]:
-        free_memory()  # of the last call's models
+        free_memory()  # This frees the models of the last call.
         grower = open_grower(self.config, self.edges, generator, self.out)
 
         async def one(claim: Example) -> JsonObject:

@@ -13,7 +13,7 @@ from sopo.rl.scored_task import Score
 class ParaphraseTask:
     edges: Edges
     emissions: Emissions | Curve
-    priors: Mapping[str, float]  # the judge's score for each claim, by id
+    priors: Mapping[str, float]  # The judge's score for each claim, by its id.
 
     def prompt(self, example: Example) -> str:
         return self.edges.prompt("paraphrases", example.response)
@@ -22,7 +22,7 @@ class ParaphraseTask:
         root, settings = Node(example.response, self.priors[example.id]), self.edges.settings
         alone, truth = posterior(root, self.emissions), not example.hallucinated
         tally = await self.edges.attach(root, read_statements(answer), example.context, seen_with(root))
-        if tally["unjudged"]:  # a failed call is no reward
+        if tally["unjudged"]:  # A failed call is no reward.
             return Score(None)
         anchor = abs(alone - truth) - abs(posterior(root, self.emissions) - truth)
         # Were a missing variant free, writing fewer would be the easiest way to avoid the other penalties.

@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 from math import log, prod, tanh
 from statistics import fmean, pvariance
 
-_LEAST = 1e-6  # keeps log-odds finite
+_LEAST = 1e-6  # This keeps log-odds finite.
 BIN_EDGES = (0.19, 0.39, 0.69, 0.89)
 # P(the child is true), given a true parent and a false one.
 TRANSITIONS = {
     "equivalent": (1.0, 0.0),
-    "entailed": (1.0, 0.5),  # by the parent
+    "entailed": (1.0, 0.5),  # The parent entails the child.
     "entailing": (0.5, 0.0),
     "contradiction": (0.0, 0.5),
 }
@@ -20,10 +20,10 @@ TRANSITIONS = {
 @dataclass
 class Node:
     text: str
-    score: float  # the judge's probability that the evidence supports it
-    relation: str = ""  # to its parent; none for the root and for a part
+    score: float  # The judge's probability that the evidence supports it.
+    relation: str = ""  # Its relation to its parent. The root and the parts have none.
     children: list["Node"] = field(default_factory=list)
-    parts: list["Node"] = field(default_factory=list)  # which together say what this node says
+    parts: list["Node"] = field(default_factory=list)  # Together they say what this node says.
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,8 @@ class Curve:
     def fit(cls, scores: Sequence[float], truths: Sequence[bool]) -> "Curve":
         pairs = list(zip(map(log_odds, scores), truths, strict=True))
         true, false = ([x for x, truth in pairs if truth == state] or [0.0] for state in (True, False))
-        variance = 1 + (pvariance(true) + pvariance(false)) / 2  # never 0, so no score rules a state out
+        # This is never 0, so no score rules a state out.
+        variance = 1 + (pvariance(true) + pvariance(false)) / 2
         return cls((fmean(true) - fmean(false)) / variance, (fmean(true) + fmean(false)) / 2)
 
     def belief(self, score: float) -> float:

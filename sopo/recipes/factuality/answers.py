@@ -24,10 +24,10 @@ SHORT_ALIASES = {
 
 @dataclass(frozen=True, kw_only=True)
 class Selection:
-    files: Sequence[str]  # each [NAME=]FILE
+    files: Sequence[str]  # Each is written as [NAME=]FILE.
     is_short: bool = False
     mapping: Mapping[str, str] = field(default_factory=dict)
-    by: str | None = None  # the column that names the generator
+    by: str | None = None  # The column that names the generator.
     generators: Sequence[str] = ()
     where: Mapping[str, str] = field(default_factory=dict)
     limit: int = 0

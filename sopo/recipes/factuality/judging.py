@@ -26,13 +26,13 @@ class Claim:
 @dataclass(frozen=True)
 class Judged:
     answer: Example
-    is_failed: bool  # some call about it failed, so it is not scored
+    is_failed: bool  # Some call about it failed, so it is not scored.
     claims: Sequence[Claim] = ()
     grade: str | None = None
 
 
 Answers = Mapping[str, Sequence[Example]]
-Views = dict[str, dict[str, list[Judged]]]  # by judge, then by generator
+Views = dict[str, dict[str, list[Judged]]]  # The keys are the judge, and then the generator.
 
 
 def judge_short(answers: Answers, judges: Sequence[ChatJudge]) -> Views:

@@ -13,7 +13,7 @@ from sopo.recipes.factuality.judges import Judge
 from sopo.recipes.factuality.judging import Views
 from sopo.recipes.factuality.scores import HABITS, SCORES, score_view
 
-_COUNTS = ("words", "claims")  # the others are shares
+_COUNTS = ("words", "claims")  # The others are shares.
 
 
 class FactualitySummary(TypedDict):

@@ -20,7 +20,7 @@ SCORES = {
     "attempted_accuracy": "accuracy over attempts",
 }
 HABITS = {"words": "words", "claims": "claims", "irrelevant": "irrelevant claims", "refusals": "refusals"}
-_LEAST_PROMPTS = 10  # that have a value, on each side of a bootstrap
+_LEAST_PROMPTS = 10  # A bootstrap needs this many prompts with a value on each side.
 _YES_OR_NO = ("accuracy", "refusals")
 
 

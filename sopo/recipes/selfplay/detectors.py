@@ -65,7 +65,7 @@ class Detectors:
         self, folder: Path, rows: list[JsonObject], scores_start: bool, split: str = "test", **changes: Any
     ) -> None:
         data: JsonObject = {"source": write_beside(folder, "data", rows), "tasks": (), "validation_share": 0}
-        data["overlong"] = "skip"  # a planted row that has outgrown the limit must stop nothing
+        data["overlong"] = "skip"  # A planted row that has outgrown the limit must stop nothing.
         # Verdicts have no file of dialogues, so all the rows go to whichever stage this run has.
         if self.config.student.form.judges_sentences:
             data["cold_start_share"] = 1 - 1e-9 if changes["sft"] is not None else 1e-9

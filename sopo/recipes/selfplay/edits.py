@@ -16,16 +16,16 @@ WORD = re.compile(rf"(?:(?<!\S)-(?=\d))?{_LETTERS}(?:(?:['’]|(?<=\d)[.,:](?=\d
 
 @dataclass(frozen=True)
 class Edit:
-    old: Span  # in the original; empty for an insertion
-    new: Span  # in the rewrite
-    text: str  # takes the place of `old`: the new words, and for an insertion the gap beside them
-    offset: int = 0  # of the new words in `text`
+    old: Span  # Its span in the original, which is empty for an insertion.
+    new: Span  # Its span in the rewrite.
+    text: str  # What replaces `old`: the new words, and for an insertion the gap beside them.
+    offset: int = 0  # Where the new words start in `text`.
 
 
 @dataclass(frozen=True)
 class Difference:
-    edits: list[Edit]  # none for a deletion, which leaves nothing to quote
-    changed_share: float  # of the original's words that are gone, or of the rewrite's that are new
+    edits: list[Edit]  # A deletion is no edit, since it leaves nothing to quote.
+    changed_share: float  # The share of the original's words that are gone, or of the rewrite's that are new.
 
 
 def plain_word(word: str) -> str:

@@ -12,7 +12,7 @@ from sopo.recipes.selfplay.sentences import Place
 
 _THOUSANDS = re.compile(r"(?<=\d),(?=\d{3})")
 _MOST_REPLACED_WORDS = 4
-_LONGEST_GAP = 4  # characters between two new words
+_LONGEST_GAP = 4  # At most this many characters may stand between two new words.
 
 
 async def gate(example: Example, rewrite: str, edit: Edit, judge: Judge) -> str:

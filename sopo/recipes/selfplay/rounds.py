@@ -43,7 +43,7 @@ _UNTRAINED = "untrained-planting"
 
 def selfplay(config: SelfPlayConfig, out: Path) -> list[RoundFigures] | None:
     """Returns each round's figures on the first rank."""
-    game = Game(config, out.resolve())  # stages keep paths, which must not depend on how `out` is spelt
+    game = Game(config, out.resolve())  # Stages keep paths, which must not depend on how `out` is spelt.
     data = {"rows": pools_hash(game.pools)}
     identity = identity_of(config, data) | {"task": "self-play", "generator prompt": game.request.text}
     identity |= models_of(config)

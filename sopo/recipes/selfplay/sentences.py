@@ -9,14 +9,14 @@ from sopo.core.sentences import claim_spans, sentence_spans
 from sopo.recipes.selfplay.edits import WORD, difference
 
 _LEAST_WORDS = 4
-_STOPS = (".", "!", "\u3002")  # a sentence without one was cut off, or is a question
+_STOPS = (".", "!", "\u3002")  # A sentence without one was cut off, or is a question.
 
 
 @dataclass(frozen=True)
 class Place:
     example: Example
-    old: Span  # a sentence of its response
-    replaces: bool  # or else the new sentence follows it
+    old: Span  # A sentence of its response.
+    replaces: bool  # Whether the new sentence replaces the old one, or follows it.
 
     @classmethod
     def of(cls, example: Example) -> "Place":

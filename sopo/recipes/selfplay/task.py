@@ -57,7 +57,7 @@ class PlantTask:
             return Score(TRIVIAL, {"trivial": 1, "gate_pass": 0}), None
         planted, kinds = gated
         details: dict[str, float] = {"trivial": 0, "gate_pass": 0, "unjudged": "unjudged" in kinds}
-        if "unjudged" in kinds:  # a failed call is no reward, and no label
+        if "unjudged" in kinds:  # A failed call is no reward, and no label.
             return Score(None, details), None
         # The quote of a word that also stands earlier is located there, so a right answer would score 0.
         if not planted.spans or turn_score(planted, planted.quotes) < 1:
@@ -105,6 +105,7 @@ class PlantTask:
         config = self.config
         if not config.student.form.writes_text:  # It draws nothing, so one answer is enough.
             return [await self.detector.predict(planted, config.seed, planted.id)]
-        text = self._detector_prompt.fill(planted)  # which keys the stored replies
+        # The seeds come from it, as the keys of the stored replies do.
+        text = self._detector_prompt.fill(planted)
         seeds = (derive_seed(config.seed, text, sample) for sample in range(config.selfplay.detector_samples))
         return await gather(self.detector.predict(planted, seed, planted.id) for seed in seeds)

@@ -15,10 +15,10 @@ from sopo.engines.sampling.decoding import cache_tokens
 from sopo.engines.sampling.kv_pool import head_size, key_heads
 
 _ADAM_BYTES = 8
-_CONTEXT_BYTES = 3e9  # the CUDA context, NCCL's buffers and the allocator's slack
+_CONTEXT_BYTES = 3e9  # This covers the CUDA context, NCCL's buffers and the allocator's slack.
 _BUCKET_VALUES = 5e8  # DeepSpeed's default, for reducing gradients
-_ROLLOUT_TOKEN_BYTES = 20  # its id, logprob and text
-_TYPICAL_TOKENS = 1_700  # that the paper's student writes in an episode
+_ROLLOUT_TOKEN_BYTES = 20  # A stored token takes this for its id, logprob and text.
+_TYPICAL_TOKENS = 1_700  # The paper's student writes this many in an episode.
 
 
 @dataclass(frozen=True)
@@ -26,9 +26,9 @@ class Estimates:
     parameters: int
     trained: int
     active: int
-    tensor_bytes: float  # at the update's peak, on each device
+    tensor_bytes: float  # The tensors on each device at the update's peak.
     sampling_bytes: float
-    disk_bytes: float  # of checkpoints and models
+    disk_bytes: float  # The checkpoints and models on disk.
     rollout_bytes: float
 
     @property
@@ -112,7 +112,7 @@ def _activation_bytes(config: Config, shape: Any, size: int, on_gpu: bool) -> fl
     inner = getattr(shape, "intermediate_size", None) or 4 * width
     queries = shape.num_attention_heads * head_size(shape)
     keys = key_heads(shape) * head_size(shape)
-    normed = 2 * width + queries + keys  # each is kept in fp32 too
+    normed = 2 * width + queries + keys  # Each is kept in fp32 too.
     layer = tokens * (4 * normed + size * (normed + 2 * width + 3 * queries + 4 * inner))
     # Every episode of a group has its own copy of its path's keys and values; a GPU has one for each head.
     path = max(config.learner.micro_batch_tokens, config.rollout.max_episode_tokens)

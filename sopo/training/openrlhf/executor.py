@@ -38,7 +38,7 @@ class _ActorSampler:
 
 
 class Executor(AgentExecutorBase):  # type: ignore[misc]
-    folder: Path  # set by the run's agent.py
+    folder: Path  # The run's agent.py sets this.
 
     def __init__(self) -> None:
         job = read_record(self.folder / "job.json")

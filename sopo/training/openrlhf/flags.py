@@ -93,7 +93,7 @@ def flags(config: Config, model: str, folder: Path) -> list[str]:
         "actor.lr_warmup_ratio": learner.warmup_share,
         "actor.max_norm": learner.max_grad_norm,
         "actor.gradient_checkpointing_enable": learner.gradient_checkpointing,
-        "ds.zero_stage": 2,  # as for our own learner in bf16
+        "ds.zero_stage": 2,  # Our own learner also uses this stage in bf16.
         "ds.adam_offload": learner.offload_optimizer,
         **{f"{role}.num_nodes": cluster.nodes for role in ("actor", "ref")},
         **{f"{role}.num_gpus_per_node": cluster.gpus_per_node for role in ("actor", "ref")},
@@ -108,7 +108,7 @@ def flags(config: Config, model: str, folder: Path) -> list[str]:
         "ckpt.max_num": config.checkpoint.keep,
         "ckpt.load_enable": True,
         "logger.tensorboard_dir": folder,
-        "logger.wandb.run_name": "tensorboard",  # also names the folder of the events
+        "logger.wandb.run_name": "tensorboard",  # This also names the folder of the events.
     }
     words = []
     for name, value in values.items():

@@ -23,7 +23,7 @@ _DIALOGUE_STEPS = 10  # They are logged once in this many steps.
 @dataclass(frozen=True)
 class Tracker:
     board: Any  # TensorBoard's writer, or None
-    run: Any  # the run in Weights & Biases, or None
+    run: Any  # The run in Weights & Biases, or None.
     prefix: str
 
     def metrics(self, metrics: JsonObject) -> None:

@@ -11,7 +11,7 @@ from sopo.training.supervised.blindspot import DIALOGUES, blindspot_dialogues
 from sopo.training.supervised.dialogue_files import read_dialogues
 from sopo.training.supervised.dialogues import Dialogue
 
-_HASHED_DIALOGUES = 200  # they all come from one random stream, so the first ones stand for the rest
+_HASHED_DIALOGUES = 200  # They all come from one random stream, so the first ones stand for the rest.
 
 
 def load_dialogues(source: str) -> list[Dialogue]:

@@ -129,7 +129,7 @@ class PreferenceUpdate:
         now = _logprobs(learner.engine, packs, places, learner.ranks)
         before = _logprobs(self.reference, packs, places, learner.ranks)
         if learner.stage == 3:
-            learner.engine.empty_partition_cache()  # it has prefetched for a backward pass that never came
+            learner.engine.empty_partition_cache()  # It has prefetched for a backward pass that never came.
         loss = preference_loss(now.requires_grad_(), before, self.beta).mean()
         # The learner takes a mean over tokens, and this loss is one over pairs.
         weights = (torch.autograd.grad(loss, now)[0] * tokens).flatten().tolist()

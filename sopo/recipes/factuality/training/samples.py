@@ -25,7 +25,7 @@ class Sample:
     claims: list[Claim]
 
 
-Samples = dict[str, list[Sample]]  # by the prompt's id
+Samples = dict[str, list[Sample]]  # The key is the prompt's id.
 
 
 def write_samples(config: FactualityConfig, prompts: Prompts, grader: Grader, path: Path) -> None:

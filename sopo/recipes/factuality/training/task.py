@@ -56,7 +56,7 @@ class Grader:
         if judged.is_failed and not self._has_warned:
             say(f"{judge.name} gave no verdict; such answers are left out. The first: {judge.first_error}")
             self._has_warned = True
-        if judged.is_failed or judged.claims:  # an answer with no claim says nothing of the judge
+        if judged.is_failed or judged.claims:  # An answer with no claim says nothing of the judge.
             await self._breaker.note(judge.last_error if judged.is_failed else None)
         return judged
 
