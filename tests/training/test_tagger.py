@@ -127,7 +127,8 @@ def test_training_goes_on_from_an_adapter(tune, trained, rank, has_adapter):
     assert "4 rows of the earlier data from 2 sources" in output and "too few to tell" in output
 
 
-def test_a_gain_is_called_one(tune):
+def test_a_gain_is_called_one(tune, trained, tmp_path):
+    (shutil.copytree(trained, tmp_path / "run") / "summary.json").unlink()  # Only the scoring is left to do.
     _, output, *_ = tune(eval__base=True)
     (line,) = [line for line in output.splitlines() if "a gain" in line and "span F1" in line]
     assert re.findall(r"\+?\d+\.\d\d", line)[:5] == ["0.00", "100.00", "+100.00", "+100.00", "+100.00"]
