@@ -40,6 +40,7 @@ def table(page, title):
     header, *body = rows.evaluate_all(
         "(rows) => rows.map((row) => [...row.cells].map((cell) => cell.textContent))"
     )
+    header = [name.replace("\u00a0", " ") for name in header]
     assert len(set(header)) == len(header)
     return {cells[0]: dict(zip(header, cells, strict=True)) for cells in body}
 

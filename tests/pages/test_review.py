@@ -239,15 +239,18 @@ def test_rows_are_filtered_searched_and_paged_on_a_phone(phone, write):
     rows += [{"id": f"lost{n}", "context": [], "response": f"Price {n}.", "app": "web"} for n in range(120)]
     page = visit(phone, write(rows, "--by", "app"))
     page.locator("#finder summary").tap()
-    listed(page).to_have_count(15)
+    listed(page).to_have_count(13)
     page.locator("#later").tap()
-    expect(page.locator("#rank")).to_have_value("16")
+    expect(page.locator("#rank")).to_have_value("14")
 
     page.get_by_label("app").select_option("shop")
     expect(page.locator("#count")).to_have_text("2")
     page.locator("#search").fill("COPY")
     listed(page).to_have_text(["It has 5 or 500."])
+    page.locator("#queue li").tap()
+    expect(page.locator("#queue")).to_be_hidden()
     page.locator("#accept").tap()
+    page.locator("#finder summary").tap()
     page.locator("#search").fill("")
     page.locator("#state-filter").select_option("not reviewed")
     listed(page).to_have_text(["It has 1 or 100."])
@@ -275,8 +278,8 @@ def test_one_gesture_makes_one_decision(profile, phone, write, button):
         target.dblclick()
 
     def double_tap(page, target):
-        target.tap()
-        target.dispatch_event("click", {"detail": 1})  # as on a screen that counts no taps
+        for _ in range(2):  # as on a screen that counts each tap as a first one
+            target.dispatch_event("click", {"detail": 1, "clientX": 90, "clientY": 700})
 
     def hold_enter(page, target):
         target.focus()

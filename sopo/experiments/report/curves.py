@@ -20,7 +20,7 @@ from sopo.training.run.folder import RunFolder
 
 AXES = {"steps": "RL step", "flops": "FLOPs (the paper's estimate)"}
 _NO_HINT = ("no_teacher", "teacher_failed", "hint_withheld", "context_full")
-_DASHES = ("", "6 5", "1 4", "7 4 1 4")
+_DASHES = ("", "6 5", "2 3", "8 3 2 3")
 _MOST_POINTS = 320  # of a line
 _FIGURE_COLUMNS = 4
 

@@ -1,6 +1,7 @@
 // Connects keys, buttons and the browser's events to the actions, and opens the first row.
 
 const DOUBLE_CLICK_MS = 500;
+const DOUBLE_CLICK_PIXELS = 25;
 const KEYS = {
   a: accept,
   r: reject,
@@ -28,16 +29,18 @@ const BUTTONS = {
   load: () => byId("files").click(),
 };
 
-let lastClick = { id: null, time: 0 };
+let lastClick = { x: 0, y: 0, time: 0 };
 
 // Makes a click handler that ignores the second half of a double click or tap, which would decide the next row.
-// Some touch screens count every tap as a first one, so the time is checked too. A key's click has no count.
+// Some touch screens count every tap as a first one, so the time and place are checked too.
+// A key's click has no count.
 function once(action) {
   return (event) => {
     if (event.detail > 0) {
-      const click = { id: event.currentTarget.id, time: Date.now() };
-      const isQuick = click.id === lastClick.id && Math.abs(click.time - lastClick.time) < DOUBLE_CLICK_MS;
-      if (event.detail > 1 || isQuick) return;
+      const click = { x: event.clientX, y: event.clientY, time: Date.now() };
+      const isSoon = Math.abs(click.time - lastClick.time) < DOUBLE_CLICK_MS;
+      const isNear = Math.hypot(click.x - lastClick.x, click.y - lastClick.y) < DOUBLE_CLICK_PIXELS;
+      if (event.detail > 1 || (isSoon && isNear)) return;
       lastClick = click;
     }
     action();
@@ -123,10 +126,8 @@ function listen() {
   addEventListener("storage", onStorage);
   addEventListener("pageshow", onReturn);
   addEventListener("beforeunload", onLeaving);
-  // A narrow screen folds the list away, and a wide one always shows it.
-  const wide = matchMedia("(min-width: 60.01rem)");
-  wide.onchange = () => (byId("finder").open = wide.matches);
-  wide.onchange();
+  wideScreen.onchange = foldList;
+  foldList();
 }
 
 byId("review").hidden = !everyRow.length;

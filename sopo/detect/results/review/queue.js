@@ -1,6 +1,7 @@
 // The list of rows: its filters, its pages, and which row is open.
 
-const QUEUE_ROWS = 15;
+const QUEUE_ROWS = 13;
+const wideScreen = matchMedia("(min-width: 60.01rem)");
 const everyRow = [...rows, ...failed];
 const groupFilters = [...document.querySelectorAll("#filters .group")];
 const STATE_FILTERS = {
@@ -74,6 +75,11 @@ function turnPage(pages) {
   go(place - (place % QUEUE_ROWS) + pages * QUEUE_ROWS);
 }
 
+// Folds the list away on a narrow screen. A wide one always shows it.
+function foldList() {
+  byId("finder").open = wideScreen.matches;
+}
+
 // Draws the page of the list that holds the open row, so a long list costs no more than a short one.
 function drawQueue() {
   const first = place - (place % QUEUE_ROWS);
@@ -88,9 +94,13 @@ function drawQueue() {
 function queueItem(row) {
   const { status, score } = row.found;
   const word = { clean: "clean", hallucinated: "flag", error: "failed" }[status];
+  const onclick = () => {
+    foldList();
+    goToRow(row);
+  };
   return element(
     "li",
-    { onclick: () => goToRow(row), ariaCurrent: row === openRow() ? "true" : null },
+    { onclick, ariaCurrent: row === openRow() ? "true" : null },
     element("span", { title: stateOf(row) }, STATE_SIGNS[stateOf(row)] ?? "✓"),
     element("span", { className: status }, score?.toFixed(2) ?? word),
     element("span", { dir: "auto" }, cut((row.label.response || row.label.id).slice(0, 200), 0, 80)),
