@@ -8,6 +8,7 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name: str) -> object:
+        """Import the API when one of its names is first used, so that the command starts at once."""
         if name == "__all__" or not name.startswith("_"):
             api = import_module("sopo.api")
             if name in ("__all__", *api.__all__):

@@ -1,7 +1,8 @@
 """Prints scores and tables on standard output."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 from rich import box
 from rich.console import Console
@@ -11,7 +12,9 @@ from rich.table import Table as Grid
 from sopo.core.console import printable
 from sopo.core.files import JsonObject
 from sopo.core.table import Table, percent
+from sopo.eval.metrics import Rates, Scores, TaskScores
 from sopo.eval.primary import METRICS
+from sopo.eval.ranking import Ranking
 
 _STAGES = {
     "base": "base model",
@@ -37,24 +40,26 @@ def show_tables(tables: Iterable[Table]) -> None:
             print(printable(table.note))
 
 
-def show_result(result: JsonObject, tables: Iterable[Table], as_json: bool) -> None:
+def show_result(result: Mapping[str, Any], tables: Iterable[Table], as_json: bool) -> None:
     if as_json:
         print(json.dumps(result))
     else:
         show_tables(tables)
 
 
-def describe_failures(result: JsonObject) -> str:
+def describe_failures(result: Mapping[str, Any]) -> str:
     """Returns the failures' counts by kind, in brackets after a space, or "" if there are none."""
     kinds = ", ".join(f"{count:,} {kind.replace('_', ' ')}" for kind, count in result["failures"].items())
     return f" ({kinds})" if kinds else ""
 
 
-def print_scores(scores: JsonObject) -> None:
-    def cells(result: JsonObject) -> list[str]:
-        rates = ("precision", "recall", "f1")
-        found = [result[kind][rate] if result[kind] else None for kind in ("span", "case") for rate in rates]
-        return [percent(value) for value in (*found, result["false_alarm_rate"])]
+def print_scores(scores: Scores) -> None:
+    def rates(found: Rates | None) -> list[float | None]:
+        return [found["precision"], found["recall"], found["f1"]] if found else [None, None, None]
+
+    def cells(result: TaskScores) -> list[str]:
+        values = [*rates(result["span"]), *rates(result["case"]), result["false_alarm_rate"]]
+        return [percent(value) for value in values]
 
     results = [*scores["tasks"].items(), ("overall (micro)", scores)]
     header = ["task", "rows", "span P", "span R", "span F1", "case P", "case R", "case F1", "false alarms %"]
@@ -70,11 +75,11 @@ def print_scores(scores: JsonObject) -> None:
     if primary["metric"] not in ("span_f1", "case_f1"):
         title = METRICS[primary["metric"]].title
         print(f"Primary metric, {title}, with no answer counted as wrong: {percent(primary['value'])}")
-    if scores.get("ranking"):
-        _print_ranking(scores["ranking"])
+    if ranking := scores.get("ranking"):
+        _print_ranking(ranking)
 
 
-def _print_ranking(ranking: JsonObject) -> None:
+def _print_ranking(ranking: Ranking) -> None:
     print(
         "Scores of responses: AUROC {auroc:.3f}, average precision {average_precision:.3f}, "
         "Brier score {brier:.3f}, calibration error {calibration_error:.3f}".format(**ranking)
@@ -87,7 +92,7 @@ def _print_ranking(ranking: JsonObject) -> None:
         print_table(["wanted case P", "threshold", "case P", "case R"], rows)
 
 
-def print_hard_cases(scores: JsonObject) -> None:
+def print_hard_cases(scores: Scores) -> None:
     rows = ([name, f"{part['n']:,}", percent(part["span_f1"])] for name, part in scores["slices"].items())
     print_table(["slice", "rows", "span F1"], rows)
     print("Rows by their own F1, in tenths from 0 to 1: " + " ".join(map(str, scores["f1_histogram"])))

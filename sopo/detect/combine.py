@@ -1,10 +1,10 @@
-"""One verdict from several samples, and from several windows."""
+"""Makes one verdict of several samples (`vote`), and of several windows (`intersect`)."""
 
 from bisect import bisect_left, bisect_right
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from itertools import accumulate, pairwise
+from itertools import pairwise
 from operator import attrgetter
 
 from sopo.core.detection import DetectedSpan, Detection, Judged, scored
@@ -14,75 +14,115 @@ from sopo.core.witnesses import Witnesses
 
 
 def vote(response: str, samples: Sequence[Detection], threshold: float) -> Detection:
-    """A character is flagged if `threshold` of the answers flag it. More than half must be answers."""
-    answers = [sample for sample in samples if sample.status != "error"]
-    failed = [sample for sample in samples if sample.status == "error"]
-    if unread := [sample for sample in failed if sample.failure != "unparsable"]:
-        return unread[0]
-    if len(failed) >= len(answers):
-        count = f"{len(failed)} of {len(samples)} samples gave no answer: " if len(samples) > 1 else ""
-        return replace(failed[0], error=f"{count}{failed[0].error}")
-    if len(samples) == 1 and samples[0].score is not None:
-        return samples[0]  # its probabilities say more than one vote
+    """Flag each character that at least the share `threshold` of the samples flag.
 
-    changes: Counter[int] = Counter()
-    for answer in answers:
-        for start, end in merge((span.start, span.end) for span in answer.spans):
-            changes.update({start: 1, end: -1})
-    cuts = sorted(changes)
-    totals = zip(cuts, cuts[1:], accumulate(map(changes.__getitem__, cuts)), strict=False)
-    parts = [scored(response, Span(a, b), votes / len(answers)) for a, b, votes in totals if votes]
+    A sample whose answer cannot be read has no vote, and more than half must have one.
+    """
+    if failure := _failure_of(samples):
+        return failure
+    if len(samples) == 1 and samples[0].score is not None:
+        return samples[0]  # its probabilities say more than one vote would
+
+    answers = [sample for sample in samples if sample.status != "error"]
+    parts = _shares_of_votes(response, answers)
     spans = _joined(response, [part for part in parts if part.agreement >= threshold])
     if len(answers) > 1:
         spans = _without_crumbs(spans, answers)
-    lost = sum(bool(answer.unlocated) for answer in answers) / len(answers)
-    unlocated = [quote for answer in answers for quote in answer.unlocated if lost >= threshold]
+
+    # Quotes that are not in the response cannot be matched with each other, so they are voted on as one.
+    unlocated_share = sum(bool(answer.unlocated) for answer in answers) / len(answers)
+    unlocated = []
+    if unlocated_share >= threshold:
+        unlocated = [quote for answer in answers for quote in answer.unlocated]
+
     verdict = _verdict(spans, answers, unlocated)
     if len(samples) > 1:
-        verdict = _with_scores(verdict, _without_crumbs(parts, answers), lost)
-    example = next((answer for answer in answers if answer.status == verdict.status), answers[0])
-    return replace(verdict, reasoning=example.reasoning)
+        verdict = _with_scores(verdict, _without_crumbs(parts, answers), unlocated_share)
+    agreeing = next((answer for answer in answers if answer.status == verdict.status), answers[0])
+    return replace(verdict, reasoning=agreeing.reasoning)
+
+
+def _failure_of(samples: Sequence[Detection]) -> Detection | None:
+    """Return the row's failure if a sample never reached the model, or if too few gave an answer."""
+    failed = [sample for sample in samples if sample.status == "error"]
+    for sample in failed:
+        if sample.failure != "unparsable":
+            return sample
+    if 2 * len(failed) < len(samples):
+        return None
+    if len(samples) == 1:
+        return failed[0]
+    error = f"{len(failed)} of {len(samples)} samples gave no answer: {failed[0].error}"
+    return replace(failed[0], error=error)
+
+
+def _shares_of_votes(response: str, answers: Sequence[Detection]) -> list[DetectedSpan]:
+    """Return each stretch that some answer flags, scored by the share of the answers that do."""
+    change_at: Counter[int] = Counter()  # how the number of votes changes at an offset
+    for answer in answers:
+        for start, end in merge((span.start, span.end) for span in answer.spans):
+            change_at[start] += 1
+            change_at[end] -= 1
+    parts = []
+    votes = 0
+    for start, end in pairwise(sorted(change_at)):
+        votes += change_at[start]
+        if votes:
+            parts.append(scored(response, Span(start, end), votes / len(answers)))
+    return parts
 
 
 def intersect(response: str, windows: Sequence[Detection], contexts: Sequence[str]) -> Detection:
-    """One verdict from those on `contexts`. Only a window that could support text clears it."""
+    """Join the verdicts on the parts of a long context, which are `contexts`.
+
+    Most windows know nothing of a given sentence, so the windows that could support it decide on it.
+    """
     if len(windows) == 1:
         return windows[0]
-    if failed := next((window for window in windows if window.status == "error"), None):
-        return replace(failed, windows=len(windows))
+    for window in windows:
+        if window.status == "error":
+            return replace(window, windows=len(windows))
+
     witnesses = Witnesses(response, contexts)
     flagged = _decided(response, [window.spans for window in windows], witnesses)
     spans = _without_crumbs(_joined(response, flagged), windows)
-    # Only a clean window can clear a quote that has no place in the response.
-    doubts = [float(window.status == "hallucinated") for window in windows]
-    quotes = (quote for window in windows for quote in window.unlocated)
-    verdict = _verdict(spans, windows, [quote for quote in quotes if witnesses.score_of(quote, doubts)])
+    # A quote that is not in the response can only be cleared by a window that flags nothing at all.
+    flags = [float(window.status == "hallucinated") for window in windows]
+    quotes = [quote for window in windows for quote in window.unlocated]
+    verdict = _verdict(spans, windows, [quote for quote in quotes if witnesses.score_of(quote, flags)])
+
     judged = [window.parts for window in windows if isinstance(window, Judged) and window.parts is not None]
     if len(judged) == len(windows):
         scores = [window.score or 0.0 for window in windows]
-        lost = max((witnesses.score_of(quote, scores) for quote in verdict.unlocated), default=0.0)
+        unlocated_score = max((witnesses.score_of(quote, scores) for quote in verdict.unlocated), default=0.0)
         parts = _without_crumbs(_decided(response, judged, witnesses), windows)
-        verdict = _with_scores(verdict, parts, lost)
-    reasons = (f"Window {n}: {window.reasoning}" for n, window in enumerate(windows, 1) if window.reasoning)
+        verdict = _with_scores(verdict, parts, unlocated_score)
+
+    reasons = [f"Window {n}: {window.reasoning}" for n, window in enumerate(windows, 1) if window.reasoning]
     return replace(verdict, reasoning="\n\n".join(reasons), windows=len(windows))
 
 
 def _decided(
     response: str, by_window: Sequence[Sequence[DetectedSpan]], witnesses: Witnesses
 ) -> list[DetectedSpan]:
-    """The stretches that keep a score. Text outside a window's spans has 0 from that window."""
-    edges = {edge for spans in by_window for span in spans for edge in (span.start, span.end)}
+    """Return the stretches to which their deciding windows give a score above 0.
+
+    A window gives 0 to all text outside its spans.
+    """
+    edges = set(witnesses.starts)
+    for spans in by_window:
+        for span in spans:
+            edges |= {span.start, span.end}
     stretches = []
-    for start, end in pairwise(sorted(edges.union(witnesses.starts))):
-        inside = (_within(spans, start, end) for spans in by_window)
-        scores = [max((span.agreement for span in spans), default=0.0) for spans in inside]
+    for start, end in pairwise(sorted(edges)):
+        scores = [_highest(_within(spans, start, end)) for spans in by_window]
         if score := witnesses.score_at(start, scores):
             stretches.append(scored(response, Span(start, end), score))
     return stretches
 
 
 def _joined(response: str, parts: Sequence[DetectedSpan]) -> list[DetectedSpan]:
-    """Parts that touch become one span, with the least of their agreements."""
+    """Join the parts that touch into one span, which has the lowest of their agreements."""
     spans = []
     for start, end in merge((part.start, part.end) for part in parts):
         least = min(part.agreement for part in _within(parts, start, end))
@@ -91,32 +131,41 @@ def _joined(response: str, parts: Sequence[DetectedSpan]) -> list[DetectedSpan]:
 
 
 def _within(spans: Sequence[DetectedSpan], start: int, end: int) -> Sequence[DetectedSpan]:
-    """Of spans that are in order and apart, those that reach into a stretch."""
+    """Return the spans that reach into a stretch. They must be in order, and must not overlap."""
     first = bisect_right(spans, start, key=attrgetter("end"))
-    return spans[first : bisect_left(spans, end, key=attrgetter("start"))]
+    stop = bisect_left(spans, end, key=attrgetter("start"))
+    return spans[first:stop]
 
 
-def _with_scores(verdict: Detection, parts: Sequence[DetectedSpan], lost: float) -> Detection:
-    """`lost` is the score of quotes that have no place in the response."""
+def _highest(spans: Iterable[DetectedSpan]) -> float:
+    return max((span.agreement for span in spans), default=0.0)
+
+
+def _with_scores(verdict: Detection, parts: Sequence[DetectedSpan], unlocated_score: float) -> Detection:
+    """Give each span the highest score of the parts within it, and the row the highest score of all."""
     spans = []
     for span in verdict.spans:
-        inside = (part.agreement for part in _within(parts, span.start, span.end))
-        spans.append(replace(span, score=max([span.agreement, *inside])))
-    score = max([lost, *(each.agreement for each in (*parts, *spans))])
-    return Judged(**vars(replace(verdict, spans=tuple(spans), score=score)), parts=tuple(parts))
+        inside = _within(parts, span.start, span.end)
+        spans.append(replace(span, score=_highest([span, *inside])))
+    score = max(unlocated_score, _highest(parts), _highest(spans))
+    with_scores = replace(verdict, spans=tuple(spans), score=score)
+    return Judged(**vars(with_scores), parts=tuple(parts))
 
 
-def _without_crumbs(spans: Iterable[DetectedSpan], parts: Sequence[Detection]) -> list[DetectedSpan]:
-    """Quotes of neighbouring claims often share a full stop or a space, and nothing else."""
-    quoted = {(span.start, span.end) for part in parts for span in part.spans}
-    return [s for s in spans if (s.start, s.end) in quoted or any(map(str.isalnum, s.text))]
+def _without_crumbs(spans: Iterable[DetectedSpan], answers: Sequence[Detection]) -> list[DetectedSpan]:
+    """Drop the spans that have no letter or digit, unless an answer flagged exactly that span.
+
+    They arise where the quotes of neighbouring claims share only a full stop or a space.
+    """
+    quoted = {(span.start, span.end) for answer in answers for span in answer.spans}
+    return [span for span in spans if (span.start, span.end) in quoted or any(map(str.isalnum, span.text))]
 
 
-def _verdict(spans: Sequence[DetectedSpan], parts: Sequence[Detection], unlocated: list[str]) -> Detection:
-    ambiguous = dict.fromkeys(quote for part in parts for quote in part.ambiguous if spans)
+def _verdict(spans: Sequence[DetectedSpan], answers: Sequence[Detection], unlocated: list[str]) -> Detection:
+    ambiguous = [quote for answer in answers for quote in answer.ambiguous] if spans else []
     return Detection(
         status="hallucinated" if spans or unlocated else "clean",
         spans=tuple(spans),
         unlocated=tuple(dict.fromkeys(unlocated)),
-        ambiguous=tuple(ambiguous),
+        ambiguous=tuple(dict.fromkeys(ambiguous)),
     )

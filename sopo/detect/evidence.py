@@ -10,28 +10,33 @@ from sopo.core.detection import Detection
 from sopo.core.example import Example
 from sopo.core.verdicts import judged_spans
 
-_QUICK = 10_000  # characters of a row that are searched in milliseconds
+_QUICK = 10_000  # a row of this many characters is searched in milliseconds
 
 
 async def with_evidence(example: Example, found: Detection) -> Detection:
-    """A long row is searched on another thread, so that it does not stall the rows that share this loop."""
+    """Return the verdict with the evidence of each span filled in."""
     if not found.spans:
         return found
-    search = _search(example, found)
-    return await (search if len(example.shown) <= _QUICK else result_of(start_on("evidence", search)))
+    if len(example.shown) <= _QUICK:
+        return await _search(example, found)
+    # A long row is searched on another thread, so that it does not stall the rows that share this loop.
+    return await result_of(start_on("evidence", _search(example, found)))
 
 
 async def _search(example: Example, found: Detection) -> Detection:
-    """A wrong date shares nothing with the right one, so the search takes the sentence around the span."""
-    index, sentences = LineIndex(lines_of(example.context)), judged_spans(example.response)
-    starts, ends = [each.start for each in sentences], [each.end for each in sentences]
+    """Search by the sentences around each span, since a wrong date shares no word with the right one."""
+    index = LineIndex(lines_of(example.context))
+    sentences = judged_spans(example.response)
+    starts = [sentence.start for sentence in sentences]
+    ends = [sentence.end for sentence in sentences]
 
     @cache
-    def closest(first: int, stop: int) -> str | None:
-        return index.closest(example.response[starts[first] : ends[stop - 1]]) if first < stop else None
+    def closest(first: int, last: int) -> str | None:
+        return index.closest(example.response[starts[first] : ends[last]])
 
-    spans = (
-        replace(span, evidence=closest(bisect_right(ends, span.start), bisect_left(starts, span.end)))
-        for span in found.spans
-    )
+    spans = []
+    for span in found.spans:
+        first = bisect_right(ends, span.start)
+        last = bisect_left(starts, span.end) - 1
+        spans.append(replace(span, evidence=closest(first, last) if first <= last else None))
     return replace(found, spans=tuple(spans))

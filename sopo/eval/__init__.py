@@ -1,1 +1,1 @@
-"""Single-turn inference and its scores."""
+"""Runs a model on labelled rows, and scores anyone's predictions."""

@@ -1,4 +1,7 @@
-"""The metrics that results are reported in, as counts for each row and a statistic of their sums."""
+"""The metrics that results are reported in.
+
+Each gives every row some counts, and is a function of their sums. That makes it cheap to bootstrap.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -20,48 +23,58 @@ class Metric:
     needs_errors: bool = False
 
     def is_defined(self, examples: Sequence[Example]) -> bool:
-        """F1 says how well errors are found, so it is undefined on rows that are all faithful."""
+        """Tell whether these rows have a value. F1 has none on rows that are all faithful."""
         return not self.needs_errors or any(example.hallucinated for example in examples)
 
     def table(self, examples: Sequence[Example], predictions: Mapping[str, Prediction]) -> Array:
+        """Return a row of counts for each example, in the columns that `mean_ratio` reads."""
         return self.counts([(example, predictions[example.id]) for example in examples])
 
     def value(self, examples: Sequence[Example], predictions: Mapping[str, Prediction]) -> float:
         return float(mean_ratio(self.table(examples, predictions).sum(0)))
 
+    def value_if_defined(
+        self, examples: Sequence[Example], predictions: Mapping[str, Prediction]
+    ) -> float | None:
+        return self.value(examples, predictions) if self.is_defined(examples) else None
+
 
 def mean_ratio(sums: Array) -> Array:
-    """The columns are pairs of numerator and denominator. Empty pairs are left out, and all empty is 0.
+    """Return the mean of the ratios on the last axis, where each numerator precedes its denominator.
 
-    So a draw that happens to hold no error gives no system an F1 for flagging nothing.
+    A ratio whose denominator is 0 is left out, and the mean of none is 0. So when a bootstrap draw happens
+    to hold no error, flagging nothing does not earn a perfect F1.
     """
-    tops, bottoms = sums[..., 0::2], sums[..., 1::2]
-    present = (bottoms > 0).sum(-1)
-    total = np.divide(tops, bottoms, out=np.zeros_like(tops), where=bottoms > 0).sum(-1)
-    return np.asarray(total / np.maximum(present, 1))
+    numerators, denominators = sums[..., 0::2], sums[..., 1::2]
+    is_defined = denominators > 0
+    ratios = np.divide(numerators, denominators, out=np.zeros_like(numerators), where=is_defined)
+    return np.asarray(ratios.sum(-1) / np.maximum(is_defined.sum(-1), 1))
 
 
 def _span_f1(pairs: Pairs) -> Array:
     counts = (count_characters(prediction.spans or (), example.spans) for example, prediction in pairs)
-    return np.array([(2 * c.hit, c.predicted + c.gold) for c in counts], float)
+    return np.array([(2 * each.hit, each.predicted + each.gold) for each in counts], float)
 
 
 def _case_f1(pairs: Pairs) -> Array:
-    return np.array(
-        [(2 * (p.positive and e.hallucinated), p.positive + e.hallucinated) for e, p in pairs], float
-    )
+    rows = []
+    for example, prediction in pairs:
+        predicted, gold = int(prediction.positive), int(example.hallucinated)
+        hit = min(predicted, gold)
+        rows.append((2 * hit, predicted + gold))
+    return np.array(rows, float)
 
 
 def _accuracy(pairs: Pairs) -> Array:
-    return np.array([(p.judges_rightly(e), 1) for e, p in pairs], float)
+    return np.array([(prediction.judges_rightly(example), 1) for example, prediction in pairs], float)
 
 
 def _balanced_accuracy(pairs: Pairs) -> Array:
-    """The unweighted mean over tasks, as the mean recall of each class in each task."""
-    cells = [(example.task, example.hallucinated) for example, _ in pairs]
-    columns = {cell: column for column, cell in enumerate(sorted(set(cells)))}
-    table = np.zeros((len(pairs), len(columns), 2))
-    table[range(len(pairs)), [columns[cell] for cell in cells]] = _accuracy(pairs)
+    """Give each class of each task a ratio of its own, so that the metric is the mean of their recalls."""
+    classes = [(example.task, example.hallucinated) for example, _ in pairs]
+    numbers = {each: number for number, each in enumerate(sorted(set(classes)))}
+    table = np.zeros((len(pairs), len(numbers), 2))
+    table[range(len(pairs)), [numbers[each] for each in classes]] = _accuracy(pairs)
     return table.reshape(len(pairs), -1)
 
 

@@ -6,11 +6,12 @@ from statistics import fmean, median
 from sopo.core.detection import UNREAD, Detection, Traced
 from sopo.core.example import Example
 from sopo.core.files import FORMAT_VERSION, JsonObject
-from sopo.eval.metrics import score
+from sopo.eval.metrics import Cost, Scores, score
 from sopo.eval.predictions import read_prediction
 
 
 def prediction_row(name: str, found: Detection) -> JsonObject:
+    """Return the line of predictions.jsonl for the example with this id."""
     row: JsonObject = {"format_version": FORMAT_VERSION, "id": name, "status": found.status}
     row["spans"] = [{"start": span.start, "end": span.end, "text": span.text} for span in found.spans]
     if found.failure:
@@ -19,47 +20,66 @@ def prediction_row(name: str, found: Detection) -> JsonObject:
         row |= {"unlocated": list(found.unlocated), "ambiguous": list(found.ambiguous)}
     if found.score is not None:
         row["score"] = found.score
-    return row | _trace(found) if isinstance(found, Traced) else row
+    if isinstance(found, Traced):
+        row |= _reply_fields(found)
+    return row
 
 
-def _trace(found: Traced) -> JsonObject:
+def _reply_fields(found: Traced) -> JsonObject:
     reply = found.reply
     row: JsonObject = {"output": reply.text, "prompt_tokens": reply.prompt_tokens, "tokens": reply.tokens}
     if found.parts is not None:
-        row["sentences"] = [{"start": s.start, "end": s.end, "probability": s.agreement} for s in found.parts]
-    return row | {name: value for name in ("reasoning", "cut") if (value := getattr(reply, name))}
+        row["sentences"] = [
+            {"start": part.start, "end": part.end, "probability": part.agreement} for part in found.parts
+        ]
+    if reply.reasoning:
+        row["reasoning"] = reply.reasoning
+    if reply.cut:
+        row["cut"] = True
+    return row
 
 
-def cost(rows: Iterable[JsonObject]) -> JsonObject:
-    """Latency counts only the rows that ran at the last concurrency used."""
+def score_rows(examples: Sequence[Example], rows: Iterable[JsonObject], metric: str = "span_f1") -> Scores:
+    """Score lines of predictions.jsonl against their examples."""
+    by_id = {example.id: example for example in examples}
     rows = list(rows)
-    answered = [row for row in rows if "tokens" in row]
-    result: JsonObject = {
-        key: fmean(row[key] for row in answered) if answered else None for key in ("prompt_tokens", "tokens")
-    }
+    predictions = {row["id"]: read_prediction(row, by_id[row["id"]], f"id {row['id']}") for row in rows}
+    scores = score(examples, predictions, metric)
+    scores["cut"] = sum(row.get("cut", False) for row in rows)
+    return scores
+
+
+def cost(rows: Iterable[JsonObject]) -> Cost:
+    """Return the mean tokens of these lines, and the latency of those that ran at the last concurrency."""
+    rows = list(rows)
+    result: Cost = {"prompt_tokens": None, "tokens": None}
+    if answered := [row for row in rows if "tokens" in row]:
+        result["prompt_tokens"] = fmean(row["prompt_tokens"] for row in answered)
+        result["tokens"] = fmean(row["tokens"] for row in answered)
     if timed := [row for row in rows if "seconds" in row and row.get("failure") not in UNREAD]:
         concurrency = timed[-1]["concurrency"]
         seconds = sorted(row["seconds"] for row in timed if row["concurrency"] == concurrency)
-        spread = {"mean": fmean(seconds), "median": median(seconds), "p95": seconds[int(0.95 * len(seconds))]}
-        result |= {"concurrency": concurrency, "latency_seconds": spread}
+        result["concurrency"] = concurrency
+        result["latency_seconds"] = {
+            "mean": fmean(seconds),
+            "median": median(seconds),
+            "p95": seconds[int(0.95 * len(seconds))],
+        }
     return result
 
 
-def score_rows(
-    examples: Sequence[Example], rows: Iterable[JsonObject], metric: str = "span_f1"
-) -> JsonObject:
-    by_id, rows = {example.id: example for example in examples}, list(rows)
-    predictions = {row["id"]: read_prediction(row, by_id[row["id"]], f"id {row['id']}") for row in rows}
-    return score(examples, predictions, metric) | {"cut": sum(row.get("cut", False) for row in rows)}
+def span_f1_of(scores: Scores) -> float | None:
+    """Return the span F1, or None if there are no spans to find or to predict."""
+    return scores["span"]["f1"] if scores["span"] else None
 
 
-def describe_span_f1(scores: JsonObject) -> str:
-    return (
-        "undefined, since no row has a span"
-        if scores["span"]["f1"] is None
-        else f"{scores['span']['f1']:.2%}"
-    )
+def describe_span_f1(scores: Scores) -> str:
+    f1 = span_f1_of(scores)
+    return "undefined, since no row has a span" if f1 is None else f"{f1:.2%}"
 
 
-def describe_cuts(scores: JsonObject) -> str:
-    return f"; {scores['cut']} of {scores['n']} cut by the token limit" if scores.get("cut") else ""
+def describe_cuts(scores: Scores | JsonObject) -> str:
+    """Return a clause on the answers that the token limit stopped, or "" if there are none."""
+    if not scores.get("cut"):
+        return ""
+    return f"; {scores['cut']} of {scores['n']} cut by the token limit"

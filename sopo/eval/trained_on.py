@@ -14,19 +14,22 @@ FILE = "trained_on.json"
 
 
 def source_hash(example: Example) -> str:
-    """With the context, since two files may give one id to different sources."""
+    """Hash a source's id with its context, since two files may give one id to different sources."""
     return digest((example.source_id, example.context))[:16]
 
 
 def read_sources(model: str, from_hub: bool) -> set[str]:
+    """Return the hashes of the sources that this model has seen, as far as it has a record of them."""
     path = card.find_file(model, FILE, from_hub and _may_have_sources(model))
     return set(read_record(path)["sources"]) if path else set()
 
 
 def _may_have_sources(model: str) -> bool:
-    """The hub is asked only then, so that other models work offline from what the cache holds."""
-    found = card.find_optional_file(model, card.FILE) and card.read_card(model, from_hub=True)
-    return bool(found and found.may_have_sources)
+    """Tell whether the hub is worth asking for the record. Other models then still work offline."""
+    if not card.find_optional_file(model, card.FILE):
+        return False
+    found = card.read_card(model, from_hub=True)
+    return found is not None and found.may_have_sources
 
 
 def write_sources(folder: Path, sources: Collection[str]) -> None:
@@ -35,12 +38,12 @@ def write_sources(folder: Path, sources: Collection[str]) -> None:
 
 
 def sources_after(start: str, examples: Iterable[Example]) -> set[str]:
-    """Those that a model has seen once it has gone on from `start` with these examples."""
+    """Return the sources that the model `start` has seen once it is trained on these examples too."""
     return read_sources(start, from_hub=True) | set(map(source_hash, examples))
 
 
 def unseen_rows(examples: list[Example], seen: Collection[str], origin: str) -> list[Example]:
-    """The rows that can test a model which has `seen` these sources."""
+    """Return the rows that can test a model which has `seen` these sources. `origin` names the rows."""
     unseen = [example for example in examples if source_hash(example) not in seen]
     if not unseen:
         raise InputError(

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
-from itertools import chain
+from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 Input = TypeVar("Input")
@@ -12,54 +12,74 @@ Output = TypeVar("Output")
 # Who is waiting for the present call, such as one request to the server.
 CLIENT: ContextVar[object] = ContextVar("client", default=None)
 
-_MOST_PADDING = 1.2  # a batch's longest row over its shortest
+_MOST_PADDING = 1.2  # the length of a batch's longest row over that of its shortest
 _PAUSE = 20  # rounds of the event loop, in which a new request reaches the queue and a finished one leaves
 
 
+@dataclass(frozen=True)
+class _Job(Generic[Input, Output]):
+    input: Input
+    result: asyncio.Future[Output]
+
+
 class Batcher(Generic[Input, Output]):
+    """Gathers the inputs of concurrent calls into batches, and has `run` compute one batch at a time.
+
+    A batch begins with the oldest input of the client whose turn it is. It is filled with inputs of about
+    that `length`, up to the number that `most_rows` gives for it.
+    """
+
     def __init__(
         self,
         run: Callable[[list[Input]], list[Output]],
         length: Callable[[Input], int],
         most_rows: Callable[[int], int],
     ) -> None:
-        """A batch holds inputs about as long as the next client's oldest, and `most_rows` of that length."""
-        self._run, self._length, self._most_rows = run, length, most_rows
-        self._waiting: dict[object, list[tuple[Input, asyncio.Future[Output]]]] = {}  # in the order of turns
+        self._run = run
+        self._length = length
+        self._most_rows = most_rows
+        self._waiting: dict[object, list[_Job[Input, Output]]] = {}  # by client, in the order of their turns
         self._worker: asyncio.Task[None] | None = None
 
     async def __call__(self, inputs: Sequence[Input]) -> list[Output]:
         loop = asyncio.get_running_loop()
         if self._worker and self._worker.get_loop() is not loop:  # after a fork, that loop runs no more
-            self._worker, self._waiting = None, {}
-        results: list[asyncio.Future[Output]] = [loop.create_future() for _ in inputs]
-        self._waiting.setdefault(CLIENT.get(), []).extend(zip(inputs, results, strict=True))
+            self._worker = None
+            self._waiting = {}
+        jobs: list[_Job[Input, Output]] = [_Job(each, loop.create_future()) for each in inputs]
+        self._waiting.setdefault(CLIENT.get(), []).extend(jobs)
         if self._worker is None or self._worker.done():
             self._worker = asyncio.create_task(self._work())
-        return await asyncio.gather(*results)
+        return await asyncio.gather(*(job.result for job in jobs))
 
     async def _work(self) -> None:
-        served: list[object] = []
-        while True:
-            for _ in range(_PAUSE):
-                await asyncio.sleep(0)
-            turns = sorted(self._waiting.items(), key=lambda each: each[0] in served)
-            unfinished = ((client, [job for job in jobs if not job[1].done()]) for client, jobs in turns)
-            self._waiting = {client: jobs for client, jobs in unfinished if jobs}
-            if not self._waiting:
-                return
-            served = [next(iter(self._waiting))]
-            self._run_batch(list(chain.from_iterable(self._waiting.values())))
+        await self._pause()
+        while self._waiting:
+            client = next(iter(self._waiting))
+            self._run_batch([job for jobs in self._waiting.values() for job in jobs])
+            await self._pause()
+            if client in self._waiting:  # it has had its turn, so it goes to the back
+                self._waiting[client] = self._waiting.pop(client)
 
-    def _run_batch(self, waiting: list[tuple[Input, asyncio.Future[Output]]]) -> None:
-        first = self._length(waiting[0][0])
-        least = first / _MOST_PADDING**0.5
-        alike = [job for job in waiting if least <= self._length(job[0]) <= least * _MOST_PADDING]
-        jobs = alike[: max(1, self._most_rows(first))]
+    async def _pause(self) -> None:
+        """Let other tasks run, and then forget the jobs that are finished or cancelled."""
+        for _ in range(_PAUSE):
+            await asyncio.sleep(0)
+        for client, jobs in list(self._waiting.items()):
+            self._waiting[client] = [job for job in jobs if not job.result.done()]
+            if not self._waiting[client]:
+                del self._waiting[client]
+
+    def _run_batch(self, waiting: list[_Job[Input, Output]]) -> None:
+        length = self._length(waiting[0].input)
+        shortest = length / _MOST_PADDING**0.5
+        alike = [job for job in waiting if shortest <= self._length(job.input) <= shortest * _MOST_PADDING]
+        batch = alike[: max(1, self._most_rows(length))]
         try:
-            for (_, result), output in zip(jobs, self._run([each for each, _ in jobs]), strict=True):
-                result.set_result(output)
-        except Exception as error:  # it is its callers' to handle
-            for _, result in jobs:
-                if not result.done():
-                    result.set_exception(error)
+            outputs = self._run([job.input for job in batch])
+            for job, output in zip(batch, outputs, strict=True):
+                job.result.set_result(output)
+        except Exception as error:  # the callers handle it
+            for job in batch:
+                if not job.result.done():
+                    job.result.set_exception(error)

@@ -20,7 +20,7 @@ _used: ContextVar[list[tuple[Store, str]]] = ContextVar("used")
 
 
 async def past_unreadable(ask: Callable[[], Awaitable[T]], is_unreadable: Callable[[T], bool]) -> T:
-    """Asks the model itself if stored replies give a result that cannot be read."""
+    """Return `ask()`. If stored replies gave a result that cannot be read, drop them and ask the model."""
     used: list[tuple[Store, str]] = []
     token = _used.set(used)
     try:
@@ -35,23 +35,28 @@ async def past_unreadable(ask: Callable[[], Awaitable[T]], is_unreadable: Callab
 
 
 class ReplyCache:
+    """One model's replies, by their messages and seed."""
+
     def __init__(self, path: Path, settings: Iterable[object], extra_body: JsonObject | None = None) -> None:
-        """`settings` is whatever else decides a reply, once for each of the model's identities."""
+        """`settings` is whatever else decides a reply, once for each identity of the model.
+
+        New replies are stored under the first, and those under any of them are reused.
+        """
         self._store = Store(path)
         self._settings = [[each, extra_body] if extra_body else each for each in settings]
         self.new_calls = 0
-        # A call with no messages stands for the endpoint itself.
-        record = next(filter(None, map(self._store.get, self._keys([], 0))), None)
+        # The record of what the endpoint served is stored as if it were a call with no messages.
+        record = self._first_record(self._keys([], 0))
         self._stored = Served(**record["served"]) if record else Served()
         self.served = replace(self._stored)  # an endpoint must go on being what gave the stored replies
 
     def find(self, messages: list[Message], seed: int, max_tokens: int) -> Reply | None:
+        """Return the stored reply, unless it was cut off at a lower limit than `max_tokens`."""
         keys = self._keys(messages, seed)
-        record = next(filter(None, map(self._store.get, keys)), None)
-        # Only a reply that was cut off is worth asking for again under a higher limit.
+        record = self._first_record(keys)
         if record is None or (record["reply"]["cut"] and record["max_tokens"] < max_tokens):
             return None
-        if record["key"] != keys[0]:
+        if record["key"] != keys[0]:  # it was stored under an earlier identity
             self._store.add(record | {"key": keys[0]})
         _used.get([]).extend((self._store, key) for key in keys)
         return Reply(**record["reply"])
@@ -64,6 +69,12 @@ class ReplyCache:
         self._store.add({"key": key, "max_tokens": max_tokens, "reply": asdict(reply)})
         self.new_calls += 1
 
+    def _first_record(self, keys: list[str]) -> JsonObject | None:
+        for key in keys:
+            if record := self._store.get(key):
+                return record
+        return None
+
     def _keys(self, messages: list[Message], seed: int) -> list[str]:
         requests = (json.dumps([settings, messages, seed]) for settings in self._settings)
         return [hashlib.sha256(request.encode()).hexdigest() for request in requests]
@@ -71,6 +82,8 @@ class ReplyCache:
 
 @dataclass(frozen=True)
 class CachedChat:
+    """A Chat that asks its model only for the replies that its cache lacks."""
+
     chat: Chat
     cache: ReplyCache
     max_tokens: int
@@ -78,7 +91,8 @@ class CachedChat:
     async def reply(self, messages: list[Message], seed: int, group: str = "") -> Reply:
         if group == PROBE:
             return await self.chat.reply(messages, seed, group)
-        if not (reply := self.cache.find(messages, seed, self.max_tokens)):
+        reply = self.cache.find(messages, seed, self.max_tokens)
+        if reply is None:
             reply = await self.chat.reply(messages, seed, group)
             self.cache.add(messages, seed, self.max_tokens, reply)
         return reply

@@ -1,4 +1,4 @@
-"""The note that a trained model's folder carries: the prompt, limits and temperature that it is used with."""
+"""A trained model's sopo.json, which holds the prompt, limits and temperature that it is used with."""
 
 from pathlib import Path
 
@@ -21,7 +21,7 @@ class ModelCard(BaseModel):
     answer: AnswerForm = "quotes"
     threshold: float = Field(default=UNTUNED_THRESHOLD, ge=0, le=1)  # the probability that flags text
     temperature: float = Field(default=0.0, ge=0)  # at which it was scored
-    layers: int = Field(default=0, ge=0)  # that an adapter keeps of its base model; 0 is all
+    layers: int = Field(default=0, ge=0)  # how many of its base model's an adapter keeps; 0 is all
 
     @property
     def form(self) -> Form:
@@ -37,7 +37,7 @@ class ModelCard(BaseModel):
 
     @property
     def may_have_sources(self) -> bool:
-        """Whether trained_on.json may lie beside it. The releases that wrote no temperature wrote none."""
+        """Whether trained_on.json may lie beside it. That file is as old as the `temperature` field."""
         return "temperature" in self.model_fields_set
 
     def write(self, folder: Path) -> None:
@@ -45,10 +45,12 @@ class ModelCard(BaseModel):
 
 
 def folder_of(model: str) -> Path:
+    """Return the folder that a model's name would stand for. It need not exist."""
     return shipped("detector") if model == DEFAULT_DETECTOR else Path(model)
 
 
 def find_file(model: str, name: str, from_hub: bool) -> Path | None:
+    """Return a model's file, or None. With `from_hub`, a model that is no folder is looked up there."""
     if from_hub and not folder_of(model).is_dir():
         return hub_file(model, name)
     path = folder_of(model) / name
@@ -56,7 +58,7 @@ def find_file(model: str, name: str, from_hub: bool) -> Path | None:
 
 
 def find_optional_file(model: str, name: str) -> Path | None:
-    """For a file that work can do without: if the hub fails and the cache has no copy, it is absent."""
+    """Return a file that is not essential. It counts as absent if the hub fails and no copy is cached."""
     try:
         return find_file(model, name, from_hub=True)
     except InputError:
@@ -64,7 +66,9 @@ def find_optional_file(model: str, name: str) -> Path | None:
 
 
 def read_card(model: str, from_hub: bool) -> ModelCard | None:
-    if not (path := find_file(model, FILE, from_hub)):
+    """Return the model's card, or None for a model that SOPO did not train."""
+    path = find_file(model, FILE, from_hub)
+    if path is None:
         return None
     try:
         return ModelCard.model_validate(read_record(path))
@@ -74,11 +78,12 @@ def read_card(model: str, from_hub: bool) -> ModelCard | None:
 
 
 def is_english_only(model: str) -> bool:
-    """Whether its README names English as its one language, in the hub's front matter."""
+    """Tell whether the front matter of the model's README names English as its one language."""
     from huggingface_hub import metadata_load
     from yaml import YAMLError  # type: ignore[import-untyped]
 
-    if not (path := find_optional_file(model, "README.md")):
+    path = find_optional_file(model, "README.md")
+    if path is None:
         return False
     try:
         return (metadata_load(path) or {}).get("language") in ("en", ["en"])
@@ -87,5 +92,6 @@ def is_english_only(model: str) -> bool:
 
 
 def saved_threshold(model: str | Path) -> float:
+    """Return the threshold on a local model's card, or the default if it has none."""
     card = read_card(str(model), from_hub=False)
     return card.threshold if card else UNTUNED_THRESHOLD

@@ -30,11 +30,15 @@ class Verdict(NamedTuple):
 
 
 class Classifier:
+    """Runs an entailment model, in batches that concurrent callers share."""
+
     def __init__(
         self, name: str, precision: Precision, batch_size: int, needs_contradiction: bool = True
     ) -> None:
         config = load_model_config(name)
-        self._name, self._columns = name, _columns(name, config, Verdict._fields[: 1 + needs_contradiction])
+        labels = ["entailment", "contradiction"] if needs_contradiction else ["entailment"]
+        self._name = name
+        self._columns = _columns(name, config, labels)
         with loading(name):
             self._tokenizer = load_text_tokenizer(name)
             model = AutoModelForSequenceClassification.from_pretrained(name, dtype=dtype_of(precision))
@@ -43,9 +47,10 @@ class Classifier:
         self._read = Batcher(self._run_batch, lambda row: len(row["input_ids"]), lambda _: batch_size)
 
     async def judge(self, premise: str, hypothesis: str) -> Verdict:
-        """A long premise is read in overlapping windows, and each probability is their highest."""
+        """Judge a pair. A long premise is read in windows, and each probability is the highest of them."""
         windows = await self._read(self._windows(premise, hypothesis))
-        return Verdict(*map(max, zip(*windows, strict=True)))
+        by_label = zip(*windows, strict=True)
+        return Verdict(*(max(probabilities) for probabilities in by_label))
 
     def _windows(self, premise: str, hypothesis: str) -> list[dict[str, list[int]]]:
         size = len(self._tokenizer(hypothesis, verbose=False)["input_ids"])
@@ -72,6 +77,7 @@ class Classifier:
 
 
 def _columns(name: str, config: Any, wanted: Sequence[str]) -> list[int]:
+    """Return the place of each wanted label among the model's outputs."""
     labels = {str(label).lower(): int(index) for index, label in config.id2label.items()}
     if not labels.keys() >= set(wanted):
         raise InputError(

@@ -13,10 +13,17 @@ _BUILT_IN = ("word-overlap", BLANK_STUDENT)
 _ADAPTER = "adapter_config.json"
 # The same weights answer differently with another template, tokenizer or config.
 _SETUP = ("*config.json", "chat_template.*", "tokenizer.*", "*tokens*.json", "vocab.*", "merges.txt")
-_OTHER_FILES = (
-    *("*model*.bin", "consolidated*", "*.gguf", "*.index.json", "*.model", "*.tiktoken", "*.codes"),
-    *("config.toml", "calibration.json"),  # of a run of belief trees
+_OTHER_FORMATS = (
+    "*model*.bin",
+    "consolidated*",
+    "*.gguf",
+    "*.index.json",
+    "*.model",
+    "*.tiktoken",
+    "*.codes",
 )
+_BELIEF_TREES = ("config.toml", "calibration.json")
+_OTHER_FILES = _OTHER_FORMATS + _BELIEF_TREES
 
 
 class Identity(NamedTuple):
@@ -25,7 +32,7 @@ class Identity(NamedTuple):
 
 
 def identities(model: str, from_hub: bool = False) -> list[Identity]:
-    """The model's identity, under which work is stored, and then those that earlier releases gave it.
+    """Return the identity under which a model's work is stored, and then those that it had earlier.
 
     A folder is known by its content. With `from_hub`, any other name is known by its revision there.
     """
@@ -33,22 +40,34 @@ def identities(model: str, from_hub: bool = False) -> list[Identity]:
     safetensors = sorted(folder.glob("*.safetensors"))
     weights = safetensors or sorted(folder.glob("*model*.bin"))
     if not weights:
+        return _identities_by_name(model, from_hub)
+
+    main_files = weights + _matching(folder, _SETUP)
+    other_files = [file for file in _matching(folder, _OTHER_FILES) if file not in main_files]
+    main, others = _hashes(main_files), _hashes(other_files)
+    current = main + others + _base(model, from_hub)
+    # Earlier releases left out first the other files and the base, and then only a base on the hub.
+    without_hub = main + others + _base(model, from_hub=False)
+    found = [Identity("", current)]
+    for earlier in (main, without_hub):
+        if Identity("", earlier) not in found:
+            found.append(Identity("", earlier))
+    return [*found, Identity(model, weights_by_time(safetensors))]
+
+
+def _identities_by_name(model: str, from_hub: bool) -> list[Identity]:
+    """Return the identities of a model that has no weights in a folder of that name."""
+    folder = folder_of(model)
+    if from_hub and not folder.is_dir() and model not in _BUILT_IN:
+        content = _revision(model)
+    else:
         content = _hashes(_matching(folder, _SETUP + _OTHER_FILES))
-        if from_hub and not folder.is_dir() and model not in _BUILT_IN:
-            content = _revision(model)
-        return [Identity(model, content), Identity(model, [])] if content else [Identity(model, [])]
-    files = weights + _matching(folder, _SETUP)
-    others = [file for file in _matching(folder, _OTHER_FILES) if file not in files]
-    rest = _hashes(others) + _base(model, from_hub)
-    without_hub = _hashes(others) + _base(model, from_hub=False)
-    earlier = [Identity("", _hashes(files))] if rest else []
-    if without_hub not in (rest, []):
-        earlier.append(Identity("", _hashes(files) + without_hub))
-    return [Identity("", _hashes(files) + rest), *earlier, Identity(model, weights_by_time(safetensors))]
+    name_alone = Identity(model, [])
+    return [Identity(model, content), name_alone] if content else [name_alone]
 
 
 def _revision(model: str) -> list[str]:
-    """The commit that a hub id stands for now, and for an adapter what it stands on."""
+    """Return the commit that a hub id stands for now, and for an adapter also the identity of its base."""
     # The hub's cache keeps a file in a folder that is named for its commit.
     if path := find_file(model, "config.json", from_hub=True):
         return [path.parent.name]
@@ -58,15 +77,22 @@ def _revision(model: str) -> list[str]:
 
 
 def _base(model: str, from_hub: bool) -> list[str]:
-    """An adapter's base model, unless its config pins the revision, and the layers of it that it keeps."""
-    if not (path := find_file(model, _ADAPTER, from_hub)):
+    """Return the identity of an adapter's base model, and how many of its layers the adapter keeps.
+
+    A base whose revision is pinned adds nothing, since the adapter's config is hashed already.
+    """
+    path = find_file(model, _ADAPTER, from_hub)
+    if path is None:
         return []
-    adapter, card = parse_object(read_text(path), str(path)), read_card(model, from_hub)
+    adapter = parse_object(read_text(path), str(path))
     base = str(adapter.get("base_model_name_or_path") or model)
     is_pinned = adapter.get("revision") and not folder_of(base).is_dir()
     is_own_base = base == model or folder_of(base).resolve() == path.parent.resolve()
     content = [] if is_pinned or is_own_base else identities(base, from_hub)[0].weights
-    return content + ([f"{card.layers} layers"] if card and card.layers else [])
+    card = read_card(model, from_hub)
+    if card and card.layers:
+        return [*content, f"{card.layers} layers"]
+    return content
 
 
 def _matching(folder: Path, patterns: tuple[str, ...]) -> list[Path]:
@@ -79,4 +105,5 @@ def _hashes(files: list[Path]) -> list[str]:
 
 @cache
 def _hash(file: Path, _changed: int, _size: int) -> str:
+    """Hash a file once. Its time and size are arguments so that a changed file is hashed again."""
     return content_hash(file)

@@ -1,4 +1,4 @@
-"""Chat over a sampler."""
+"""Chat with a model that runs in this process."""
 
 from collections import Counter
 
@@ -19,8 +19,11 @@ class LocalChat:
     ) -> None:
         """A prompt must leave `answer_share` of the window free, or `max_tokens` if that is less."""
         self._least_room = max(min(max_tokens, int(answer_share * renderer.window)), 1)
-        self.renderer, self.sampler = renderer, sampler
-        self.max_tokens, self.temperature, self.top_k = max_tokens, temperature, top_k
+        self.renderer = renderer
+        self.sampler = sampler
+        self.max_tokens = max_tokens
+        self.temperature = temperature
+        self.top_k = top_k
         self._open_calls: Counter[str] = Counter()
 
     async def reply(self, messages: list[Message], seed: int, group: str = "") -> Reply:
@@ -36,8 +39,9 @@ class LocalChat:
             sample = await self.sampler.sample(request)
         finally:
             self._open_calls[group] -= 1
-            if not self._open_calls[group]:
+            if not self._open_calls[group]:  # the sampler may now free what it kept for this group
                 del self._open_calls[group]
                 self.sampler.release(group)
-        text, is_cut = self.renderer.text(sample.ids), self.renderer.is_cut(sample.ids)
-        return Reply(text, is_cut, len(ids), len(sample.ids))
+        text = self.renderer.text(sample.ids)
+        is_cut = self.renderer.is_cut(sample.ids)
+        return Reply(text, is_cut, prompt_tokens=len(ids), tokens=len(sample.ids))

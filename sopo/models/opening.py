@@ -1,4 +1,4 @@
-"""Opens a ModelSpec. The imports are late, since an endpoint needs no torch."""
+"""Opens a ModelSpec as a Chat or a Sampler. The imports are late, since an endpoint needs no torch."""
 
 from sopo.config import SamplerConfig
 from sopo.core.chat import Chat
@@ -9,6 +9,7 @@ from sopo.rl.sampling import Sampler
 
 
 def open_chat(spec: ModelSpec) -> Chat:
+    """Connect to the spec's endpoint or load its model, behind its reply cache if it has one."""
     chat: Chat
     limit = spec.max_tokens or DEFAULT_MAX_TOKENS
     if spec.base_url:
@@ -24,6 +25,7 @@ def open_chat(spec: ModelSpec) -> Chat:
 
 
 def open_sampler(spec: ModelSpec) -> Sampler:
+    """Load the spec's model into the engine that the spec names."""
     limits = SamplerConfig(max_batch=spec.concurrency, cache_gb=spec.cache_gb)
     if spec.sampler == "vllm":
         from sopo.engines.loading import model_source

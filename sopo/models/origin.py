@@ -11,20 +11,45 @@ from sopo.models.identity import identities
 from sopo.models.served import Served
 from sopo.models.spec import ModelSpec
 
-# Every field of a ModelSpec is part of the record, unless it is here. These change no verdict,
-_FREE = {"base_url", "api_key_env", "headers", "concurrency", "timeout", "retries", "patience", "cache_gb"}
-_FREE |= {"sampler", "has_answered", "cache", "bill", "chosen", "raises_limit"}
-# and these are recorded as they take effect: the prompt's text for its name, the model's own threshold.
+# Every field of a ModelSpec is part of the record, unless it is in one of the next two sets.
+# These change no verdict.
+_FREE = {
+    "base_url",
+    "api_key_env",
+    "headers",
+    "concurrency",
+    "timeout",
+    "retries",
+    "patience",
+    "cache_gb",
+    "sampler",
+    "has_answered",
+    "cache",
+    "bill",
+    "chosen",
+    "raises_limit",
+}
+# These are recorded as they take effect: a prompt by its text, for instance, and not by its name.
 _RESOLVED = {"model", "prompt", "threshold", "max_tokens", "served", "vllm_args"}
+# These arguments of vLLM change no verdict.
 _VLLM_CAPACITY = {
-    *("gpu_memory_utilization", "max_num_seqs", "max_num_batched_tokens", "swap_space", "cpu_offload_gb"),
-    *("tensor_parallel_size", "pipeline_parallel_size", "enforce_eager", "enable_prefix_caching"),
+    "gpu_memory_utilization",
+    "max_num_seqs",
+    "max_num_batched_tokens",
+    "swap_space",
+    "cpu_offload_gb",
+    "tensor_parallel_size",
+    "pipeline_parallel_size",
+    "enforce_eager",
+    "enable_prefix_caching",
 }
 _SHOWN_CHARACTERS = 16  # of a setting's text
 
 
 @dataclass(frozen=True)
 class Origin:
+    """The detector that made a result: its model, and the settings that were really used."""
+
     model: str | None = None  # a hash of its content, or the name of one that has none here
     settings: JsonObject = field(default_factory=dict)
     served: Served = field(default_factory=Served)
@@ -33,14 +58,11 @@ class Origin:
 
     @classmethod
     def of(cls, spec: ModelSpec, settings: JsonObject, known_as: Sequence[str] = ()) -> Self:
-        """`settings` are the job's and the detector's own, which go before the spec's."""
+        """Return the origin of this model's results. `settings` take precedence over the spec's fields."""
         name, content = identities(spec.model, from_hub=not spec.base_url)[0]
-        names = (each.name for each in fields(ModelSpec) if each.name not in _FREE | _RESOLVED)
-        given = {name: value for name in names if (value := getattr(spec, name)) != getattr(_USUAL, name)}
-        engine = {name: value for name, value in spec.vllm_args.items() if name not in _VLLM_CAPACITY}
-        chosen = given | {"vllm_args": engine or None} | settings
-        brief = {name: _brief(value) for name, value in chosen.items() if value is not None}
         model = json_hash(content)[:16] if content else name
+        recorded = _unusual_options(spec) | settings
+        brief = {key: _brief(value) for key, value in recorded.items() if value is not None}
         return cls(model, brief, spec.served or Served(), known_as)
 
     @classmethod
@@ -51,26 +73,38 @@ class Origin:
         return asdict(self)
 
     def changes(self, later: "Origin") -> list[str]:
-        """What differs, in words. With none, the verdicts of both are one detector's."""
+        """Say in words what differs. If nothing does, both stand for the same detector."""
         if self.model is None or later.model is None:
-            return ["the model or a setting changed"] if set(self.known_as).isdisjoint(later.known_as) else []
+            is_same = any(digest in later.known_as for digest in self.known_as)
+            return [] if is_same else ["the model or a setting changed"]
         changes = ["the model changed"] if self.model != later.model else []
         for name in sorted(self.settings.keys() | later.settings.keys()):
-            before, now = (each.settings.get(name, "not set") for each in (self, later))
+            before = self.settings.get(name, "not set")
+            now = later.settings.get(name, "not set")
             if before != now:
                 changes.append(f"{name} was {before} and is now {now}")
         return changes + self.served.changes(later.served)
 
 
-_USUAL = ModelSpec(model="any")
+def _unusual_options(spec: ModelSpec) -> JsonObject:
+    """Return the spec's options that can change a verdict, where they differ from the defaults."""
+    defaults = ModelSpec(model="any")
+    options = {}
+    for name in (each.name for each in fields(ModelSpec)):
+        if name not in _FREE | _RESOLVED and getattr(spec, name) != getattr(defaults, name):
+            options[name] = getattr(spec, name)
+    engine = {name: value for name, value in spec.vllm_args.items() if name not in _VLLM_CAPACITY}
+    if engine:
+        options["vllm_args"] = engine
+    return options
 
 
 def input_hash(example: Example) -> str:
-    """Of all that a detector reads of a row."""
+    """Return a hash of all that a detector reads of a row."""
     return json_hash([example.passages, example.question, example.response])[:24]
 
 
 def _brief(value: object) -> object:
-    """A prompt is long, and a request's own fields may hold a key, so those are kept as a hash."""
+    """Return a number or a short text as it is, and a hash of anything else, which may hold a key."""
     is_short = isinstance(value, str) and len(value) <= _SHOWN_CHARACTERS
     return value if is_short or isinstance(value, int | float) else f"#{json_hash(value)[:12]}"

@@ -14,7 +14,7 @@ from sopo.core.prompts import Prompt
 from sopo.models.card import ModelCard
 from sopo.models.endpoint.dialects import is_overflow, own_words, read_reply
 from sopo.models.predictors.quotes import QuotePredictor
-from tests.support.endpoint import completion
+from tests.support.endpoint import Handler, completion
 from tests.support.examples import BRIDGE, CONTEXT, RESPONSE, row, save
 
 EMPTY, FLAGGED = format_answer([]), format_answer(["1987"])
@@ -237,3 +237,74 @@ def test_weights_that_cannot_be_seen_get_no_prompt_by_default(endpoint, listing)
     with pytest.raises(InputError, match="pass --prompt reasoning"):
         Detector("alias", endpoint.url).detect(CONTEXT, RESPONSE)
     assert Detector("alias", endpoint.url, prompt="reasoning").detect(CONTEXT, RESPONSE).status == "clean"
+
+
+def test_a_request_over_the_accounts_rate_limit_is_sent_once_and_read_in_windows(detector, endpoint):
+    message = "Request too large for m on tokens per min (TPM): Limit 30000, Requested 30601."
+    endpoint.script = [(429, {"error": {"message": message, "code": "rate_limit_exceeded"}})]
+    found = detector().detect(CONTEXT * 10, RESPONSE)
+    assert (found.status, found.windows, len(endpoint.requests)) == ("hallucinated", 2, 3)
+
+
+@pytest.mark.parametrize(("refusals", "windows", "requests"), [(1, 1, 2), (2, 2, 4)])
+def test_a_row_that_is_crowded_out_is_asked_alone_before_it_is_divided(
+    detector, endpoint, refusals, windows, requests
+):
+    endpoint.script = [(500, {"error": {"message": "Context size has been exceeded."}})] * refusals
+    found = detector().detect(CONTEXT * 10, RESPONSE)
+    assert (found.status, found.windows, len(endpoint.requests)) == ("hallucinated", windows, requests)
+
+
+@pytest.mark.parametrize(
+    ("written", "options", "expected"),
+    [
+        (20, {}, ("hallucinated", 2)),
+        (20, {"max_tokens": 20}, ("error", 1)),  # the user's limit stopped it
+        (20, {"extra_body": {"max_completion_tokens": 20}}, ("error", 1)),
+        (2000, {}, ("error", 1)),  # it had room enough
+    ],
+)
+def test_a_prompt_that_leaves_no_room_to_answer_is_read_in_windows(
+    detector, endpoint, written, options, expected
+):
+    usage = {"prompt_tokens": 400, "completion_tokens": written}
+    endpoint.script = [completion('{"hallucination', "length") | {"usage": usage}]
+    found = detector(**{"max_tokens": 4096} | options).detect(CONTEXT * 10, RESPONSE)
+    assert (found.status, found.windows) == expected
+
+
+@pytest.mark.parametrize(
+    ("takes_effort", "efforts"), [(True, [None, "none", "none"]), (False, [None, "none", None])]
+)
+def test_a_model_trained_without_thinking_is_kept_from_it(endpoint, tmp_path, takes_effort, efforts):
+    def answer(request):
+        if "reasoning_effort" not in request:
+            return completion(FLAGGED, reasoning="Hm.")
+        return FLAGGED if takes_effort else (400, {"error": {"message": "unknown field reasoning_effort"}})
+
+    endpoint.answer = answer
+    ModelCard(prompt=PROMPT, thinking=False, max_tokens=9).write(tmp_path)
+    one = Detector(tmp_path, endpoint.url)
+    found = [one.detect(CONTEXT, RESPONSE) for _ in range(2)]
+    assert [(each.status, bool(each.reasoning)) for each in found] == [("hallucinated", not takes_effort)] * 2
+    assert [request.get("reasoning_effort") for request in endpoint.requests] == efforts
+
+
+@pytest.mark.parametrize("route", ["", "/chat/completions"])
+def test_an_azure_address_keeps_its_version_and_gets_its_key(endpoint, monkeypatch, route):
+    paths = []
+    monkeypatch.setattr(Handler, "log_request", lambda handler, *_: paths.append(handler.path))
+    monkeypatch.setenv("AZURE_KEY", "abcdefgh12345678")
+    endpoint.answer = lambda request: FLAGGED
+    url = f"{endpoint.url}/deployments/m{route}?api-version=2024-10-21"
+    found = Detector("m", url, prompt=PROMPT, api_key_env="AZURE_KEY").detect(CONTEXT, RESPONSE)
+    assert (found.status, endpoint.headers["api-key"]) == ("hallucinated", "abcdefgh12345678")
+    assert paths == ["/v1/deployments/m/chat/completions?api-version=2024-10-21"]
+    teacher = {"teacher.backend": "openai", "teacher.model": "m", "teacher.base_url": url}
+    assert load_config("demo", teacher).teacher.base_url == url
+
+
+@pytest.mark.parametrize("query", ["api-key=abc", "api-version=1&key=abc", "abc"])
+def test_any_other_query_is_refused_since_it_may_hold_a_key(endpoint, query):
+    with pytest.raises(InputError, match="api-version"):
+        Detector("m", f"{endpoint.url}?{query}")

@@ -1,10 +1,15 @@
 import json
+import shutil
 import sys
 
 import pytest
+from fastapi.testclient import TestClient
 
 from sopo import Detector, InputError
-from tests.support.examples import CONTEXT, RESPONSE
+from sopo.core.files import write_record
+from sopo.detect.checker import Checker, CheckOptions
+from sopo.detect.server.app import ServerOptions, make_app
+from tests.support.examples import CONTEXT, RESPONSE, row, save
 
 
 @pytest.mark.parametrize(
@@ -102,3 +107,23 @@ def test_a_function_gives_quotes_or_offsets(function):
 def test_a_faulty_function_is_never_clean(function, cause):
     found = Detector(function).detect(CONTEXT, RESPONSE)
     assert found.status == "error" and cause in found.error
+
+
+def test_belief_trees_work_wherever_a_detector_does(sopo, tiny, endpoint, tmp_path):
+    endpoint.answer = lambda request: '{"entailment": 2, "contradiction": 90}'
+    run = tmp_path / "run"
+    shutil.copytree(tiny(), run / "generator/model")
+    judge = f'backend = "openai"\nmodel = "m"\nbase_url = "{endpoint.url}"\n'
+    settings = 'btprop.kinds = ["paraphrases"]\nrollout.max_turn_tokens = 2\n'
+    (run / "config.toml").write_text(f"{settings}[judge]\n{judge}[entailment]\n{judge}")
+    fit = {"emissions": {"slope": 1.0, "middle": 0.0}, "blend_weight": 0.0, "judge": "m"}
+    write_record(run / "calibration.json", fit)
+
+    assert Detector(run).detect(CONTEXT, RESPONSE).spans[0].text == "The bridge opened in 1987."
+    data, flags = save(tmp_path / "rows.jsonl", [row()]), ["--model", run, "--json"]
+    assert json.loads(sopo("detect", data, "--out", tmp_path / "out.jsonl", *flags)[1])["rate"] == 1
+    assert json.loads(sopo("eval", "--data", data, "--out", tmp_path / "eval", *flags)[1])["case"]["f1"] == 1
+    checker = Checker(CheckOptions(model=str(run)))
+    checker.load()
+    client = TestClient(make_app(checker, ServerOptions()), "http://127.0.0.1")
+    assert client.post("/detect", json=row()).json()["status"] == "hallucinated"

@@ -13,10 +13,16 @@ from sopo.eval.predictions import read_predictions
 
 def define(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(run=run)
-    parser.add_argument("predictions", type=Path, help="JSONL: `id` with offsets, quotes or a case label")
+    parser.add_argument(
+        "predictions",
+        type=Path,
+        help="A file whose rows each have an `id`, with offsets, quotes or a case label.",
+    )
     add_data(parser)
-    parser.add_argument("--partial", action="store_true", help="score the ids that both files have")
-    parser.add_argument("--json", action="store_true", help="print one JSON object, with fractions")
+    parser.add_argument("--partial", action="store_true", help="Score only the ids that both files have.")
+    parser.add_argument(
+        "--json", action="store_true", help="Print the scores as one JSON object, in fractions."
+    )
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -26,14 +32,9 @@ def run(arguments: argparse.Namespace) -> None:
     other_tasks = {example.id for example in everything} - {example.id for example in examples}
     predictions, unknown = read_predictions(arguments.predictions, examples, arguments.partial, other_tasks)
     missing = len(examples) - len(predictions)
-    scores = {
-        **score(examples, predictions, dataset.metric),
-        "missing": missing,
-        "unknown": unknown,
-        "data": dataset.provenance,
-    }
+    scores = score(examples, predictions, dataset.metric)
     if arguments.json:
-        print(json.dumps(scores))
+        print(json.dumps({**scores, "missing": missing, "unknown": unknown, "data": dataset.provenance}))
         return
     print_scores(scores)
     if missing or unknown:

@@ -7,13 +7,15 @@ import httpx2
 import openai
 
 from sopo.core.addresses import is_local
+from sopo.models.endpoint.dialects import CROWDED, NO_CREDIT, OVER_THE_RATE_LIMIT
 
 MOST_BYTES = 16_000_000
+_NOT_RETRIED = (NO_CREDIT, OVER_THE_RATE_LIMIT, CROWDED)
 
 
 class BoundedClient(openai.DefaultAsyncHttpxClient):
     def __init__(self, seconds: float, url: str) -> None:
-        """The library's own time-out starts again with every byte."""
+        """Limit each request to `seconds` in all. The library's own time-out starts again with every byte."""
         super().__init__(trust_env=not is_local(url))
         self._seconds = seconds
 
@@ -26,8 +28,8 @@ class BoundedClient(openai.DefaultAsyncHttpxClient):
         except TimeoutError:
             raise httpx2.ReadTimeout("the reply did not end in time", request=request) from None
         response.headers.pop("content-encoding", None)  # it is unpacked by now
-        if response.status_code == 429 and b"insufficient_quota" in body:
-            response.headers["x-should-retry"] = "false"  # which OpenAI's client obeys
+        if response.is_error and any(words.encode() in body for words in _NOT_RETRIED):
+            response.headers["x-should-retry"] = "false"  # OpenAI's client obeys this header
         return httpx2.Response(response.status_code, headers=response.headers, content=body, request=request)
 
 

@@ -11,19 +11,21 @@ _PIECE = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}]{1,3}|[\p{L}\p{M}]{1,1
 
 
 def is_too_few(tokens: int, messages: list[Message]) -> bool:
-    """Whether there are fewer tokens than words and numbers, each of which takes at least one."""
+    """Tell whether there are fewer tokens than words and numbers, each of which takes at least one."""
     if tokens < _SMALLEST_WINDOW:
         return False
-    return tokens < _JOINED * sum(len(_PIECE.findall(message["content"])) for message in messages)
+    pieces = sum(len(_PIECE.findall(message["content"])) for message in messages)
+    return tokens < _JOINED * pieces
 
 
 def is_a_windows_size(tokens: int, messages: list[Message]) -> bool:
-    """Whether it is about a round number, as the count is for a prompt that lost only a little."""
-    is_round = any((tokens + _SPARE) % step <= 2 * _SPARE for step in (500, 512))
-    return is_round and _SMALLEST_WINDOW <= tokens <= sum(len(message["content"]) for message in messages)
+    """Tell whether the count is near a multiple of 500 or 512, as it is for a prompt that was cut to fit."""
+    is_round = any(min(tokens % step, -tokens % step) <= _SPARE for step in (500, 512))
+    characters = sum(len(message["content"]) for message in messages)
+    return is_round and _SMALLEST_WINDOW <= tokens <= characters
 
 
 def lengthened(messages: list[Message]) -> list[Message]:
-    """With more tokens, which an endpoint that cuts nothing will count."""
+    """Return the messages with a few more words. Only an endpoint that cuts them reports the same count."""
     *earlier, last = messages
     return [*earlier, {"role": last["role"], "content": last["content"] + " and so on" * _SPARE}]

@@ -11,8 +11,8 @@ from sopo.core.example import Example
 from sopo.models.entailment import Classifier
 from sopo.models.spec import ModelSpec
 
-_AT_ONCE = 8  # sentences of a row
-_FIRST_LINES = 4  # that a sentence is judged by if it shares no word with the context
+_AT_ONCE = 8  # the sentences of a row that are judged at the same time
+_FIRST_LINES = 4  # a sentence that shares no word with the context is judged by this many lines
 
 
 class ClaimPredictor:
@@ -31,17 +31,23 @@ class ClaimPredictor:
         return Judged.of([each for each in judged if each.agreement >= self._threshold], judged)
 
     async def _doubt(self, context: LineIndex, claim: str) -> float:
+        """Return the probability that not even the best premise entails the claim."""
         verdicts = await gather(self._classifier.judge(each, claim) for each in _premises(context, claim))
         return 1 - max((verdict.entailment for verdict in verdicts), default=0.0)
 
 
 def _premises(context: LineIndex, claim: str) -> list[str]:
-    """Each line that is close to the claim, the closest after the line before it, and all of them together.
+    """Return the texts that may entail a claim, all made of the context's lines that are close to it.
 
     Entailment models learn from single sentences, and find nothing entailed by a long text.
     """
-    sources = context.sources(claim) or range(len(context.lines))[:_FIRST_LINES]
-    groups = [[number] for number in sources]
-    groups += [[number - 1, number] for number in sources[:1] if number]  # "It" may need the line before
-    groups.append(sorted(sources))
-    return list(dict.fromkeys(" ".join(context.lines[number] for number in each) for each in groups if each))
+    close = context.sources(claim) or list(range(min(len(context.lines), _FIRST_LINES)))
+    if not close:
+        return []
+    groups = [[number] for number in close]
+    closest = close[0]
+    if closest > 0:
+        groups.append([closest - 1, closest])  # "It" may refer to the line before
+    groups.append(sorted(close))
+    premises = (" ".join(context.lines[number] for number in group) for group in groups)
+    return list(dict.fromkeys(premises))

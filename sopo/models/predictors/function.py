@@ -21,13 +21,14 @@ class FunctionPredictor:
         self._function = function
 
     async def predict(self, example: Example, seed: int, group: str = "") -> Detection:
-        # On a thread of its own: it need not be thread-safe, and may wait for another Detector.
+        # Each function has its own thread, so it need not be thread-safe, and may call another Detector.
         return await result_of(start_on(f"function-{id(self._function)}", self._call(example)))
 
     async def _call(self, example: Example) -> Detection:
         try:
             flags = self._function(example)
-            flags = await flags if inspect.isawaitable(flags) else flags
+            if inspect.isawaitable(flags):
+                flags = await flags
         except (Exception, SystemExit) as error:
             return failed("request", f"{type(error).__name__}: {error}")
         try:
@@ -37,10 +38,12 @@ class FunctionPredictor:
 
 
 def _read(flags: object, response: str) -> Detection:
+    """Return the verdict for a function's result, which is a list of quotes or of offsets."""
     if not isinstance(flags, list | tuple):
         raise InputError(f"the function must return a list of quotes or of (start, end), not {flags!r:.40}")
     if all(isinstance(flag, str) for flag in flags):
         return of_quotes(response, locate(response, without_placeholders(flags, response)))
     pairs = [list(flag) if isinstance(flag, tuple) else flag for flag in flags]
     spans = merge(read_spans(pairs, response, "the function's result"))
-    return Detection(status="hallucinated", spans=tuple(DetectedSpan(a, b, response[a:b]) for a, b in spans))
+    detected = tuple(DetectedSpan(start, end, response[start:end]) for start, end in spans)
+    return Detection(status="hallucinated", spans=detected)

@@ -22,19 +22,23 @@ from sopo.models.card import find_file, read_card
 from sopo.models.predictors.tag_input import TagInput
 from sopo.models.spec import ModelSpec
 
-_UNREAD = -1.0
+_UNREAD = -1.0  # the score of a character that no token covers
 _LETTERS = rf"[\w--{UNSPACED}]++"
+# A word such as "don't", a number such as 1,200.50, or any other single character but a space.
 _WORD = regex.compile(rf"(?V1){_LETTERS}(?:(?:['’]|(?<=\d)[.,:](?=\d)){_LETTERS})*+|(?!\s)\X")
 
 
 def find_weights(model: str) -> Weights:
-    if not (path := find_file(model, lora.SETTINGS, from_hub=True)):
+    """Return where a tagger's weights are: in a whole model, or in an adapter and its base."""
+    path = find_file(model, lora.SETTINGS, from_hub=True)
+    if path is None:
         return Weights(model)
     if find_file(model, "config.json", from_hub=True):
         raise InputError(f"{model} holds both a whole model and an adapter; give each a folder of its own")
     if not find_file(model, lora.WEIGHTS, from_hub=True):
         raise InputError(f"{model} has no {lora.WEIGHTS}")
-    adapter, card = parse_object(read_text(path), str(path)), read_card(model, from_hub=True)
+    adapter = parse_object(read_text(path), str(path))
+    card = read_card(model, from_hub=True)
     layers = card.layers if card else 0
     return Weights(str(adapter.get("base_model_name_or_path")), layers, adapter.get("revision"), path.parent)
 
@@ -45,37 +49,55 @@ def open_tagger(prompt: Prompt, threshold: float, spec: ModelSpec) -> "Tagger":
 
 
 class Tagger:
+    """Flags the words of a response to which a token classifier gives a high probability."""
+
     def __init__(self, reader: TagInput, encoder: Encoder, threshold: float) -> None:
-        self._input, self._threshold = reader, threshold
+        self._input = reader
+        self._threshold = threshold
         batch_tokens = 32_768 if has_gpu() else 1024  # a CPU gains nothing from more
-        self._read = Batcher[list[int], list[float]](encoder.probabilities, len, lambda n: batch_tokens // n)
+        self._read = Batcher[list[int], list[float]](
+            encoder.probabilities, length=len, most_rows=lambda length: batch_tokens // length
+        )
 
     async def predict(self, example: Example, seed: int, group: str = "") -> Detection:
-        response, witnesses = example.response, None
-        scores = [_UNREAD] * len(response)  # of each character, which may be several tokens
         try:
-            for passes in self._input.parts(example):
-                witnesses = witnesses or Witnesses(response, [each.context for each in passes])
-                windows = await self._read([each.ids for each in passes])
-                by_window = ([row[i] for i in each.places] for each, row in zip(passes, windows, strict=True))
-                for (start, end), *found in zip(passes[0].places.values(), *by_window, strict=True):
-                    score = witnesses.score_at(end - 1, found)
-                    scores[start:end] = (max(score, earlier) for earlier in scores[start:end])
+            scores, windows = await self._score_characters(example)
         except TooLong as error:
             return failed("input", error)  # a shorter context would not help
-        if not (words := list(_words(response, scores))):
+        words = list(_words(example.response, scores))
+        if not words:
             return failed("input", "the tagger's vocabulary has none of the response's characters")
-        return at_threshold(Judged.of((), words, windows=len(passes)), self._threshold, response)
+        return at_threshold(Judged.of((), words, windows=windows), self._threshold, example.response)
+
+    async def _score_characters(self, example: Example) -> tuple[list[float], int]:
+        """Return a score for each character of the response, and the number of windows that were read."""
+        scores = [_UNREAD] * len(example.response)
+        witnesses = None
+        for passes in self._input.parts(example):
+            witnesses = witnesses or Witnesses(example.response, [each.context for each in passes])
+            outputs = await self._read([each.ids for each in passes])
+            # Every pass holds the same tokens of the response, but after a prompt of another length.
+            by_window = [
+                [probabilities[index] for index in each.places]
+                for each, probabilities in zip(passes, outputs, strict=True)
+            ]
+            for number, (start, end) in enumerate(passes[0].places.values()):
+                score = witnesses.score_at(end - 1, [window[number] for window in by_window])
+                for offset in range(start, end):  # one character may be several tokens
+                    scores[offset] = max(scores[offset], score)
+        return scores, len(passes)
 
 
 def _words(response: str, scores: Sequence[float]) -> Iterator[DetectedSpan]:
-    """Each word, number or mark, with the highest score of its characters."""
+    """Yield each word, number or mark, with the highest score of its characters."""
     for word in _WORD.finditer(response):
-        if (score := max(scores[word.start() : word.end()])) != _UNREAD:
+        score = max(scores[word.start() : word.end()])
+        if score != _UNREAD:
             yield scored(response, Span(*word.span()), score)
 
 
 def at_threshold(found: Detection, threshold: float, response: str) -> Detection:
+    """Return the verdict that flags each word whose probability is at least `threshold`."""
     if not isinstance(found, Judged):  # the model never read it
         return found
     spans = tuple(_flagged(response, found.parts or (), threshold))
@@ -83,8 +105,10 @@ def at_threshold(found: Detection, threshold: float, response: str) -> Detection
 
 
 def _flagged(response: str, words: Sequence[DetectedSpan], threshold: float) -> Iterator[DetectedSpan]:
+    """Yield a span for each run of words that reach the threshold."""
     for is_flagged, group in groupby(words, lambda word: word.agreement >= threshold):
         if is_flagged:
             run = list(group)
-            start, end, scores = run[0].start, run[-1].end, [word.agreement for word in run]
+            start, end = run[0].start, run[-1].end
+            scores = [word.agreement for word in run]
             yield DetectedSpan(start, end, response[start:end], min(scores), max(scores))

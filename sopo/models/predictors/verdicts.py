@@ -15,6 +15,8 @@ from sopo.rl.sampling import Reading, Sampler
 
 @dataclass(frozen=True)
 class VerdictPredictor:
+    """Feeds the response to a language model, and reads a probability at the end of each sentence."""
+
     renderer: Renderer
     sampler: Sampler
     prompt: Prompt
@@ -38,19 +40,21 @@ class VerdictPredictor:
             self.sampler.release(group)
         pairs = zip(sentences, log_odds, strict=True)
         judged = [scored(example.response, span, probability(odds)) for span, odds in pairs]
-        read = Traced.of((), judged, reply=Reply("", False, size, len(judged)))
+        read = Traced.of((), judged, reply=Reply("", prompt_tokens=size, tokens=len(judged)))
         if self.temperature:
             return _flagging(read, draw_verdicts(log_odds, self.temperature, seed))
         return at_threshold(read, self.threshold)
 
 
 def at_threshold(found: Detection, threshold: float) -> Detection:
+    """Return the verdict that flags each sentence whose probability is at least `threshold`."""
     if not isinstance(found, Traced):  # the model never read it
         return found
     return _flagging(found, (each.agreement >= threshold for each in found.parts or ()))
 
 
 def _flagging(read: Traced, verdicts: Iterable[bool]) -> Traced:
+    """Flag the sentences whose verdict is true, and write them as the list that a quoting model gives."""
     spans = tuple(each for each, flagged in zip(read.parts or (), verdicts, strict=True) if flagged)
     reply = replace(read.reply, text=format_answer(span.text for span in spans))
     return replace(read, status="hallucinated" if spans else "clean", spans=spans, reply=reply)

@@ -25,10 +25,8 @@ from sopo.training.run.folder import RunFolder
 def recognise_trees(spec: ModelSpec) -> Recognised:
     refuse_options(spec, "a belief tree", "prompt", "precision")
     folder = Path(spec.model)
-    config, generator = (
-        read_config(BtpropConfig, folder / "config.toml"),
-        RunFolder(folder / "generator").model,
-    )
+    config = read_config(BtpropConfig, folder / "config.toml")
+    generator = RunFolder(folder / "generator").model
     fit = Calibration.read(folder, config.judge)
     threshold = fit.threshold if spec.threshold is None else spec.threshold
     settings = {"generator": identities(str(generator))[0].weights, **asdict(fit), "threshold": threshold}
