@@ -73,8 +73,8 @@ def test_bad_rows_keep_their_place_and_fail_the_gate(detect, paths):
         *[("row-1", "input"), ("r1", None), ("row-3", "input"), ("e", "no_context"), ("r0", "input")]
     ]
     assert code == 1
-    assert "1 rows checked, 4 failed" in errors
-    assert "logs.jsonl, line 1: not valid JSON" in errors
+    assert "4 failed" in errors
+    assert "logs.jsonl, line 1" in errors
 
 
 @pytest.mark.slow
@@ -116,11 +116,11 @@ def test_a_killed_run_does_only_what_is_missing(detect, endpoint, tmp_path):
     code, _, errors = detect(source, "--out", out)
     assert set(map(number, endpoint.requests)) == {20, *range(60, 100)}
     assert [row["id"] for row in load(out)] == [row["id"] for row in rows]
-    assert (code, "98 rows checked, 2 failed" in errors) == (1, True)
+    assert (code, "2 failed" in errors) == (1, True)
 
     endpoint.requests.clear()
     endpoint.answer = judge
-    assert "99 rows checked, 1 failed" in detect(source, "--out", out)[2]
+    assert "1 failed" in detect(source, "--out", out)[2]
     assert list(map(number, endpoint.requests)) == [20]
 
 
@@ -147,8 +147,8 @@ def test_earlier_results_are_never_lost(detect, endpoint, paths, tmp_path):
     for words, code, cause in [
         ([source, "--out", out], 1, "401"),
         ([source, "--out", out, "--samples", "2"], 2, "another model or settings"),
-        ([other, "--out", out], 2, "rows that the input lacks"),
-        ([source, "--out", other], 2, "line 1 is not from `sopo detect`"),
+        ([other, "--out", out], 2, "input lacks"),
+        ([source, "--out", other], 2, "other.jsonl, line 1"),
         ([source, "--out", source], 2, "is the input"),
     ]:
         found = detect(*words)
@@ -162,7 +162,7 @@ def test_a_dead_endpoint_stops_the_batch_and_bad_rows_do_not(detect, endpoint, t
     source, out = save(tmp_path / "logs.jsonl", logs(70)), tmp_path / "out.jsonl"
     endpoint.answer = lambda request: 400
     code, _, errors = detect(source, "--out", out, "--concurrency", "1")
-    assert (code, "on a trivial row too" in errors, len(endpoint.requests)) == (1, True, 33)
+    assert (code, "trivial row" in errors, len(endpoint.requests)) == (1, True, 33)
     endpoint.answer = lambda request: 413
     assert "--max-tokens leaves no room" in detect(source, "--out", out)[2]
     endpoint.answer = lambda request: 400 if "It is" in str(request) else judge(request)

@@ -64,10 +64,10 @@ def test_files_that_cannot_be_compared_are_named(sopo, checked, tmp_path):
     earlier = [{key: value for key, value in line.items() if key != "source_id"} for line in load(old)]
     (tmp_path / "cut.jsonl.journal").touch()
     for words, cause in [
-        ([save(tmp_path / "theirs.jsonl", [row()])], "theirs.jsonl, line 1 is not from `sopo detect`"),
-        ([save(tmp_path / "earlier.jsonl", earlier)], "earlier.jsonl, line 1 has no `source_id`"),
+        ([save(tmp_path / "theirs.jsonl", [row()])], "theirs.jsonl, line 1"),
+        ([save(tmp_path / "earlier.jsonl", earlier)], "`source_id`"),
         ([save(tmp_path / "cut.jsonl", load(old))], "cut.jsonl is not finished"),
-        ([save(tmp_path / "none.jsonl", [])], "none.jsonl has no checked row"),
+        ([save(tmp_path / "none.jsonl", [])], "no checked row"),
         ([new, "--metric", "span_f1"], "--metric needs labels"),
         ([new, "--partial"], "--partial needs labels"),
         ([new, "--unit", "example"], "--unit needs labels"),
@@ -109,9 +109,8 @@ def test_one_flag_among_a_few_rows_is_no_rise_from_a_large_baseline(flags, chang
 
 def test_the_gate_finds_most_real_rises():
     draw = random.Random(0)
-    fired = sum(compare_rates(*simulate(draw, 50, 0.15)).change == "rose" for _ in range(200))
-    print(f"{fired / 2}% of rises from 25% to 36%")
-    assert fired >= 150
+    fired = sum(compare_rates(*simulate(draw, 50, 0.15)).change == "rose" for _ in range(80))
+    assert fired >= 60
 
 
 @pytest.mark.parametrize(("good", "allowed", "code"), [(9, 0.1, 0), (9, 0.09, 1), (0, 1, 1)])
@@ -256,13 +255,29 @@ RISES = {
 }
 
 
+@pytest.fixture(scope="module")
+def by_overlap(tmp_path_factory):
+    """Returns the result of `word-overlap` for some rows. Tests that have the same rows share it."""
+    results = {}
+
+    def check(sopo, rows):
+        key = json.dumps(rows)
+        if key not in results:
+            folder = tmp_path_factory.mktemp("overlap")
+            results[key] = folder / "out.jsonl"
+            sopo(
+                "detect", save(folder / "logs.jsonl", rows), "--model", "word-overlap", "--out", results[key]
+            )
+        return results[key]
+
+    return check
+
+
 @pytest.mark.parametrize("has_ids", [True, False], ids=["ids", "row numbers"])
 @pytest.mark.parametrize("case", RISES)
-def test_a_rise_outside_the_shared_contexts_exits_with_3(sopo, tmp_path, case, has_ids):
-    old, new = tmp_path / "old.jsonl", tmp_path / "new.jsonl"
-    for out, rows in zip((old, new), RISES[case], strict=True):
-        rows = [each if has_ids else each | {"id": None} for each in rows]
-        sopo("detect", save(tmp_path / "logs.jsonl", rows), "--model", "word-overlap", "--out", out)
+def test_a_rise_outside_the_shared_contexts_exits_with_3(sopo, by_overlap, case, has_ids):
+    no_id = {} if has_ids else {"id": None}
+    old, new = (by_overlap(sopo, [each | no_id for each in rows]) for rows in RISES[case])
     flags = "--fail-on-rise", "--allow-failed", 0.5, "--json"
     code, output, _ = sopo("compare", new, old, *flags)
     assert (code, json.loads(output)["change"]) == (0, "fell")

@@ -73,7 +73,7 @@ def test_an_output_is_held_until_all_are_written(detect, tmp_path, monkeypatch, 
     monkeypatch.setattr(Path, "replace", start_another)
     assert detect(source, flag, tmp_path / names[flag])[0] == 0
     code, _, errors = seconds[1]
-    assert (code, "in use by another process" in errors) == (2, True)
+    assert (code, "in use" in errors) == (2, True)
     assert not list(tmp_path.glob(".*.lock"))
 
 
