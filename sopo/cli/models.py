@@ -30,8 +30,8 @@ def add_model(parser: argparse.ArgumentParser) -> None:
     add(
         "--model",
         default=DEFAULT_DETECTOR,
-        help="A folder, a Hugging Face id, a saved detector, word-overlap, or the name that --base-url "
-        "serves. The default is SOPO's own detector.",
+        help="The model: a folder, a Hugging Face id, a saved detector (.json), a run of belief trees, "
+        "word-overlap, or the name that --base-url serves. The default is SOPO's own detector.",
     )
     _add_shared(add, "base_url", metavar="URL", default=None)
     add(

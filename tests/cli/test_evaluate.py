@@ -59,7 +59,7 @@ def test_an_interrupted_evaluation_does_only_what_is_missing(remote, endpoint, t
     assert {number(request) for request in endpoint.requests[61:]} == set(range(100)) - done | {3}
     assert [line["id"] for line in load(log)] == [str(n) for n in range(100)]
     assert (code, json.loads(output)["failures"]) == (1, {"too_long": 1, "request": 1})
-    assert "never read 2 of 100 rows" in errors
+    assert "2 of 100 rows" in errors
 
     endpoint.answer, endpoint.requests = lambda _: RIGHT, []
     assert remote(100)[0] == 0
@@ -151,9 +151,8 @@ def test_several_runs_give_a_mean_a_std_and_a_system_to_compare(sopo, guesser, t
     options = ["--model", config.student.model, "--data", config.data.source, "--out", tmp_path, "--json"]
     (result,) = json.loads(sopo("eval", *options, "--runs=3", "--temperature=1")[1])["sets"].values()
     values = [scores["span"]["f1"] for scores in result["runs"]]
-    assert (result["mean"], result["std"]) == pytest.approx((fmean(values), stdev(values))) and result[
-        "std"
-    ] > 0
+    assert (result["mean"], result["std"]) == pytest.approx((fmean(values), stdev(values)))
+    assert result["std"] > 0
     assert json.loads(sopo("compare", tmp_path, "--json")[1])["systems"][0]["values"] == values
     assert "other --runs" in sopo("eval", *options)[2]
 

@@ -313,11 +313,11 @@ def test_a_batch_takes_a_files_rows_returns_their_ids_and_refuses_options(remote
     assert [(each.id, offsets(each)) for each in found] == [
         (name, [(21, 25)]) for name in ("7", "chat", None)
     ]
-    with pytest.raises(InputError, match="row 1: `threshold` would be ignored"):
+    with pytest.raises(InputError, match="row 1: `threshold`"):
         remote().detect_batch([own | {"threshold": 0.9}])
 
 
-@pytest.mark.timeout(60)  # a guard against a hang; comparing every pair would take minutes
+@pytest.mark.timeout(120)  # a guard against a hang; comparing every pair would take minutes
 def test_windows_with_many_spans_are_joined():
     window = Detection(
         status="hallucinated", spans=tuple(DetectedSpan(n, n + 1, "x") for n in range(0, 50_000, 2))

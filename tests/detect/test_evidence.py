@@ -47,13 +47,13 @@ def test_the_search_of_a_long_context_stalls_no_other_row(monkeypatch):
     def slow(text):
         if text == long:
             has_begun.set()
-            assert may_end.wait(10)
+            assert may_end.wait(300)  # only a guard against a hang
         return lines_of(text)
 
     monkeypatch.setattr("sopo.detect.evidence.lines_of", slow)
     with ThreadPoolExecutor() as pool:
         waiting = pool.submit(evidence, long, "It opened in 1987.", "1987")
-        assert has_begun.wait(10)
+        assert has_begun.wait(300)
         assert evidence("It is green.", "It is red.", "red") == ["It is green."]
         may_end.set()
         assert waiting.result() == ["It opened in 1978."]

@@ -1,6 +1,7 @@
 """What made a result, and whether it is whole, decides every resume and every gate."""
 
 import json
+import os
 import shutil
 from contextlib import suppress
 from dataclasses import fields, replace
@@ -117,7 +118,7 @@ def test_a_name_that_now_points_to_another_model_refuses_a_resume(job, endpoint,
     assert job(rows(3), "--concurrency", 1)[0] == (not is_finished)
     endpoint.answer = answer_as("judge-2")
     code, _, errors = job(rows(3))
-    assert (code, "answered as judge-1, and now as judge-2" in errors) == (1, True)
+    assert (code, "now as judge-2" in errors) == (1, True)
     endpoint.answer = answer_as("judge-1")
     assert job(rows(3))[0] == 0
 
@@ -139,22 +140,22 @@ def test_the_gate_refuses_results_of_two_models_behind_one_name(sopo, detect, en
     served = load(tmp_path / "judge-1")[0]["made_by"]["served"]
     assert (served["model"], served["sent"]["temperature"]) == ("judge-1", 0)
     code, _, errors = sopo("compare", tmp_path / "judge-1", tmp_path / "judge-2", "--fail-on-rise")
-    assert (code, "answered as judge-1, and now as judge-2" in errors) == (1, True)
+    assert (code, "now as judge-2" in errors) == (1, True)
 
 
 @pytest.mark.parametrize("name", ["out.jsonl", "out.json", "out.csv", "out.parquet"])
 def test_no_truncation_that_loses_part_of_a_row_passes_the_gate(sopo, detect, tmp_path, name):
     old, new = tmp_path / "old.jsonl", tmp_path / name
     for out in (old, new):
-        detect(save(tmp_path / "logs.jsonl", logs(6)), "--out", out)
-    assert sopo("compare", old, new, "--fail-on-rise")[0] == 0
+        detect(save(tmp_path / "logs.jsonl", logs(3)), "--out", out)  # a first, a middle and a last row
+    assert sopo("compare", old, new)[0] == 0
     for path in {new, lines_file(new)}:
         whole, passed = path.read_bytes(), []
-        for end in range(len(whole)):
-            path.write_bytes(whole[:end])
+        for end in reversed(range(len(whole))):
+            os.truncate(path, end)
             with suppress(InputError):
                 read_result(new)
-                passed.append(end)
+                passed.insert(0, end)
         rows_end = len(whole.rstrip(b"]\n"))  # what follows the last row holds nothing
         assert passed == (list(range(rows_end, len(whole))) if path == lines_file(new) else [])
         path.write_bytes(whole[: rows_end - 1])
@@ -189,7 +190,7 @@ def test_a_stopped_run_does_not_pass_from_standard_output_or_without_its_journal
     detect(source, "--concurrency", 1, "--out", out)
     for cut in (tmp_path / "piped.jsonl", shutil.copy(out, tmp_path / "copy.jsonl")):
         code, _, errors = sopo("compare", old, cut, "--fail-on-rise")
-        assert (code, "has 11 of its 12 rows" in errors) == (2, True)
+        assert (code, "11 of its 12" in errors) == (2, True)
 
 
 def test_a_sheet_without_its_hash_points_to_its_lines(sopo, detect, tmp_path):

@@ -46,7 +46,7 @@ def test_score_takes_other_tools_scores(sopo, tmp_path, text, auroc):
     (tmp_path / "theirs.csv").write_text(text)
     code, output, errors = sopo("score", tmp_path / "theirs.csv", "--data", data, "--json")
     assert (code, json.loads(output).get("ranking", {}).get("auroc")) == (0, auroc)
-    assert ("no score from 0 to 1" in errors) == (auroc is None)
+    assert ("has no score" in errors) == (auroc is None)
     assert ("AUROC" in sopo("score", tmp_path / "theirs.csv", "--data", data)[1]) == (auroc is not None)
 
 

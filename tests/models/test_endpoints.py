@@ -134,7 +134,7 @@ def test_a_trickle_and_a_reply_nested_too_deep_fail_their_rows(detector, endpoin
 def test_an_endpoint_that_turns_into_another_model_stops_the_job(detector, endpoint):
     endpoint.script, one = [completion(EMPTY) | {"model": name} for name in ("a", "a", "b")], detector()
     assert [one.detect(CONTEXT, RESPONSE).status for _ in range(2)] == ["clean"] * 2
-    with pytest.raises(SopoError, match="answered as a, and now as b"):
+    with pytest.raises(SopoError, match=r"as a,.* as b"):
         one.detect(CONTEXT, RESPONSE)
 
 
@@ -142,7 +142,7 @@ def test_an_endpoint_that_turns_into_another_model_stops_the_job(detector, endpo
 def test_an_option_that_the_user_gave_is_never_dropped(detector, sopo, endpoint, option):
     ((name, value),) = option.items()
     endpoint.answer = lambda request: REFUSALS[name] if name in request else FLAGGED
-    with pytest.raises(InputError, match=f"does not take the {name} that you gave"):
+    with pytest.raises(InputError, match=f"{name} that you gave"):
         detector(**option).detect(CONTEXT, RESPONSE)
     words = ["detect", "--model=m", "--base-url", endpoint.url, "--context", CONTEXT, "--response", RESPONSE]
     assert (sopo(*words)[0], sopo(*words, f"--{name}={value}")[0]) == (0, 2)

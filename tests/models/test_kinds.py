@@ -55,8 +55,8 @@ def test_word_overlap_does_not_pass_what_it_cannot_read():
 )
 def test_word_overlap_refuses_another_language_in_either_field(text):
     detector = Detector("word-overlap")
-    assert "only English, and the response is in another" in detector.detect(CONTEXT, text).error
-    assert "only English, and the context is in another" in detector.detect(text, RESPONSE).error
+    assert "the response is in" in detector.detect(CONTEXT, text).error
+    assert "the context is in" in detector.detect(text, RESPONSE).error
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,8 @@
 """An HTTP client that gives up on a reply which trickles or never ends."""
 
 import asyncio
+import ssl
+from functools import cache
 from typing import Any
 
 import httpx2
@@ -16,7 +18,8 @@ _NOT_RETRIED = (NO_CREDIT, OVER_THE_RATE_LIMIT, CROWDED)
 class BoundedClient(openai.DefaultAsyncHttpxClient):
     def __init__(self, seconds: float, url: str) -> None:
         """Limit each request to `seconds` in all. The library's own time-out starts again with every byte."""
-        super().__init__(trust_env=not is_local(url))
+        trust_env = not is_local(url)
+        super().__init__(trust_env=trust_env, verify=_tls_context(trust_env))
         self._seconds = seconds
 
     async def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
@@ -31,6 +34,12 @@ class BoundedClient(openai.DefaultAsyncHttpxClient):
         if response.is_error and any(words.encode() in body for words in _NOT_RETRIED):
             response.headers["x-should-retry"] = "false"  # OpenAI's client obeys this header
         return httpx2.Response(response.status_code, headers=response.headers, content=body, request=request)
+
+
+@cache
+def _tls_context(trust_env: bool) -> ssl.SSLContext:
+    """Load the trusted certificates once, since that is most of the time that a new client takes."""
+    return httpx2.create_ssl_context(trust_env=trust_env)
 
 
 async def _read(response: httpx2.Response) -> bytes:

@@ -23,6 +23,7 @@ from sopo.training.run.folder import RunFolder
 
 
 def recognise_trees(spec: ModelSpec) -> Recognised:
+    """Read a finished run's settings and calibration, without loading its models."""
     refuse_options(spec, "a belief tree", "prompt", "precision")
     folder = Path(spec.model)
     config = read_config(BtpropConfig, folder / "config.toml")
@@ -37,24 +38,27 @@ class TreePredictor:
     def __init__(
         self, config: BtpropConfig, generator: Path, fit: Calibration, threshold: float, _: ModelSpec
     ) -> None:
-        self._pages, self._fit, self._threshold = config.btprop.pages, fit, threshold
+        self._pages = config.btprop.pages
+        self._fit = fit
+        self._threshold = threshold
         self._grower = open_grower(config, open_edges(config), generator, None)
 
     async def predict(self, example: Example, seed: int, group: str = "") -> Detection:
-        """As in training, a sentence is judged against the passages that match it best."""
+        """Judge each sentence against the passages that match it best, as in training."""
         try:
             corpus = Corpus({str(number): text for number, text in enumerate(example.passages)})
         except InputError:
             return failed("input", "the context holds no words to search")
-        sentences, claims = judged_spans(example.response), []
+        sentences = judged_spans(example.response)
+        claims = []
         for start, end in sentences:
-            found = corpus.search(f"{example.question or ''} {example.response[start:end]}", self._pages)
+            sentence = example.response[start:end]
+            found = corpus.search(f"{example.question or ''} {sentence}", self._pages)
             evidence = "\n\n".join(corpus.pages[page] for page in found) or example.context
-            claims.append(replace(example, context=evidence, response=example.response[start:end]))
+            claims.append(replace(example, context=evidence, response=sentence))
+        trees = await gather(self._grower.grow(claim) for claim in claims)
         judged = []
-        for span, claim, grown in zip(
-            sentences, claims, await gather(map(self._grower.grow, claims)), strict=True
-        ):
+        for span, claim, grown in zip(sentences, claims, trees, strict=True):
             if not grown.root or grown.unjudged:
                 cause = self._grower.edges.judge.causes.get(claim.response, "its tree lacks a statement")
                 return failed("request", f"the sentence at {span.start} got no verdict: {cause}")
