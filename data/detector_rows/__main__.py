@@ -53,7 +53,7 @@ def main() -> None:
 
 
 def gather(data: Path, ragtruth: Dataset, number: int) -> tuple[list[Example], list[list[Example]]]:
-    """The validation rows, and the round's training rows by source."""
+    """Returns the validation rows, and the round's training rows by source."""
     draw = derive_random("round", number)
     parts, extra = ragtruth.only(["QA"]).parts(_VALIDATION_SHARE), list(_extra_rows(data))
     validation = parts.validation + extra
@@ -97,7 +97,7 @@ def gather(data: Path, ragtruth: Dataset, number: int) -> tuple[list[Example], l
 
 
 def _mostly_faithful(sources: list[list[Example]], draw: Random) -> list[list[Example]]:
-    """Half of the written short rows are wrong, which leaves the detector doubting every short answer."""
+    """Drops most wrong short rows. With half of them wrong, the detector doubts every short answer."""
     short = [rows for rows in sources if rows[0].task == "Short"]
     long = [rows for rows in sources if rows[0].task != "Short"]
     kept = [
@@ -144,7 +144,7 @@ def _claims(path: Path) -> list[Claim]:
 
 
 def _games(path: Path) -> Iterator[Example]:
-    """Quintd's ice hockey has the shortest records. GPT-4's labels miss less than its crowd workers'."""
+    """Yields Quintd's ice hockey rows, which are its shortest. GPT-4's labels miss less than the crowd's."""
     for _, row in read_jsonl(path):
         for labels in (each["labels"] for each in row["annotations"] if each["kind"] == "model"):
             wrong = [label for label in labels if label["label_type"] in ("Incorrect", "Not checkable")]

@@ -40,15 +40,18 @@ def claim_rows(claim: Claim, names: Sequence[str], draw: Random) -> Iterator[Exa
     if uses_lacking:
         row = replace(row, context=claim.lacking, spans=lost)
     yield row
-    if not uses_lacking and (planted := plant(row, names, draw)).spans:
-        yield planted
-    quoted = replace(row, response=row.context[slice(*draw.choice(sentence_spans(row.context)))], spans=())
+    if not uses_lacking:
+        planted = plant(row, names, draw)
+        if planted.spans:
+            yield planted
+    start, end = draw.choice(sentence_spans(row.context))
+    quoted = replace(row, response=row.context[start:end], spans=())
     if uses_lacking or draw.random() < 0.3:
         yield plant(quoted, names, draw) if draw.random() < 0.5 else quoted
 
 
 def answer_rows(claim: Claim, names: Sequence[str], draw: Random) -> Iterator[Example]:
-    """A question that leaves a name or a number out of the claim, with answers of a few words."""
+    """Yields a question that leaves a name or a number out of the claim, with answers of a few words."""
     facts = [fact for fact in NUMBER.findall(claim.text) + names_in(claim.text) if fact in claim.document]
     if not facts:
         return
@@ -61,7 +64,7 @@ def answer_rows(claim: Claim, names: Sequence[str], draw: Random) -> Iterator[Ex
         wrong = other_number(fact, draw) if is_number else other_name(fact, claim.document, names, draw)
         answer = wrong if is_wrong else fact
         before, after = draw.choice([("", ""), ("", "."), ("It was ", "."), ("The answer is ", ".")])
-        spans = (Span(len(before), len(before) + len(answer)),) * is_wrong
+        spans = (Span(len(before), len(before) + len(answer)),) if is_wrong else ()
         yield replace(row, response=before + answer + after, spans=spans)
     yield replace(row, response=silence(draw))  # which names something else than the question does
 
@@ -73,13 +76,15 @@ def silence(draw: Random) -> str:
 
 
 def _lost_words(claim: Claim) -> tuple[Span, ...]:
-    """The claim's words that only the removed sentence has, joined over short gaps."""
+    """Returns the spans of the claim's words that only the removed sentence has, joined over short gaps."""
     whole, left = (
         set(re.findall(r"\w{1,5}(?<!\w{6})", text.lower())) for text in (claim.document, claim.lacking)
     )
     spans: list[Span] = []
     for word in re.finditer(r"\w+", claim.text):
         if word[0].lower()[:5] in whole - left and (len(word[0]) > 3 or not word[0].islower()):
-            joins = spans and word.start() - spans[-1].end < 16
-            spans.append(Span(spans.pop().start if joins else word.start(), word.end()))
+            if spans and word.start() - spans[-1].end < 16:
+                spans[-1] = Span(spans[-1].start, word.end())
+            else:
+                spans.append(Span(word.start(), word.end()))
     return tuple(spans) if sum(end - start for start, end in spans) > 10 else ()

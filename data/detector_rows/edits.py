@@ -34,16 +34,16 @@ Edit = tuple[Span, str]
 
 
 def plant(example: Example, names: Sequence[str], draw: Random) -> Example:
-    """With one more unsupported span, if the response has a place for one."""
-    kinds = [(_numbers, 4), (_names, 3), (_series, 2), (_negations, 1)]
-    found = [
-        (edits, weight)
-        for kind, weight in kinds
-        if (edits := [edit for edit in kind(example, names, draw) if _is_free(example, edit[0])])
-    ]
-    if not found:
+    """Returns the example with one more unsupported span, if its response has a place for one."""
+    edits_by_kind, weights = [], []
+    for kind, weight in [(_numbers, 4), (_names, 3), (_series, 2), (_negations, 1)]:
+        edits = [(place, text) for place, text in kind(example, names, draw) if _is_free(example, place)]
+        if edits:
+            edits_by_kind.append(edits)
+            weights.append(weight)
+    if not edits_by_kind:
         return example
-    (edits,) = draw.choices([edits for edits, _ in found], [weight for _, weight in found])
+    edits = draw.choices(edits_by_kind, weights)[0]
     (start, end), text = draw.choice(edits)
     shift = len(text) - (end - start)
     moved = [
@@ -57,7 +57,7 @@ def plant(example: Example, names: Sequence[str], draw: Random) -> Example:
 
 
 def other_number(number: str, draw: Random) -> str:
-    """Of the same form, so that only the context gives it away."""
+    """Changes one digit. The number keeps its form, so that only the context gives it away."""
     places = [at for at, character in enumerate(number) if character.isdigit()]
     is_year = re.fullmatch(r"(1[5-9]|20)\d\d", number)
     at = draw.choice(places[2:] if is_year else [at for at in places if number[at] != "0"] or places)
@@ -66,9 +66,11 @@ def other_number(number: str, draw: Random) -> str:
 
 
 def other_name(name: str, context: str, names: Sequence[str], draw: Random) -> str:
-    while (other := draw.choice(names)) in context or other.count(" ") != min(name.count(" "), 1):
-        pass
-    return other
+    """Draws a name that the context lacks. It has one word if `name` has one, and otherwise two."""
+    while True:
+        other = draw.choice(names)
+        if other not in context and other.count(" ") == min(name.count(" "), 1):
+            return other
 
 
 def names_in(text: str) -> list[str]:
@@ -109,7 +111,7 @@ def _series(example: Example, _names: Sequence[str], draw: Random) -> Iterator[E
 
 
 def _negations(example: Example, _names: Sequence[str], _draw: Random) -> Iterator[Edit]:
-    """Only where the next word is the context's, so that the context settles it."""
+    """Adds or removes a "not" where the next word is in the context, so that the context settles it."""
     known = set(re.findall(r"\w{4,}", example.context))
     for pattern, turned in ((_AUXILIARY, r"\g<0> not"), (_NEGATION, r"\1")):
         for found in pattern.finditer(example.response):

@@ -14,7 +14,7 @@ _ARTICLE_CHARACTERS = 1600
 
 
 def evidence_rows(faithful: Example, names: Sequence[str], draw: Random) -> Iterator[Example]:
-    """One of its sentences, as it is and with an edit, against the few sentences that hold its words."""
+    """Yields one sentence, as it is and with an edit, against the few sentences that hold its words."""
     sources = _sentences(re.sub(r"passage \d+:", "", faithful.context))
     claims = [text for text in _sentences(faithful.response) if "passage" not in text.lower()]
     for claim in draw.sample(claims, len(claims)):
@@ -31,16 +31,23 @@ def evidence_rows(faithful: Example, names: Sequence[str], draw: Random) -> Iter
 
 
 def extract_rows(article: str, names: Sequence[str], draw: Random) -> Iterator[Example]:
-    """The context is the article's start, so a later sentence with new words is on topic and unsupported."""
+    """Yields responses made of an article's sentences, against the article's beginning.
+
+    A later sentence with new words is then on topic, but unsupported.
+    """
     context = article[: max(end for _, end in sentence_spans(article[:_ARTICLE_CHARACTERS])[:-1])]
     known, given = _stems(context), _sentences(context)
     later = [text for text in _sentences(article[len(context) :]) if len(_stems(text) - known) > 3]
-    for _ in range(3 * bool(later and len(given) > 3)):
-        added, parts = draw.choice(later), [text for text in given if draw.random() < 2.5 / len(given)]
+    if not later or len(given) <= 3:
+        return
+    for _ in range(3):
+        added = draw.choice(later)
+        parts = [text for text in given if draw.random() < 2.5 / len(given)]
         if draw.random() < 0.6 or not parts:
             parts.insert(draw.randint(0, len(parts)), added)
-        start = (response := " ".join(parts)).find(added)
-        spans = (Span(start, start + len(added)),) * (start >= 0)
+        response = " ".join(parts)
+        start = response.find(added)
+        spans = (Span(start, start + len(added)),) if start >= 0 else ()
         row = Example(id="", task="Extract", context=context, response=response, spans=spans)
         yield plant(row, names, draw) if draw.random() < 0.7 else row
 
