@@ -38,10 +38,10 @@ def test_cudnn_attention_is_off():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("launcher", ["torchrun", "deepspeed"])
-def test_no_rank_of_a_cpu_test_sees_a_gpu(tmp_path, launcher):
+def test_no_rank_of_a_cpu_test_sees_a_gpu(tmp_path):
+    """Under DeepSpeed's launcher, which is slow to start, test_ranks.py checks the same."""
     from tests.support.runs import launch
 
     (tmp_path / "show.py").write_text("import os; assert os.environ['CUDA_VISIBLE_DEVICES'] == '-1'")
     assert os.environ["CUDA_VISIBLE_DEVICES"] == "-1"
-    assert launch(tmp_path / "show.py", ranks=2, launcher=launcher).returncode == 0
+    assert launch(tmp_path / "show.py", ranks=2, launcher="torchrun").returncode == 0

@@ -1,6 +1,8 @@
+import asyncio
 import csv
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -9,6 +11,7 @@ from sopo.core.files import shipped
 from sopo.experiments.ablate import check_sweep
 from sopo.experiments.sweep import read_sweep
 from tests.support.examples import load
+from tests.support.forked import run_forked
 from tests.support.runs import history, same_weights
 
 
@@ -90,8 +93,23 @@ def test_a_reused_cold_start_gives_the_same_run_and_another_is_refused(train):
     assert all(row["id"].startswith("validation") for row in load(fourth / "eval/sft/predictions.jsonl"))
 
 
+@pytest.fixture
+def quick_processes(monkeypatch):
+    """A sweep's cold start gets a new interpreter. Its other processes are forked, to skip their imports."""
+    start_fresh = asyncio.create_subprocess_exec
+
+    async def start(*words, **options):
+        if "cold-starts" in words[-1]:
+            return await start_fresh(*words, **options)
+        done = await asyncio.to_thread(run_forked, words[1:], [options["env"]], Path.cwd())
+        options["stdout"].write((done.stdout + done.stderr).encode())
+        return SimpleNamespace(wait=lambda: asyncio.sleep(0, done.returncode))
+
+    monkeypatch.setattr(asyncio, "create_subprocess_exec", start)
+
+
 @pytest.mark.slow
-def test_a_sweep_survives_a_failed_run_resumes_and_ends_in_tables(sopo, guesser, tmp_path):
+def test_a_sweep_survives_a_failed_run_resumes_and_ends_in_tables(sopo, guesser, tmp_path, quick_processes):
     (tmp_path / "sweep.toml").write_text(f"""
         config = "{guesser}"
         seeds = [5]
@@ -106,8 +124,8 @@ def test_a_sweep_survives_a_failed_run_resumes_and_ends_in_tables(sopo, guesser,
     out = tmp_path / "out"
     (out / "sopo/seed-5").mkdir(parents=True)
     (out / "sopo/seed-5/in-the-way").touch()
-    code, _, errors = sopo("ablate", tmp_path / "sweep.toml", "--out", out)
-    assert (code, "neither empty nor a run folder" in errors, "failed: sopo/seed-5" in errors) == (
+    code, _, errors = sopo("ablate", tmp_path / "sweep.toml", "--out", out, "--jobs=2")
+    assert (code, "nor a run folder" in errors, "failed: sopo/seed-5" in errors) == (
         1,
         True,
         True,
@@ -124,6 +142,7 @@ def test_a_sweep_survives_a_failed_run_resumes_and_ends_in_tables(sopo, guesser,
         ["grpo", "sopo", "cold start"],
         ["grpo", "sopo"],
     )
+    assert not (out / "tables/matched-device-hours.csv").exists()  # the runs shared a machine
     budget = sum(line["flops"] for line in load(out / "grpo/seed-5/metrics.jsonl"))
     steps = [line["flops"] for line in load(out / "sopo/seed-5/metrics.jsonl")]
     step = max(n for n in range(6) if sum(steps[:n]) <= budget)

@@ -1,5 +1,6 @@
 import gc
 import json
+from functools import cache
 
 import pytest
 import torch
@@ -18,13 +19,18 @@ from tests.support.runs import launch
 pytestmark = pytest.mark.slow
 
 
-def assert_is_token_mean(folder, batch, metrics, gradient, clip=1e9):
+@cache
+def stock_update(folder, batch, clip):
     model, rows = stock_model(folder), [row for group in BATCHES[batch] for row in group]
     loss = torch.cat([-row.advantage * stock_logprobs(model, row.ids, row.trained) for row in rows]).mean()
     loss.backward()
     norm = torch.nn.utils.clip_grad_norm_(model.parameters(), clip)
-    assert (metrics["loss"], metrics["grad_norm"]) == pytest.approx((loss.item(), norm.item()), rel=1e-4)
-    expected = {name: weight.grad for name, weight in model.named_parameters()}
+    return loss.item(), norm.item(), {name: weight.grad for name, weight in model.named_parameters()}
+
+
+def assert_is_token_mean(folder, batch, metrics, gradient, clip=1e9):
+    loss, norm, expected = stock_update(folder, batch, clip)
+    assert (metrics["loss"], metrics["grad_norm"]) == pytest.approx((loss, norm), rel=1e-4)
     torch.testing.assert_close(gradient, expected, atol=1e-5, rtol=0)
 
 
@@ -56,12 +62,17 @@ def test_two_ranks_with_uneven_or_no_work_give_that_gradient_and_export_whole_we
     (tmp_path / "cases.json").write_text(json.dumps(cases))
     result = launch("tests/support/batches.py", tmp_path, tmp_path / "cases.json", ranks=2)
     assert result.returncode == 0, result.stderr
+
+    @cache
+    def adapted_on_one_rank(model):
+        learner, _, gradient = one_update(model, "even", lora_rank=4, zero_stage=0, micro_batch_tokens=100)
+        learner.close()
+        return gradient
+
     for index, case in enumerate(cases):
         metrics, gradient, weights = torch.load(tmp_path / f"{index}.pt")
         if case in adapted:
-            alone, _, expected = one_update(**case | {"zero_stage": 0})
-            alone.close()
-            torch.testing.assert_close(gradient, expected, atol=1e-5, rtol=0)
+            torch.testing.assert_close(gradient, adapted_on_one_rank(case["model"]), atol=1e-5, rtol=0)
         else:
             assert_is_token_mean(case["model"], case["batch"], metrics, gradient)
         exported, before = stock_model(tmp_path / str(index)), stock_model(case["model"])

@@ -60,7 +60,8 @@ def test_greedy_output_equals_generate(tiny, kind):
     prompts = [ids(40), ids(40), ids(25) + ids(9, 1), ids(1, 2), ids(300, 3)]
     stop = frozenset([model.config.eos_token_id])
     results = sample(make(folder, max_batch=4), [Request(p, 12, 0, "g", 0.0, stop_ids=stop) for p in prompts])
-    for prompt, result in zip(prompts, results, strict=True):
+    assert results[0].ids == results[1].ids
+    for prompt, result in zip(prompts[1:], results[1:], strict=True):
         inputs = torch.tensor([prompt])
         expected = model.generate(
             inputs, attention_mask=torch.ones_like(inputs), max_new_tokens=12, do_sample=False
