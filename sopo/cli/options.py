@@ -13,7 +13,7 @@ from sopo.data.sources import SOURCES, SPLITS
 
 def add_data(parser: argparse.ArgumentParser, split: str = "test", **options: Any) -> None:
     """Adds --data, --split and --tasks. `split` describes the default split, and `options` go to --data."""
-    data_options = {"required": True, "metavar": "SOURCE", "help": SOURCES} | options
+    data_options: dict[str, Any] = {"required": True, "metavar": "SOURCE", "help": SOURCES} | options
     parser.add_argument("--data", **data_options)
     parser.add_argument(
         "--split", choices=SPLITS, default="test", help=f"Use this split of the data. The default is {split}."

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import torch
 import torch.distributed as dist
-from sopo.training.batches import Batches
 
 from sopo.cli import main
+from sopo.training.batches import Batches
 
 PATIENCE_SECONDS = 300
 
