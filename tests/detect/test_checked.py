@@ -46,3 +46,16 @@ def test_the_highest_scores_are_chosen_in_memory_that_does_not_grow(monkeypatch)
         tracemalloc.stop()
     assert chosen == [400, 401, 399]
     assert peak < 200_000
+
+
+def test_the_rows_of_a_session_share_a_source_and_a_lone_reply_keeps_that_of_its_context():
+    places = [("session", "One."), ("session", "Two."), ("lone", "One."), (None, "One.")]
+    items = [
+        Item(n, None, n, str(n), (), Example(id="", context=context, response="Hm."), {}, conversation=name)
+        for n, (name, context) in enumerate(places, 1)
+    ]
+    checked = Checked(items)
+    for item in items:
+        checked.add(item, Detection(status="clean"))
+    first, second, lone, plain = (example.source_id for _, _, example in checked.labelled())
+    assert first == second != lone == plain

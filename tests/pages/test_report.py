@@ -148,7 +148,7 @@ def test_the_report_opens_with_its_finding_and_has_one_scale(profile, report, da
 
 
 @pytest.mark.parametrize(
-    ("right", "finding"), [(26, "new beats old"), (0, "old is the best"), (14, "No system clearly beats old")]
+    ("right", "finding"), [(26, "“new” beats “old”"), (0, "“old” is the best"), (14, "No system clearly")]
 )
 def test_systems_are_ranked_only_beyond_chance(report, data, tmp_path, right, finding):
     old = write_run(tmp_path / "old", data, {"sft": 13})

@@ -478,6 +478,7 @@ def test_a_turn_is_shown_in_its_conversation_which_training_keeps_whole(profile,
     expect(page.locator("#turn")).to_contain_text("Turn 2 of 3 in conversation chat")
     page.locator("#turn").click()
     expect(page.locator("#turns li")).to_contain_text(["Good day", "999", "Bye"])
+    expect(page.locator("#turns [aria-current]")).to_contain_text("999")
     page.get_by_role("button", name="Turn 3").click()
     expect(page.locator("#response")).to_have_text("Bye.")
     press(page, "a n " * 24)

@@ -1,5 +1,7 @@
 """Writes the folder that a run would leave, without training."""
 
+from dataclasses import asdict
+
 from sopo.config_files import load_config, write_config
 from sopo.core.answer import format_answer
 from sopo.core.files import FORMAT_VERSION, write_record
@@ -34,7 +36,7 @@ def write_run(path, data, right, steps=0, example=BRIDGE, **settings):
     for step in range(1, steps + 1):
         groups = [_group(example)]
         costs = {"flops": 1e9, "flops_computed": 2e9, "seconds": 36, "devices": 1}
-        run.record_step(groups, {"step": step, **rollout_stats(groups), **costs})
+        run.record_step(groups, {"step": step, **asdict(rollout_stats(groups)), **costs})
         log_step(run.validation, {"step": step, "span": {"f1": step / steps}})
     run.model.mkdir()
     write_record(run.summary, {"steps": steps, "model_step": steps})

@@ -15,12 +15,13 @@ class Checked:
     def __init__(self, logs: Logs) -> None:
         self.logs = logs
         self._found = Store()
-        self._long_conversations = Store()  # those with a turn after the first
+        self._conversations = Store()  # whether each is known to have more than one reply
 
     def add(self, item: Item, detection: Detection) -> None:
         self._found.remember({"key": item.position, **detection.to_dict()})
-        if item.turn and item.turn > 1:
-            self._long_conversations.remember({"key": item.conversation})
+        if item.conversation:
+            is_long = (item.turn or 1) > 1 or self._conversations.get(item.conversation) is not None
+            self._conversations.remember({"key": item.conversation, "is_long": is_long})
 
     def __iter__(self) -> Iterator[tuple[Item, Detection]]:
         return ((item, from_dict(self._found.get(item.position) or {})) for item in self.logs)
@@ -44,13 +45,14 @@ class Checked:
 
         A later turn's context repeats the earlier ones, so validating on it would reward memory.
         """
-        if item.conversation and self._long_conversations.get(item.conversation):
+        conversation = self._conversations.get(item.conversation) if item.conversation else None
+        if conversation and conversation["is_long"]:
             return source_of(f"conversation {item.conversation!a}")
         return example.source_id or source_of(example.context)
 
 
 def turn_columns(item: Item) -> JsonObject:
-    """Returns the columns that place a row in its conversation. A plain row has none."""
+    """Returns the columns that place a row in its conversation. A row outside any has none."""
     columns = {"conversation_id": item.conversation, "turn": item.turn, "choice": item.choice}
     return {name: value for name, value in columns.items() if value is not None}
 

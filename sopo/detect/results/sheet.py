@@ -90,7 +90,7 @@ def _rows(checked: Checked, typed: Container[str]) -> Iterator[JsonObject]:
 def _turn_cells(item: Item) -> JsonObject:
     """Returns a turn's place and its text, since the user's own cells hold the whole conversation."""
     cells = {name.removesuffix("_id"): value for name, value in turn_columns(item).items()}
-    if cells and isinstance(item.example, Example):
+    if item.turn and isinstance(item.example, Example):
         cells["response"] = item.example.response
     return cells
 

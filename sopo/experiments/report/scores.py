@@ -162,9 +162,12 @@ def _describe_systems(scores: Sequence[SystemScore], result: Comparison) -> tupl
     if winners:
         best = max(winners, key=lambda system: system["value"])
         margin = f"{_score(best, result)} against {percent(first['value'])}"
-        finding = f"{best['name']} beats {first['name']}, with {margin}."
+        finding = f"“{best['name']}” beats “{first['name']}”, with {margin}."
     elif all(_direction(system) < 0 for system in others):
-        finding = f"{first['name']} is the best system, with {_score(first, result)}."
+        finding = f"“{first['name']}” is the best system, with {_score(first, result)}."
     else:
-        finding = f"No system clearly beats {first['name']}, which scores {_score(first, result)}."
-    return finding, [f"{system['name']} differs by {_change(system, result)}." for system in others]
+        finding = f"No system clearly beats “{first['name']}”, which scores {_score(first, result)}."
+    details = [f"“{system['name']}” differs by {_change(system, result)}." for system in others]
+    if all(len(system["values"]) == 1 for system in scores):
+        details.append("Each system has one run, so the intervals do not allow for the luck of its seed.")
+    return finding, details

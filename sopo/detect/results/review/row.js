@@ -48,21 +48,24 @@ function drawHeading(row) {
   byId("about").textContent = [`id ${row.label.id}`, row.place, ...groups].join(" · ");
 }
 
+// Names a chat's turn. A plain row can belong to a conversation too, but has no number in it.
 function turnName({ turn, choice }) {
+  if (!turn) return "Reply";
   return choice ? `Turn ${turn}, choice ${choice}` : `Turn ${turn}`;
 }
 
 function drawConversation(row) {
-  const { turn, conversation_id } = row.label;
-  byId("conversation").hidden = !turn;
-  if (!turn) return;
+  const { conversation_id, turn, choice } = row.label;
+  byId("conversation").hidden = !conversation_id;
+  if (!conversation_id) return;
   const turns = conversations.find((each) => each.id === conversation_id)?.turns ?? [];
-  const count = new Set(turns.map((each) => each.turn)).size;
-  // A sample holds only some of a conversation's turns, and then their number would mislead.
-  const total = count === turns.at(-1)?.turn && !isSample ? ` of ${count}` : "";
-  byId("turn").textContent = `${turnName(row.label)}${total} in conversation ${conversation_id}`;
-  const isOpen = (each) => each.turn === turn && each.choice === (row.label.choice ?? null);
+  // A sample may lack a conversation's last turns, and then its length is unknown.
+  const length = turn && !choice && !isSample ? turns.at(-1)?.turn : null;
+  const name = length ? `Turn ${turn} of ${length}` : turnName(row.label);
+  byId("turn").textContent = `${name} in conversation ${conversation_id}`;
+  const isOpen = (each) => each.id === row.ids[0] && each.key === (row.key ?? null);
   byId("turns").replaceChildren(...turns.map((each) => turnItem(each, isOpen(each))));
+  byId("turns").hidden = !turns.length;
   reveal(byId("turns").querySelector("[aria-current]"), byId("turns"));
 }
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from sopo.core.detection import Detection
 from sopo.core.example import Example
 from sopo.core.files import JsonObject
-from sopo.data.fields import NoContext
+from sopo.data.fields import UncheckedReply
 from sopo.data.userfiles.columns import ALIASES
 from sopo.detect.logs import Item
 from sopo.detect.results.checked import Checked, turn_columns
@@ -91,6 +91,7 @@ def _failed_row(item: Item, found: Detection) -> JsonObject:
 def _outline_turn(item: Item, found: Detection, key: str | None) -> JsonObject:
     question, response = _texts(item)
     return {
+        "id": item.id,
         "turn": item.turn,
         "choice": item.choice,
         "key": key,
@@ -114,7 +115,7 @@ def _texts(item: Item) -> tuple[str, str]:
     """Returns the row's question and response, as far as they could be read."""
     if isinstance(item.example, Example):
         return item.example.question or "", item.example.response
-    if isinstance(item.example, NoContext):
+    if isinstance(item.example, UncheckedReply):
         return "", item.example.response
     cells = (item.row.get(name) for name in ALIASES["response"])
     return "", next((cell for cell in cells if isinstance(cell, str)), "")
