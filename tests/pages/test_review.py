@@ -514,3 +514,12 @@ def test_the_trend_places_each_period_by_its_date_with_its_interval(phone, write
     ] == [True] * 3
     expect(page.locator(".trend text.x")).to_have_text(["2024-03-01", "2024-03-05"])
     assert fits_the_width(page)
+
+
+def test_turns_that_come_back_from_label_studio_share_their_source(write, tmp_path):
+    write(map(chat, range(2)), "--labels", tmp_path / "tasks.json")
+    tasks = json.loads((tmp_path / "tasks.json").read_text())
+    export = [task | {"annotations": task["predictions"]} for task in tasks]
+    (tmp_path / "export.json").write_text(json.dumps(export))
+    sources = Counter(example.source_id for example in load_examples(str(tmp_path / "export.json")))
+    assert list(sources.values()) == [3, 3]
