@@ -150,6 +150,9 @@ TABLES = {
         }
     ],
     "messages beside plain columns": [{"messages": [ASKED], "contexts": [A, B], "response": R}],
+    "MLflow's evaluation set": [
+        {"request": Q, "response": R, "retrieved_context": [{"doc_uri": "a", "content": t} for t in (A, B)]}
+    ],
     "plural names": [{"questions": Q, "contexts": [A, B], "true_answers": "7", "predicted_answers": R}],
     "records with ids": [
         {"query": Q, "response": R, "retrieved_context": [{"doc_id": 1, "text": text} for text in (A, B)]}

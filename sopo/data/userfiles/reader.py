@@ -294,6 +294,8 @@ class UserFile(UserTable):
             ):
                 self.form = CHAT
                 return aliases, {field: CHAT.paths[field] for field in ("question", "system")}
+            if "retrievedcontext" in names:  # MLflow's evaluation sets call the question `request`
+                return {**aliases, "question": (*aliases["question"], "request")}, {}
             return aliases, {}
         form = find_form(self.columns.keys)
         if form and form is not CHAT:
