@@ -49,7 +49,7 @@ def resample(
     chunks = []
     for done in range(0, draws, draws_at_once):
         weights = _times_drawn(min(draws_at_once, draws - done), len(numbers), random)
-        sums: Array = np.tensordot(weights, by_unit, 1)
+        sums = np.tensordot(weights, by_unit, 1).astype(np.float64, copy=False)
         chunks.append(statistic(sums))
 
     first_runs = np.cumsum([len(runs) for runs in systems])[:-1]  # where each further system begins

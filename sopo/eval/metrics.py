@@ -86,8 +86,8 @@ def score(
         by_task[task] = _score_task(of_task, has_spans)
 
     # mypy wants the optional keys of Scores in what is unpacked, although they are added below.
-    scores: Scores = {  # type: ignore[typeddict-item]
-        **_score_task(pairs, has_spans),
+    scores: Scores = {
+        **_score_task(pairs, has_spans),  # type: ignore[typeddict-item]
         "tasks": by_task,
         "primary": {"metric": metric, "value": METRICS[metric].value_if_defined(examples, predictions)},
     }

@@ -68,13 +68,8 @@ def cost(rows: Iterable[JsonObject]) -> Cost:
     return result
 
 
-def span_f1_of(scores: Scores) -> float | None:
-    """Return the span F1, or None if there are no spans to find or to predict."""
-    return scores["span"]["f1"] if scores["span"] else None
-
-
 def describe_span_f1(scores: Scores) -> str:
-    f1 = span_f1_of(scores)
+    f1 = scores["span"]["f1"] if scores["span"] else None
     return "undefined, since no row has a span" if f1 is None else f"{f1:.2%}"
 
 

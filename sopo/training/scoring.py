@@ -15,7 +15,7 @@ from sopo.engines.ranks import join_ranks
 from sopo.eval.baselines import flag_everything, word_overlap
 from sopo.eval.folder import EvalFolder
 from sopo.eval.inference import predict_all
-from sopo.eval.metrics import score
+from sopo.eval.metrics import Scores, score
 from sopo.eval.rows import describe_cuts, describe_span_f1, prediction_row
 from sopo.models.card import saved_threshold
 from sopo.models.predictor import Predictor
@@ -36,7 +36,7 @@ class Scorer:
     examples: Sequence[Example]
     provenance: JsonObject
     run: RunFolder
-    _scores: dict[str, JsonObject] = field(default_factory=dict)
+    _scores: dict[str, Scores] = field(default_factory=dict)
 
     def score(self, stage: Literal["base", "sft", "final"], model: str | Path, step: int = 0) -> None:
         """Scores a model. For the final one, `step` is the RL step after which it was saved."""
@@ -70,7 +70,7 @@ class Scorer:
 
     def _evaluate(
         self, model: str | Path, step: int, examples: Sequence[Example], provenance: JsonObject, path: Path
-    ) -> JsonObject:
+    ) -> Scores:
         """Answers the rows that the folder at `path` lacks, and scores them all. The first rank writes it."""
         ranks = self.student.ranks
         settings = {"step": step, "temperature": self.config.temperature or None}  # Greedy is stored as None.
@@ -87,7 +87,7 @@ class Scorer:
             if folder is not None and name not in folder.rows:
                 folder.add(prediction_row(name, found))
 
-        def finish() -> JsonObject:
+        def finish() -> Scores:
             assert folder is not None
             return folder.finish(provenance)
 
