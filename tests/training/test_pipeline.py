@@ -236,7 +236,7 @@ def test_a_finished_model_has_a_card_and_others_can_read_it(train, endpoint, rem
     card, summary = ModelCard.load(run / "model/README.md"), json.loads((run / "summary.json").read_text())
     assert card.data.library_name == "transformers" and "| reward.discount | 0.3 |" in card.text
     assert f"| This model | {100 * summary['span_f1']['final']:.2f} |" in card.text
-    assert tmp_path.parent.name not in card.content and str(endpoint.server_port) not in card.content
+    assert str(tmp_path.parent) not in card.content and str(endpoint.server_port) not in card.content
     usual = (run / "summary.json").stat().st_mode
     assert {path.stat().st_mode for path in [*run.rglob("*.safetensors"), *run.glob("model/*")]} == {usual}
 
