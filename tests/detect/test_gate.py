@@ -109,8 +109,8 @@ def test_one_flag_among_a_few_rows_is_no_rise_from_a_large_baseline(flags, chang
 
 def test_the_gate_finds_most_real_rises():
     draw = random.Random(0)
-    fired = sum(compare_rates(*simulate(draw, 50, 0.15)).change == "rose" for _ in range(80))
-    assert fired >= 60
+    fired = sum(compare_rates(*simulate(draw, 50, 0.15)).change == "rose" for _ in range(200))
+    assert fired >= 150
 
 
 @pytest.mark.parametrize(("good", "allowed", "code"), [(9, 0.1, 0), (9, 0.09, 1), (0, 1, 1)])

@@ -3,7 +3,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from sopo.detect.rates.periods import UnreadableTime, first_day, period_name, split_period
+from sopo.detect.rates.periods import UnreadableTime, date_orders, first_day, period_name, split_period
 from tests.detect.test_command import logs
 from tests.support.examples import save
 
@@ -16,6 +16,17 @@ LAST_MOMENTS_OF_FEBRUARY = [
     "2024-02-29 23:59:59,999",
     "2024/2/29 9:05",
     "Thu, 29 Feb 2024 23:59:59 GMT",
+    "29/02/2024",
+    "2/29/24 23:59",
+    "29.02.2024, 23:59:59",
+    "Mar 1, 2024 12:59:59 AM +01:00",
+    "2/29/2024, 6:59:59\u202fPM GMT-05:00",
+    "29-Feb-24",
+    "29 February 2024",
+    "29 Feb 2024 18:59:59 EST",
+    "February 29, 2024 at 11:59 pm",
+    "Feb 29, 2024 @ 23:59:59.999",
+    "29/Feb/2024:23:59:59 +0000",
     20240229,
     1709251199,
     1709251199.999,
@@ -32,7 +43,10 @@ def test_a_timestamp_falls_in_its_day_week_and_month_in_utc(value):
     assert names == ["2024-02-29", "2024-W09", "2024-02"]
 
 
-@pytest.mark.parametrize("value", ["2024-02-29T19:00:00-05:00", 1709251200000, 1709251200000000000, 45352])
+@pytest.mark.parametrize(
+    "value",
+    ["2024-02-29T19:00:00-05:00", "2/29/2024 7:00 PM -0500", 1709251200000, 1709251200000000000, 45352],
+)
 def test_the_next_day_begins_at_midnight_in_utc(value):
     assert period_name(value, "day", "row 1") == "2024-03-01"
 
@@ -43,11 +57,52 @@ def test_a_week_at_new_year_has_one_name_and_begins_on_monday():
 
 
 @pytest.mark.parametrize(
-    "value", ["01/02/2024", "1.2.24 10:00", "yesterday", "2024-13-01", 0, 202402291200, "1e99", True, [1]]
+    "value",
+    [
+        "01/02/2024",
+        "25/02/24",
+        "30/02/2024",
+        "25/02/2024 soon",
+        "yesterday",
+        "2024-13-01",
+        0,
+        202402291200,
+        "1e99",
+        True,
+        [1],
+    ],
 )
 def test_what_is_ambiguous_or_no_timestamp_is_refused_with_its_place(value):
     with pytest.raises(UnreadableTime, match="row 7"):
         period_name(value, "day", "row 7")
+
+
+@pytest.mark.parametrize(
+    ("column", "day"),
+    [
+        (["01/02/2024", None, "25/02/2024 10:00", "31/31/2024"], "2024-02-01"),
+        (["01/02/2024", "02/25/2024"], "2024-01-02"),
+        (["1/2/24 9:05", "1/13/24 9:05"], "2024-01-02"),
+        (["01/02/24", "25/02/24"], "2024-02-01"),
+        (["01.02.2024"], "2024-02-01"),
+        (["01.02.2024", "02.25.2024"], "2024-01-02"),
+        (["02/02/2024", "01/02/2024"], "2024-02-02"),
+    ],
+)
+def test_a_short_date_is_read_in_the_order_that_its_column_shows(column, day):
+    assert period_name(column[0], "day", "row 1", date_orders(column)) == day
+
+
+@pytest.mark.parametrize("others", [["02/02/2024", "03/02/2024"], ["25/02/2024", "02/25/2024"]])
+def test_a_column_that_shows_no_order_or_two_is_not_guessed(others):
+    with pytest.raises(UnreadableTime, match="2024-01-02 or 2024-02-01"):
+        period_name("01/02/2024", "day", "row 1", date_orders(["01/02/2024", *others]))
+
+
+@pytest.mark.parametrize("column", [["24/02/01", "24/02/25"], ["31/12/24", "31/01/25"]])
+def test_a_short_year_that_could_stand_at_either_end_is_not_guessed(column):
+    with pytest.raises(UnreadableTime):
+        period_name(column[0], "day", "row 1", date_orders(column))
 
 
 def test_only_a_known_period_is_split_from_a_column():
