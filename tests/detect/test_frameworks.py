@@ -87,7 +87,7 @@ def test_deepeval_asks_the_server(tmp_path_factory, endpoint):
 @pytest.mark.parametrize(("answer", "code"), [("RIGHT", 0), ("WRONG", 1)])
 def test_the_pytest_example_fails_on_an_unsupported_answer(tmp_path, answer, code):
     rag = f"@pytest.fixture\ndef rag():\n    return lambda question: (PASSAGES, {answer})\n"
-    (tmp_path / "test_rag.py").write_text(example("Gate") + ROWS + rag)
+    (tmp_path / "test_rag.py").write_text(example("pytest") + ROWS + rag)
     variables = os.environ | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
     done = subprocess.run([sys.executable, "-m", "pytest"], cwd=tmp_path, env=variables, capture_output=True)
     assert (done.returncode, b"AssertionError: ['Purple" in done.stdout) == (code, bool(code))
