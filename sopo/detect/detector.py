@@ -4,7 +4,8 @@ import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import replace
-from typing import Any
+from itertools import chain, islice
+from typing import Any, Literal
 
 from sopo.config import DEFAULT_DETECTOR, Precision
 from sopo.core.concurrency import result_of, start_on
@@ -12,7 +13,7 @@ from sopo.core.detection import Detection
 from sopo.core.errors import InputError
 from sopo.data.fields import DEFAULT_LIMITS, Limits
 from sopo.detect.checker import Checker, CheckOptions, default_temperature
-from sopo.detect.inputs import Turn, read_turns, refusal, refuse_options
+from sopo.detect.inputs import Turn, read_turns, refusal, refuse_options, row_verdict
 from sopo.models.batcher import CLIENT
 from sopo.models.kinds import recognise_function
 from sopo.models.loop import answer_rows
@@ -96,7 +97,8 @@ class Detector:
     def detect_batch(self, rows: Iterable[Row]) -> list[Detection]:
         """Check rows like those of a file, and return one Detection for each, in order, with its `id`.
 
-        Of a row that holds a chat, only the last reply is checked. `detect_conversation` checks them all.
+        A row that holds a chat is clean only if all its turns are. Its Detection is that of its first
+        flagged turn, or else of its first failed one, or else of its last, and `turn` says which.
         """
         return _wait_for(self._start_batch(rows))
 
@@ -130,8 +132,8 @@ class Detector:
         for number, row in enumerate(given, 1):
             refuse_options(row, f"row {number}")
         limits = self._checker.options.limits
-        last_turns = (read_turns(row, f"row {number}", limits)[-1] for number, row in enumerate(given, 1))
-        return start_checking(self._checker, last_turns)
+        turns_by_row = (read_turns(row, f"row {number}", limits) for number, row in enumerate(given, 1))
+        return start_on(_thread_of(self._checker), _check_rows(self._checker, turns_by_row))
 
     def _start_conversation(self, messages: Conversation) -> Future[list[Detection]]:
         if isinstance(messages, Mapping):
@@ -151,8 +153,18 @@ def start_checking(checker: Checker, turns: Iterable[Turn]) -> Future[list[Detec
     The work runs on a thread that all callers share, so they share the model's batches too, and no
     caller's event loop stalls. A generator of turns is also read there.
     """
-    thread = "network" if checker.options.base_url else "model"
-    return start_on(thread, _check_all(checker, turns))
+    return start_on(_thread_of(checker), _check_all(checker, turns))
+
+
+def _thread_of(checker: Checker) -> Literal["network", "model"]:
+    return "network" if checker.options.base_url else "model"
+
+
+async def _check_rows(checker: Checker, turns_by_row: Iterable[list[Turn]]) -> list[Detection]:
+    """Check every turn, and return one Detection for each row."""
+    rows = list(turns_by_row)
+    detections = iter(await _check_all(checker, chain.from_iterable(rows)))
+    return [row_verdict(turns, list(islice(detections, len(turns)))) for turns in rows]
 
 
 async def _check_all(checker: Checker, turns: Iterable[Turn]) -> list[Detection]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from sopo.core.detection import Detection
@@ -31,6 +31,7 @@ class Turn:
     turn: int | None = None
     choice: int | None = None
     conversation: str | None = None
+    row_id: str | None = None  # `id` is the same, unless the row has several responses
 
 
 def is_message_list(value: object) -> bool:
@@ -52,7 +53,7 @@ def read_turns(row: Mapping[str, Any] | Sequence[Any], place: str, limits: Limit
             name = file.id_of(record)
         return list(turns_of(file.read(record), name, file.conversation_of(record)))
     except InputError as error:
-        return [Turn(error, name)]
+        return [Turn(error, name, row_id=name)]
 
 
 def turns_of(
@@ -75,7 +76,7 @@ def turns_of(
             example = _example(row, reply)
         except InputError as error:
             example = error
-        yield Turn(example, own_id, turn, reply.choice, conversation)
+        yield Turn(example, own_id, turn, reply.choice, conversation, row_id=name)
 
 
 def _turn_id(name: str, turn: int | None, choice: int | None) -> str:
@@ -128,6 +129,13 @@ def refuse_options(row: Mapping[str, Any], place: str) -> None:
     options = _OPTIONS if "model" in row else _OPTIONS + _SAMPLING
     if given := next((name for name in options if name in row), None):
         raise InputError(f"{place}: `{given}` would be ignored; it is set for the whole detector or server")
+
+
+def row_verdict(turns: Sequence[Turn], detections: Sequence[Detection]) -> Detection:
+    """Returns the one result of a row: its first flagged turn, else its first failed one, else its last."""
+    flagged = [found for found in detections if found.status == "hallucinated"]
+    failed = [found for found in detections if found.status == "error"]
+    return replace((flagged or failed or detections[-1:])[0], id=turns[0].row_id)
 
 
 def refusal(error: InputError) -> Detection:

@@ -1,4 +1,5 @@
 import asyncio
+import json
 
 import pytest
 
@@ -30,10 +31,18 @@ def test_every_assistant_turn_gets_a_detection(remote):
     assert (flags(from_row), from_row[1].to_dict()["turn"], from_row[1].id) == (FLAGS, 2, "a#turn-2")
 
 
-def test_a_batch_still_gives_one_result_for_each_row(remote):
-    plain = {"context": "It is 1.", "response": "It is 2."}
-    found = remote().detect_batch([{"messages": CHAT}, plain])
-    assert (flags(found), "turn" in found[1].to_dict()) == ([FLAGS[-1], (None, ["2"])], False)
+def test_a_row_of_a_batch_is_clean_only_if_all_its_turns_are(remote):
+    unchecked = [{"role": "assistant", "content": "It is 5 today."}, *CHAT[5:]]
+    chats = {"flagged": CHAT, "failed": unchecked, "both": [*unchecked, *CHAT[1:3]], "clean": CHAT[5:] * 2}
+    rows = [{"id": name, "messages": messages} for name, messages in chats.items()]
+    *found, plain = remote().detect_batch([*rows, {"context": "It is 1.", "response": "It is 2."}])
+    assert [(each.id, each.status, each.turn) for each in found] == [
+        ("flagged", "hallucinated", 1),
+        ("failed", "error", 1),
+        ("both", "hallucinated", 3),
+        ("clean", "clean", 2),
+    ]
+    assert (flags([found[0], plain]), "turn" in plain.to_dict()) == ([FLAGS[0], (None, ["2"])], False)
 
 
 @pytest.mark.parametrize("messages", [[], CHAT[:2], [{"role": "assistant"}], ["Hello."]])
@@ -66,3 +75,29 @@ def test_a_stored_answer_does_not_lend_its_turn_to_another_row(detect, endpoint,
     save(out, [load(out)[0] | {"turn": 9}])
     detect(source, "--out", out)
     assert (load(out)[0]["turn"], len(endpoint.requests)) == (1, 1)
+
+
+def test_an_earlier_releases_result_for_a_chat_is_kept_and_can_be_compared(sopo, tmp_path):
+    messages = [
+        {"role": "user", "content": "What does Pro cost?"},
+        {"role": "tool", "content": "Pro costs 12 euros."},
+        {"role": "assistant", "content": "Pro costs 15 euros."},
+        {"role": "user", "content": "And Team?"},
+        {"role": "tool", "content": "Team costs 30 euros."},
+        {"role": "assistant", "content": "Team costs 30 euros."},
+    ]
+    # Release 5d89016 wrote this line for the chat above.
+    line = {"format_version": 1, "row": 1, "id": "a", "source_id": "98d40130d16719e7", "status": "clean"}
+    line |= {"spans": [], "unlocated": [], "ambiguous": [], "reasoning": "", "windows": 1}
+    line |= {"failure": None, "error": None, "fingerprint": "455b4896-87b27e3a6c93f850b5393ab1"}
+    old, new = save(tmp_path / "old.jsonl", [line]), tmp_path / "new.jsonl"
+    stored = old.read_bytes()
+    source = save(tmp_path / "chats.jsonl", [{"id": "a", "messages": messages}])
+    command = ["detect", source, "--model", "word-overlap", "--out"]
+
+    code, _, errors = sopo(*command, old)
+    assert (code != 0, "new --out" in errors, old.read_bytes()) == (True, True, stored)
+    assert sopo(*command, new)[0] == 0
+    code, output, _ = sopo("compare", old, new, "--json")
+    compared = json.loads(output)
+    assert (code, compared["old"]["checked"], compared["new"]["checked"]) == (0, 1, 2)

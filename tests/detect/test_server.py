@@ -248,7 +248,8 @@ def test_every_turn_of_a_list_of_messages_is_checked_and_takes_a_place_in_the_qu
         assert [(turn["turn"], turn["status"]) for turn in turns] == [(1, "hallucinated"), (2, "clean")]
         assert turns[0]["response"][turns[0]["spans"][0]["start"] :].startswith("1987")
         as_a_row, plain = client.post("/detect", json=[{"messages": CHAT}, ROW]).json()
-        assert (as_a_row["turn"], as_a_row["turns"], "turns" in plain) == (2, turns, False)
+        assert (as_a_row["turn"], as_a_row["turns"], "turns" in plain) == (1, turns, False)
+        assert (as_a_row["status"], as_a_row["spans"]) == ("hallucinated", turns[0]["spans"])
         assert client.post("/detect", json=[{"messages": CHAT}] * 2).status_code == 413
         assert client.post("/detect", json=CHAT[1:] * 20_000).status_code == 413
         assert scrape(client)["sopo_verdicts_total", "hallucinated"] == 3

@@ -22,7 +22,7 @@ from sopo.core.files import JsonObject, encode
 from sopo.core.pages import render_page
 from sopo.detect.checker import Checker
 from sopo.detect.detector import start_checking
-from sopo.detect.inputs import Turn, is_message_list, open_row, read_turns, refuse_options
+from sopo.detect.inputs import Turn, is_message_list, open_row, read_turns, refuse_options, row_verdict
 from sopo.detect.server.admission import Admission, ServerOptions, busy
 from sopo.detect.server.flagged import FlaggedLog
 from sopo.detect.server.metrics import Metrics
@@ -66,7 +66,10 @@ class TurnResult(Detection):
 
 @dataclass(frozen=True, kw_only=True)
 class RowResult(Detection):
-    """The verdict on a row's response. A chat's row gives its last reply, with every turn in `turns`."""
+    """The verdict on a row. That of a chat is its first flagged turn, else its first failed, else its last.
+
+    Every turn is in `turns`.
+    """
 
     turns: list[TurnResult] | None = None
 
@@ -190,7 +193,7 @@ def _count_replies(row: JsonObject) -> int:
 
 def _row_result(turns: list[Turn], detections: list[Detection]) -> JsonObject:
     """Returns a `RowResult` as JSON."""
-    result = detections[-1].to_dict()
+    result = row_verdict(turns, detections).to_dict()
     if len(turns) > 1 or turns[0].turn:
         result["turns"] = []
         for turn, found in zip(turns, detections, strict=True):
