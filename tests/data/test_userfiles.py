@@ -80,9 +80,7 @@ FORMS = {
     "pandas": json.dumps({key: dict(enumerate(row[key] for row in ROWS)) for key in ROWS[0]}),
     "csv": as_csv(),
     "tsv": as_csv(delimiter="\t"),
-    "excel": (
-        "sep=;\r\nRéponses à vérifier, bibliothèque française\r\n\r\n" + as_csv(delimiter=";") + ";;\r\n"
-    ).encode("cp1252"),
+    "excel": ("sep=;\r\nMonday's logs\r\n\r\n" + as_csv(delimiter=";") + ";;\r\n").encode("cp1252"),
     "utf-16": as_csv(delimiter="\t").encode("utf-16"),
     "gzip": gzip.compress(as_csv().encode("utf-8-sig")),
     "joined": as_csv(CELLS[:2]) + "\ufeff" + as_csv(row[::-1] for row in CELLS[::2]),
@@ -402,8 +400,11 @@ def test_our_own_form_takes_no_meaning_from_other_tools(tmp_path):
         ("La bibliothèque coûte £5.", "cp1252"),
         ("Мост открылся в прошлом году", "cp1251"),
         ("橋は1978年に開通した。", "shift_jis"),
+        ("teşekkür ağaç", "cp1254"),
         ("It opened.", "utf-16-le"),
         *((text, "cp1252") for text in ("It costs £12.", "It costs 12 €.", "It is 20°C.", "It\xa0opened.")),
+        *((text, "cp1252") for text in ("Où est la gare ?", "À Paris.", "Déjà vu à Noël.", "Está aquí.")),
+        *((text, "cp1252") for text in ("La città è più bella.", "È vero.", "Größe", "José", "5 m² (10 µg)")),
     ],
 )
 def test_another_encoding_is_found_and_named(written, capfd, response, encoding):
@@ -413,7 +414,12 @@ def test_another_encoding_is_found_and_named(written, capfd, response, encoding)
 
 @pytest.mark.parametrize(
     ("response", "encoding"),
-    [("café", "mac-roman"), ("Мост открылся в прошлом году", "cp866"), ("Il coûte très cher.", "cp850")],
+    [
+        ("Brücke schön", "cp850"),
+        ("café", "mac-roman"),
+        ("Мост открылся в прошлом году", "cp866"),
+        ("Il coûte très cher.", "cp850"),
+    ],
 )
 def test_a_doubtful_encoding_is_refused(written, response, encoding):
     path = written(f"context,response\nc,{response}\n".encode(encoding))
