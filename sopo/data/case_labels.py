@@ -7,7 +7,7 @@ import jmespath
 
 from sopo.core.errors import InputError
 from sopo.data.meanings import QUALITIES, VERDICTS, Meanings, asked, is_answer
-from sopo.data.userfiles.columns import plain
+from sopo.data.userfiles.cells import plain
 from sopo.data.userfiles.reader import UserFile
 from sopo.data.userfiles.record import Record
 

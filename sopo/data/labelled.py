@@ -16,7 +16,8 @@ from sopo.data.dataset import Dataset
 from sopo.data.fields import read_context, read_spans, read_split, read_string
 from sopo.data.meanings import UNMARKED, VERDICTS, Meanings
 from sopo.data.span_labels import label_names, read_labels
-from sopo.data.userfiles.columns import ALIASES, LABEL_ALIASES, is_passage_column, plain
+from sopo.data.userfiles.cells import plain
+from sopo.data.userfiles.columns import ALIASES, LABEL_ALIASES, is_passage_column
 from sopo.data.userfiles.reader import UserFile
 from sopo.data.userfiles.record import FileOptions, Record
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from sopo.core.errors import InputError
 from sopo.data.fields import BOOLEANS
-from sopo.data.userfiles.columns import plain
+from sopo.data.userfiles.cells import plain
 from sopo.data.userfiles.record import FileOptions
 
 UNMARKED = "[]"  # as a label: a row in which nothing is marked

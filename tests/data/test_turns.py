@@ -119,13 +119,57 @@ def test_chats_that_open_alike_stay_apart(logs):
     assert [item.conversation for item in logs(named)] == ["1", "2", "2"]
 
 
-def test_a_context_column_is_only_the_last_turns(logs):
-    row = {"messages": transcript(2, searched=False), "context": ["Passage a2."]}
+@pytest.mark.parametrize("column", ["context", "documents", "knowledge_base"])
+def test_a_transcripts_knowledge_base_serves_every_turn(logs, column):
+    items = logs([{"messages": transcript(2, searched=False), column: ["It leaves at seven."]}])
+    assert [item.example.passages for item in items] == [
+        ["Ferry desk.", "It leaves at seven.", "Question a1?"],
+        ["Ferry desk.", "It leaves at seven.", "Question a1?", "Question a2?"],
+    ]
+
+
+@pytest.mark.parametrize("later", ["Seven.", '{"hour": 7}', '["It leaves at seven \\u00e0 Nice."]'])
+def test_a_column_lends_no_later_result_to_an_earlier_turn(logs, later):
+    messages = transcript(2)
+    messages[-2]["content"] = later
+    first, second = logs([{"messages": messages, "context": ["Rules.", later]}])
+    assert first.example.passages == ["Ferry desk.", "Rules.", "Passage a1.", "Question a1?"]
+    assert later in second.example.passages
+
+
+def test_a_later_result_is_cut_out_of_a_column_that_joins_them_all(logs):
+    messages = transcript(2)
+    messages[-2]["content"] = "It leaves at seven."
+    first, _ = logs([{"messages": messages, "context": "Rules. It leaves at seven."}])
+    assert ("Rules." in first.example.context, "seven" in first.example.context) == (True, False)
+
+
+def test_a_column_with_a_list_for_each_turn_gives_each_its_own(logs):
+    first, second = logs([{"messages": transcript(2, searched=False), "contexts": [["One."], ["Two."]]}])
+    assert (first.example.passages[1:-1], second.example.passages[1:-2]) == (["One."], ["One.", "Two."])
+
+
+@pytest.mark.parametrize("closing", [[], [said("user", "Thanks!")], [said("system", "Closed.")]])
+def test_a_column_of_one_retrieval_is_only_the_last_turns(logs, closing):
+    row = {"messages": [*transcript(2, searched=False), *closing], "retrieved_contexts": ["Passage a2."]}
     earlier, last = logs([row])
-    assert (type(earlier.example), "--map system=" in str(earlier.example)) == (UncheckedReply, True)
-    assert "Passage a2." in last.example.passages
-    assert ["Passage a2." in item.example.passages for item in logs([row], system="context")] == [True, True]
-    assert [(item.id, item.turn) for item in logs([row], response="messages[-1]")] == [("1", 2)]
+    assert type(earlier.example) is UncheckedReply
+    assert "--map system=retrieved_contexts" in str(earlier.example)
+    assert last.example.passages == ["Ferry desk.", "Passage a2.", "Question a1?", "Question a2?"]
+    assert ["Passage a2." in item.example.passages for item in logs([row], system="retrieved_contexts")] == [
+        True,
+        True,
+    ]
+
+
+def test_the_last_turn_can_be_named_alone(logs):
+    items = logs([{"messages": transcript(2)}], response="messages[-1]")
+    assert [(item.id, item.turn) for item in items] == [("1", 2)]
+
+
+def test_passages_in_a_requests_system_prompt_do_not_serve_its_history(logs):
+    items = logs([request([said("system", "Context: Passage a2."), *transcript(2, searched=False)[1:]])])
+    assert ([item.turn for item in items], items.left_out) == ([2], 1)
 
 
 def test_history_without_its_passages_is_counted_and_gets_no_result(logs):

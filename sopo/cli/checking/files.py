@@ -39,7 +39,7 @@ def open_logs(arguments: argparse.Namespace, limits: Limits, scratch: Path) -> L
     if logs.left_out and "response" not in mapping:
         say(
             f"{logs.left_out:,} earlier turns are not checked: they are a chat's opening words, "
-            "or the history of a row that has only its last turn's passages"
+            "or the history of a request that has only its own passages"
         )
     if arguments.limit:
         logs.keep_first(arguments.limit)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from sopo.core.files import JsonObject
 from sopo.data.userfiles.cells import decode_cell
+from sopo.data.userfiles.chats.messages import is_envelope, read_messages, said_by
 
 _HINTS = {
     "context": re.compile(
@@ -46,15 +47,28 @@ def suggest_path(row: JsonObject, field: str, used: Container[str], by_name_only
     return max(hinted, key=lambda text: text.length).path if hinted else ""
 
 
+def transcript_in(row: JsonObject) -> str:
+    """Returns the column that holds the messages of both the user and the assistant, or nothing."""
+    return next((name for name, cell in row.items() if is_transcript(decode_cell(cell))), "")
+
+
+def is_transcript(value: Any) -> bool:
+    messages = list(read_messages(value, "assistant")) if is_envelope(value) else []
+    return bool(said_by(messages, "user") and said_by(messages, "assistant"))
+
+
 def _texts(value: Any, path: str, is_listed: bool, depth: int) -> Iterator[_Text]:
-    """Yields each text of several words under `path`. Of a list, only the first item is looked at."""
+    """Yields each text of several words under `path`. Of a list, only the first item is looked at.
+
+    A transcript is passed over, since it would make the assistant's answers their own evidence.
+    """
     if isinstance(value, str):
         if len(value.split(maxsplit=1)) > 1 or not value.isascii():
             yield _Text(path, len(value), is_listed)
     elif depth and isinstance(value, dict):
         for name, inner in value.items():
             yield from _texts(inner, f"{path}.{_quoted(str(name))}", is_listed, depth - 1)
-    elif depth and value and isinstance(value, list):
+    elif depth and value and isinstance(value, list) and not is_transcript(value):
         yield from _texts(value[0], path if isinstance(value[0], str) else f"{path}[]", True, depth - 1)
 
 

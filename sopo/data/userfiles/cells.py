@@ -6,7 +6,11 @@ import re
 import warnings
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import lru_cache
+from itertools import filterfalse
 from typing import Any
+
+import jmespath
 
 from sopo.core.files import JsonObject
 
@@ -21,6 +25,22 @@ _TEXT_KEYS = ("text", "content", "passage", "chunk", "snippet", "document")
 _BOOKKEEPING = re.compile(
     r"(\w+_)?(id|score|rank|index|distance|similarity|ur[il]|path)|[a-z]+Id|source|metadata|type|page"
 )
+
+
+def plain(name: str) -> str:
+    """Strips case and punctuation, so that `actual_output` and `Actual Output` are one name."""
+    return re.sub(r"[\W_]", "", name.casefold())
+
+
+plain_name = lru_cache(maxsize=1000)(plain)  # for names that come again in every row
+
+
+def search(path: str, row: Any) -> Any:
+    """Follows a JMESPath. A row of another form has no value there, and nor has a faulty path."""
+    try:
+        return jmespath.search(path, row)
+    except (ValueError, TypeError, RecursionError):
+        return None
 
 
 def decode_cell(cell: Any) -> Any:
@@ -62,12 +82,14 @@ def strings_in(value: Any) -> Iterator[str]:
 
 def open_documents(context: Any) -> Any:
     """Replaces each document of a context by its text. Any other passage or record stays whole."""
+    if _is_address(context):
+        return []
     if isinstance(context, str):
         return _printed_texts(context) or context
     if not isinstance(context, list | tuple):
         return context
     passages: list[Any] = []
-    for item in context:
+    for item in filterfalse(_is_address, context):
         if isinstance(item, str):
             passages += _printed_texts(item) or [item]
         elif isinstance(item, dict) and (text := document_text(item)) is not None:
@@ -81,8 +103,9 @@ def document_text(record: JsonObject) -> str | None:
     """Returns the text of a retrieved document, or None for a record whose other fields matter too."""
     if record.get("lc") and isinstance(record.get("kwargs"), dict):  # as LangChain stores its objects
         record = record["kwargs"]
-    if isinstance(record.get("page_content"), str):
-        return str(record["page_content"])
+    for key in ("page_content", "pageContent"):
+        if isinstance(record.get(key), str):
+            return str(record[key])
     if record.get("type") not in (None, "Document", "document"):
         return None
     keys = [key for key in record if not _BOOKKEEPING.fullmatch(str(key))]
@@ -94,6 +117,13 @@ def document_text(record: JsonObject) -> str | None:
 def is_reference(record: Any) -> bool:
     """Tells whether a record has a document's id and score, but not its text."""
     return isinstance(record, dict) and record.keys() == {"id", "score"}
+
+
+def _is_address(passage: Any) -> bool:
+    """Tells whether a passage only says where its text is, as promptfoo and MLflow allow."""
+    if isinstance(passage, dict):
+        return [key for key, value in passage.items() if value is not None] == ["doc_uri"]
+    return isinstance(passage, str) and bool(re.fullmatch(r"file://\S+", passage))
 
 
 def _printed_texts(text: str) -> list[str]:

@@ -2,16 +2,14 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from functools import lru_cache
 from typing import Any, NamedTuple
-
-import jmespath
 
 from sopo.core.errors import InputError
 from sopo.core.files import JsonObject
 from sopo.data.fields import NoContext
-from sopo.data.userfiles.advice import suggest_path
-from sopo.data.userfiles.cells import decode_cell
+from sopo.data.userfiles.advice import suggest_path, transcript_in
+from sopo.data.userfiles.cells import decode_cell, plain_name, search
+from sopo.data.userfiles.cells import plain as plain
 from sopo.data.userfiles.record import FileOptions
 
 Aliases = Mapping[str, Sequence[str]]
@@ -33,7 +31,10 @@ ALIASES: dict[str, tuple[str, ...]] = {
 ONE_PASSAGE = ("passage", "passage_text", "chunk", "chunk_text", "retrieved_chunk", "retrieved_passage")
 # These names count only in a file that has none of the above for the context or the response.
 OTHER_NAMES: dict[str, tuple[str, ...]] = {
-    "context": ("source_documents", "documents", "chunks", "search_results", "knowledge", *ONE_PASSAGE),
+    "context": (
+        *("source_documents", "documents", "chunks", "search_results", "knowledge", "knowledge_base"),
+        *ONE_PASSAGE,
+    ),
     "response": (
         *("predicted_answer", "predicted_answers", "generated_answers", "generated_response"),
         *("model_answer", "model_response", "model_output", "llm_response", "llm_output"),
@@ -53,7 +54,10 @@ CONVERSATION_IDS = ("conversationid", "sessionid", "threadid", "chatid")  # as p
 
 # A column with one of these names may hold passages, or only their number or ids.
 _MAY_COUNT = ("retrievedchunks", "retrievedpassages")
-_MAY_NAME = ("retrieveddocuments", "retrieveddocs", "sourcedocuments", "documents", "chunks", "chunk")
+_MAY_NAME = (
+    *("retrieveddocuments", "retrieveddocs", "sourcedocuments"),
+    *("documents", "chunks", "chunk", "knowledgebase"),
+)
 _NUMBERS = re.compile(r"(?:[\W\d]|nan)*+")
 _PROSE = re.compile(r"\w \w+ \w|[^\x00-\x7f]{8}")
 _MOST_SHAPES, _MOST_KEYS = 1000, 100_000
@@ -69,22 +73,6 @@ class PassedOver(NamedTuple):
     field: str
     column: str  # the one that was chosen
     other: str  # one beside it, whose name the field may have too
-
-
-def plain(name: str) -> str:
-    """Strips case and punctuation, so that `actual_output` and `Actual Output` are one name."""
-    return re.sub(r"[\W_]", "", name.casefold())
-
-
-_plain_name = lru_cache(maxsize=1000)(plain)  # for names that come again in every row
-
-
-def search(path: str, row: Any) -> Any:
-    """Follows a JMESPath. A row of another form has no value there, and nor has a faulty path."""
-    try:
-        return jmespath.search(path, row)
-    except (ValueError, TypeError, RecursionError):
-        return None
 
 
 def is_passage_column(name: str) -> bool:
@@ -141,9 +129,9 @@ class Columns:
                 self._nested.add(key)
             if self._has_passages.get(key) or value in (None, "", [], "[]"):
                 continue
-            if _plain_name(key) in _MAY_COUNT:
+            if plain_name(key) in _MAY_COUNT:
                 self._has_passages[key] = not _NUMBERS.fullmatch(str(value))
-            elif _plain_name(key) in _MAY_NAME:
+            elif plain_name(key) in _MAY_NAME:
                 self._has_passages[key] = bool(_PROSE.search(str(value)))
 
     def is_count(self, key: str) -> bool:
@@ -182,6 +170,9 @@ class Columns:
         pairs: dict[str, str] = {}
         for field in missing:
             pairs[field] = self.suggestion(field, taken=pairs.values()) or "COLUMN"
+        transcript = transcript_in(self.sample)
+        if transcript and "response" in missing and not self.suggestion("response", by_name_only=True):
+            pairs = {"response": transcript}
         fault = self.fault(f"no column for the {' or the '.join(missing)}{self._options.advise_all(pairs)}")
         raise NoContext(str(fault)) if missing == ["context"] else fault
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from sopo.core.files import JsonObject
-from sopo.data.userfiles.columns import search
+from sopo.data.userfiles.cells import search
 
 STEPS = "trace_steps"  # the column that holds a trace's steps once they are joined, the answering one first
 
@@ -21,10 +21,11 @@ class Form:
     keys: tuple[str, ...]
     # The paths to `id`, `question`, `response`, `context`, `system` and `conversation`, where it has them.
     paths: Mapping[str, str]
-    # A trace's `context` is the list of its steps, each with a `name`, `kind`, `input` and `output`.
+    # A trace's `context` is the list of its steps, each with a `name`, `kind`, `input` and `output`,
+    # and with its `start` and `end` where they are logged.
     is_trace: bool = False
-    # For an export with a row for each step: the path from a row to its step, which also has `id`, `trace`,
-    # `parent` and `start`. The rows of a trace are joined before the other paths are followed.
+    # For an export with a row for each step: the path from a row to its step, which also has `id`, `trace`
+    # and `parent`. The rows of a trace are joined before the other paths are followed.
     step: str = ""
     remedy: str = ""  # what to do about a row without passages
 
@@ -52,7 +53,8 @@ def _under(parents: str, names: str) -> str:
 
 
 _QUESTIONS = "query question input user_input conversation"
-_CONTEXTS = "retrieved_contexts retrieval_context contexts context documents passages source_documents"
+_RETRIEVED = "retrieved_contexts retrieval_context retrieved_docs contexts"
+_CONTEXTS = f"{_RETRIEVED} context documents passages source_documents"
 _DOTTED = {
     "question": _first('"inputs.{}"', _QUESTIONS),
     "context": _first('"{}"', _under("outputs inputs", _CONTEXTS)),
@@ -64,20 +66,30 @@ _RUN = {
     "kind": "run_type",
     "input": "inputs",
     "output": "not_null(outputs.documents, outputs.output, outputs)",
+    "start": "start_time || dotted_order",
+    "end": "end_time",
 }
-_OBSERVATION = {"name": "name", "kind": "type", "input": "input", "output": "output"}
-_TRANSCRIPTS = "messages || conversation || conversations || turns"
+_OBSERVATION = {
+    "name": "name",
+    "kind": "type",
+    "input": "input",
+    "output": "output",
+    "start": "startTime || start_time",
+    "end": "endTime || end_time",
+}
+_TRANSCRIPTS = "messages || conversation || conversations || turns || contents || user_input"
 
 CHAT = Form(
     name="chat messages",
-    keys=("messages", "request", "input", "query", "conversation", "conversations", "turns"),
+    keys=("request", "input", "query", *_TRANSCRIPTS.split(" || ")),
     paths={
-        "question": "messages || request || input || query || conversation || conversations || turns",
-        "response": f"(choices && {{choices: choices}}) || content || {_TRANSCRIPTS}",
-        "system": "system || instructions || system_prompt",
+        "question": f"messages || request || input || query || {_TRANSCRIPTS}",
+        "response": "(choices && {choices: choices}) || (candidates && {candidates: candidates}) "
+        f"|| content || {_TRANSCRIPTS}",
+        "system": "system || instructions || system_prompt || systemInstruction || system_instruction",
     },
 )
-REPLIES = {"choices", "content", "messages", "conversation", "conversations", "turns"}  # of a chat's columns
+REPLIES = {"choices", "candidates", "content", *_TRANSCRIPTS.split(" || ")}  # of a chat's columns
 
 # The first that fits is used.
 FORMS = (
@@ -97,6 +109,15 @@ FORMS = (
         paths={"id": "requestId", "question": "input.inputBodyJson", "response": "output.outputBodyJson"},
     ),
     Form(
+        name="answers of a Bedrock knowledge base",
+        keys=("output citations sessionId",),
+        paths={
+            "question": "input.text || input || question || query",
+            "response": "output.text",
+            "context": "citations[].retrievedReferences[].content.text",
+        },
+    ),
+    Form(
         name="an evaluation table of Azure AI or LangSmith",
         keys=("outputs.response", "outputs.answer", "outputs.output"),
         paths=_DOTTED | {"response": _first('"outputs.{}"', "response answer output")},
@@ -112,8 +133,11 @@ FORMS = (
         paths={
             "question": _first("{}", _under("vars testCase.vars", _QUESTIONS)),
             "response": "response.output.answer || response.output",
+            # A provider's `metadata.context` may be anything, so it counts only where nothing else does.
             "context": _first(
-                "{}", _under("response.output response.metadata vars testCase.vars", _CONTEXTS)
+                "{}",
+                f"{_under('response.output', _CONTEXTS)} {_under('response.metadata', _RETRIEVED)} "
+                f"{_under('vars testCase.vars', _CONTEXTS)} response.metadata.context",
             ),
         },
     ),
@@ -134,6 +158,8 @@ FORMS = (
                 kind='attributes."mlflow.spanType" || span_type',
                 input='attributes."mlflow.spanInputs" || inputs',
                 output='attributes."mlflow.spanOutputs" || outputs',
+                start="start_time_unix_nano || start_time_ns || start_time",
+                end="end_time_unix_nano || end_time_ns || end_time",
             ),
         },
         remedy="export the traces with their spans",
@@ -150,6 +176,7 @@ FORMS = (
             trace="traceId || traceID || trace_id || context.trace_id",
             parent="parentSpanId || parent_span_id || parent_id || references[0].spanID",
             start="startTimeUnixNano || start_time || startTime",
+            end="endTimeUnixNano || end_time",
             name="attributes.gen_ai.tool.name || attributes.tool.name || name || operationName",
             kind="attributes.openinference.span.kind || attributes.gen_ai.operation.name "
             "|| ((attributes.gen_ai.completion || attributes.gen_ai.output.messages) && 'llm') "
@@ -178,10 +205,7 @@ FORMS = (
         name="LangSmith runs",
         keys=("run_type inputs",),
         is_trace=True,
-        step="!child_runs && "
-        + _record(
-            id="id", trace="trace_id", parent="parent_run_id", start="start_time || dotted_order", **_RUN
-        ),
+        step="!child_runs && " + _record(id="id", trace="trace_id", parent="parent_run_id", **_RUN),
         paths={
             "conversation": _first("extra.metadata.{}", "thread_id session_id conversation_id"),
             "question": "inputs",
@@ -198,7 +222,6 @@ FORMS = (
             id="id",
             trace="traceId || trace_id",
             parent="parentObservationId || parent_observation_id",
-            start="startTime || start_time",
             conversation="sessionId || session_id",
             **_OBSERVATION,
         ),

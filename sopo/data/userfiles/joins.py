@@ -3,7 +3,7 @@
 import json
 import re
 import sqlite3
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from functools import lru_cache
 from itertools import chain
@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 
 from sopo.core.errors import SopoError
 from sopo.core.files import JsonObject
-from sopo.data.userfiles.cells import decode_cell, strings_in
-from sopo.data.userfiles.chats.messages import read_messages
+from sopo.data.userfiles.cells import decode_cell, plain, search, strings_in
+from sopo.data.userfiles.chats.messages import DOCUMENTS, read_messages
 from sopo.data.userfiles.chats.otel import unfold_span
 from sopo.data.userfiles.chats.traces import Step
-from sopo.data.userfiles.columns import ALIASES, CONVERSATION_IDS, plain, search
+from sopo.data.userfiles.columns import ALIASES, CONVERSATION_IDS
 from sopo.data.userfiles.forms import FORMS, STEPS, Form
 from sopo.data.userfiles.record import Record
 
@@ -52,44 +52,46 @@ def grouped(items: Iterable[tuple[Any, Any]]) -> Iterator[list[Any]]:
         raise SopoError(f"cannot join rows in the temporary folder: {error}; set TMPDIR") from None
 
 
-def join_rows(records: Iterable[Record], response: str | None) -> Iterator[Record]:
+def join_rows(records: Iterable[Record], mapping: Mapping[str, str]) -> Iterator[Record]:
     """Yields a row for each answer of a trace, and for each chat that has a row for each message.
 
-    Any other row passes as it is. `response` is the user's own path to the response, if there is one.
+    Any other row passes as it is. `mapping` holds the user's own paths to the fields.
     """
     records = iter(records)
     for record in records:
-        if _part_of(record, response) is None:
+        if _part_of(record, mapping) is None:
             yield record
             continue
         # From here on, any row may belong with a later one, so all the rest wait on disk.
-        for group in grouped(_keyed(chain([record], records), response)):
+        for group in grouped(_keyed(chain([record], records), mapping)):
             rows = [Record(*fields) for fields, _ in group]
             steps = [step for _, step in group]
             if steps[0] is not None:
                 spans = [_Span(row, step, Step.of(step)) for row, step in zip(rows, steps, strict=True)]
-                yield from _trace_rows(spans, response)
-            elif _part_of(rows[0], response):
-                yield _chat_row(rows)
+                yield from _trace_rows(spans, mapping.get("response"))
+            elif part := _part_of(rows[0], mapping):
+                is_named = len(part.whole) > 1
+                yield from map(_chat_row, [rows] if is_named else _split_at_prompts(rows))
             else:
                 yield rows[0]
 
 
-def _keyed(records: Iterable[Record], response: str | None) -> Iterator[tuple[Any, Any]]:
+def _keyed(records: Iterable[Record], mapping: Mapping[str, str]) -> Iterator[tuple[Any, Any]]:
     """Yields each row and its step under the key of its trace or chat, or else under its own number."""
     for number, record in enumerate(records):
-        part = _part_of(record, response) or _Part(None, None)
+        part = _part_of(record, mapping) or _Part(None, None)
         yield part.whole or number, (record, part.step)
 
 
-def _part_of(record: Record, response: str | None) -> _Part | None:
+def _part_of(record: Record, mapping: Mapping[str, str]) -> _Part | None:
     """Returns what a row is a part of, or None if it is neither a step nor a message."""
     if record.error:
         return None
-    row = record.row
+    row, response = record.row, mapping.get("response")
     form, is_message = _classify(tuple(row))
     if is_message and response is None:
-        return _Part(["chat", *(row[key] for key in row if plain(key) in CONVERSATION_IDS)], None)
+        names = [plain(mapping["conversation"])] if mapping.get("conversation") else CONVERSATION_IDS
+        return _Part(["chat", *(row[key] for key in row if plain(key) in names)], None)
     step = search(form.step, unfold_span(row)) if form else None
     if not step:
         return None
@@ -97,6 +99,16 @@ def _part_of(record: Record, response: str | None) -> _Part | None:
         return None  # a plain row, which only notes the span that it came from
     is_alone = response is not None or not step["trace"]
     return _Part(None if is_alone else ["trace", step["trace"]], step)
+
+
+def _split_at_prompts(records: Sequence[Record]) -> list[list[Record]]:
+    """Divides messages that name no chat. A system prompt after an answer begins the next one."""
+    chats: list[list[Record]] = [[]]
+    for record in records:
+        if record.row["role"] == "system" and chats[-1] and chats[-1][-1].row["role"] == "assistant":
+            chats.append([])
+        chats[-1].append(record)
+    return chats
 
 
 def _chat_row(records: Sequence[Record]) -> Record:
@@ -107,6 +119,9 @@ def _chat_row(records: Sequence[Record]) -> Record:
     if all(_SORTABLE_TIME.match(str(message.get(time))) for message in messages):
         messages.sort(key=lambda message: str(message[time]))
     columns = {key: value for key, value in first.row.items() if key not in ("role", "content")}
+    for key in DOCUMENTS:  # passages that differ between the messages stay with each
+        if any(message.get(key) != first.row.get(key) for message in messages):
+            columns.pop(key, None)
     return Record(first.place, columns | {"messages": messages}, typed=first.typed)
 
 

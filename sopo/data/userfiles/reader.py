@@ -12,8 +12,10 @@ from sopo.core.errors import InputError
 from sopo.core.files import JsonObject
 from sopo.data.fields import as_id, read_string
 from sopo.data.ragtruth import read_sources, split_source
-from sopo.data.userfiles.cells import decode_cell, decode_json, open_documents, strings_in
+from sopo.data.userfiles.advice import is_transcript
+from sopo.data.userfiles.cells import decode_cell, decode_json, open_documents, plain, strings_in
 from sopo.data.userfiles.chats.conversation import as_response, split_turns
+from sopo.data.userfiles.chats.evidence import PASTED, documents_in
 from sopo.data.userfiles.chats.messages import Message, is_envelope, read_messages, said_by
 from sopo.data.userfiles.chats.row import LoggedRow, Reply, Texts, listed
 from sopo.data.userfiles.chats.traces import Step
@@ -26,7 +28,6 @@ from sopo.data.userfiles.columns import (
     OWN_FIELDS,
     Aliases,
     is_passage_column,
-    plain,
 )
 from sopo.data.userfiles.forms import CHAT, REPLIES, Form, find_form
 from sopo.data.userfiles.joins import PASSAGES, join_passages, join_rows
@@ -34,11 +35,6 @@ from sopo.data.userfiles.record import FileOptions, Record
 from sopo.data.userfiles.table import UserTable
 
 _DEEPEVAL_JOINT = re.compile(r"(?<![\s:-])\|(?![\s:-])")  # unlike a Markdown table's bars
-# How a prompt shows that passages were pasted into it.
-_PASTED = re.compile(
-    r"(^|\n|[.!?] )[#* ]*(context|passages?|documents?|sources)( \d+)?\**(:|\n)|<(context|documents?)\b",
-    re.IGNORECASE,
-)
 # The plain names of the columns that tie a row for each passage to its request, and that number the passages.
 _REQUEST_IDS = ("queryid", "questionid", "qid", "requestid", "traceid", "queryrun")
 _PASSAGE_IDS = (
@@ -74,6 +70,9 @@ class UserFile(UserTable):
             say(f"{self.name}: no column is known as the context, so the corpus is searched{advice}")
         if self.form and self._is_file:
             say(f"{self.name}: read as {self.form.name}")
+        if self._is_file and self._unread_passages:
+            advice = options.advise("context", self._unread_passages, "if it holds passages, use")
+            say(f"{self.name}: `{self._unread_passages}` is not read as context{advice}")
         self._has_joined_passages = self._is_file and self._has_row_for_each_passage()
         if self._has_joined_passages:
             self._join_passages()
@@ -146,9 +145,16 @@ class UserFile(UserTable):
             raise InputError(
                 f"{record.place}: a message has the role `{unknown[0]:.40}`, whose meaning is unknown"
             )
-        turns = split_turns([*system, *asked], answered, is_last_alone="response" in self.options.mapping)
         has_users_words = bool(said_by(answered, "user"))
+        is_last_alone = "response" in self.options.mapping and not has_users_words
+        turns = split_turns([*system, *asked], answered, is_last_alone)
         stored, stored_question = self._stored_context(record)
+        column = self._shown(record, "context")
+        is_deepevals = "turns" in record.row and column == "context" and "context" not in self.options.mapping
+        if is_deepevals and documents_in(
+            answered
+        ):  # its `context` is the ideal one, which the model never saw
+            stored = None
         return LoggedRow(
             place=record.place,
             options=self.options,
@@ -159,6 +165,8 @@ class UserFile(UserTable):
             is_chat=opened is not question or has_users_words or bool(system) or steps is not None,
             is_transcript=steps is None and (is_repeated or (has_users_words and not asked)),
             names=(self._shown(record, "response"), self._shown(record, "question")),
+            context_name=column,
+            is_last_alone=is_last_alone,
             remedy=self._remedy,
             has_unread_passages=bool(self._unread_passages),
         )
@@ -261,7 +269,7 @@ class UserFile(UserTable):
     # Telling how a file is laid out
 
     def _joined(self, records: Iterable[Record]) -> Iterator[Record]:
-        return join_rows(records, self.options.mapping.get("response"))
+        return join_rows(records, self.options.mapping)
 
     def _read_ragtruth_sources(self, source: Path | JsonObject) -> dict[str, JsonObject]:
         """Reads the second file in which RAGTruth keeps its contexts, if this is its file of responses."""
@@ -301,7 +309,9 @@ class UserFile(UserTable):
         if form and form is not CHAT:
             self.form = form
             return aliases, {"context": "", **form.paths}
-        return self._adapt_lacking(aliases, lacking, has_text, may_be_chat=form is CHAT)
+        mapped = self._decoded(first.get(self.options.mapping.get("response", "")))
+        may_be_chat = form is CHAT or is_transcript(mapped)
+        return self._adapt_lacking(aliases, lacking, has_text, may_be_chat)
 
     def _adapt_lacking(
         self, aliases: Aliases, lacking: list[str], has_text: bool, may_be_chat: bool
@@ -324,7 +334,7 @@ class UserFile(UserTable):
         if lacking:
             names["question"] = (*aliases["question"], *OTHER_NAMES["question"])
         has_context = not {plain(name) for name in names["context"]}.isdisjoint(map(plain, keys))
-        if not has_context and _PASTED.search(str(self.columns.sample.get("prompt"))):
+        if not has_context and PASTED.search(str(self.columns.sample.get("prompt"))):
             names["context"] = ("prompt",)
         return names, {}
 

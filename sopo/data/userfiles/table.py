@@ -10,7 +10,7 @@ from sopo.core.errors import InputError
 from sopo.core.files import JsonObject, reading
 from sopo.core.store import Store
 from sopo.data.fields import PLACEHOLDER, as_id
-from sopo.data.userfiles.cells import decode_cell, strings_in
+from sopo.data.userfiles.cells import decode_cell, plain, strings_in
 from sopo.data.userfiles.columns import (
     ALIASES,
     CHUNKS,
@@ -19,7 +19,6 @@ from sopo.data.userfiles.columns import (
     Columns,
     could_be_either,
     known_names,
-    plain,
 )
 from sopo.data.userfiles.forms import held_rows
 from sopo.data.userfiles.parsing.parser import Parser

@@ -54,6 +54,8 @@ def split_turns(asked: Sequence[Message], answered: Sequence[Message], is_last_a
 
     With `is_last_alone`, no message of the request counts as an answer of the last turn.
     """
+    while len(answered) > 1 and answered[-1].role == "system":  # such as a note that the chat was closed
+        answered = answered[:-1]
     turns: list[list[Message]] = [[]]
     last_answer = None  # its place in the current turn
     for message in _merge(asked, answered):

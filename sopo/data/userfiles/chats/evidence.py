@@ -8,9 +8,8 @@ from typing import Any
 
 from sopo.core.errors import InputError
 from sopo.core.files import JsonObject
-from sopo.data.userfiles.cells import decode_cell, strings_in
+from sopo.data.userfiles.cells import decode_cell, plain, strings_in
 from sopo.data.userfiles.chats.messages import Message
-from sopo.data.userfiles.columns import plain
 
 # The plain names of tools by which an agent hands in its answer.
 _ANSWERING = re.compile(
@@ -30,6 +29,15 @@ _COURTESY = re.compile(
     r"\W*(hi|hello|hey|welcome|good (morning|afternoon|evening|day)|thanks|thank you|you(.re| are) welcome"
     r"|(good)?bye|(nice|glad|happy) to|sure|of course|no problem|ok(ay)?)(\W+\w+){0,4}\W*",
     re.IGNORECASE,
+)
+# How a prompt shows that passages were pasted into it.
+PASTED = re.compile(
+    r"(^|\n|[.!?] )[#* ]*(context|passages?|documents?|sources)( \d+)?\**(:|\n)|<(context|documents?)\b",
+    re.IGNORECASE,
+)
+# The lines that open the messages of a history which was pasted into a prompt.
+_SPEAKER = re.compile(
+    r"^[*#> -]*+(human|user|customer|(?P<assistant>ai|assistant))\**:", re.IGNORECASE | re.MULTILINE
 )
 
 
@@ -64,6 +72,32 @@ def is_small_talk(response: str) -> bool:
 
 def _sentences(text: str) -> list[str]:
     return [sentence.strip() for sentence in _SENTENCE_BREAK.split(text) if sentence.strip()]
+
+
+def without_own_words(message: Message, own_words: Sequence[str]) -> Message:
+    """Removes from a user's or system message the assistant's earlier answers, and any pasted history's."""
+    if message.role not in ("user", "system"):
+        return message
+    text = message.text
+    for words in own_words:
+        if words in text and len(words.split()) > FEW_WORDS:
+            text = text.replace(words, "")
+    return message._replace(text=_without_pasted_replies(text))
+
+
+def _without_pasted_replies(text: str) -> str:
+    """Removes each reply that follows a line of the user's. The last one ends at a blank line."""
+    lines = list(_SPEAKER.finditer(text))
+    kept, start = [], 0
+    for number, line in enumerate(lines):
+        if number == 0 or not line["assistant"]:
+            continue
+        kept.append(text[start : line.start()])
+        if number + 1 < len(lines):
+            start = lines[number + 1].start()
+        else:
+            start = (text + "\n\n").index("\n\n", line.end())
+    return "".join([*kept, text[start:]])
 
 
 def tool_results(messages: Sequence[Message], answers: Sequence[str]) -> Iterator[str]:

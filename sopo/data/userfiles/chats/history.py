@@ -6,6 +6,7 @@ A row continues another if its history ends with the other's reply. It then adds
 from collections import defaultdict, deque
 from dataclasses import dataclass
 from hashlib import blake2b
+from operator import itemgetter
 
 from sopo.core.files import encode
 from sopo.data.userfiles.chats.row import LoggedRow
@@ -50,7 +51,7 @@ class History:
         self._endings: dict[bytes, deque[Link]] = defaultdict(deque)  # the rows that none continues yet
         self._continued: dict[bytes, Link] = {}
         self._answered: set[bytes] = set()  # the chats up to a question that some row answers
-        self._single_turns: dict[str, int] = defaultdict(int)  # by conversation
+        self._single_turns: dict[str, list[tuple[str, Link]]] = defaultdict(list)  # each with its start
 
     def add(self, row: LoggedRow, name: str, conversation: str | None) -> Link:
         """Notes a row, whose id is `name`. The link is complete once `link_rows` has run."""
@@ -64,8 +65,7 @@ class History:
         answers = [turn.choices[0] for turn in row.turns if turn.answers]
         link = Link(conversation or name, len(answers), [reply.turn for reply in row.replies()])
         if conversation and len(row.turns) == 1:  # a session's traces may each hold one turn
-            link.unseen = self._single_turns[conversation]
-            self._single_turns[conversation] += 1
+            self._single_turns[conversation].append((row.start, link))
 
         last, waiting, tail = row.turns[-1], b"", b""
         is_request = bool(conversation) or not row.is_transcript
@@ -89,6 +89,11 @@ class History:
         return link
 
     def link_rows(self) -> None:
+        for session in self._single_turns.values():
+            if all(start for start, _ in session):  # tracers export the newest first
+                session.sort(key=itemgetter(0))
+            for earlier, (_, link) in enumerate(session):
+                link.unseen = earlier
         for row in self._rows:
             if row.waiting in self._answered:  # a later request holds this one's call and its answer
                 row.link.replies, row.link.turns = [], 0

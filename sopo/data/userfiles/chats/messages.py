@@ -7,28 +7,34 @@ from itertools import groupby
 from typing import Any, NamedTuple
 
 from sopo.core.files import JsonObject
-from sopo.data.userfiles.cells import decode_json, document_text
+from sopo.data.userfiles.cells import decode_cell, decode_json, document_text, plain_name, search
 
 # Our role for each speaker or type of part. A `call` is anything of the assistant's that is no answer.
 _ROLES = re.compile(
     r"(?P<user>user|customer|human(message)?)"
-    r"|(?P<assistant>assistant|ai(message(chunk)?)?|agent|model|(chat)?bot|gpt)"
+    r"|(?P<assistant>assistant|ai(message(chunk)?)?|agent|model|(chat)?bot|(chat)?gpt|bard|bing)"
     r"|(?P<tool>tool(message)?|function|ipython|observation|document"
-    r"|\w*([_-]result|_call_output|_call_response)|(mcp|file_search)_call)"
+    r"|\w*([_-]result|_call_output|_call_response)|(mcp|file_search|web_search)_call)"
     r"|(?P<call>\w*(tool_use|[_-]call)|refusal)"
     r"|(?P<system>system(message)?|developer)|(?P<reasoning>(redacted_)?thinking|reasoning)"
     r"|(?P<attachment>base64|blob|ur[il]|(\w+_)?(image|audio|video|file)(_\w+)?)"
 )
-# Bedrock and Gemini give a part no type. It is a record with one of these keys.
+# Bedrock and Gemini give a part no type. It is a record with one of these keys, here as plain names.
 _KEYED_PARTS = {
-    "toolUse": "tool_use",
-    "toolResult": "tool_result",
-    "functionCall": "tool_use",
-    "functionResponse": "tool_result",
-    "reasoningContent": "reasoning",
+    "tooluse": "tool_use",
+    "toolresult": "tool_result",
+    "functioncall": "tool_use",
+    "functionresponse": "tool_result",
+    "executablecode": "tool_use",
+    "codeexecutionresult": "tool_result",
+    "reasoningcontent": "reasoning",
+    "guardcontent": "text",
     "image": "image",
-    "inlineData": "file",
+    "video": "video",
+    "inlinedata": "file",
+    "filedata": "file",
 }
+_TAGGED_CALL = re.compile(r"<(tool_call|function_?call)>")  # as open models write a call in their text
 _TEXT_PARTS = ("text", "input_text", "output_text")
 _CHOICES = ("choices", "candidates", "generations")
 # The keys under which a record may hold the text of each role, best first.
@@ -44,7 +50,13 @@ _BINARY_KEYS = ("data", "source", "image", "image_url", "file", "file_id", "file
 DOCUMENTS = (
     *("context", "contexts", "documents", "source_documents"),
     *("retrieved_context", "retrieved_contexts", "retrieval_context", "retrievalContext"),
+    *("retrieved_documents", "retrieved_docs"),
 )
+# For a record with one of these keys, the path to the passages that Gemini retrieved for its answer.
+_GROUNDING = {
+    "groundingMetadata": "groundingMetadata.groundingChunks[].retrievedContext.text",
+    "grounding_metadata": "grounding_metadata.grounding_chunks[].retrieved_context.text",
+}
 _SYSTEM_KEYS = ("system", "instructions", "systemInstruction", "system_instruction")
 _CALL_IDS = ("tool_call_id", "tool_use_id", "toolUseId", "toolCallId", "call_id", "id")
 # How a record is known as a message, or as an envelope around some.
@@ -88,7 +100,7 @@ def is_envelope(value: Any, depth: int = 8) -> bool:
 def read_messages(value: Any, role: str) -> Iterator[Message]:
     """Yields the messages in a value, in order. Text that names no role has `role`."""
     if isinstance(value, dict):
-        yield from _read_record(_with_usual_keys(value), role)
+        yield from _read_record(_with_usual_keys(value, role), role)
     elif isinstance(value, list):
         yield from _read_list(value, role)
     elif value not in (None, ""):
@@ -98,6 +110,19 @@ def read_messages(value: Any, role: str) -> Iterator[Message]:
 def said_by(messages: Iterable[Message], role: str) -> list[str]:
     """Returns the distinct texts of one role, in order."""
     return list(dict.fromkeys(message.text for message in messages if message.role == role))
+
+
+def without_replies(value: Any) -> Any:
+    """Removes the assistant's messages from a value, such as a step that loads a chat's history gives."""
+    if isinstance(value, list):
+        return [without_replies(item) for item in value if not _is_reply(item)]
+    if isinstance(value, dict):
+        return {key: without_replies(field) for key, field in value.items()}
+    return value
+
+
+def _is_reply(item: Any) -> bool:
+    return isinstance(item, dict) and (item.get("role") or _kind(item)) in ("assistant", "ai", "AIMessage")
 
 
 def _read_list(items: list[Any], role: str) -> Iterator[Message]:
@@ -127,13 +152,26 @@ def _as_aside(message: Message) -> Message:
     return Message("call") if message.role == "assistant" else message
 
 
-def _with_usual_keys(record: JsonObject) -> JsonObject:
-    """Rewrites ShareGPT's messages, and Bedrock's and Gemini's parts, with `role`, `content` and `type`."""
-    if "from" in record and "value" in record and _ROLES.fullmatch(str(record["from"])):
+def _with_usual_keys(record: JsonObject, outer: str) -> JsonObject:
+    """Rewrites ShareGPT's messages, and other makers' parts, with `role`, `content` and `type`."""
+    if "from" in record and "value" in record and (outer != "tool" or _ROLES.fullmatch(str(record["from"]))):
         return {"role": record["from"], "content": record["value"]}
-    for key, kind in _KEYED_PARTS.items():
-        if isinstance(record.get(key), dict) and record.keys() <= {key, "thoughtSignature"}:
-            return {**record[key], "type": kind}
+    kind = str(record.get("type"))
+    # Vercel's AI SDK keeps a call and its result in one part.
+    if "state" in record and kind.startswith(("tool-", "dynamic-tool")):
+        name = record.get("toolName") or kind.removeprefix("tool-")
+        return {"type": "tool_result", "name": name, "output": record.get("output")}
+    # Gemini's Python library writes every key of a part, in snake case.
+    given = {plain_name(str(key)): value for key, value in record.items() if value is not None}
+    given.pop("thoughtsignature", None)
+    if len(given) == 1:
+        ((key, part),) = given.items()
+        if key in _KEYED_PARTS and isinstance(part, dict):
+            return {**part, "type": _KEYED_PARTS[key]}
+        if key == "document" and isinstance(part, dict) and isinstance(part.get("source"), dict):
+            source = part["source"]
+            text = source.get("text") or source.get("content")
+            return {"type": "document", "content": text} if text else {"type": "file", "source": source}
     return record
 
 
@@ -186,6 +224,8 @@ def _read_content(record: JsonObject, key: str, role: str, is_message: bool) -> 
         said = list(_join_parts(said))
 
     calls = record.get("tool_calls") or record.get("function_call")
+    if role == "assistant" and isinstance(content, str) and _TAGGED_CALL.match(content.lstrip()):
+        calls = calls or content
     if calls:
         said.append(Message("call", call=calls))
     elif role == "call" or (role == "assistant" and is_message and content is None):
@@ -234,10 +274,10 @@ def _read_beside(record: JsonObject, key: str, role: str, is_message: bool) -> I
     for name in _SYSTEM_KEYS:
         if name in record:
             yield from read_messages(record[name], "system")
-    for name in DOCUMENTS:
-        documents = record.get(name)
-        if isinstance(documents, dict) and isinstance(documents.get("citations"), list):  # as Azure has them
-            documents = documents["citations"]
+    grounding = [search(path, record) or None for name, path in _GROUNDING.items() if name in record]
+    for documents in [*(decode_cell(record[name]) for name in DOCUMENTS if name in record), *grounding]:
+        if isinstance(documents, dict) and ("intent" in documents or "citations" in documents):
+            documents = documents.get("citations") or []  # Azure's `intent` is the model's own query
         if documents not in (None, ""):
             for passage in list(read_messages(documents, "tool")) or [Message("tool")]:
                 is_outside = passage.role == "tool" and not is_message

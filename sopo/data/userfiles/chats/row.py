@@ -1,5 +1,6 @@
 """Works out what the model had seen when it wrote each reply of a row."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -7,9 +8,11 @@ from typing import Any, NamedTuple
 
 from sopo.core.errors import InputError
 from sopo.data.fields import PLACEHOLDER, NoContext, UncheckedReply, is_nothing, read_string
-from sopo.data.userfiles.cells import decode_cell
+from sopo.data.userfiles.cells import decode_cell, open_documents, strings_in
 from sopo.data.userfiles.chats.conversation import Exchange
 from sopo.data.userfiles.chats.evidence import (
+    FEW_WORDS,
+    PASTED,
     UnclearEvidence,
     documents_in,
     has_figures,
@@ -17,10 +20,14 @@ from sopo.data.userfiles.chats.evidence import (
     is_only_question,
     is_small_talk,
     tool_results,
+    without_own_words,
 )
 from sopo.data.userfiles.chats.messages import Message, said_by
 from sopo.data.userfiles.chats.traces import Step, traced_prompt, traced_results
 from sopo.data.userfiles.record import FileOptions
+
+# In the name of a column whose passages one search found, so that earlier turns cannot have seen them.
+_SEARCHED = re.compile("retriev|search", re.IGNORECASE)
 
 
 class Reply(NamedTuple):
@@ -49,6 +56,8 @@ class LoggedRow:
     is_chat: bool = False
     is_transcript: bool = False  # whether it has only messages, and no response apart from them
     names: tuple[str, str] = ("response", "question")  # of the columns, for messages
+    context_name: str = "context"  # the column or path of `stored`
+    is_last_alone: bool = False  # whether the user has named the one reply to check
     remedy: str = ""  # ends the message for a row without passages
     has_unread_passages: bool = False  # whether a column of unknown name seems to hold them
     _results: dict[int, list[str]] = field(default_factory=dict)  # by turn
@@ -82,12 +91,17 @@ class LoggedRow:
         except UnclearEvidence as error:
             raise InputError(f"{self.place}: {error}{self.options.advise('context', 'PATH')}") from None
 
+    @property
+    def start(self) -> str:
+        """When a trace began, as a text that sorts, or nothing if that is unknown."""
+        return min((step.start for step in self.steps or () if step.start), default="")
+
     def _is_left_out(self, number: int) -> bool:
         """Tells whether a turn is no reply of this row, so that it gets no result."""
         turn = self.turns[number - 1]
         if number == len(self.turns):  # a chat may end with the user's thanks
             return self.is_transcript and not (turn.answers or turn.has_calls)
-        if "response" in self.options.mapping:  # the user has named the one reply to check
+        if self.is_last_alone:
             return True
         if number == 1 and len(turn.answers) == len(turn.messages):  # an app's fixed opening words
             return not any(map(has_figures, turn.texts))
@@ -96,11 +110,13 @@ class LoggedRow:
     def _lacks_passages(self, number: int) -> bool:
         """Tells whether this is an earlier turn of a row that has only its last turn's passages."""
         turn = self.turns[number - 1]
-        if number == len(self.turns) or not self._holds_passages_apart:
+        if number >= self._last_reply or not self._holds_passages_apart:
+            return False
+        if self._has_list_for_each_turn or self._serves_whole_chat:
             return False
         if documents_in(turn.messages) or all(map(is_small_talk, turn.texts)):
             return False
-        if is_nothing(self.stored):
+        if is_nothing(self.stored) or self.is_transcript:
             return not turn.has_calls
         seen = {message.text for message in self._seen(number) if message.role != "assistant"}
         return not all(isinstance(passage, str) and passage in seen for passage in listed(self.stored))
@@ -110,7 +126,46 @@ class LoggedRow:
         """Whether passages were retrieved for the last turn, and kept outside its messages."""
         if self.stored is not None or self._retrieved:
             return True
+        # An app that pastes passages into its system prompt may paste others for each request.
+        prompts = [] if self.is_transcript else said_by(self.turns[0].messages, "system")
+        if any(map(PASTED.search, prompts)):
+            return True
         return any(step.is_source and step.kind != "tool" for step in self.steps or ())
+
+    @cached_property
+    def _last_reply(self) -> int:
+        """The number of the last turn, unless that is only the user's closing words."""
+        return len(self.turns) - int(self._is_left_out(len(self.turns)))
+
+    @cached_property
+    def _serves_whole_chat(self) -> bool:
+        """Whether the context column is a transcript's knowledge base, which every turn had."""
+        return self.is_transcript and self.stored is not None and not _SEARCHED.search(self.context_name)
+
+    @cached_property
+    def _has_list_for_each_turn(self) -> bool:
+        """Whether the context column holds one list of passages for each of several answered turns."""
+        answered = sum(bool(turn.answers) for turn in self.turns)
+        if not isinstance(self.stored, list) or answered < 2 or len(self.stored) != answered:
+            return False
+        return all(isinstance(passages, list) for passages in self.stored)
+
+    def _stored_by(self, number: int) -> Any:
+        """Returns the part of the context column that the model had seen by one turn."""
+        if self._has_list_for_each_turn:
+            return open_documents([passage for passages in self.stored[:number] for passage in passages])
+        if number >= self._last_reply:
+            return self.stored
+        if not self._serves_whole_chat:
+            return None
+        # The column may be a collection of what tools gave, and some of that came later.
+        seen = said_by(self._seen(number), "tool")
+        later = [text for text in said_by(self._seen(len(self.turns)), "tool") if text not in seen]
+        whole = [decode_cell(text) for text in later]
+        parts = [text for text in strings_in(later) if len(text.split()) > FEW_WORDS]
+        unseen = [text for text in parts if not any(text in earlier for earlier in seen)]
+        kept = [passage for passage in listed(self.stored) if decode_cell(passage) not in whole]
+        return [_without_texts(passage, unseen) for passage in kept]
 
     @cached_property
     def _retrieved(self) -> list[str]:
@@ -118,21 +173,33 @@ class LoggedRow:
         return said_by(self._seen(len(self.turns)), "retrieved")
 
     def _seen(self, number: int) -> list[Message]:
-        return [message for turn in self.turns[:number] for message in turn.messages]
+        return [message for messages in self._evidence[:number] for message in messages]
+
+    @cached_property
+    def _evidence(self) -> list[list[Message]]:
+        """Each turn's messages, without any earlier answers that the user or the app quoted in them."""
+        if not self.is_chat:
+            return [list(turn.messages) for turn in self.turns]
+        evidence: list[list[Message]] = []
+        answers: list[str] = []
+        for turn in self.turns:
+            evidence.append([without_own_words(message, answers) for message in turn.messages])
+            answers += turn.texts
+        return evidence
 
     def _context(self, number: int, response: str, question: str | None) -> tuple[Any, Any]:
         """Returns all that the model had seen by one turn, and the `source` of `Texts`."""
         if self._lacks_passages(number):
-            advice = self.options.advise("system", "COLUMN", "if every turn had them, use")
-            advice += self.options.advise("response", "messages[-1]", "to check only the last turn, use")
+            column = "COLUMN" if self.stored is None else self.context_name
+            advice = self.options.advise("system", column, "if every turn had them, use")
             raise UncheckedReply(
                 f"{self.place}, turn {number}: the row has only its last turn's passages{advice}"
             )
         is_last, is_mapped = number == len(self.turns), "context" in self.options.mapping
         seen = self._seen(number)
-        stored = self.stored if is_last else None
+        stored = self._stored_by(number)
         found: list[str] = []
-        if not is_mapped:
+        if not is_mapped or (stored is None and not is_last):
             self._refuse_attachments(seen, stored)
             found = [result for turn in range(1, number + 1) for result in self._results_of(turn)]
         if is_last and not is_mapped:
@@ -202,6 +269,15 @@ def listed(context: Any) -> list[Any]:
     """Returns a context as a list of its passages."""
     passages = context if isinstance(context, list | tuple) else [context]
     return [passage for passage in passages if passage not in (None, "")]
+
+
+def _without_texts(passage: Any, texts: Sequence[str]) -> Any:
+    """Cuts texts out of a passage. Nothing is left of a record that holds one of them."""
+    if not isinstance(passage, str):
+        return passage if set(strings_in(passage)).isdisjoint(texts) else ""
+    for text in texts:
+        passage = passage.replace(text, "")
+    return passage
 
 
 def _without_repeats(passages: Sequence[Any]) -> list[Any]:

@@ -6,16 +6,23 @@ from dataclasses import dataclass
 from typing import Any
 
 from sopo.core.files import JsonObject
-from sopo.data.userfiles.cells import decode_json, is_reference, strings_in
+from sopo.data.userfiles.cells import decode_json, is_reference, plain, strings_in
 from sopo.data.userfiles.chats.evidence import (
-    FEW_WORDS,
     LOOKS_UP,
     UnclearEvidence,
     is_answering,
     without_echo,
+    without_own_words,
 )
-from sopo.data.userfiles.chats.messages import DOCUMENTS, Message, is_envelope, read_messages, said_by
-from sopo.data.userfiles.columns import ALIASES, plain
+from sopo.data.userfiles.chats.messages import (
+    DOCUMENTS,
+    Message,
+    is_envelope,
+    read_messages,
+    said_by,
+    without_replies,
+)
+from sopo.data.userfiles.columns import ALIASES
 
 # Our name for each tracer's kinds of step.
 _KINDS = dict.fromkeys(
@@ -39,12 +46,21 @@ class Step:
     input: Any
     output: Any
     system: Any = None  # the system prompt, where a tracer keeps it apart from the input
+    start: str = ""  # in the tracer's own notation, which sorts as text
+    end: str = ""
 
     @classmethod
     def of(cls, logged: JsonObject) -> "Step":
         kind = plain(str(decode_json(logged.get("kind"))))
-        values = [decode_json(logged.get(name)) for name in ("input", "output", "system")]
-        return cls(str(logged.get("name")), _KINDS.get(kind, kind), *values)
+        return cls(
+            name=str(logged.get("name")),
+            kind=_KINDS.get(kind, kind),
+            input=decode_json(logged.get("input")),
+            output=decode_json(logged.get("output")),
+            system=decode_json(logged.get("system")),
+            start=str(logged.get("start") or ""),
+            end=str(logged.get("end") or ""),
+        )
 
     @property
     def is_source(self) -> bool:
@@ -55,10 +71,14 @@ class Step:
     def answers(self) -> list[str]:
         return [text.strip() for text in said_by(read_messages(self.output, "assistant"), "assistant")]
 
+    def has_written(self, answers: Sequence[str]) -> bool:
+        """Tells whether this is a call of a model that gave one of the answers."""
+        return self.kind == "model" and not set(map(str.strip, answers)).isdisjoint(strings_in(self.output))
+
 
 def traced_results(steps: Sequence[Step], answers: Sequence[str]) -> Iterator[str]:
     """Yields what retrievers and tools gave. One that found nothing gives an empty text."""
-    for step in steps:
+    for step in _before_answer(steps, answers):
         if not step.is_source or is_answering(step.name) or step.output is None:
             continue
         if step.output and isinstance(step.output, list) and all(map(is_reference, step.output)):
@@ -67,8 +87,18 @@ def traced_results(steps: Sequence[Step], answers: Sequence[str]) -> Iterator[st
         # What the model sent to a tool is surely its own, so the names need not tell.
         is_sent = not written.isdisjoint(map(str.strip, answers))
         for part in [step.output] if is_sent else _found(step, answers):
-            for text in said_by(read_messages(part, "tool"), "tool") or [""]:
+            for text in said_by(read_messages(without_replies(part), "tool"), "tool") or [""]:
                 yield from without_echo(text, step.name, written, answers)
+
+
+def _before_answer(steps: Sequence[Step], answers: Sequence[str]) -> Sequence[Step]:
+    """Leaves out the steps that began after the model had written its answer, which it cannot have seen."""
+    ends = [step.end for step in steps if step.has_written(answers)]
+    if not (ends and all(ends)):
+        return steps
+    last = max(ends)
+    # Times that are written in two ways, such as with and without a fraction, do not sort as text.
+    return [step for step in steps if step.start <= last or len(step.start) != len(last)]
 
 
 def traced_prompt(steps: Sequence[Step], answers: Sequence[str], history: Sequence[str]) -> list[Message]:
@@ -76,26 +106,16 @@ def traced_prompt(steps: Sequence[Step], answers: Sequence[str], history: Sequen
 
     An app may paste a draft, or the answers in the chat's `history`, into a prompt of its own.
     """
-    wanted = {answer.strip() for answer in answers}
     own_words = list(history)
     prompt: list[Message] = []
     for step in steps:
         if step.kind != "model":
             continue
-        if not wanted.isdisjoint(strings_in(step.output)):
+        if step.has_written(answers):
             for message in [*read_messages(step.system, "system"), *read_messages(step.input, "user")]:
-                prompt.append(_without_words(message, own_words))
+                prompt.append(without_own_words(message, own_words))
         own_words += step.answers
     return prompt
-
-
-def _without_words(message: Message, own_words: Sequence[str]) -> Message:
-    text = message.text
-    if message.role in ("user", "system"):
-        for words in own_words:
-            if len(words.split()) > FEW_WORDS:
-                text = text.replace(words, "")
-    return message._replace(text=text)
 
 
 def _found(step: Step, answers: Sequence[str]) -> list[Any]:

@@ -12,7 +12,8 @@ from typing import IO, Any, NamedTuple
 from sopo.core.errors import InputError
 from sopo.core.files import JsonObject
 from sopo.core.table import rearm
-from sopo.data.userfiles.columns import Known, plain
+from sopo.data.userfiles.cells import plain
+from sopo.data.userfiles.columns import Known
 from sopo.data.userfiles.record import FileOptions, Record, unread
 
 _HEADER_ROWS = 30

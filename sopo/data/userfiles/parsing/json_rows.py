@@ -9,8 +9,9 @@ from json_stream import load_many
 
 from sopo.core.errors import InputError
 from sopo.core.files import JsonObject, parse_object
+from sopo.data.userfiles.cells import plain
 from sopo.data.userfiles.chats.messages import is_envelope
-from sopo.data.userfiles.columns import ALIASES, Known, known_names, plain
+from sopo.data.userfiles.columns import ALIASES, Known, known_names
 from sopo.data.userfiles.forms import CHAT, find_form, rows_inside
 from sopo.data.userfiles.record import FileOptions, Record, unread
 
