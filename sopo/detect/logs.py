@@ -20,7 +20,7 @@ from sopo.data.userfiles.parsing.parser import Parser
 from sopo.data.userfiles.reader import UserFile
 from sopo.data.userfiles.record import FileOptions, Record
 from sopo.detect.inputs import Turn, turns_of
-from sopo.detect.rates.periods import UnreadableTime, period_name, split_period
+from sopo.detect.rates.periods import Order, UnreadableTime, date_orders, period_name, split_period
 from sopo.detect.results.seal import seal_path
 
 BY_FILE = "@file"  # as a column of --by
@@ -68,6 +68,10 @@ class Logs:
         # These hold only the rows that may give more or fewer items than one, by file and row.
         self._links: dict[tuple[int, int], Link] = {}
         self._counts: dict[tuple[int, int], int] = {}
+        self._date_orders = [  # for each --by
+            date_orders(self._values(number)) if split_period(column)[1] else []
+            for number, column in enumerate(by)
+        ]
         self._index_chats()
         rows = sum(file.count for file in files)
         self.total = rows + sum(self._counts.values()) - len(self._counts)
@@ -113,6 +117,14 @@ class Logs:
                             conversation=turn.conversation,
                             choice=turn.choice,
                         )
+
+    def _values(self, number: int) -> Iterator[object]:
+        """Yields every row's value for the `number`th --by."""
+        for file in self.files:
+            for record in file:
+                if not record.error:
+                    with suppress(InputError):  # it is told when the row is read
+                        yield file.get(record, _by_field(number))[1]
 
     def _index_chats(self) -> None:
         """Counts the replies of each chat, without those that another row holds."""
@@ -160,7 +172,10 @@ class Logs:
         return f"row-{number}" if file.columns.has("id") else str(number)
 
     def _groups(self, file: UserFile, record: Record) -> tuple[str, ...]:
-        return tuple(_group_name(file, record, number, column) for number, column in enumerate(self.by))
+        return tuple(
+            _group_name(file, record, number, column, self._date_orders[number])
+            for number, column in enumerate(self.by)
+        )
 
 
 def by_fields(by: Sequence[str]) -> dict[str, str]:
@@ -213,7 +228,7 @@ def _first_names(parser: Parser) -> set[str]:
     return set()
 
 
-def _group_name(file: UserFile, record: Record, number: int, column: str) -> str:
+def _group_name(file: UserFile, record: Record, number: int, column: str, orders: Sequence[Order]) -> str:
     """Returns a row's value for one --by, which is the `number`th."""
     if column == BY_FILE:
         return file.name[:200]
@@ -221,6 +236,6 @@ def _group_name(file: UserFile, record: Record, number: int, column: str) -> str
     if value in (None, ""):
         return "(none)"
     if period:
-        return period_name(value, period, record.place)
+        return period_name(value, period, record.place, orders)
     text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
     return text[:200]
