@@ -77,11 +77,13 @@ _OBSERVATION = {
     "start": "startTime || start_time",
     "end": "endTime || end_time",
 }
-_TRANSCRIPTS = "messages || conversation || conversations || turns || contents || user_input"
+_CHAT_COLUMNS = ("messages", "conversation", "conversations", "turns", "contents", "user_input")
+# Gemini's `contents` and Ragas's `user_input` are transcripts only if they are lists.
+_TRANSCRIPTS = "messages || conversation || conversations || turns || contents[*] || user_input[*]"
 
 CHAT = Form(
     name="chat messages",
-    keys=("request", "input", "query", *_TRANSCRIPTS.split(" || ")),
+    keys=("request", "input", "query", *_CHAT_COLUMNS),
     paths={
         "question": f"messages || request || input || query || {_TRANSCRIPTS}",
         "response": "(choices && {choices: choices}) || (candidates && {candidates: candidates}) "
@@ -89,7 +91,7 @@ CHAT = Form(
         "system": "system || instructions || system_prompt || systemInstruction || system_instruction",
     },
 )
-REPLIES = {"choices", "candidates", "content", *_TRANSCRIPTS.split(" || ")}  # of a chat's columns
+REPLIES = {"choices", "candidates", "content", *_CHAT_COLUMNS}  # of a chat's columns
 
 # The first that fits is used.
 FORMS = (
