@@ -129,6 +129,22 @@ def test_dialogues_are_found_by_step_and_ending_with_copies_folded(profile, repo
     expect(cards).to_have_count(1)
 
 
+def test_the_page_says_which_dialogues_it_lacks_and_any_step_can_be_asked_for(
+    profile, report, sopo, data, tmp_path, monkeypatch
+):
+    run = write_run(tmp_path / "run", data, RL, steps=60)
+    page = visit(profile, report(run.path))
+    expect(page.locator("#coverage")).to_contain_text(re.compile("8 of the 60 .* --step", re.S))
+    expect(page.locator("#step option", has_text="28")).to_have_count(0)
+
+    monkeypatch.setattr("sopo.experiments.report.dialogues.MOST_DIALOGUES", 3)
+    page = visit(profile, report(run.path, "--step", 28))
+    expect(page.locator("article h3")).to_contain_text(["step 28"] * 3)
+    expect(page.locator("#coverage")).to_contain_text("3 of their 4")
+    code, _, errors = sopo("report", run.path, "--step", 61, "--out", tmp_path / "other.html")
+    assert (code, "60" in errors, (tmp_path / "other.html").exists()) == (2, True, False)
+
+
 def test_the_report_opens_with_its_finding_and_has_one_scale(profile, report, data, tmp_path):
     for seed in (1, 2):
         write_run(tmp_path / f"ours/seed-{seed}", data, RL, steps=2, seed=seed)

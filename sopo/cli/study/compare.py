@@ -1,4 +1,4 @@
-"""`sopo compare` and `sopo report`"""
+"""`sopo compare` compares systems or flag rates, and `sopo report` writes a page about runs."""
 
 import argparse
 from dataclasses import asdict
@@ -66,13 +66,22 @@ def define_report(parser: argparse.ArgumentParser) -> None:
         help="Write the page to this file. The default is report.html.",
     )
     add("--data", metavar="SOURCE", help="Read the runs' data from here, if it has moved.")
+    add(
+        "--step",
+        type=int,
+        action="append",
+        default=[],
+        metavar="N",
+        help="Show the dialogues of this RL step, in place of a sample of steps. It may be repeated.",
+    )
     add("--export", type=Path, metavar="DIR", help=_EXPORT)
 
 
 def report(arguments: argparse.Namespace) -> None:
     from sopo.experiments.report.page import write_report
 
-    write_report(find_systems(arguments.systems), arguments.out, arguments.export, arguments.data)
+    systems = find_systems(arguments.systems)
+    write_report(systems, arguments.out, arguments.export, arguments.data, arguments.step)
     print(f"Report: {arguments.out}")
 
 

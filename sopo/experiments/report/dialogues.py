@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import pairwise, zip_longest
+from itertools import chain, pairwise, zip_longest
 
 from sopo.core.answer import parse_answer
+from sopo.core.errors import InputError
 from sopo.core.example import Example
 from sopo.core.files import JsonObject
 from sopo.core.locate import locate
@@ -32,6 +33,14 @@ ENDINGS = {
 }
 
 
+@dataclass(frozen=True)
+class Sample:
+    dialogues: list[JsonObject]
+    steps_read: int  # over all the runs
+    steps_stored: int
+    distinct: int  # the different dialogues in the steps that were read
+
+
 @dataclass
 class _Episode:
     example: Example
@@ -49,19 +58,34 @@ def named_runs(systems: Sequence[System]) -> dict[str, RunFolder]:
     return runs
 
 
-def sample_dialogues(systems: Sequence[System]) -> list[JsonObject]:
-    """Returns dialogues from evenly spaced steps of each run, or from every step if there are few."""
+def sample_dialogues(systems: Sequence[System], wanted_steps: Sequence[int] = ()) -> Sample:
+    """Takes dialogues from the wanted steps, or else from every step, or from evenly spaced ones of many."""
     runs = named_runs(systems)
     steps = {name: run.rollout_steps() for name, run in runs.items()}
-    if sum(map(len, steps.values())) > _MOST_STEPS:
+    steps_stored = sum(map(len, steps.values()))
+    if wanted_steps:
+        steps = _only(wanted_steps, steps)
+    elif steps_stored > _MOST_STEPS:
         steps_each = min(max(_MOST_STEPS // len(runs), 1), _STEPS_A_RUN)
         steps = {name: _evenly_spaced(all_steps, steps_each) for name, all_steps in steps.items()}
     chosen = [(name, step) for name in runs for step in steps[name]]
-    dialogues = []
+    dialogues, distinct = [], 0
     for name, step in chosen:
-        episodes = _varied(_distinct_episodes(runs[name], step), max(MOST_DIALOGUES // len(chosen), 1))
-        dialogues += [_describe(name, step, episode) for episode in episodes]
-    return dialogues
+        episodes = _distinct_episodes(runs[name], step)
+        distinct += len(episodes)
+        shown = _varied(episodes, max(MOST_DIALOGUES // len(chosen), 1))
+        dialogues += [_describe(name, step, episode) for episode in shown]
+    return Sample(dialogues, len(chosen), steps_stored, distinct)
+
+
+def _only(wanted: Sequence[int], steps: dict[str, list[int]]) -> dict[str, list[int]]:
+    """Keeps the wanted steps of each run, and refuses one that no run has."""
+    stored = set(chain(*steps.values()))
+    for step in wanted:
+        if step not in stored:
+            last = f"The last step that has any is {max(stored)}." if stored else "They have no RL step."
+            raise InputError(f"These runs have no dialogues of step {step}. {last}")
+    return {name: [step for step in own if step in wanted] for name, own in steps.items()}
 
 
 def _evenly_spaced(steps: list[int], count: int) -> list[int]:
@@ -76,7 +100,7 @@ def _distinct_episodes(run: RunFolder, step: int) -> list[_Episode]:
     distinct: dict[object, _Episode] = {}
     for group in run.read_rollouts(step):
         for trajectory in group.trajectories:
-            words = tuple((turn.text, _hint(turn)) for turn in trajectory.turns)
+            words = tuple((turn.text, tuple(turn.spans or ()), _hint(turn)) for turn in trajectory.turns)
             key = (group.example.id, _kind(trajectory), words)
             if key in distinct:
                 distinct[key].copies += 1

@@ -55,7 +55,7 @@ function showFrom(start) {
   const end = Math.min(start + CARDS_A_PAGE, found.length);
   first = start;
   byId("list").replaceChildren(...found.slice(start, end).map(card));
-  byId("count").textContent = found.length ? `${start + 1} to ${end} of ${found.length}` : "None in this sample";
+  byId("count").textContent = found.length ? `${start + 1} to ${end} of ${found.length}` : "None of the dialogues on this page matches.";
   byId("back").disabled = start === 0;
   byId("next").disabled = end === found.length;
 }

@@ -40,9 +40,16 @@ _TERMS = {
 
 
 def write_report(
-    systems: Sequence[System], out: Path, exports: Path | None = None, data: str | None = None
+    systems: Sequence[System],
+    out: Path,
+    exports: Path | None = None,
+    data: str | None = None,
+    steps: Sequence[int] = (),
 ) -> None:
+    """Writes the page. Its dialogues are those of `steps`, if any are given."""
     check_page_name(out)
+    trained = [system for system in systems if system.runs]
+    sample = sample_dialogues(trained, steps)
     scores = score_systems(systems, data)
     with_rl = _runs_with_rl_steps(systems)
     tables = list(scores.tables)
@@ -55,12 +62,10 @@ def write_report(
     tables += audits
     notices = scores.notices + audit_notices
 
-    trained = [system for system in systems if system.runs]
     names = [system.name for system in trained]
     axes = ["steps", "flops"] if has_rl_curves(trained, "flops") else ["steps"]
     charts = {axis: charts_of(trained, axis) for axis in axes}
-    dialogues = sample_dialogues(trained)
-    endings = {dialogue["ending"] for dialogue in dialogues}
+    endings = {dialogue["ending"] for dialogue in sample.dialogues}
     page = render_page(
         Path(__file__).with_suffix(".html"),
         ["dom.js", "page.js"],
@@ -72,7 +77,7 @@ def write_report(
         legend=[(name, look_of(index)) for index, name in enumerate(names)],
         axes=AXES,
         charts=charts,
-        dialogues=dialogues,
+        sample=sample,
         endings={name: meaning for name, meaning in ENDINGS.items() if name in endings},
     )
     write_text(out, page)
