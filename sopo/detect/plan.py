@@ -1,10 +1,12 @@
 """What `--dry-run` shows: how the rows were read, and what checking them would take."""
 
 import math
+import re
 from collections import Counter
 from typing import TypedDict
 
 from sopo.core.errors import InputError
+from sopo.core.files import JsonObject
 from sopo.core.table import Table
 from sopo.data.userfiles.columns import ALIASES
 from sopo.data.userfiles.reader import UserFile
@@ -91,7 +93,16 @@ def _columns(file: UserFile) -> dict[str, str | None]:
     columns: dict[str, str | None] = dict.fromkeys(ALIASES)
     for field in filter(file.columns.has, ALIASES):
         columns[field], _ = file.columns.get(row, field, is_cells=False)
+        if field in file.columns.paths and field not in file.options.mapping:
+            columns[field] = _columns_in(file.columns.paths[field], row)
     return columns
+
+
+def _columns_in(path: str, row: JsonObject) -> str | None:
+    """Name the row's columns that a path of ours mentions, since the path would tell a user nothing."""
+    words = re.findall(r'"[^"]+"|\w+', path)
+    mentioned = {word.strip('"') for word in words}
+    return ", ".join(column for column in row if column in mentioned) or None
 
 
 def plan_tables(plan: Plan) -> list[Table]:

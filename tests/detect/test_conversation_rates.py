@@ -72,3 +72,11 @@ def test_a_conversation_has_the_source_of_its_last_checked_turn_and_a_failed_one
     pooled, rate = pool_turns(verdicts)
     assert [verdict.source for verdict in pooled] == ["s2", "s1", "s2", "s2", "s4"]
     assert (rate.count, rate.checked, rate.flagged) == (2, 1, 1)
+
+
+def test_a_dry_run_names_the_column_that_holds_a_chat(detect, tmp_path):
+    texts = {"system": "Tea costs 3 pounds.", "user": "How much?", "assistant": "It costs 3 pounds."}
+    chat = {"id": "c1", "messages": [{"role": role, "content": text} for role, text in texts.items()]}
+    plan = json.loads(detect(save(tmp_path / "chats.jsonl", [chat]), "--dry-run", "--json")[1])
+    columns = plan["files"][0]["columns"]
+    assert (columns["id"], columns["question"], columns["response"]) == ("id", "messages", "messages")

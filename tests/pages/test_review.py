@@ -377,6 +377,14 @@ def test_the_page_opens_with_the_counts_and_the_rate(profile, phone, write):
         assert is_in_sight(page.locator("#finding")) and fits_the_width(page)
 
 
+def test_a_phone_shows_each_groups_rate_without_scrolling_sideways(phone, write):
+    rows = [row | {"created_at": "2024-03-01"} for row in (ROW, CLEAN)]
+    page = visit(phone, write(rows, "--by", "created_at:week"))
+    rate = page.locator("#rates td", has_text="50.00").first
+    page.evaluate("(top) => scrollBy(0, top - 100)", rate.bounding_box()["y"])
+    assert is_in_sight(rate)
+
+
 def test_the_focus_stays_after_remove_and_keys_go_by_position(profile, write):
     page = visit(profile, write([ROW, CLEAN]))
     page.get_by_label("Remove 1987").press("Enter")
@@ -431,7 +439,7 @@ def test_a_loaded_file_brings_its_later_decisions_and_can_be_undone(new_profile,
         page.clock.set_fixed_time(1_700_000_000 + seconds)
         press(page, keys)
     home.locator("#files").set_input_files(download(office, tmp_path / "office.jsonl"))
-    expect(home.locator("#loaded")).to_contain_text("Loaded 1 decision")
+    expect(home.locator("#loaded")).to_contain_text(re.compile("Loaded 1 decision.* 1 row"))
     merged = load(download(home, tmp_path / "merged.jsonl"))
     assert [[span["text"] for span in row["spans"]] for row in merged] == [["40"], [CLEAN["answer"]]]
     press(home, "u")

@@ -208,7 +208,8 @@ def _add_result_flags(parser: argparse.ArgumentParser) -> None:
         default=[],
         metavar="COLUMN",
         help="Also give the rate for each value of this column, and test the differences. For a timestamp, "
-        f"write COLUMN:day, COLUMN:week or COLUMN:month. {BY_FILE} is the file's name. It may be repeated.",
+        f"write COLUMN:day, COLUMN:week or COLUMN:month. "
+        f"Write {BY_FILE} to group the rows by their file. You may repeat the flag.",
     )
     add("--fail-above", type=share, metavar="RATE", help="Exit with 3 if the rate, from 0 to 1, is higher.")
     add_allow_failed(add)

@@ -42,7 +42,7 @@ class GoodRows:
         self._left_out = 0
 
     def add(self, item: Item, detection: Detection) -> None:
-        if str(item.row.get("labelled_by")).startswith("model:"):
+        if str(item.row.get("labelled_by")).startswith("model"):
             raise InputError(
                 f"Row {item.id} was labelled by a model, so it is not known to be good. "
                 "Set a threshold from rows that a person has checked."

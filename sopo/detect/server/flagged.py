@@ -82,10 +82,11 @@ def _is_flagged_log(path: Path) -> bool:
 
 def _row(turn: Turn, found: Detection, unnamed_conversation: str) -> JsonObject:
     row: JsonObject = {"flagged_at": datetime.now(UTC).isoformat(timespec="seconds")}
-    row["id"] = turn.id or uuid4().hex
+    conversation = turn.conversation or unnamed_conversation
+    made_up_id = f"{conversation}#turn-{turn.turn}" if turn.turn else uuid4().hex
+    row["id"] = turn.id or made_up_id
     if turn.conversation or turn.turn:
-        row["conversation_id"] = turn.conversation or unnamed_conversation
-        row["turn"] = turn.turn
+        row |= {"conversation_id": conversation, "turn": turn.turn}
     example = turn.example
     if isinstance(example, Example):
         row |= {"context": example.passages, "question": example.question, "response": example.response}

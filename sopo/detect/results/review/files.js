@@ -76,6 +76,7 @@ async function loadFiles(files) {
   const rowByText = new Map(rows.map((row) => [textOf(contextOf(row), row.label), row]));
   const loaded = new Map();
   const refused = [];
+  const matched = new Set();
   let elsewhere = 0;
   for (const file of [...files].sort((one, other) => other.lastModified - one.lastModified)) {
     const labels = await labelsIn(file);
@@ -86,6 +87,7 @@ async function loadFiles(files) {
         elsewhere++;
         continue;
       }
+      matched.add(row);
       const decision = decisionIn(label);
       const known = loaded.get(row) ?? decisions.get(row.key);
       if (!known || known.time < decision.time) loaded.set(row, decision);
@@ -93,6 +95,8 @@ async function loadFiles(files) {
   }
   change(loaded);
   const sentences = [`Loaded ${counted(loaded.size, "decision")}.`];
+  const kept = matched.size - loaded.size;
+  if (kept) sentences.push(`For ${counted(kept, "row")}, this page already had the same decision or a later one.`);
   if (elsewhere) sentences.push(`This page has no row for ${counted(elsewhere, "other")}, so keep the file.`);
   if (refused.length) sentences.push(`Not saved by a review page: ${refused.join(", ")}.`);
   return sentences.join(" ");

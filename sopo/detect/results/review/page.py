@@ -1,5 +1,6 @@
 """Writes the review page: its finding, the trend of its rates, and its rows."""
 
+from dataclasses import replace
 from datetime import date
 from pathlib import Path
 from typing import NamedTuple
@@ -7,6 +8,7 @@ from typing import NamedTuple
 from sopo.core.files import write_text
 from sopo.core.pages import render_page
 from sopo.core.pages.chart import Axis, Chart, Line, Tick, round_axis
+from sopo.core.table import Table
 from sopo.detect.rates.summary import ColumnRates, Summary
 from sopo.detect.rates.tables import rate_tables
 from sopo.detect.rates.tally import Tally
@@ -34,7 +36,7 @@ def write_review(checked: Checked, tally: Tally, out: Path, title: str, clean_sh
         finding=_finding(summary),
         columns=list(checked.logs.by),
         trends=[chart for chart in trends if chart],
-        tables=rate_tables(summary),
+        tables=[_rate_first(table) for table in rate_tables(summary)],
         data=page_data(checked, choose_rows(checked, clean_share)),
     )
     write_text(out, page)
@@ -64,6 +66,17 @@ def _finding(summary: Summary) -> Finding:
 
 def _counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}" if number == 1 else f"{number:,} {noun}s"
+
+
+def _rate_first(table: Table) -> Table:
+    """Moves the rate and its interval in front of the counts, so that a phone shows them."""
+    interval = table.header.index("95% interval", 1)
+    rate = interval - 1
+
+    def moved(cells: list[str]) -> list[str]:
+        return [cells[0], cells[rate], cells[interval], *cells[1:rate], *cells[interval + 1 :]]
+
+    return replace(table, header=moved(table.header), rows=[moved(row) for row in table.rows])
 
 
 def _trend(column: str, rates: ColumnRates) -> Chart | None:
