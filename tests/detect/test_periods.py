@@ -149,3 +149,14 @@ def test_an_ambiguous_date_stops_the_command_before_any_request(detect, endpoint
     rows = [row | {"at": at} for row, at in zip(logs(2), ["2024-01-02", "01/02/2024"], strict=True)]
     code, _, errors = detect(save(tmp_path / "logs.jsonl", rows), "--by", "at:day")
     assert (code, "logs.jsonl, line 2" in errors, endpoint.requests) == (2, True, [])
+
+
+@pytest.mark.parametrize(
+    ("later", "month"), [("25/02/2024 9:05", "2024-02"), ("1/25/2024 9:05 PM", "2024-01")]
+)
+def test_a_date_in_another_file_settles_which_number_is_the_month(detect, tmp_path, later, month):
+    for name, at in [("a.csv", "01/02/2024 10:00"), ("b.csv", later)]:
+        (tmp_path / name).write_text(f"context,response,at\nIt is red.,It is red.,{at}\n")
+    files = [tmp_path / "a.csv", tmp_path / "b.csv"]
+    code, output, _ = detect(*files, "--by", "at:month", "--out", tmp_path / "out.jsonl", "--json")
+    assert (code, list(json.loads(output)["by"]["at:month"]["values"])) == (0, [month])

@@ -269,6 +269,7 @@ def test_flagged_rows_are_logged_privately_for_detect_and_the_review_page(serve,
         client.post("/detect", json=CHAT)
     assert (log.stat().st_mode & 0o777, "secret" in log.read_text()) == (0o600, False)
     assert [row["id"] for row in load(log)][:3] == ["wrong", "ungrounded", "chat#turn-1"]
+    assert load(log)[3]["id"].endswith("#turn-1")
 
     flags = ["--by", "flagged_at:day", "--allow-failed", 0.25, "--report", page, "--json"]
     code, output, _ = detect(log, "--out", tmp_path / "out.jsonl", *flags)
