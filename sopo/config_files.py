@@ -13,7 +13,6 @@ from pydantic import ValidationError
 from sopo.config import Config, misleading_settings, settings
 from sopo.core.errors import InputError
 from sopo.core.files import JsonObject, read_text, shipped, write_text
-from sopo.core.migrations import upgrade_config
 
 RECIPES = "configs/recipes"
 
@@ -97,8 +96,6 @@ def _read(path: Path, children: list[Path]) -> JsonObject:
     if path.resolve() in children:
         raise InputError(f"{path} extends itself")
     values = read_toml(path)
-    if _is_stored(path):
-        values = upgrade_config(values)
     if "extends" not in values:
         return values
     name = str(values.pop("extends"))

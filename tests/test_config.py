@@ -4,11 +4,14 @@ from sopo import InputError
 from sopo.cli.settings import read_overrides
 from sopo.config import Config, flatten, settings
 from sopo.config.sections import SHIPPED_REWARDS
-from sopo.config_files import load_config
+from sopo.config_files import load_config, write_config
 from sopo.core.files import shipped
 from sopo.recipes.config import BtpropConfig, SelfPlayConfig
 from sopo.recipes.factuality.training.config import FactualityConfig
 from sopo.rl.reward import REWARDS
+from sopo.teacher.rule import rule_hint
+from sopo.training.run.identity import coaching_prompt, identity_of, prompt_of
+from tests.support.examples import BRIDGE
 
 SERVER = {"sampler.backend": "vllm-server", "sampler.urls": "http://127.0.0.1:1"}
 TEACHER = {"teacher.backend": "openai", "teacher.model": "m"}
@@ -137,30 +140,23 @@ def test_every_shipped_reward_has_a_function():
     assert set(SHIPPED_REWARDS) == {"f1", *REWARDS}
 
 
-def test_the_default_style_suits_the_teacher():
-    assert load_config("demo").teacher.style == "pointer"
-    assert load_config("demo", {"teacher.backend": "local", "teacher.model": "m"}).teacher.style == "socratic"
-    with pytest.raises(InputError, match="styles are"):
-        load_config("demo", {"teacher.style": "socratic"})
+@pytest.mark.parametrize("style", ["socratic", "pointer"])
+def test_the_rule_teachers_default_style_is_its_pointer_and_a_run_may_use_either_name(style):
+    config, default = load_config("demo", {"teacher.style": style}), load_config("demo")
+    assert rule_hint(BRIDGE, "", config.teacher.style) == rule_hint(BRIDGE, "", default.teacher.style)
+    assert identity_of(config, {})["rule teacher's style"] == "pointer"
 
 
-@pytest.mark.parametrize(
-    ("answer", "stored", "used"),
-    [
-        ("quotes", "brief", "brief"),
-        ("verdicts", "reasoning", "verdicts"),
-        ("verdicts", "brief", "verdicts"),
-        ("tags", "reasoning", ""),
-        ("tags", "brief", "lettucedetect"),
-    ],
-)
-def test_an_earlier_runs_config_opens_with_the_prompt_and_style_that_it_used(tmp_path, answer, stored, used):
-    (tmp_path / "run.json").write_text("{}")
-    (tmp_path / "config.toml").write_text(f"""
-        student = {{ answer = "{answer}", prompt = "{stored}" }}
-        teacher = {{ backend = "rule", style = "socratic" }}
-        sft = {{ steps = 1 }}
-        train = {{ steps = 0 }}
-    """)
-    config = load_config(str(tmp_path / "config.toml"))
-    assert (config.student.prompt, config.teacher.style) == (used, "pointer")
+@pytest.mark.parametrize("name", ["demo", "ragtruth-cpu", "ragtruth-qa", "paper"])
+def test_a_config_changes_to_verdicts_without_another_prompt(name):
+    student = load_config(name, {"student.answer": "verdicts", "sft.dialogues": ""}).student
+    assert prompt_of(student).origin.name == "verdicts.txt"
+
+
+def test_a_stored_config_takes_another_teacher_and_another_form(tmp_path):
+    write_config(tmp_path / "config.toml", load_config("demo-verdicts"))
+    changes = TEACHER | {"teacher.base_url": "http://127.0.0.1:1/v1"}
+    changes |= {"student.answer": "quotes", "student.layers": 0}
+    config = load_config(str(tmp_path / "config.toml"), changes)
+    assert coaching_prompt(config).origin.name == "socratic.txt"
+    assert prompt_of(config.student).origin.name == "reasoning.txt"

@@ -11,7 +11,7 @@ from sopo.core.keys import SECRET_NAME
 DEFAULT_DETECTOR = "default-detector"
 BLANK_STUDENT = "blindspot-blank"
 Precision = Literal["auto", "fp32", "bf16"]
-RuleStyle = Literal["try-again", "question", "pointer", "leak", "hint-column"]
+RuleStyle = Literal["try-again", "question", "pointer", "socratic", "leak", "hint-column"]
 KEY_VARIABLE = r"^([A-Z_][A-Z0-9_]*)?$"  # a variable's name, or nothing
 
 
@@ -51,8 +51,9 @@ class TeacherConfig(EndpointConfig):
     """The teacher is a `rule`, a model behind an `openai`-compatible endpoint, or a `local` model."""
     model: str = ""
     """The name that the endpoint serves, or a Hugging Face id or folder."""
-    style: str = "pointer"
-    """The feedback style or a prompt file. The default is `pointer` for a rule and `socratic` for a model."""
+    style: str = "socratic"
+    """The feedback style, or for a model a prompt file. The rule teacher has styles of its own, among which
+    `socratic` and `pointer` ask the same question."""
     leak_guard: Literal["auto", "withhold", "count"] = "auto"
     """Whether a hint that leaks the answer is withheld or only counted. `auto` counts under `leak`."""
     temperature: float = Field(default=0.7, ge=0)
@@ -74,13 +75,6 @@ class TeacherConfig(EndpointConfig):
     def has_known_size(self) -> bool:
         """Whether its FLOPs can be counted. An endpoint does not tell how large its model is."""
         return self.backend != "openai" or self.active_parameters > 0
-
-    @model_validator(mode="before")
-    @classmethod
-    def _default_style(cls, values: Any) -> Any:
-        if isinstance(values, dict) and values.get("backend", "rule") != "rule":
-            return {"style": "socratic"} | values
-        return values
 
     @model_validator(mode="after")
     def _usable(self) -> Self:

@@ -1,13 +1,13 @@
 """The sections of a training configuration."""
 
 import shlex
-from typing import Any, Literal, Self, get_args
+from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
 from sopo.config.base import Section, holds_null
 from sopo.config.models import KEY_VARIABLE, Precision, RuleStyle, check_url, server_root
-from sopo.core.forms import FORMS, AnswerForm, Form
+from sopo.core.forms import DEFAULT_PROMPT, FORMS, AnswerForm, Form
 
 COLD_START_SHARE = 5_090 / 15_090  # This is the paper's share.
 SHIPPED_REWARDS = ("f1", "additive")  # rl/reward.py has the functions.
@@ -19,9 +19,9 @@ class StudentConfig(Section):
     model: str = Field(default="Qwen/Qwen3-4B-Thinking-2507", min_length=1)
     """The model that training starts from: a Hugging Face id, a folder, the tiny `blindspot-blank`, or for
     tags `default-detector`."""
-    prompt: str = "reasoning"
-    """The student's prompt, as a shipped name or a file. Quotes can use `reasoning` or `brief`; verdicts use
-    `verdicts` by default, and a tagger keeps its own prompt or uses `lettucedetect`."""
+    prompt: str = DEFAULT_PROMPT
+    """The student's prompt: `reasoning`, `brief` or a file. For verdicts and tags, both names give that
+    form's own prompt. By default, a trained tagger keeps the prompt that it has."""
     answer: AnswerForm = "quotes"
     """The form of the student's answer: it writes `quotes`, gives `verdicts` at each sentence's end, or is an
     encoder that puts `tags` on tokens."""
@@ -36,13 +36,6 @@ class StudentConfig(Section):
     @property
     def form(self) -> Form:
         return FORMS[self.answer]
-
-    @model_validator(mode="before")
-    @classmethod
-    def _default_prompt(cls, values: Any) -> Any:
-        if isinstance(values, dict) and values.get("answer") in get_args(AnswerForm):
-            return {"prompt": FORMS[values["answer"]].default_prompt} | values
-        return values
 
 
 class DataConfig(Section):

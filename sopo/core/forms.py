@@ -3,10 +3,12 @@
 Other modules ask a form what it needs, and never compare its name.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
 AnswerForm = Literal["quotes", "verdicts", "tags"]
+DEFAULT_PROMPT = "reasoning"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -16,10 +18,12 @@ class Form:
     """Whether the model writes its answer, so that it can reason, be sampled and sit behind a chat API."""
     is_encoder: bool
     """Whether the model is an encoder. An encoder learns from labels alone, and never by RL."""
-    prompts: tuple[str, ...]
-    """The names of the shipped prompts that suit this form."""
-    default_prompt: str
-    """The default of `student.prompt`. An empty one keeps the prompt of the model that training starts at."""
+    prompts: Mapping[str, str]
+    """The shipped prompt file for each name that `student.prompt` and `--prompt` take.
+
+    Every form has `reasoning` and `brief`, so a config can change its form and keep its prompt's name.
+    They differ only where the model writes its answer.
+    """
     prompt_folder: str
     """The folder that holds the shipped prompts."""
     prompt_shows: str
@@ -40,8 +44,7 @@ QUOTES = Form(
     name="quotes",
     writes_text=True,
     is_encoder=False,
-    prompts=("reasoning", "brief", "bare"),
-    default_prompt="reasoning",
+    prompts={"reasoning": "reasoning", "brief": "brief", "bare": "bare"},
     prompt_folder="configs/prompts",
     prompt_shows="response",
 )
@@ -49,8 +52,7 @@ VERDICTS = Form(
     name="verdicts",
     writes_text=False,
     is_encoder=False,
-    prompts=("verdicts", "bare"),
-    default_prompt="verdicts",
+    prompts={"reasoning": "verdicts", "brief": "verdicts", "verdicts": "verdicts", "bare": "bare"},
     prompt_folder="configs/prompts",
     prompt_shows="context",  # The response is fed to the model after the prompt.
 )
@@ -58,8 +60,7 @@ TAGS = Form(
     name="tags",
     writes_text=False,
     is_encoder=True,
-    prompts=("lettucedetect",),
-    default_prompt="",
+    prompts={"reasoning": "lettucedetect", "brief": "lettucedetect", "lettucedetect": "lettucedetect"},
     prompt_folder="configs/taggers",
     prompt_shows="passages",
 )

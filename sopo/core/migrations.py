@@ -59,31 +59,6 @@ def former_origin(line: JsonObject) -> JsonObject | None:
 # Runs
 
 
-def upgrade_config(values: JsonObject) -> JsonObject:
-    """Returns a stored config with the prompt and the feedback style that its run really used.
-
-    Earlier releases stored one default for each, and read it as another name for some students and teachers.
-    """
-    upgraded = dict(values)
-    student, teacher = values.get("student"), values.get("teacher")
-    if isinstance(student, dict):
-        prompts_used = {
-            ("verdicts", "reasoning"): "verdicts",
-            ("verdicts", "brief"): "verdicts",
-            ("tags", "reasoning"): "",
-            ("tags", "brief"): "lettucedetect",
-        }
-        stored = (str(student.get("answer")), str(student.get("prompt")))
-        if stored in prompts_used:
-            upgraded["student"] = student | {"prompt": prompts_used[stored]}
-    if isinstance(teacher, dict) and teacher.get("backend") == "rule" and teacher.get("style") == "socratic":
-        upgraded["teacher"] = teacher | {"style": "pointer"}
-    return upgraded
-
-
-# Runs
-
-
 class ModelContent(list[str]):
     """What a run stores of a model's files. It also holds what earlier releases stored of the same files."""
 

@@ -74,6 +74,7 @@ def student_prompt(name: str, answer: AnswerForm = "quotes") -> Prompt:
             f"The prompt {name} does not suit a model that answers with {form.name}. "
             f"Choose one of {', '.join(form.prompts)}, or a file."
         )
+    file = form.prompts.get(name, name)
     if form.is_encoder:
-        return tagger_prompt(name)
-    return Prompt.find(name, form.prompt_folder, shows=form.prompt_shows)
+        return tagger_prompt(file)
+    return Prompt.find(file, form.prompt_folder, shows=form.prompt_shows)

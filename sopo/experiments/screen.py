@@ -34,7 +34,7 @@ from sopo.rl.sampling import Sampler
 from sopo.rl.trajectory import Group, Turn
 from sopo.rl.turns import GroupContext, Hint, turn_taker
 from sopo.teacher.leaks import LeakGuard
-from sopo.teacher.rule import RuleTeacher, has_own_hint
+from sopo.teacher.rule import RuleTeacher, has_own_hint, main_name
 from sopo.training.run.folder import RunFolder
 from sopo.training.teachers import guarded_teacher, teacher_spec
 
@@ -157,7 +157,8 @@ def _teachers(
 ) -> dict[str, Teacher]:
     if config.teacher.backend == "rule":
         has_hints = all(has_own_hint(attempt.example) for attempt in attempts)
-        usable = [style for style in get_args(RuleStyle) if has_hints or style != "hint-column"]
+        distinct = dict.fromkeys(main_name(style) for style in get_args(RuleStyle))
+        usable = [style for style in distinct if has_hints or style != "hint-column"]
         return {style: LeakGuard(RuleTeacher(style), style != "leak") for style in usable}
     chat = open_chat(teacher_spec(config.teacher, config.student, config.sampler, out / "calls.jsonl"))
     teachers: dict[str, Teacher] = {CONTROL: RuleTeacher(CONTROL), "rule": LeakGuard(RuleTeacher(), True)}

@@ -37,6 +37,11 @@ def rule_hint(example: Example, attempt: str, style: str = "pointer") -> str:
     return _STYLES[style](example, attempt)
 
 
+def main_name(style: str) -> str:
+    """Returns the first of the names that a style has, so that equal styles compare as equal."""
+    return next(name for name, write in _STYLES.items() if write is _STYLES[style])
+
+
 def _question(example: Example, attempt: str) -> str:
     """Quotes the sentence of the context that bears most on the worst fault, and asks about it.
 
@@ -161,6 +166,7 @@ _STYLES: dict[str, Callable[[Example, str], str]] = {
     "try-again": _try_again,
     "question": _question,
     "pointer": _pointer,
+    "socratic": _pointer,  # Every teacher has this style, which is the default. A rule can only point.
     "leak": _leak,
     "hint-column": _own_hint,
 }

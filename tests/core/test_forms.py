@@ -5,7 +5,6 @@ from typing import get_args
 import pytest
 
 import sopo
-from sopo.config import StudentConfig
 from sopo.core.forms import FORMS, AnswerForm
 from sopo.core.prompts import student_prompt
 
@@ -46,7 +45,7 @@ def test_such_a_comparison_would_be_found(code):
 
 
 @pytest.mark.parametrize("name", get_args(AnswerForm))
-def test_a_form_has_its_own_default_prompt_and_can_read_all_of_its_prompts(name):
+def test_a_form_can_read_all_of_its_prompts_and_has_the_usual_two(name):
     form = FORMS[name]
-    assert StudentConfig(answer=name).prompt == form.default_prompt
+    assert form.prompts.keys() >= {"reasoning", "brief"}
     assert all(form.prompt_shows in student_prompt(prompt, name).variables for prompt in form.prompts)

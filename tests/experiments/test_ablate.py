@@ -36,6 +36,12 @@ def test_variants_share_a_cold_start_unless_their_students_differ():
     ]
 
 
+def test_a_cold_start_keeps_the_folder_that_earlier_releases_gave_it(tmp_path):
+    (tmp_path / "config.toml").write_text('student.answer = "verdicts"\nsft.steps = 2')
+    (tmp_path / "sweep.toml").write_text('config = "config.toml"\nvariants.a = {}')
+    assert [start.folder.name for start in plan(tmp_path / "sweep.toml").cold_starts] == ["6ba777ff"]
+
+
 def test_a_variant_may_go_on_from_the_shared_cold_start():
     sweep = plan("guidance")
     (start,) = sweep.cold_starts

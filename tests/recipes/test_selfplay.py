@@ -8,7 +8,6 @@ import pytest
 
 from sopo import Example, Span, load_examples
 from sopo.core.example import Passages
-from sopo.core.forms import FORMS
 from sopo.core.seeds import digest
 from sopo.data.fields import read_context
 from sopo.recipes.config import SelfPlayConfig
@@ -144,7 +143,6 @@ def test_two_rounds_resume_at_any_stage(selfplay, tmp_path):
 def test_any_student_plays_against_both_controls(selfplay, guesser, tmp_path, answer):
     settings = {"student.answer": answer, "generator.model": guesser.parent / "sft/model", "sft.steps": 2}
     settings |= {"selfplay.rounds": 1, "selfplay.control": True, "selfplay.untrained_control": True}
-    settings["student.prompt"] = FORMS[answer].default_prompt  # The guesser's own asks for quotes.
     if answer == "tags":
         settings |= {"student.model": write_encoder(tmp_path / "encoder"), "sft.batch_size": 4}
         settings |= {"train.steps": 0, "train.learning_rate": 1e-6, "eval.every": 20}

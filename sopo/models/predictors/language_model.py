@@ -8,6 +8,7 @@ from sopo.core.console import say
 from sopo.core.detection import UNREAD, Detection
 from sopo.core.errors import InputError
 from sopo.core.example import Example
+from sopo.core.forms import DEFAULT_PROMPT
 from sopo.core.prompts import Prompt, student_prompt
 from sopo.models.card import FILE, ModelCard, folder_of, read_card
 from sopo.models.opening import open_chat, open_sampler
@@ -72,9 +73,8 @@ def _prompt_text(spec: ModelSpec, card: ModelCard) -> str:
         return student_prompt(spec.prompt, card.answer).text
     if card is not _NO_CARD:
         return card.prompt
-    default = card.form.default_prompt
-    say(f"{spec.model} carries no prompt of its own; using `{default}` (see --prompt)")
-    return student_prompt(default, card.answer).text
+    say(f"{spec.model} carries no prompt of its own; using `{DEFAULT_PROMPT}` (see --prompt)")
+    return student_prompt(DEFAULT_PROMPT, card.answer).text
 
 
 def _is_template(prompt: str) -> bool:

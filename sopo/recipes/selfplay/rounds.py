@@ -241,12 +241,9 @@ class Game:
             "max_flops": 0.0,
             "stop_at_f1": 0.0,
         }
-        # The task writes the generator's prompt, so this one is never used. It only has to suit the form.
-        student = self.config.student
-        unused_prompt = student.prompt if student.form.writes_text else QUOTES.default_prompt
         return self.config.stage(
             seed=seed,
-            student={"model": str(model), "answer": QUOTES.name, "prompt": unused_prompt, "layers": 0},
+            student={"model": str(model), "answer": QUOTES.name, "layers": 0},
             sft=sft,
             reward={"function": "f1", "advantage": "auto"},  # Those in the config are the detector's.
             train=train,

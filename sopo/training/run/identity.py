@@ -4,21 +4,22 @@ import inspect
 
 from sopo.config import Config, RewardConfig, StudentConfig
 from sopo.core.files import JsonObject
+from sopo.core.forms import DEFAULT_PROMPT
 from sopo.core.migrations import ModelContent
 from sopo.core.prompts import Prompt, student_prompt
 from sopo.models.card import read_card
 from sopo.models.identity import identities
 from sopo.rl.hooks import load_function
 from sopo.teacher.llm import teacher_prompt
+from sopo.teacher.rule import main_name
 from sopo.training.supervised.sources import dialogues_hash
 
 
 def prompt_of(student: StudentConfig) -> Prompt:
-    """Returns the student's prompt. A tagger that is given none keeps the one that it was trained with."""
-    if student.prompt or not student.form.is_encoder:
-        return student_prompt(student.prompt, student.answer)
-    card = read_card(student.model, from_hub=True)
-    return student_prompt(card.prompt if card else student.form.prompts[0], student.answer)
+    """Returns the student's prompt. By default, a trained tagger keeps the one that it was trained with."""
+    may_keep_own = student.form.is_encoder and student.prompt == DEFAULT_PROMPT
+    card = read_card(student.model, from_hub=True) if may_keep_own else None
+    return student_prompt(card.prompt if card else student.prompt, student.answer)
 
 
 def coaching_prompt(config: Config) -> Prompt | None:
@@ -38,7 +39,7 @@ def identity_of(config: Config, data_hashes: dict[str, str]) -> JsonObject:
         "sft dialogues": dialogues_hash(dialogues) if dialogues else None,
         "student prompt": prompt_of(config.student).text,
         "teacher prompt": coaching.text if coaching else None,
-        "rule teacher's style": config.teacher.style if has_rule_teacher else None,
+        "rule teacher's style": main_name(config.teacher.style) if has_rule_teacher else None,
         **own_code(config.reward),
     }
 

@@ -112,8 +112,6 @@ def _settings(config: Config) -> Table:
         if key.partition(".")[0] in _IF_CHANGED and value != defaults.get(key):
             shown.add(key)
     shown.discard("sft.reuse")
-    if config.student.prompt == config.student.form.default_prompt:
-        shown.discard("student.prompt")
     if config.sft and config.sft.epochs:
         shown.discard("sft.steps")
     rows = [
