@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Awaitable, Callable
 
 from sopo.core.chat import ChatFailure, Forbidden, TooLong
-from sopo.core.concurrency import start_on
+from sopo.core.concurrency import run_async
 from sopo.core.errors import SopoError
 from sopo.core.files import JsonObject
 from sopo.core.outage import Breaker
@@ -34,7 +34,7 @@ class BaseJudge(ABC):
 
     def check(self) -> None:
         """Asks the model once, so that a wrong name, address or key shows before any work is done."""
-        fault = start_on("judge", self.fault()).result()  # This also works inside a running event loop.
+        fault = run_async(self.fault())
         if fault:
             raise SopoError(f"{self.name} gives no verdict: {fault}")
 

@@ -1,7 +1,9 @@
+import asyncio
 import json
 
 import pytest
 
+from sopo import Detector
 from tests.recipes.conftest import by_colour
 from tests.support.examples import load, save
 from tests.support.runs import COLOURS, flags, launch
@@ -89,6 +91,11 @@ def test_two_ranks_train_trees_that_check_logs_without_a_context(sopo, guesser, 
     assert [1 - row["score"] for row in checked] == pytest.approx([claim["probability"] for claim in claims])
     assert [row["status"] == "clean" for row in checked] == [claim["supported"] for claim in claims]
     assert (broken["status"], "Perhaps." in broken["error"]) == ("error", True)
+
+    async def in_a_notebook():
+        return Detector(tmp_path / "out").detect("House0 is red.", "House0 is red.")
+
+    assert asyncio.run(in_a_notebook()).failure is None
 
 
 def test_a_corpus_stands_in_only_for_a_missing_context(sopo, tmp_path):

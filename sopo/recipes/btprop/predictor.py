@@ -1,5 +1,6 @@
 """A trained run's belief trees as a detector: it flags the sentences that they find unlikely."""
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
@@ -41,7 +42,10 @@ class TreePredictor:
         self._pages = config.btprop.pages
         self._fit = fit
         self._threshold = threshold
-        self._grower = open_grower(config, open_edges(config), generator, None)
+        # A judge is checked in an event loop of its own, and the caller may be inside one, as a notebook is.
+        with ThreadPoolExecutor(1) as thread:
+            edges = thread.submit(open_edges, config).result()
+        self._grower = open_grower(config, edges, generator, None)
 
     async def predict(self, example: Example, seed: int, group: str = "") -> Detection:
         """Judge each sentence against the passages that match it best, as in training."""
