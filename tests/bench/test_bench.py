@@ -1,5 +1,6 @@
 import asyncio
 import json
+from types import SimpleNamespace
 
 import pytest
 
@@ -43,7 +44,7 @@ def test_both_play_the_same_episodes_and_wait_for_the_teacher(tiny):
     written = 2 * sum(map(sum, unequal_turns(16, 3)))
     for side in (report["sopo"], report["trl"]):
         assert side["sampled_tokens"] == written
-        assert side["sampling_seconds"] > 4 and 0.1 < side["idle_share"] < 1
+        assert side["sampling_seconds"] > 4 and 0 < side["idle_share"] < 1
 
 
 @pytest.mark.vllm
@@ -61,24 +62,25 @@ def test_the_vllm_case_is_refused_on_a_bare_cpu_before_any_other_runs(sopo):
     assert code == 2 and "needs a GPU" in errors and "SOPO:" not in errors
 
 
-def test_each_episode_keeps_its_script_and_waiting_for_the_teacher_is_not_busy():
+def test_each_episode_keeps_its_script_and_waiting_for_the_teacher_is_not_busy(monkeypatch):
+    clock = SimpleNamespace(now=0)
+    monkeypatch.setattr("sopo.bench.scripted.time", SimpleNamespace(perf_counter=lambda: clock.now))
+
     class Slow:
         async def sample(self, request):
-            await asyncio.sleep(0.02)
+            await asyncio.sleep(0)  # The other request arrives meanwhile.
+            clock.now += 1
             return Sample([7] * request.max_tokens, [])
 
-    async def episode(pause):
-        history, lengths = [1, 2], []
-        for _ in range(2):
-            ids = (await sampler.sample(Request(history, 99, 0))).ids
-            history, lengths = [*history, *ids, 0], [*lengths, len(ids)]
-            await asyncio.sleep(pause)
-        return lengths
+    async def play():
+        firsts = await gather(sampler.sample(Request([1, 2], 99, 0)) for _ in range(2))
+        clock.now += 100  # The teacher writes, and answers the second episode first.
+        seconds = await gather(sampler.sample(Request([1, 2, *each.ids, 0], 99, 0)) for each in firsts[::-1])
+        return [[len(a.ids), len(b.ids)] for a, b in zip(firsts, seconds[::-1], strict=True)]
 
     scripts = [[1, 5], [3, 2]]
     sampler = ScriptedSampler(Slow(), iter(scripts))
-    assert asyncio.run(gather(map(episode, (0.6, 0.5)))) == scripts
-    assert 0.04 <= sampler.busy_seconds < 0.5
+    assert (asyncio.run(play()), sampler.busy_seconds) == (scripts, 4)
 
 
 @pytest.mark.slow

@@ -10,7 +10,7 @@ from sopo import InputError
 from sopo.core.files import shipped
 from sopo.experiments.ablate import check_sweep
 from sopo.experiments.sweep import read_sweep
-from tests.support.examples import load
+from tests.support.examples import load, save
 from tests.support.forked import run_forked
 from tests.support.runs import history, same_weights
 
@@ -101,13 +101,20 @@ def test_a_reused_cold_start_gives_the_same_run_and_another_is_refused(train):
 
 @pytest.fixture
 def quick_processes(monkeypatch):
-    """A sweep's cold start gets a new interpreter. Its other processes are forked, to skip their imports."""
+    """A sweep's cold start gets a new interpreter. Its other processes are forked, to skip their imports.
+
+    Each run's steps are then given fixed times, so that the machine's speed decides no matched step.
+    """
     start_fresh = asyncio.create_subprocess_exec
 
     async def start(*words, **options):
         if "cold-starts" in words[-1]:
             return await start_fresh(*words, **options)
         done = await asyncio.to_thread(run_forked, words[1:], [options["env"]], Path.cwd())
+        metrics = Path(words[-1].removeprefix("--out=")) / "metrics.jsonl"
+        if metrics.exists():
+            seconds = 3 if "grpo" in metrics.parts[-3] else 5
+            save(metrics, [line | {"seconds": seconds} for line in load(metrics)])
         options["stdout"].write((done.stdout + done.stderr).encode())
         return SimpleNamespace(wait=lambda: asyncio.sleep(0, done.returncode))
 
@@ -130,7 +137,7 @@ def test_a_sweep_survives_a_failed_run_resumes_and_ends_in_tables(sopo, guesser,
     out = tmp_path / "out"
     (out / "sopo/seed-5").mkdir(parents=True)
     (out / "sopo/seed-5/in-the-way").touch()
-    code, _, errors = sopo("ablate", tmp_path / "sweep.toml", "--out", out, "--jobs=2")
+    code, _, errors = sopo("ablate", tmp_path / "sweep.toml", "--out", out)
     assert (code, "nor a run folder" in errors, "failed: sopo/seed-5" in errors) == (
         1,
         True,
@@ -148,7 +155,12 @@ def test_a_sweep_survives_a_failed_run_resumes_and_ends_in_tables(sopo, guesser,
         ["grpo", "sopo", "cold start"],
         ["grpo", "sopo"],
     )
-    assert not (out / "tables/matched-device-hours.csv").exists()  # the runs shared a machine
+    assert names("matched-device-hours.csv") == ["grpo", "sopo"]
+    # GRPO took 6 s, in which SOPO took one step.
+    costs = list(csv.DictReader((out / "tables/costs.csv").read_text().splitlines()))
+    assert [line["time-matched"].split()[0] for line in costs] == ["2", "1"]
+    shared = sopo("ablate", tmp_path / "sweep.toml", "--out", out, "--jobs=2")[1]
+    assert ("at the device-hours" in output, "at the device-hours" in shared) == (True, False)
     budget = sum(line["flops"] for line in load(out / "grpo/seed-5/metrics.jsonl"))
     steps = [line["flops"] for line in load(out / "sopo/seed-5/metrics.jsonl")]
     step = max(n for n in range(6) if sum(steps[:n]) <= budget)

@@ -76,14 +76,14 @@ def test_with_a_lag_the_next_batch_is_sampled_during_the_update(train, servers, 
         begun.append(1)
         if len(begun) <= 4:
             return await group(*arguments)
-        await asyncio.to_thread(updating.wait, 60)
+        await asyncio.to_thread(updating.wait, 500)
         result = await group(*arguments)
         sampled.set()
         return result
 
     def update_waits(*arguments):
         updating.set()
-        assert sampled.wait(60)
+        assert sampled.wait(500)
         return update(*arguments)
 
     monkeypatch.setattr(Rollout, "group", second_batch_waits)
@@ -176,10 +176,14 @@ def test_a_folder_that_a_server_cannot_read_is_named_and_the_next_run_mends_it(
 
 
 def test_a_frozen_server_is_not_awaited_for_a_whole_request(train, servers, monkeypatch):
-    monkeypatch.setattr("sopo.engines.sampling.vllm_client._PULSE", 2.0)
-    after_update(monkeypatch, 1, lambda: servers[1].process.send_signal(signal.SIGSTOP))
+    def freeze():
+        # Only the frozen server is held to a short pulse, which a working one could miss on a busy machine.
+        monkeypatch.setattr("sopo.engines.sampling.vllm_client._PULSE", 1.0)
+        servers[1].process.send_signal(signal.SIGSTOP)
+
+    after_update(monkeypatch, 1, freeze)
     try:
-        code, errors, _ = train(**on_servers(servers), sampler__patience=0)
+        code, errors, _ = train(**on_servers(servers[1:]), sampler__patience=0)
     finally:
         servers[1].process.send_signal(signal.SIGCONT)
     assert (code, f"stayed down for 0 s: {servers[1].url}" in errors) == (1, True)

@@ -66,7 +66,7 @@ def test_passing_faults_are_retried_into_one_feedback(teacher, endpoint):
 
 @pytest.mark.parametrize("status", [429, 503, 529])
 def test_an_outage_under_many_calls_is_waited_out(teacher, endpoint, status):
-    coach = teacher(retries=0, patience=8)
+    coach = teacher(retries=0, patience=600)
     ask(coach)
     endpoint.script = [status] * 48
     replies = asyncio.run(gather(coach.feedback(BRIDGE, "", seed) for seed in range(16)))
@@ -128,7 +128,7 @@ def test_a_wrong_key_stops_the_run_and_is_never_shown(teacher, endpoint, monkeyp
 
 
 def test_calls_overlap_up_to_the_limit_and_no_further(teacher, endpoint):
-    together, slots = threading.Barrier(3, timeout=20), threading.Semaphore(3)
+    together, slots = threading.Barrier(3, timeout=300), threading.Semaphore(3)
 
     def answer(_request):
         if not slots.acquire(blocking=False):

@@ -80,12 +80,13 @@ def test_sigkill_mid_step_and_mid_save_changes_nothing(guesser, tmp_path, stage,
     # With no validation the model is the last step's, whose weights must be equal bit for bit.
     command = ["train", guesser, *SIX_STEPS, "--eval.every=0", f"--learner.zero_stage={stage}", "--out"]
 
-    def run(out, when="step", count=0):
+    def run(out, when="step", count=0, launcher="fork"):
         return launch(
-            "tests/support/killed.py", when, count, *command, tmp_path / out, ranks=ranks, launcher="fork"
+            "tests/support/killed.py", when, count, *command, tmp_path / out, ranks=ranks, launcher=launcher
         )
 
-    assert run("unbroken").returncode == 0
+    # Forked processes all order a set alike. A new interpreter shows a result that depends on that order.
+    assert run("unbroken", launcher="fork" if ranks else None).returncode == 0
     assert run("killed", "step", 4 + 3).returncode != 0
     assert run("killed", "save", 1).returncode != 0
     assert (tmp_path / "killed" / "checkpoints" / "step-000004.partial").exists()

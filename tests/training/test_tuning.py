@@ -6,14 +6,12 @@ from dataclasses import replace
 import pytest
 
 from sopo import InputError
-from sopo.config import EvalConfig
 from sopo.config_files import load_config
 from sopo.core.detection import Judged, scored
 from sopo.core.example import Span
 from sopo.eval.threshold import best_threshold
 from sopo.models.card import is_english_only
 from sopo.models.predictors.tagger import at_threshold
-from sopo.training.data import check_earlier_rows
 from sopo.training.tagger.data import read_tagger_inputs
 from sopo.training.tagger.validation import StartingTagger
 from sopo.training.validation import validate_predictor
@@ -120,11 +118,12 @@ def test_a_tagger_that_learns_another_language_is_not_kept_to_english(start, tmp
     assert job.only_language == ""
 
 
-def test_earlier_rows_that_the_run_trains_on_are_refused(start, tmp_path):
+def test_earlier_rows_that_the_run_trains_on_are_refused(sopo, start, tmp_path):
     data = rows("train", 4, [[0, 1]]) + rows("validation", 2, [[0, 1]]) + rows("test", 2, [])
     earlier = save(tmp_path / "earlier.jsonl", [data[0] | {"split": "test"}])
-    with pytest.raises(InputError, match="id train 0: this run trains on its source"):
-        check_earlier_rows(EvalConfig(earlier=str(earlier)), job_of(start, data, tmp_path).parts)
+    given = settings(start, save(tmp_path / "rows.jsonl", data)) | {"eval.earlier": earlier}
+    code, _, errors = sopo("train", "tune", *flags(given), "--out", tmp_path / "run")
+    assert (code, "id train 0: this run trains" in errors) == (2, True)
 
 
 def test_a_long_row_is_learnt_beside_the_windows_that_bear_on_it(start, tmp_path):
