@@ -109,7 +109,8 @@ def _mostly_faithful(sources: list[list[Example]], draw: Random) -> list[list[Ex
 def _varied(rows: list[Example], names: Sequence[str], draw: Random) -> Iterator[Example]:
     """Real responses, some with a planted edit, and now and then a short one."""
     for row in rows:
-        yield plant(row, names, draw) if draw.random() < (0.5 if row.task == "Summary" else 0.3) else row
+        planted_share = 0.5 if row.task == "Summary" else 0.3
+        yield plant(row, names, draw) if draw.random() < planted_share else row
     row = draw.choice(rows)
     if draw.random() < 0.06:
         yield replace(row, response=silence(draw), spans=())

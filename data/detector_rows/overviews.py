@@ -183,9 +183,13 @@ class _Writer:
         options, offers = self._options("BusinessParking"), self._chance(0.75)
         kinds = [kind for kind in _PARKING if self._chance(0.7 if options.get(kind) is offers else 0.17)][:3]
         items = [_mark(kind, options.get(kind) is offers) for kind in kinds]
-        forms = ["{It} has {items} parking.", "Parking options include {items} parking."]
-        forms = forms if offers else ["There is no {items} parking.", "{It} does not offer {items} parking."]
-        return self._say(*forms, items=_listed(items, "and" if offers else "or")) if items else ""
+        if not items:
+            return ""
+        if offers:
+            forms = ["{It} has {items} parking.", "Parking options include {items} parking."]
+            return self._say(*forms, items=_listed(items, "and"))
+        forms = ["There is no {items} parking.", "{It} does not offer {items} parking."]
+        return self._say(*forms, items=_listed(items, "or"))
 
     def _mood(self) -> str:
         options = self._options("Ambience")
@@ -242,7 +246,9 @@ class _Writer:
                 "The hours of operation are not listed.",
                 "{It} is " + _mark("open seven days a week", False) + ".",
             )
-        first = self.draw.randrange(5) * self._chance(0.4)
+        first = self.draw.randrange(5)
+        if not self._chance(0.4):
+            first = 0
         days = _DAYS[first : self.draw.choice([4, 5, 6, 7, 7])]
         days = days if len(days) > 1 else _DAYS
         span = f"{days[0]} {self._say('to', 'through')} {days[-1]}"
@@ -288,14 +294,17 @@ class _Writer:
         topic = _listed(list(dict.fromkeys(self.draw.choices(topics, k=2))))
         if self._chance(0.08) and (other := self.draw.choice(_TOPICS.split("|"))) not in self.context.lower():
             topic = _mark(other, False)
-        manner = self._say("friendly ", "attentive ", "") * (review["review_stars"] > 3)
+        is_pleased = review["review_stars"] > 3
         served = re.search(r"staff|serv|wait|owner|friendly", review["review_text"], re.IGNORECASE)
-        good, staff = (
-            self.draw.choice(_PRAISE),
-            f" and the {manner}{self._say('staff', 'service')}" * bool(served),
-        )
+        # All three are drawn even if they go unused, so that the later draws do not depend on that.
+        manner = self._say("friendly ", "attentive ", "")
+        good = self.draw.choice(_PRAISE)
+        people = self._say("staff", "service")
+        if is_pleased:
+            people = manner + people
+        staff = f" and the {people}" if served else ""
         return self._say(
-            *_OPINIONS[review["review_stars"] > 3],
+            *_OPINIONS[is_pleased],
             topic=topic,
             good=good,
             staff=staff,

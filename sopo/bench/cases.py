@@ -144,7 +144,8 @@ class Bench:
 
     def _steps(self, on_cpu: int) -> int:
         """Returns the number of steps to take, with the warm-up."""
-        return 1 + (self.steps or (3 if has_gpu() else on_cpu))
+        default = 3 if has_gpu() else on_cpu
+        return 1 + (self.steps or default)
 
     def _small_model(self) -> str:
         folder = self.scratch / "small"

@@ -37,7 +37,8 @@ class Speed:
 
 def choose_rows(source: str, model: str, count: int, lengths: Sequence[int]) -> Rows:
     """Returns test rows as they are, and for each length in tokens one row that is made that long."""
-    examples, reader = load_examples(source), TagInput(tagger_prompt("lettucedetect"), find_weights(model))
+    examples = load_examples(source)
+    reader = TagInput(tagger_prompt("lettucedetect"), find_weights(model))
     shuffled = derive_random("bench").sample(examples, len(examples))
     short = replace(shuffled[0], context="", question=None, response=shuffled[0].response[:400])
     text = " ".join(example.context for example in shuffled)[: 20 * max(lengths)]

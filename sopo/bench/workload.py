@@ -167,10 +167,8 @@ def matrix_speed(precision: Precision) -> float:
 
 def needed_flops(config: Any, prompt: float, answer: int, samples: int) -> float:
     """Returns a group's FLOPs if nothing is computed twice: one pass to sample, and three to update."""
-    queries, keys = (
-        config.num_attention_heads * head_size(config),
-        config.num_key_value_heads * head_size(config),
-    )
+    queries = config.num_attention_heads * head_size(config)
+    keys = config.num_key_value_heads * head_size(config)
     layer = config.hidden_size * (2 * queries + 2 * keys + 3 * config.intermediate_size)
     attended = prompt**2 / 2 + samples * answer * (prompt + answer / 2)
     body = config.num_hidden_layers * (layer * (prompt + samples * answer) + 2 * queries * attended)

@@ -8,12 +8,18 @@ from typing import Any
 
 from sopo.core.errors import InputError
 from sopo.core.files import JsonObject
-from sopo.data.sources import SOURCES, SPLITS
+from sopo.data.benchmarks import BENCHMARKS
+from sopo.data.sources import SPLITS
+
+DATA_HELP = (
+    "The labelled data: a file of your own, or the name of built-in data. Write NAME:SEED for other rows of "
+    f"synthetic, balanced or blindspot, and NAME:PATH for your own copy of ragtruth, {', '.join(BENCHMARKS)}."
+)
 
 
 def add_data(parser: argparse.ArgumentParser, split: str = "test", **options: Any) -> None:
     """Adds --data, --split and --tasks. `split` describes the default split, and `options` go to --data."""
-    data_options: dict[str, Any] = {"required": True, "metavar": "SOURCE", "help": SOURCES} | options
+    data_options: dict[str, Any] = {"required": True, "metavar": "SOURCE", "help": DATA_HELP} | options
     parser.add_argument("--data", **data_options)
     parser.add_argument(
         "--split", choices=SPLITS, default="test", help=f"Use this split of the data. The default is {split}."
@@ -37,7 +43,10 @@ def add_level(add: Callable[..., object]) -> None:
 
 
 def add_allow_failed(add: Callable[..., object]) -> None:
-    meaning = "Let this share of the rows, from 0 to 1, fail without causing exit code 1. The default is 0."
+    meaning = (
+        "Exit with 1 only if more than this share of the rows, from 0 to 1, cannot be checked. "
+        "The default is 0."
+    )
     add("--allow-failed", type=share, default=0.0, metavar="SHARE", help=meaning)
 
 

@@ -25,7 +25,8 @@ class EndpointConfig(Section):
     base_url: str = ""
     """The address of an OpenAI-compatible endpoint, which usually ends in `/v1`."""
     api_key_env: str = Field(default="", pattern=KEY_VARIABLE)
-    """The environment variable with the key. Without it, only api.openai.com gets one: OPENAI_API_KEY."""
+    """The environment variable that holds the endpoint's key. If none is named, no key is sent, except that
+    api.openai.com gets OPENAI_API_KEY."""
     concurrency: int = Field(default=32, ge=1)
     """The most calls that each process makes to the model at once."""
     timeout: float = Field(default=600.0, gt=0)
@@ -48,14 +49,16 @@ class EndpointConfig(Section):
 
 class TeacherConfig(EndpointConfig):
     backend: Literal["rule", "openai", "local"] = "rule"
-    """The teacher is a `rule`, a model behind an `openai`-compatible endpoint, or a `local` model."""
+    """The kind of teacher: `rule` needs no model, `openai` is any OpenAI-compatible endpoint, and `local` is
+    a model in the training process."""
     model: str = ""
     """The name that the endpoint serves, or a Hugging Face id or folder."""
     style: str = "socratic"
     """The feedback style, or for a model a prompt file. The rule teacher has styles of its own, among which
     `socratic` and `pointer` ask the same question."""
     leak_guard: Literal["auto", "withhold", "count"] = "auto"
-    """Whether a hint that leaks the answer is withheld or only counted. `auto` counts under `leak`."""
+    """Whether a hint that leaks the answer is withheld or only counted. `auto` withholds it, unless the style
+    is named `leak`."""
     temperature: float = Field(default=0.7, ge=0)
     """The temperature at which the teacher's replies are sampled."""
     top_k: int = Field(default=0, ge=0)
@@ -92,7 +95,8 @@ class TeacherConfig(EndpointConfig):
 
 class JudgeConfig(EndpointConfig):
     backend: Literal["classifier", "openai", "local"] = "classifier"
-    """A `classifier` is an entailment model. The others are chat models, behind an endpoint or loaded."""
+    """The kind of model: `classifier` is an entailment model, `openai` is a chat model behind an endpoint,
+    and `local` is a chat model in this process."""
     model: str = Field(default="facebook/bart-large-mnli", min_length=1)
     """The name that the endpoint serves, or a Hugging Face id or folder."""
     precision: Precision = "auto"

@@ -49,8 +49,8 @@ class DataConfig(Section):
     cold_start_share: float = Field(default=COLD_START_SHARE, gt=0, lt=1)
     """The share of the remaining sources that the cold start gets; RL gets the others."""
     overlong: Literal["refuse", "skip"] = "refuse"
-    """Whether a training row that is too long stops the run or is skipped. A tagger refuses none, and learns
-    them in windows."""
+    """Whether a training row that is too long stops the run or is skipped. Under `refuse`, a tagger does not
+    stop, but divides the row's context into windows."""
 
 
 class SftConfig(Section):
@@ -64,18 +64,18 @@ class SftConfig(Section):
     learning_rate: float = Field(default=1e-5, gt=0)
     """The peak learning rate, which falls linearly after the warm-up."""
     dialogues: str = ""
-    """A JSONL file of dialogues to learn, or `blindspot`. Without it, the targets are the gold lists of the
-    cold start's rows."""
+    """A JSONL file of dialogues to learn, or `blindspot`. Without it, SOPO builds dialogues whose answers are
+    just the gold spans."""
     revise_share: float = Field(default=0.0, ge=0, le=1)
-    """The share of the gold-list dialogues that open with a wrong attempt and a hint from the rule
-    teacher."""
+    """The share of the dialogues that SOPO builds in which a wrong attempt and a hint from the rule teacher
+    come before the right answer."""
     hint_styles: tuple[RuleStyle, ...] = Field(default=("pointer",), min_length=1)
     """The styles of the rule teacher's hints in those dialogues. As a flag, separate them with commas."""
     clean_share: float = Field(default=1.0, ge=0, le=1)
-    """The share of the faithful examples that are kept for the gold-list dialogues."""
+    """The share of the faithful rows that are used when SOPO builds the dialogues."""
     share_contexts: bool = False
-    """Whether a tagger reads a context once a step, beside the first of its responses, which is faster but
-    approximate."""
+    """Whether a tagger encodes a context only once in a step, and reuses it for all the responses to it. This
+    is faster, but approximate."""
     eval_every: int = Field(default=0, ge=0)
     """The number of steps between validations, which keep the best model; 0 keeps the last model."""
     reuse: str = ""
@@ -118,8 +118,8 @@ class SamplerConfig(Section):
     cache_gb: float = Field(default=16.0, gt=0)
     """The gigabytes that each rank may use for cached keys and values. Servers have their own."""
     max_gap: float = Field(default=0.0, ge=0)
-    """The run stops if the sampler's and the trainer's logprobs differ by more than this a token, which shows
-    stale weights; 0 means 0.005 in fp32 and 0.1 in bf16."""
+    """The run stops if the sampler's and the trainer's log-probabilities differ on average by more than this,
+    which is a sign of stale weights. If it is 0, the limit is 0.005 in fp32 and 0.1 in bf16."""
     vllm_args: dict[str, Any] = Field(default={})
     """Further arguments for the engine of the `vllm` backend. As a flag, give a JSON object."""
     urls: tuple[str, ...] = ()
@@ -161,10 +161,11 @@ class RewardConfig(Section):
     """How rewards become advantages: `paper` gives one to an episode, `turn` gives one to each turn, and
     `module:function` is your own. `auto` is `paper`, or `turn` with the additive reward."""
     discount: float = Field(default=0.1, ge=0, le=1)
-    """Under the `turn` advantage, each later turn's reward counts this much of the one before it."""
+    """Under the `turn` advantage, a later turn's reward is multiplied by this factor once for each turn of
+    delay."""
     rescue: float = Field(default=0.0, ge=0)
-    """The weight with which a revised answer is also learnt as if it had been the first. Under `sopo-rescue`,
-    0 means 0.1."""
+    """The weight with which a revised answer is also learnt as if it had been the first. If it is left at 0,
+    `sopo-rescue` uses 0.1."""
     turns: Literal["mean", "last"] = "mean"
     """Whether an episode's reward is the mean of its turns' rewards or that of its last turn."""
     scaling: Literal["centred", "plain", "after", "none"] = "centred"
@@ -243,7 +244,8 @@ class LearnerConfig(Section):
     """Whether the optimiser's state and the gradients are kept in host memory. ZeRO stages 0 and 1 then run
     as stage 2."""
     micro_batch_tokens: int = Field(default=8192, ge=1)
-    """The most tokens in a forward pass, unless 1.25 times a group's longest episode is more."""
+    """The most tokens in a forward pass. Where a group's longest episode needs more room, the limit rises to
+    1.25 times its length."""
     gradient_checkpointing: bool = True
     """Whether activations are computed again in the backward pass, which saves memory."""
     checkpointed_share: float = Field(default=1.0, gt=0, le=1)
@@ -296,8 +298,8 @@ class EvalConfig(Section):
     base: bool = True
     """Whether the starting model is scored on the held-out rows too."""
     earlier: str = ""
-    """A data source that the starting model was good at. Scores on it show what training forgets, and a tuned
-    tagger is kept only if it forgets nothing."""
+    """Labelled data that the starting model was good at. The scores on it show what training forgets, and a
+    tuned tagger is kept only if they do not clearly fall."""
     temperature: float = Field(default=0.0, ge=0)
     """The temperature of written answers in validation and on the held-out rows; 0 is greedy."""
 
@@ -308,7 +310,8 @@ class CheckpointConfig(Section):
     keep: int = Field(default=2, ge=1)
     """The number of the latest checkpoints that are kept."""
     keep_all_best: bool = False
-    """Whether every model that was once the best on validation is kept, for comparisons at a matched cost."""
+    """Whether every model that was once the best on validation is kept, so that runs can be compared at equal
+    cost."""
 
 
 class LogConfig(Section):

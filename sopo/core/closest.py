@@ -14,7 +14,8 @@ UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}
 _LONGEST = 400  # characters; a JSON record is one long sentence
 _COMMON = 200  # a word in more lines than this tells little, and would make the search quadratic
 _STEM = 5
-_RIVALS, _RIVALS_SHARE = 3, 0.7  # so many lines count as closest, if they have this share of the best weight
+_RIVALS = 3  # At most this many lines count as the closest.
+_RIVALS_SHARE = 0.7  # Each of them needs this share of the best weight.
 _FURTHER = 3  # lines that may add what the closest lacks
 _WORD = regex.compile(rf"(?V1)(?=({UNSPACED}{{2}})).|([\w--_--{UNSPACED}]+)")  # there, pairs of letters
 _PIECE = regex.compile(rf"(?=\S)(?:.{{1,{_LONGEST}}}(?:$|,(?= ))|.{{1,{_LONGEST}}}(?= )|.{{{_LONGEST}}})")

@@ -168,7 +168,8 @@ def commit(path: Path) -> None:
     """Flushes the finished `partial_path(path)`, a file or a folder, and renames it to `path`."""
     partial = partial_path(path)
     share_weights(partial)
-    for file in partial.rglob("*") if partial.is_dir() else [partial]:
+    files = list(partial.rglob("*")) if partial.is_dir() else [partial]
+    for file in files:
         if file.is_file():
             with file.open("rb+") as handle:
                 os.fsync(handle.fileno())

@@ -19,7 +19,8 @@ _NEVER_ENGLISH = regex.compile(
 _ENGLISH_SHARE = 0.05  # of the words; English prose has about three times as many of those
 _SAMPLE = 20_000  # characters
 _LEAST_WORDS, _FEW_WORDS = 3, 8
-_SURE, _LEAST_ODDS = 0.4, 50  # the other language's probability, and how many times that of English it is
+_SURE = 0.4  # Another language needs this probability.
+_LEAST_ODDS = 50  # It must also be this many times as likely as English.
 
 
 def other_language(text: str) -> str | None:

@@ -17,6 +17,14 @@ def weights_by_time(files: Iterable[Path]) -> list[str]:
     return [f"{file.name} {file.stat().st_mtime_ns}" for file in files]
 
 
+def former_contents(main_files: list[str], other_files: list[str], local_base: list[str]) -> list[list[str]]:
+    """Return what earlier releases hashed of a model's folder.
+
+    They left out first the other files and an adapter's base, and later only a base that is on the hub.
+    """
+    return [main_files, main_files + other_files + local_base]
+
+
 # Results of `sopo detect`
 
 
@@ -77,6 +85,11 @@ def matches_stored(stored: object, now: object) -> bool:
 def used_onednn(run_record: JsonObject) -> bool:
     """Tell whether a run began with oneDNN's kernels. The releases that did not record it always did."""
     return bool(run_record.get("onednn", True))
+
+
+def validation_temperature(record: JsonObject) -> float:
+    """Return the temperature of a logged validation. The releases that did not record it were greedy."""
+    return float(record.get("temperature", 0.0))
 
 
 def upgrade_summary(summary: JsonObject) -> JsonObject:

@@ -104,7 +104,7 @@ def aggrefact(path: Path | None) -> Dataset:
 
 
 def halueval(path: Path | None) -> Dataset:
-    """Each row gives two examples: its right response and its hallucinated one."""
+    """Reads HaluEval, whose rows each give a right response and a hallucinated one."""
 
     def read(index: int, row: JsonObject, place: str) -> list[Example]:
         task = next((task for task, keys in _HALUEVAL.items() if f"right_{keys[2]}" in row), None)

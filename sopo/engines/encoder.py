@@ -67,7 +67,8 @@ class Weights:
         if has_head and config.num_labels != len(_LABELS):
             raise InputError(f"{self.base} has {config.num_labels} labels, and a tagger has two")
         if not has_head:
-            config.id2label, config.label2id = _LABELS, {name: label for label, name in _LABELS.items()}
+            config.id2label = _LABELS
+            config.label2id = {name: label for label, name in _LABELS.items()}
         with self.fetching(), quietly():
             model, report = AutoModelForTokenClassification.from_pretrained(
                 self.base,

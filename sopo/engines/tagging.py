@@ -44,7 +44,7 @@ def _attend(
     value: Tensor,
     scale: float,
 ) -> Tensor:
-    """Each branch attends to its own path."""
+    """Computes one layer's attention, in which each branch of the pack sees only its own path."""
     is_local = config.layer_types[layer] == "sliding_attention"
     attention = partial(_within, config.sliding_window) if is_local else scaled_dot_product_attention
     if len(paths) > len(pack.ids):

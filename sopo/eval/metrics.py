@@ -134,7 +134,7 @@ def _rates(counts: Counts) -> Rates:
 
 
 def _ranking_score(prediction: Prediction) -> float:
-    """A row without an answer flags nothing, so it ranks last."""
+    """Return the score by which a row is ranked. One without an answer flags nothing, so it ranks last."""
     if prediction.failure or prediction.score is None:
         return 0.0
     return prediction.score

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from statistics import fmean
-from typing import get_args
+from typing import TypedDict, get_args
 
 import numpy as np
 
@@ -48,6 +48,19 @@ class Attempt:
     turn: Turn
 
 
+class SecondTurn(TypedDict):
+    """What one kind of feedback made of an attempt. It is a line of the screen's results."""
+
+    format_version: int
+    id: str
+    first: str
+    feedback: JsonObject
+    second: str | None  # It is None if there was no hint, or no room for another turn.
+    score: float
+    recovered: bool
+    tokens: int
+
+
 def failed_attempt(group: Group, success_f1: float) -> Attempt | None:
     """Draws one of the group's first turns that parses and is wrong, if it has any."""
     example, firsts = group.example, [played.turns[0] for played in group.trajectories]
@@ -57,8 +70,10 @@ def failed_attempt(group: Group, success_f1: float) -> Attempt | None:
 
 def failed_attempts(run: RunFolder, limit: int) -> list[Attempt]:
     """Returns at most one for each example, from the earliest steps, whose policy is nearest the start."""
-    success, attempts = run.read_config().rollout.success_f1, dict[str, Attempt]()
-    for group in (group for step in run.rollout_steps() for group in run.read_rollouts(step)):
+    success = run.read_config().rollout.success_f1
+    groups = (group for step in run.rollout_steps() for group in run.read_rollouts(step))
+    attempts: dict[str, Attempt] = {}
+    for group in groups:
         if attempt := failed_attempt(group, success):
             attempts.setdefault(group.example.id, attempt)
         if len(attempts) == limit:
@@ -79,24 +94,27 @@ class Screen:
     sampler: Sampler
     attempts: Sequence[Attempt] = ()
 
-    def replay(self, name: str, teacher: Teacher, out: Path) -> list[JsonObject]:
+    def replay(self, name: str, teacher: Teacher, out: Path) -> list[SecondTurn]:
         work, count = partial(self.second_turn, teacher=teacher), len(self.attempts)
         with progress(name, count) as advance:
             rows = run_async(map_at_once(work, self.attempts, count, advance))
-        write_jsonl(out / f"{name}.jsonl", rows)
+        write_jsonl(out / f"{name}.jsonl", (dict(row) for row in rows))
         return rows
 
-    async def second_turn(self, attempt: Attempt, teacher: Teacher) -> JsonObject:
+    async def second_turn(self, attempt: Attempt, teacher: Teacher) -> SecondTurn:
         rules, example, first = self.rollout, attempt.example, attempt.turn
         seed = derive_seed(self.seed, "screen", example.id)  # It is the same under every teacher prompt.
         feedback = await teacher.feedback(example, first.text, seed)
-        row = {
-            "format_version": FORMAT_VERSION,
-            "id": example.id,
-            "first": first.text,
-            "feedback": vars(feedback),
-        }
-        unanswered = row | {"second": None, "score": first.score, "recovered": False, "tokens": 0}
+        unanswered = SecondTurn(
+            format_version=FORMAT_VERSION,
+            id=example.id,
+            first=first.text,
+            feedback=vars(feedback),
+            second=None,
+            score=first.score,
+            recovered=False,
+            tokens=0,
+        )
         if feedback.text is None:
             return unanswered
         student = turn_taker(self.form, GroupContext(self.renderer, self.sampler, rules, example, ""))
@@ -107,14 +125,14 @@ class Screen:
         counts, error = count_turn(example, second)
         score = 0.0 if error else counts.f1
         recovered = is_solved(example, second, score, rules.success_f1)
-        return row | {
+        return unanswered | {
             "second": second.text,
             "score": score,
             "recovered": recovered,
             "tokens": len(second.ids),
         }
 
-    def table(self, results: Mapping[str, list[JsonObject]]) -> Table:
+    def table(self, results: Mapping[str, list[SecondTurn]]) -> Table:
         """Compares the recovery under each kind of feedback with the first, which is the control."""
         counts = [[np.array([(row["recovered"], 1) for row in rows], float)] for rows in results.values()]
         sources = [attempt.example.source_id for attempt in self.attempts]

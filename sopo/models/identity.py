@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from sopo.config import BLANK_STUDENT
 from sopo.core.files import content_hash, parse_object, read_text
-from sopo.core.migrations import weights_by_time
+from sopo.core.migrations import former_contents, weights_by_time
 from sopo.models.card import find_file, folder_of, read_card
 
 _BUILT_IN = ("word-overlap", BLANK_STUDENT)
@@ -46,10 +46,8 @@ def identities(model: str, from_hub: bool = False) -> list[Identity]:
     other_files = [file for file in _matching(folder, _OTHER_FILES) if file not in main_files]
     main, others = _hashes(main_files), _hashes(other_files)
     current = main + others + _base(model, from_hub)
-    # Earlier releases left out first the other files and the base, and then only a base on the hub.
-    without_hub = main + others + _base(model, from_hub=False)
     found = [Identity("", current)]
-    for earlier in (main, without_hub):
+    for earlier in former_contents(main, others, _base(model, from_hub=False)):
         if Identity("", earlier) not in found:
             found.append(Identity("", earlier))
     return [*found, Identity(model, weights_by_time(safetensors))]

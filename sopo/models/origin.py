@@ -90,7 +90,8 @@ def _unusual_options(spec: ModelSpec) -> JsonObject:
     """Return the spec's options that can change a verdict, where they differ from the defaults."""
     defaults = ModelSpec(model="any")
     options = {}
-    for name in (each.name for each in fields(ModelSpec)):
+    for option in fields(ModelSpec):
+        name = option.name
         if name not in _FREE | _RESOLVED and getattr(spec, name) != getattr(defaults, name):
             options[name] = getattr(spec, name)
     engine = {name: value for name, value in spec.vllm_args.items() if name not in _VLLM_CAPACITY}

@@ -107,7 +107,7 @@ class ModelSpec:
             raise InputError("precision must be auto, fp32 or bf16")
 
     def _check_numbers(self) -> None:
-        """Each test is the negation of what is allowed, so that NaN fails it too."""
+        """Refuse numbers that are out of range. Each test negates what is allowed, so NaN fails it too."""
         if not self.retries >= 0:
             raise InputError("retries cannot be negative")
         if not self.temperature >= 0:

@@ -57,8 +57,8 @@ class SelfPlaySection(Section):
     faithful_share: float = Field(default=0.2, ge=0, lt=1)
     """The share of the detector's training rows that are faithful. Labelled rows make up the rest."""
     twin_share: float = Field(default=0.0, ge=0, le=1)
-    """The share of those faithful rows that are planted responses, with a context that has been made to hold
-    the new sentence."""
+    """The share of those faithful rows that are twins. A twin is a planted response whose new sentence has
+    also been added to the context, so that it is supported."""
     control: bool = False
     """Whether a second detector is trained for as many steps, with labelled hallucinations in place of
     planted ones."""
@@ -187,10 +187,11 @@ class BtpropSection(Section):
     """Whether children that contradict their parent are kept. With a small entailment model, most of those
     are its own mistakes."""
     trained: str = ""
-    """For `score`, the folder of a `train` run whose generator, emissions and blend are used."""
+    """For `score`, the folder of a `train` run. Its writer, its fit of the judge's scores and its blend are
+    used."""
     fit_emissions: bool = True
-    """Whether the emissions are fitted to this judge. If not, the published table is used, which was made for
-    another judge."""
+    """Whether the distribution of the judge's scores for true and for false claims is fitted to your labels.
+    If not, the published table is used, which was made for another judge."""
     penalty: float = Field(default=0.1, ge=0)
     """This much is taken off the reward for each unrelated, identical, surplus or missing paraphrase."""
     train_claims: int = Field(default=0, ge=0)

@@ -83,7 +83,8 @@ def rescue_loss(logprobs: Tensor, weight: float, learns_whole: bool = False) -> 
     keeps them, since the step that the student never takes alone is the very one that it has to learn.
     """
     keeps_all = learns_whole and weight > 0
-    counted = logprobs if keeps_all else logprobs * (logprobs.detach() >= _RESCUE_FLOOR)
+    is_likely = logprobs.detach() >= _RESCUE_FLOOR
+    counted = logprobs if keeps_all else torch.where(is_likely, logprobs, 0.0)
     return RowLoss(-weight * counted.sum(), {"rescued": logprobs.new_tensor(len(logprobs))})
 
 

@@ -35,7 +35,8 @@ QWEN3_600M = shape(1024, 3072, 28, 16, 8, 128) | {"vocab_size": 151_936}
 @cache
 def _trained_bpe() -> str:
     bpe = Tokenizer(models.BPE())
-    bpe.pre_tokenizer, bpe.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
+    bpe.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    bpe.decoder = decoders.ByteLevel()
     texts = [f"user assistant {e.context} {e.response} {format_answer(e.quotes)}" for e in generate(100)]
     alphabet = pre_tokenizers.ByteLevel.alphabet()
     bpe.train_from_iterator(
@@ -45,7 +46,7 @@ def _trained_bpe() -> str:
 
 
 def make_tokenizer() -> Any:
-    """Its pad token is its end token, and its think tags are added but not special, as in Qwen3."""
+    """Returns a small tokenizer. As in Qwen3's, its think tags are added tokens that are not special."""
     tokenizer = PreTrainedTokenizerFast(
         tokenizer_object=Tokenizer.from_str(_trained_bpe()), eos_token="<|im_end|>", pad_token="<|im_end|>"
     )

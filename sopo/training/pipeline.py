@@ -15,6 +15,7 @@ from sopo.core.console import progress, say
 from sopo.core.errors import InputError, SopoError
 from sopo.core.example import Example
 from sopo.core.files import read_log
+from sopo.core.migrations import validation_temperature
 from sopo.core.signals import deferred_signals
 from sopo.engines.learning.learner import Learner
 from sopo.engines.ranks import join_ranks
@@ -281,7 +282,7 @@ class Loop:
         earlier = self.ranks.first(lambda: read_log(self.run.validation))
         if not self.config.eval.every:  # It was validated only for its threshold. The last model is kept.
             state.best_f1 = 0.0
-        elif earlier and earlier[-1].get("temperature", 0) != self.config.eval.temperature:
+        elif earlier and validation_temperature(earlier[-1]) != self.config.eval.temperature:
             sampler = self.student.sampler(self.checkpoints.best_model(state.best_step))
             state.best_f1 = self.validate(sampler).score
 

@@ -11,6 +11,7 @@ from sopo.core.detection import Detection
 from sopo.core.example import Example
 from sopo.core.files import JsonObject, read_log
 from sopo.core.forms import Form
+from sopo.core.migrations import validation_temperature
 from sopo.core.verdicts import UNTUNED_THRESHOLD
 from sopo.eval.rows import describe_cuts, prediction_row, score_rows
 from sopo.eval.threshold import best_threshold
@@ -85,7 +86,7 @@ def best_of_log(log: Path, rows: int, temperature: float) -> Validation | None:
     """
     best = None
     for record in read_log(log):
-        if record["n"] == rows and record.get("temperature", 0) == temperature:
+        if record["n"] == rows and validation_temperature(record) == temperature:
             validation = Validation.from_record(record)
             if best is None or validation.score >= best.score:
                 best = validation

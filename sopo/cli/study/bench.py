@@ -38,13 +38,16 @@ def define(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--cases", nargs="+", choices=_CASES, default=_DEFAULT_CASES, help=_CASES_HELP)
     add("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="The model that is timed.")
-    add("--long-model", help="The model for `long`, `episodes` and `scaling`, or else a small random Qwen3.")
+    add(
+        "--long-model",
+        help="The model for `long`, `episodes` and `scaling`. The default is a small random Qwen3.",
+    )
     add("--device", choices=("auto", "cpu", "cuda"), default="auto", help="Both trainers run on this device.")
     add("--precision", choices=get_args(Precision), default="auto", help="Both trainers use this precision.")
     add(
         "--threads",
         type=positive_integer,
-        help="Both trainers use this many threads, or else torch's choice.",
+        help="Both trainers use this many threads. By default, torch chooses.",
     )
     add(
         "--data",
@@ -55,7 +58,8 @@ def define(parser: argparse.ArgumentParser) -> None:
     add(
         "--steps",
         type=positive_integer,
-        help="The steps that are timed after a warm-up. There are otherwise 3 on a GPU, and 1 or 2 on a CPU.",
+        help="The number of steps that are timed after a warm-up. The default is 3 on a GPU, and 1 or 2 on "
+        "a CPU.",
     )
     add("--prompt-tokens", type=positive_integer, default=700, help="The length of a prompt.")
     add("--short-tokens", type=positive_integer, default=64, help="The length of a short answer.")
@@ -90,7 +94,7 @@ def define(parser: argparse.ArgumentParser) -> None:
         "--teacher-turns",
         type=positive_integer,
         default=3,
-        help="The turns in `episodes`, which is also the most in `teacher`.",
+        help="The number of turns in the case `episodes`, and the most turns in the case `teacher`.",
     )
     add("--tagger", default=DEFAULT_DETECTOR, help="The tagger that `detection` times.")
     add("--detection-rows", type=positive_integer, default=24, help="The test rows that `detection` times.")

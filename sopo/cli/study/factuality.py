@@ -37,8 +37,19 @@ def define(parser: argparse.ArgumentParser) -> None:
     add("files", nargs="+", metavar="[NAME=]FILE", help="Each generator's answers, with the base's first.")
     add("--out", required=True, type=Path, metavar="DIR", help="The folder for the results and stored calls.")
     judge: dict[str, Any] = {"nargs": "+", "action": "append", "default": [], "metavar": ("MODEL", "URL")}
-    add("--judge", **judge, help="A chat model that judges. Give the flag again for a second one.")
-    add("--detector", **judge, help="A span detector that verifies the claims.")
+    add(
+        "--judge",
+        **judge,
+        help="A chat model that judges the claims. Give a folder or a Hugging Face id, or else a served "
+        "model's name, its URL and optionally the variable that holds its key. Repeat the flag for a "
+        "second judge.",
+    )
+    add(
+        "--detector",
+        **judge,
+        help="A detector that judges whether the claims are supported. It is named in the same way as a "
+        "judge.",
+    )
     add("--short", action="store_true", help="Grade short answers against a reference answer.")
     add(
         "--claims",

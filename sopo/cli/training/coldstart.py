@@ -41,11 +41,17 @@ def define(parser: argparse.ArgumentParser) -> None:
         type=share,
         default=0.0,
         metavar="SHARE",
-        help="This share of the examples with a wrong answer also get a hint and a revision.",
+        help="For this share of the rows that got a wrong answer, also write a dialogue in which a hint "
+        "leads to a better one.",
     )
-    add("--distill", action="store_true", help="Write the reasoning-distillation baseline, on the RL rows.")
+    add(
+        "--distill",
+        action="store_true",
+        help="Show the model the gold spans of the RL rows, and have it write reasoning that leads to "
+        "them. This is the data for the distillation baseline.",
+    )
     add("--skip-failed", action="store_true", help="Write the dialogues even if some calls failed.")
-    add_count(add, "--limit", "Write about a fixed sample of this many examples.", 0)
+    add_count(add, "--limit", "Use only a fixed sample of this many rows.", 0)
 
 
 def run(arguments: argparse.Namespace) -> None:

@@ -3,16 +3,17 @@
 import argparse
 from pathlib import Path
 
+from sopo.cli.options import DATA_HELP
 from sopo.config import DataConfig
 from sopo.core.errors import InputError
 from sopo.core.files import write_jsonl
 from sopo.data.labelled import labelled_row
-from sopo.data.sources import SOURCES, load_dataset
+from sopo.data.sources import load_dataset
 
 
 def define(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(run=run)
-    parser.add_argument("source", metavar="SOURCE", help=SOURCES)
+    parser.add_argument("source", metavar="SOURCE", help=DATA_HELP)
     parser.add_argument(
         "--out",
         type=Path,

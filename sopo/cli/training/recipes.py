@@ -23,7 +23,8 @@ def define_btprop(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "action",
         choices=("score", "train"),
-        help="Score claims, by default into runs/CONFIG-scores, or train the paraphrase generator.",
+        help="`score` scores claims, by default into runs/CONFIG-scores. `train` trains the model that "
+        "writes the paraphrases.",
     )
     add_config(parser)
     for name, metavar in (("claims", "FILE"), ("corpus", "PATH"), ("trained", "DIR")):
@@ -44,11 +45,8 @@ def selfplay(arguments: argparse.Namespace) -> None:
 
 
 def btprop(arguments: argparse.Namespace) -> None:
-    files = {
-        f"btprop.{name}": value
-        for name in ("claims", "corpus", "trained")
-        if (value := getattr(arguments, name))
-    }
+    given = {name: getattr(arguments, name) for name in ("claims", "corpus", "trained")}
+    files = {f"btprop.{name}": path for name, path in given.items() if path}
     config = read_config(BtpropConfig, _config_file(arguments), arguments.overrides | files)
     check_btprop()
     from sopo.recipes.btprop.commands import score_claims, train_generator

@@ -123,7 +123,8 @@ def _sentences(examples: Iterable[Example]) -> list[Example]:
             claims.append(example)
             continue
         for number, span in enumerate(claim_spans(example.response), 1):
-            text, is_false = example.response[slice(*span)], count_characters([span], example.spans).hit > 0
+            text = example.response[span.start : span.end]
+            is_false = count_characters([span], example.spans).hit > 0
             claims.append(
                 replace(example, id=f"{example.id}.{number}", response=text, spans=(), label=is_false)
             )

@@ -92,14 +92,23 @@ def _estimate(estimate: JsonObject | None, scale: int, sign: str) -> list[str]:
 
 
 def write_results(summary: FactualitySummary, views: Views, out: Path) -> None:
-    rows = (
-        {"format_version": FORMAT_VERSION, "judge": judge, "generator": name, "id": judged.answer.id}
-        | {"question": judged.answer.question, "response": judged.answer.response, "failed": judged.is_failed}
-        | {"grade": judged.grade, "claims": list(map(asdict, judged.claims))}
-        for judge, view in views.items()
-        for name, each in view.items()
-        for judged in each
-    )
+    rows = []
+    for judge, view in views.items():
+        for generator, answers in view.items():
+            for judged in answers:
+                rows.append(
+                    {
+                        "format_version": FORMAT_VERSION,
+                        "judge": judge,
+                        "generator": generator,
+                        "id": judged.answer.id,
+                        "question": judged.answer.question,
+                        "response": judged.answer.response,
+                        "failed": judged.is_failed,
+                        "grade": judged.grade,
+                        "claims": [asdict(claim) for claim in judged.claims],
+                    }
+                )
     write_jsonl(out / "verdicts.jsonl", rows)
     write_record(out / "factuality.json", dict(summary))
     for earlier in [*out.glob("judge-[0-9].md"), *out.glob("judge-[0-9].csv")]:

@@ -71,7 +71,8 @@ def difference(original: str, rewrite: str) -> Difference:
 
 def sentence_openings(text: str) -> set[int]:
     """Returns the offset at which each sentence's first word starts."""
-    return {word.start() for each in sentence_spans(text) if (word := WORD.search(text, *each))}
+    first_words = [WORD.search(text, start, end) for start, end in sentence_spans(text)]
+    return {word.start() for word in first_words if word}
 
 
 def _slide(words: list[int], first: int, end: int, room: range, openings: set[int]) -> int:

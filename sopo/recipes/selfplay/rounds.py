@@ -88,7 +88,8 @@ class Game:
         generator = first_generator = self._first_generator(start)
         detector = control = untrained = start
         for number in range(1, settings.rounds + 1):
-            folder, seed = self.out / f"round-{number}", derive_seed(self.config.seed, number) % 2**31
+            folder = self.out / f"round-{number}"
+            seed = derive_seed(self.config.seed, number) % 2**31
             generator = train_stage(
                 folder / "generator", partial(self._train_generator, generator, detector, seed)
             )
@@ -147,7 +148,8 @@ class Game:
     def _rewritable(self, examples: list[Example], origin: str) -> list[Example]:
         if self.config.generator.writes == "sentence":
             return [example for example in examples if claim_spans(example.response)]
-        tokenizer, most = load_renderer(self.base_generator).tokenizer, self.config.generator.max_tokens
+        tokenizer = load_renderer(self.base_generator).tokenizer
+        most = self.config.generator.max_tokens
         kept = [
             e for e in examples if len(tokenizer.encode(wrap(e.response), add_special_tokens=False)) < most
         ]

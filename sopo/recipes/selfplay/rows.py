@@ -36,9 +36,9 @@ def read_pools(config: SelfPlayConfig) -> Pools:
     parts = load_parts(config.data)
     training = parts.coldstart + parts.rl
     if config.selfplay.faithful:
-        faithful = _read_faithful(Path(config.selfplay.faithful).expanduser())
+        given = _read_faithful(Path(config.selfplay.faithful).expanduser())
         unseen = {mark for example in parts.validation + parts.test for mark in _marks(example)}
-        given, faithful = faithful, [example for example in faithful if unseen.isdisjoint(_marks(example))]
+        faithful = [example for example in given if unseen.isdisjoint(_marks(example))]
         if leaks := len(given) - len(faithful):
             say(f"Leaving out {leaks:,} faithful responses whose context or source is that of a held-out row")
     else:

@@ -93,7 +93,8 @@ class StartingTagger:
             return ""
         answers = self._earlier_answers, self._answer_earlier(rival)
         has_spans = all(example.label is None for example in self.earlier)
-        for name in ("span_f1", "case_f1") if has_spans else ("case_f1",):
+        names = ["span_f1", "case_f1"] if has_spans else ["case_f1"]
+        for name in names:
             metric = METRICS[name]
             before, after = (metric.value(self.earlier, each) for each in answers)
             tables = [[metric.table(self.earlier, each)] for each in answers]

@@ -58,8 +58,8 @@ class JudgeSection(EndpointConfig):
     patience: float = Field(default=600.0, ge=0)
     """The most seconds that an endpoint which has once answered may be down or busy before the run stops."""
     max_failures: int = Field(default=32, ge=1)
-    """The run stops after this many answers in a row get no verdict, or in the audit after this many failed
-    requests in a row."""
+    """Training stops after this many answers in a row get no verdict. The final comparison stops after this
+    many failed requests in a row."""
 
     @model_validator(mode="after")
     def _usable(self) -> Self:
@@ -72,12 +72,14 @@ class JudgeSection(EndpointConfig):
 
 class SecondJudgeSection(JudgeSection):
     model: str = Field(default="word-overlap", min_length=1)
-    """The model of the judge that only the audit asks, which must differ from the training judge's."""
+    """The model of the second judge, which is used only in the final comparison. It must differ from the
+    training judge's."""
 
 
 class DpoSection(Section):
     steps: int = Field(default=32, ge=1)
-    """The number of DPO steps of an offline family, which follow any `[sft]` on the best samples."""
+    """The number of DPO steps of an offline family. If the config has an `[sft]` section, supervised training
+    on the best samples comes first."""
     pairs_per_step: int = Field(default=16, ge=1)
     """The number of pairs in a step, over all ranks. A pair is one prompt's best and worst sample."""
     learning_rate: float = Field(default=1e-6, gt=0)
