@@ -51,6 +51,11 @@ def _faults(steps: Sequence[JsonObject], least_groups: int) -> dict[str, str]:
             "Raise rollout.max_turn_tokens if they are cut off, or else sft.steps"
         )
 
+    hints = sum(step.get("hints", 0) for step in steps)
+    withheld, failed = endings["hint_withheld"], endings["teacher_failed"]
+    if withheld + failed >= max(least_groups, _NEARLY_ALL * (hints + withheld + failed)):
+        faults["hints"] = _lost_hints(withheld, failed)
+
     empty = _empty_share(steps, "faithful", least_groups)
     if empty is not None and 1 - empty >= _NEARLY_ALL:
         faults["everything"] = (
@@ -73,12 +78,24 @@ def _faults(steps: Sequence[JsonObject], least_groups: int) -> dict[str, str]:
                 f"The rewards tie in {tied:.0%} of the groups, whose first answers are already right. "
                 "Give data.source harder rows, or lower train.steps"
             )
-        else:
+        elif "hints" not in faults:
             faults["ties"] = (
                 f"The rewards tie in {tied:.0%} of the groups. "
                 "Raise rollout.temperature, or let a teacher break the ties, with reward.rescue 0.1"
             )
     return faults
+
+
+def _lost_hints(withheld: int, failed: int) -> str:
+    if withheld >= failed:
+        return (
+            f"Hardly any hint reaches the student: {withheld:,} were withheld because they repeat a gold "
+            "span. Change teacher.style so that they do not, or set teacher.leak_guard to count"
+        )
+    return (
+        f"Hardly any hint reaches the student: the teacher failed {failed:,} times. The `feedback` of each "
+        "turn in rollouts/ gives the error. Raise teacher.max_tokens if the replies are cut off"
+    )
 
 
 def _empty_share(steps: Sequence[JsonObject], kind: str, least_groups: int) -> float | None:
