@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from sopo.bench.scripted import ScriptedSampler
-from sopo.bench.workload import unequal_turns
+from sopo.bench.workload import Workload, unequal_turns
 from sopo.core.concurrency import gather
 from sopo.rl.sampling import Request, Sample
 from tests.support.models import write_tagger
@@ -93,3 +93,15 @@ def test_the_detection_case_gives_both_sides_the_same_work(tmp_path):
     assert result.returncode == 0, result.stderr
     report = json.loads(result.stdout)["detection"]
     assert report["agreement"] > 0.99 and report["speedup_at_600"] > 0
+
+
+@pytest.mark.slow
+def test_our_side_of_the_benchmark_takes_its_steps(tiny):
+    """The whole benchmark is too slow to run every time, and this side of it uses the trainer's parts."""
+    from sopo.bench.cold_start import ColdStart, choose_batches, time_cold_start
+    from sopo.bench.ours import time_ours
+
+    work = Workload(tiny(), ["Is it red?", "Is it blue?"], answer_tokens=4, precision="fp32")
+    assert time_ours(work, 4096).sampled_tokens == [8 * 4] * 2
+    cold_start = ColdStart(tiny(), "fp32", choose_batches("synthetic", tiny(), 300, 2))
+    assert [loss > 0 for loss in time_cold_start(cold_start, 4096, 0.0).loss] == [True] * 2
