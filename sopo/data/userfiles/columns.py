@@ -8,8 +8,7 @@ from sopo.core.errors import InputError
 from sopo.core.files import JsonObject
 from sopo.data.fields import NoContext
 from sopo.data.userfiles.advice import suggest_path, transcript_in
-from sopo.data.userfiles.cells import decode_cell, plain_name, search
-from sopo.data.userfiles.cells import plain as plain
+from sopo.data.userfiles.cells import decode_cell, plain, plain_name, search
 from sopo.data.userfiles.record import FileOptions
 
 Aliases = Mapping[str, Sequence[str]]

@@ -8,7 +8,7 @@ from typing import Any
 from sopo.core.console import say
 from sopo.core.errors import InputError
 from sopo.data.fields import BOOLEANS
-from sopo.data.userfiles.columns import plain
+from sopo.data.userfiles.cells import plain
 from sopo.data.userfiles.record import FileOptions, Record
 from sopo.data.userfiles.table import UserTable
 from sopo.experiments.audit.verdicts import Rollout, Verdicts

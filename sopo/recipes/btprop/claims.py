@@ -13,7 +13,7 @@ from sopo.core.spans import count_characters
 from sopo.data.dataset import Dataset
 from sopo.data.fields import as_id, read_split, read_string
 from sopo.data.sources import load_dataset
-from sopo.data.userfiles.columns import plain
+from sopo.data.userfiles.cells import plain
 from sopo.data.userfiles.record import FileOptions, Record
 from sopo.data.userfiles.table import UserTable
 from sopo.recipes.btprop.corpus import Corpus, passages, read_pages
