@@ -11,7 +11,7 @@ from sopo.core.files import read_record, write_record
 from sopo.experiments.report.dialogues import MOST_DIALOGUES
 from sopo.training.run.folder import RunFolder
 from tests.support.browser import fits_the_width, is_in_sight, visit
-from tests.support.examples import BRIDGE
+from tests.support.examples import BRIDGE, load, save
 from tests.support.reports import write_data, write_run
 
 pytestmark = pytest.mark.slow
@@ -87,6 +87,12 @@ def test_a_tuned_model_shows_its_gain_and_only_charts_with_data(profile, report,
     page = visit(profile, report(run.path))
     expect(page.locator("#finding")).to_contain_text("did not beat")
     expect(page.locator("#details")).to_contain_text("12.34")
+
+
+def test_a_test_of_one_conversation_is_called_too_small(report, data, tmp_path):
+    save(data, [row | {"source_id": row["split"]} for row in load(data)])
+    page = report(write_run(tmp_path / "run", data, {"base": 2, "sft": 26}).path).read_text()
+    assert re.search(r'id="finding">[^<]*too small[^<]* 7\.69 to 100\.00', page)
 
 
 def test_a_seed_without_an_rl_step_hides_nothing_of_its_system(profile, report, data, tmp_path):

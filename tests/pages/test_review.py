@@ -155,7 +155,8 @@ def test_other_data_and_other_tabs_never_overwrite_a_decision(profile, write):
 
 
 @pytest.mark.parametrize("ending", ["closing", "time", "the last row"])
-def test_decisions_reach_a_file_unasked_and_outlive_the_site_data(profile, write, tmp_path, ending):
+def test_decisions_reach_a_file_unasked_and_outlive_the_site_data(new_profile, write, tmp_path, ending):
+    profile = new_profile()
     profile.clock.install()
     path = write([ROW, CLEAN])
     page = visit(profile, path)
@@ -171,8 +172,7 @@ def test_decisions_reach_a_file_unasked_and_outlive_the_site_data(profile, write
     saved.value.save_as(file := tmp_path / saved.value.suggested_filename)
     assert load(file)[0].items() >= {"id": "cafe", "spans": [], "labelled_by": "reviewer"}.items()
 
-    page.evaluate("localStorage.clear()")
-    page = visit(profile, path)
+    page = visit(new_profile(), path)
     progress(page).to_have_text("0 of 2 reviewed")
     by_a_model = save(tmp_path / "model.jsonl", [load(file)[0] | {"labelled_by": "model:judge"}])
     page.locator("#files").set_input_files(by_a_model)
@@ -273,7 +273,7 @@ def test_rows_are_filtered_searched_and_paged_on_a_phone(phone, write):
 
 
 @pytest.mark.parametrize("button", ["#accept", "#reject", "#spans button"])
-def test_one_gesture_makes_one_decision(profile, phone, write, button):
+def test_one_gesture_makes_one_decision(profile, phone, new_profile, write, button):
     def double_click(page, target):
         target.dblclick()
 
@@ -287,13 +287,12 @@ def test_one_gesture_makes_one_decision(profile, phone, write, button):
             page.keyboard.down("Enter")
 
     path = write(numbered(4))
-    for context, gesture in [(profile, double_click), (phone, double_tap), (profile, hold_enter)]:
+    for context, gesture in [(profile, double_click), (phone, double_tap), (new_profile(), hold_enter)]:
         context.clock.set_fixed_time(1_700_000_000)
         page = visit(context, path)
         gesture(page, page.locator(button).first)
         progress(page).to_have_text("1 of 4 reviewed")
         marks(page).to_have_count(1 if button == "#spans button" else 2)
-        page.evaluate("localStorage.clear()")
 
 
 def test_a_second_click_that_is_meant_decides_the_next_row(profile, write):

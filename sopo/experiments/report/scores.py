@@ -146,11 +146,13 @@ def _describe_training(
         details = [f"The reason is that {shortfalls[0]}.", f"The model scores {_score(before, result)}."]
         return "Training did not beat the starting model, which was kept.", details
     verdict = {1: "helped", -1: "did harm", 0: "made no clear difference"}[_direction(after)]
-    finding = (
-        f"{training} {verdict}: {title} went from {percent(before['value'])} to {percent(after['value'])}."
-    )
+    change = f"{title} went from {percent(before['value'])} to {percent(after['value'])}"
+    finding = f"{training} {verdict}: {change}."
     rows = f"{result['n']:,} {result['split']} rows"
     details = [f"On {rows}, the change from the {before['name']} is {_change(after, result)}."]
+    if result["units"] < FEWEST_UNITS:
+        finding = f"The test is too small to tell whether training helped, though {change}."
+        details.append("A source is one context or one conversation, with all of its responses.")
     if len(runs) > 1:
         details.append(f"The scores are means of {len(runs)} runs.")
     return finding, details
