@@ -11,9 +11,11 @@ import runpy
 import subprocess
 import sys
 import time
+from multiprocessing import forkserver
 from multiprocessing.connection import wait
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from unittest.mock import patch
 
 _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(
@@ -24,14 +26,23 @@ _CONTEXT.set_forkserver_preload(
         "peft",
     ]
 )
+# Libraries read some variables as they are imported, so the server must not start with one test's changes.
+_SERVERS_ENVIRONMENT = dict(os.environ)
 _SECONDS_TO_FOLLOW = 60  # The other ranks get this long to end by themselves after one has failed.
 
 
 def run_forked(words, environments, cwd, timeout=400):
-    """Runs `SCRIPT ...` or `-m MODULE ...` once for each environment, and joins their output."""
+    """Runs `SCRIPT ...` or `-m MODULE ...` once for each environment, and joins their output.
+
+    Call it from one thread at a time, since two threads that wait for processes may lose an exit code.
+    """
     words = [str(word) for word in words]
+    with patch.dict(os.environ, _SERVERS_ENVIRONMENT, clear=True):
+        forkserver.ensure_running()
     with TemporaryDirectory() as folder:
         logs = [Path(folder) / name for name in ("stdout", "stderr")]
+        for log in logs:
+            log.touch()
         processes = [_CONTEXT.Process(target=_run, args=(words, each, cwd, logs)) for each in environments]
         for process in processes:
             process.start()
@@ -67,7 +78,7 @@ def _run(words, environment, cwd, logs):
 
     gc.freeze()
     for descriptor, log in enumerate(logs, 1):
-        os.dup2(os.open(log, os.O_WRONLY | os.O_CREAT | os.O_APPEND), descriptor)
+        os.dup2(os.open(log, os.O_WRONLY | os.O_APPEND), descriptor)
     os.chdir(cwd)
     os.environ.clear()
     os.environ.update(environment)
