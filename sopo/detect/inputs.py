@@ -70,7 +70,7 @@ def turns_of(
         turn = reply.turn + unseen if row.is_chat else None
         # A log may save a growing chat again and again under one id.
         shares_id = len(replies) > 1 or (repeated > 0 and conversation == name)
-        own_id = _turn_id(name, turn, reply.choice) if name is not None and shares_id else name
+        own_id = _turn_id(name, turn, reply) if name is not None and shares_id else name
         example: Example | InputError
         try:
             example = _example(row, reply)
@@ -79,9 +79,10 @@ def turns_of(
         yield Turn(example, own_id, turn, reply.choice, conversation, row_id=name)
 
 
-def _turn_id(name: str, turn: int | None, choice: int | None) -> str:
-    parts = [f"{word}-{number}" for word, number in (("turn", turn), ("choice", choice)) if number]
-    return f"{name}#{'-'.join(parts)}"
+def _turn_id(name: str, turn: int | None, reply: Reply) -> str:
+    numbers = {"turn": turn, "part": reply.part, "choice": reply.choice}
+    ending = "-".join(f"{word}-{number}" for word, number in numbers.items() if number)
+    return f"{name}#{ending}" if ending else name
 
 
 def _example(row: LoggedRow, reply: Reply) -> Example:

@@ -20,6 +20,8 @@ _UNREADABLE = (ValueError, TypeError, SyntaxError, RecursionError, MemoryError)
 # How LangChain and LlamaIndex print their documents.
 _PRINTED = re.compile(r"\s*\[?\s*(?:(?:Document|NodeWithScore|TextNode)\(|page_content=)")
 _ARGUMENT = re.compile(rf"(\b(?:page_content|text|content)=)?({_STRING.pattern})", re.DOTALL)
+_PRINTED_MESSAGE = re.compile(rf"\b(Human|AI|System)Message\(content=({_STRING.pattern})", re.DOTALL)
+_FILE_NAME = re.compile(r".*\.[a-z]{2,4}|[!-~]*", re.IGNORECASE)  # or an address or id
 _TEXT_KEYS = ("text", "content", "passage", "chunk", "snippet", "document")
 # The fields of a document that say where it was found, and nothing that an answer could rest on.
 _BOOKKEEPING = re.compile(
@@ -112,6 +114,22 @@ def document_text(record: JsonObject) -> str | None:
     if len(keys) == 1 and keys[0] in _TEXT_KEYS and isinstance(record[keys[0]], str):
         return str(record[keys[0]])
     return None
+
+
+def holds_text(source: Any) -> bool:
+    """Tells whether a cited source has a passage, and not only a title, a file's name or an address."""
+    if isinstance(source, dict):
+        has_passage = any(source.get(key) for key in (*_TEXT_KEYS, "excerpt", "quote"))
+        return has_passage or bool(document_text(source))
+    return isinstance(source, str) and not _FILE_NAME.fullmatch(source.strip())
+
+
+def printed_messages(text: str) -> list[JsonObject]:
+    """Returns the messages in a print such as `[HumanMessage(content='...')]`."""
+    with suppress(*_UNREADABLE), warnings.catch_warnings(action="ignore"):
+        found = _PRINTED_MESSAGE.findall(text)
+        return [{"role": role, "content": ast.literal_eval(string)} for role, string in found]
+    return []
 
 
 def is_reference(record: Any) -> bool:

@@ -119,7 +119,7 @@ def _chat_row(records: Sequence[Record]) -> Record:
     if all(_SORTABLE_TIME.match(str(message.get(time))) for message in messages):
         messages.sort(key=lambda message: str(message[time]))
     columns = {key: value for key, value in first.row.items() if key not in ("role", "content")}
-    for key in DOCUMENTS:  # passages that differ between the messages stay with each
+    for key in (*DOCUMENTS, "sources"):  # passages that differ between the messages stay with each
         if any(message.get(key) != first.row.get(key) for message in messages):
             columns.pop(key, None)
     return Record(first.place, columns | {"messages": messages}, typed=first.typed)

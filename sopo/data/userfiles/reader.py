@@ -17,6 +17,7 @@ from sopo.data.userfiles.cells import decode_cell, decode_json, open_documents, 
 from sopo.data.userfiles.chats.conversation import as_response, split_turns
 from sopo.data.userfiles.chats.evidence import PASTED, documents_in
 from sopo.data.userfiles.chats.messages import Message, is_envelope, read_messages, said_by
+from sopo.data.userfiles.chats.pasted import read_history
 from sopo.data.userfiles.chats.row import LoggedRow, Reply, Texts, listed
 from sopo.data.userfiles.chats.traces import Step
 from sopo.data.userfiles.columns import (
@@ -28,6 +29,7 @@ from sopo.data.userfiles.columns import (
     OWN_FIELDS,
     Aliases,
     is_passage_column,
+    known_names,
 )
 from sopo.data.userfiles.forms import CHAT, REPLIES, Form, find_form
 from sopo.data.userfiles.joins import PASSAGES, join_passages, join_rows
@@ -35,6 +37,7 @@ from sopo.data.userfiles.record import FileOptions, Record
 from sopo.data.userfiles.table import UserTable
 
 _DEEPEVAL_JOINT = re.compile(r"(?<![\s:-])\|(?![\s:-])")  # unlike a Markdown table's bars
+_CONTEXT_NAMES = {plain(name) for name in (*ALIASES["context"], *OTHER_NAMES["context"])}
 # The plain names of the columns that tie a row for each passage to its request, and that number the passages.
 _REQUEST_IDS = ("queryid", "questionid", "qid", "requestid", "traceid", "queryrun")
 _PASSAGE_IDS = (
@@ -81,7 +84,8 @@ class UserFile(UserTable):
     def may_hold_chats(self) -> bool:
         """Whether some row may have messages, or several replies."""
         is_nested = self.columns.may_nest("question") or self.columns.may_nest("response")
-        return is_nested or "turns" in self.columns.keys or "system" in self.options.mapping
+        has_turns = "turns" in self.columns.keys or bool(self._history_column)
+        return is_nested or has_turns or "system" in self.options.mapping
 
     def read(self, record: Record) -> LoggedRow:
         """Divides a row into its turns, or raises the reason why it cannot be read."""
@@ -141,11 +145,14 @@ class UserFile(UserTable):
         asked = [] if is_repeated else self._asked(opened)
         answered = self._answered(record, response, steps)
         system = list(read_messages(self._opened(self.get(record, "system", nested=True)[1]), "system"))
+        has_users_words = bool(said_by(answered, "user"))
+        has_history = self._history_column in record.row and opened is question and not has_users_words
+        if has_history:
+            asked = self._with_history(record, asked, answered)
         if unknown := said_by([*system, *asked, *answered], "unknown"):
             raise InputError(
                 f"{record.place}: a message has the role `{unknown[0]:.40}`, whose meaning is unknown"
             )
-        has_users_words = bool(said_by(answered, "user"))
         is_last_alone = "response" in self.options.mapping and not has_users_words
         turns = split_turns([*system, *asked], answered, is_last_alone)
         stored, stored_question = self._stored_context(record)
@@ -155,6 +162,8 @@ class UserFile(UserTable):
             answered
         ):  # its `context` is the ideal one, which the model never saw
             stored = None
+        has_messages = opened is not question or has_users_words or has_history
+        is_system_context = plain(self.options.mapping.get("system", "")) in _CONTEXT_NAMES
         return LoggedRow(
             place=record.place,
             options=self.options,
@@ -162,14 +171,25 @@ class UserFile(UserTable):
             stored=stored,
             stored_question=stored_question,
             steps=steps,
-            is_chat=opened is not question or has_users_words or bool(system) or steps is not None,
+            is_chat=has_messages or bool(system) or steps is not None,
             is_transcript=steps is None and (is_repeated or (has_users_words and not asked)),
             names=(self._shown(record, "response"), self._shown(record, "question")),
             context_name=column,
             is_last_alone=is_last_alone,
             remedy=self._remedy,
             has_unread_passages=bool(self._unread_passages),
+            passages=said_by(system, "system") if is_system_context else (),
         )
+
+    def _with_history(self, record: Record, asked: list[Message], answered: list[Message]) -> list[Message]:
+        """Puts the messages of the row's `chat_history` before its question."""
+        history = list(read_history(decode_cell(record.row[self._history_column])))
+        latest = [*asked, *answered]
+        if history[-len(latest) :] == latest:  # LangChain's memory may already hold this turn
+            history = history[: -len(latest)]
+        if not asked and history and history[-1].role != "user":  # nothing would part it from the response
+            return []
+        return [*history, *asked]
 
     def _asked(self, opened: Any) -> list[Message]:
         asked = list(read_messages(opened, "user"))
@@ -249,6 +269,14 @@ class UserFile(UserTable):
         return self.form is not None and self.form.is_trace
 
     @cached_property
+    def _history_column(self) -> str | None:
+        """The column with a plain row's earlier turns, unless the user has given it another use."""
+        if self.is_own_form or self._is_trace:
+            return None
+        mapped = set().union(*known_names({}, self.options.mapping).values())
+        return next(iter(self._columns_named({"chathistory"} - mapped)), None)
+
+    @cached_property
     def _conversation_columns(self) -> list[str]:
         return [key for name in CONVERSATION_IDS for key in self.columns.keys if plain(key) == name]
 
@@ -297,9 +325,9 @@ class UserFile(UserTable):
         lacking = [field for field in ("context", "response") if names.isdisjoint(self._known[field])]
         if not lacking:
             # The request's messages may stand beside plain columns for the passages and the reply.
-            if names.isdisjoint(self._known["question"]) and is_envelope(
-                self._decoded(first.get("messages"))
-            ):
+            is_context = self.options.mapping.get("context") == "messages"  # a dialogue to summarise
+            has_request = not is_context and is_envelope(self._decoded(first.get("messages")))
+            if has_request and names.isdisjoint(self._known["question"]):
                 self.form = CHAT
                 return aliases, {field: CHAT.paths[field] for field in ("question", "system")}
             if "retrievedcontext" in names:  # MLflow's evaluation sets call the question `request`

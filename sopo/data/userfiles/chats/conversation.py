@@ -2,9 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from sopo.core.reasoning import answer_start
 from sopo.data.userfiles.chats.messages import Message, said_by
+
+
+class Part(NamedTuple):
+    """What the assistant wrote in a turn between one call of a tool and the next."""
+
+    said: Sequence[Message]  # each with the role `assistant`
+    end: int | None  # the place among the turn's messages of the call that follows, if one does
 
 
 @dataclass(frozen=True)
@@ -13,6 +21,7 @@ class Exchange:
 
     messages: Sequence[Message]
     answers: Sequence[Message]  # none if the turn ends before an answer
+    asides: Sequence[Message] = ()  # the words that share a message with a call
 
     @property
     def question(self) -> str | None:
@@ -26,19 +35,41 @@ class Exchange:
     @property
     def choices(self) -> list[str]:
         """The response of each choice. A turn without choices has one, and an unanswered turn none."""
-        numbers = list(dict.fromkeys(each.choice for each in self.answers if each.choice))
-        if len(numbers) < 2:
-            return [as_response(self.texts)] if self.answers else []
-        return [
-            as_response(
-                said_by((each for each in self.answers if each.choice in (None, number)), "assistant")
-            )
-            for number in numbers
-        ]
+        return responses_in(self.answers)
+
+    @property
+    def written(self) -> list[str]:
+        """The distinct answers, and the words that came with calls."""
+        return [*self.texts, *said_by(self.asides, "call")]
+
+    @property
+    def parts(self) -> list[Part]:
+        """The assistant's texts, divided at the calls of tools. The last part holds the final answer."""
+        own = {(each.role, each.text) for each in (*self.answers, *self.asides)}
+        parts: list[Part] = []
+        said: list[Message] = []
+        for place, message in enumerate(self.messages):
+            if (message.role, message.text) in own:
+                said.append(message._replace(role="assistant"))
+            elif said and message.call is not None and not message.choice:
+                parts.append(Part(said, place))
+                said = []
+        return [*parts, Part(said, None)]
 
     @property
     def has_calls(self) -> bool:
         return any(each.role in ("call", "tool") for each in self.messages)
+
+
+def responses_in(answers: Sequence[Message]) -> list[str]:
+    """Returns the response of each choice among some answers, or their one response if there is no choice."""
+    numbers = list(dict.fromkeys(each.choice for each in answers if each.choice))
+    if len(numbers) < 2:
+        return [as_response(said_by(answers, "assistant"))] if answers else []
+    return [
+        as_response(said_by((each for each in answers if each.choice in (None, number)), "assistant"))
+        for number in numbers
+    ]
 
 
 def as_response(answers: Sequence[str]) -> str:
@@ -69,12 +100,19 @@ def split_turns(asked: Sequence[Message], answered: Sequence[Message], is_last_a
             last_answer = len(turns[-1])
         turns[-1].append(message)
 
-    exchanges = [Exchange(turn, [each for each in turn if each.role == "assistant"]) for turn in turns]
+    exchanges = [_exchange(turn, turn) for turn in turns]
     if not ends_with_answer(answered):
         exchanges[-1] = Exchange(turns[-1], [])
     elif is_last_alone:
-        exchanges[-1] = Exchange(turns[-1], [each for each in exchanges[-1].answers if each in answered])
+        exchanges[-1] = _exchange(turns[-1], [each for each in turns[-1] if each in answered])
     return exchanges
+
+
+def _exchange(messages: Sequence[Message], checked: Sequence[Message]) -> Exchange:
+    """Makes a turn whose answers are the assistant's words among the `checked` messages."""
+    answers = [each for each in checked if each.role == "assistant"]
+    asides = [each for each in checked if each.role == "call" and each.text]
+    return Exchange(messages, answers, asides)
 
 
 def ends_with_answer(messages: Sequence[Message]) -> bool:

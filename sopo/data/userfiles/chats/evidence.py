@@ -8,6 +8,7 @@ from typing import Any
 
 from sopo.core.errors import InputError
 from sopo.core.files import JsonObject
+from sopo.core.reasoning import answer_start
 from sopo.data.userfiles.cells import decode_cell, plain, strings_in
 from sopo.data.userfiles.chats.messages import Message
 
@@ -19,7 +20,7 @@ _ANSWERING = re.compile(
 LOOKS_UP = re.compile(r"retriev|search|look_?up|find|fetch|query|faq|^get|^read", re.IGNORECASE)  # in a name
 FEW_WORDS = 3  # as in a name that is looked up, or in a receipt such as "Message sent:"
 _SENTENCE_BREAK = re.compile(r"(?<=[.?!:])\s+|(?<=[\n\u3002\uff1f\uff01])")
-_QUESTION_MARKS = ("?", "\uff1f")
+QUESTION_MARKS = ("?", "\uff1f")
 _INSTRUCTION = re.compile(
     r"\W*(you(.re| are| must| should| will| help)|your (task|job|role)|be|act|answer|respond|reply|use|keep"
     r"|cite|say|always|never|only|do not|don.t|please|if you)\b",
@@ -35,10 +36,28 @@ PASTED = re.compile(
     r"(^|\n|[.!?] )[#* ]*(context|passages?|documents?|sources)( \d+)?\**(:|\n)|<(context|documents?)\b",
     re.IGNORECASE,
 )
-# The lines that open the messages of a history which was pasted into a prompt.
-_SPEAKER = re.compile(
-    r"^[*#> -]*+(human|user|customer|(?P<assistant>ai|assistant))\**:", re.IGNORECASE | re.MULTILINE
+# A lead-in's clause has any number of opening words, and then at most says what the assistant will do.
+_OPENING_WORDS = re.compile(
+    r"(\W*\b((good|great) question|sure( thing)?|of course|certainly|absolutely|ok(ay)?|al(l )?right|great"
+    r"|perfect|got it|understood|no problem|hi|hello|now|first|next|then|so|and|please|just|hmm"
+    r"|(to|for) (answer|help|find|get|give|do|check|be sure|make sure|that)\b[^,]*,)(?!\w))*\W*",
+    re.IGNORECASE,
 )
+_ANNOUNCEMENT = re.compile(
+    r"(let (me|us)|let.s|allow me|(i|we)(.ll| will| shall| need| should| have to| want to|.d like)"
+    r"|i(.m| am) (going to|now)|i can (\w+ly )?(help|assist|check|look|find|search|do)"
+    r"|(i(.m| am|.d be| would be) )?(happy|glad) to (help|assist|check|look)"
+    r"|(i(.m| am) )?(check|search|look|fetch|retriev|query|call|runn|pull|gett|work|calculat)ing"
+    r"|(one|a) (moment|second|sec|minute)|give me|hold on|hang on|bear with|wait"
+    r"|(thanks|thank you|(i(.m| am) )?sorry|i apologi[sz]e|i understand|i see)( (to|for|about) [^,]*)?\W*$)"
+    r"(?!\w)",
+    re.IGNORECASE,
+)
+_CLAUSE_BREAK = re.compile(
+    r"[;\u2013\u2014]| - |\b(?:but|(?:al)?though|because|since)\b|, (?=(?:and )?(?:it|they|which|i|let)\b)",
+    re.IGNORECASE,
+)
+_FIGURE = re.compile(r"\d+(?:[.,:]\d+)*")
 
 
 class UnclearEvidence(InputError):
@@ -61,43 +80,33 @@ def is_instruction(text: str) -> bool:
 
 def is_only_question(text: str) -> bool:
     """Tells whether a user's message is one question, and so holds no passage."""
-    return len(_sentences(text)) == 1 and text.rstrip().endswith(_QUESTION_MARKS)
+    return len(_sentences(text)) == 1 and text.rstrip().endswith(QUESTION_MARKS)
 
 
 def is_small_talk(response: str) -> bool:
     """Tells whether a response holds only greetings, thanks and questions, which need no passages."""
-    claims = (each for each in _sentences(response) if not each.endswith(_QUESTION_MARKS))
+    claims = (each for each in _sentences(response) if not each.endswith(QUESTION_MARKS))
     return all(map(_COURTESY.fullmatch, claims)) and not has_figures(response)
+
+
+def is_lead_in(text: str, seen: Sequence[Message]) -> bool:
+    """Tells whether the words before a call only announce it. They may repeat figures that were `seen`."""
+    text = text[answer_start(text) :]
+    given = (each.text for each in seen if each.role in ("user", "system", "tool"))
+    figures = set(_FIGURE.findall(text))
+    if figures and not figures.issubset(_FIGURE.findall(" ".join(given))):
+        return False
+    statements = (_without_opening(each) for each in _sentences(text) if not each.endswith(QUESTION_MARKS))
+    clauses = (_without_opening(clause) for each in statements for clause in _CLAUSE_BREAK.split(each))
+    return all(not clause or _ANNOUNCEMENT.match(clause) for clause in clauses)
+
+
+def _without_opening(clause: str) -> str:
+    return _OPENING_WORDS.sub("", clause, count=1)
 
 
 def _sentences(text: str) -> list[str]:
     return [sentence.strip() for sentence in _SENTENCE_BREAK.split(text) if sentence.strip()]
-
-
-def without_own_words(message: Message, own_words: Sequence[str]) -> Message:
-    """Removes from a user's or system message the assistant's earlier answers, and any pasted history's."""
-    if message.role not in ("user", "system"):
-        return message
-    text = message.text
-    for words in own_words:
-        if words in text and len(words.split()) > FEW_WORDS:
-            text = text.replace(words, "")
-    return message._replace(text=_without_pasted_replies(text))
-
-
-def _without_pasted_replies(text: str) -> str:
-    """Removes each reply that follows a line of the user's. The last one ends at a blank line."""
-    lines = list(_SPEAKER.finditer(text))
-    kept, start = [], 0
-    for number, line in enumerate(lines):
-        if number == 0 or not line["assistant"]:
-            continue
-        kept.append(text[start : line.start()])
-        if number + 1 < len(lines):
-            start = lines[number + 1].start()
-        else:
-            start = (text + "\n\n").index("\n\n", line.end())
-    return "".join([*kept, text[start:]])
 
 
 def tool_results(messages: Sequence[Message], answers: Sequence[str]) -> Iterator[str]:

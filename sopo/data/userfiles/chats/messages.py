@@ -7,7 +7,7 @@ from itertools import groupby
 from typing import Any, NamedTuple
 
 from sopo.core.files import JsonObject
-from sopo.data.userfiles.cells import decode_cell, decode_json, document_text, plain_name, search
+from sopo.data.userfiles.cells import decode_cell, decode_json, document_text, holds_text, plain_name, search
 
 # Our role for each speaker or type of part. A `call` is anything of the assistant's that is no answer.
 _ROLES = re.compile(
@@ -34,7 +34,8 @@ _KEYED_PARTS = {
     "inlinedata": "file",
     "filedata": "file",
 }
-_TAGGED_CALL = re.compile(r"<(tool_call|function_?call)>")  # as open models write a call in their text
+# How open models write a call in their text: at its start, or later and followed by JSON.
+_TAGGED_CALL = re.compile(r"\A\s*<(tool_call|function_?call)>|<(tool_call|function_?call)>\s*\{")
 _TEXT_PARTS = ("text", "input_text", "output_text")
 _CHOICES = ("choices", "candidates", "generations")
 # The keys under which a record may hold the text of each role, best first.
@@ -71,7 +72,7 @@ _ENVELOPES = ({"status_code", "body"}, {"model", "done"}, {"output", "citations"
 class Message(NamedTuple):
     # A group of `_ROLES`; `retrieved` for passages that stand outside any message; or `unknown`.
     role: str
-    text: str = ""  # for an attachment or an unknown role, its name
+    text: str = ""  # for an attachment or an unknown role, its name; for a call, the words before it
     call: Any = None  # for a call, what is logged of it; for a result, its call's `id` and `name`
     choice: int | None = None  # from 1, where the model gave several answers to one request
 
@@ -148,8 +149,8 @@ def _read_items(items: list[Any], role: str) -> Iterator[Message]:
 
 
 def _as_aside(message: Message) -> Message:
-    """Marks the words that lead up to a call, such as "Let me search", as no answer."""
-    return Message("call") if message.role == "assistant" else message
+    """Marks the words that lead up to a call, such as "Let me search", as no final answer."""
+    return Message("call", message.text) if message.role == "assistant" else message
 
 
 def _with_usual_keys(record: JsonObject, outer: str) -> JsonObject:
@@ -219,13 +220,14 @@ def _read_content(record: JsonObject, key: str, role: str, is_message: bool) -> 
         content = decode_json(content)  # a tracer may store a message's parts as a string
     if key in _CHOICES and isinstance(content, list):
         return _read_choices(content)
+    calls = record.get("tool_calls") or record.get("function_call")
+    if role == "assistant" and isinstance(content, str) and (tag := _TAGGED_CALL.search(content)):
+        calls = calls or content[tag.start() :]
+        content = content[: tag.start()]
     said = list(read_messages(content, role))
     if is_message:
         said = list(_join_parts(said))
 
-    calls = record.get("tool_calls") or record.get("function_call")
-    if role == "assistant" and isinstance(content, str) and _TAGGED_CALL.match(content.lstrip()):
-        calls = calls or content
     if calls:
         said.append(Message("call", call=calls))
     elif role == "call" or (role == "assistant" and is_message and content is None):
@@ -282,6 +284,10 @@ def _read_beside(record: JsonObject, key: str, role: str, is_message: bool) -> I
             for passage in list(read_messages(documents, "tool")) or [Message("tool")]:
                 is_outside = passage.role == "tool" and not is_message
                 yield passage._replace(role="retrieved") if is_outside else passage
+    if is_message and record.get("sources"):  # in any other record, the model may have written them
+        sources = decode_cell(record["sources"])
+        for source in filter(holds_text, sources if isinstance(sources, list) else [sources]):
+            yield from read_messages(source, "tool")
     called = record.get("toolsCalled") or record.get("tools_called")  # as DeepEval has them
     for call in called if isinstance(called, list) else []:
         if isinstance(call, dict) and call.get("output") is not None:

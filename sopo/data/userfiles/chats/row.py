@@ -1,7 +1,7 @@
 """Works out what the model had seen when it wrote each reply of a row."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from sopo.core.errors import InputError
 from sopo.data.fields import PLACEHOLDER, NoContext, UncheckedReply, is_nothing, read_string
 from sopo.data.userfiles.cells import decode_cell, open_documents, strings_in
-from sopo.data.userfiles.chats.conversation import Exchange
+from sopo.data.userfiles.chats.conversation import Exchange, responses_in
 from sopo.data.userfiles.chats.evidence import (
     FEW_WORDS,
     PASTED,
@@ -17,12 +17,13 @@ from sopo.data.userfiles.chats.evidence import (
     documents_in,
     has_figures,
     is_instruction,
+    is_lead_in,
     is_only_question,
     is_small_talk,
     tool_results,
-    without_own_words,
 )
 from sopo.data.userfiles.chats.messages import Message, said_by
+from sopo.data.userfiles.chats.pasted import without_own_words
 from sopo.data.userfiles.chats.traces import Step, traced_prompt, traced_results
 from sopo.data.userfiles.record import FileOptions
 
@@ -34,6 +35,9 @@ class Reply(NamedTuple):
     turn: int  # among the turns of its row, from 1
     choice: int | None
     response: str | None  # None if the turn ends before an answer
+    # For a text before a call: its number among the turn's, and the call's place among the turn's messages.
+    part: int | None = None
+    end: int | None = None
 
 
 class Texts(NamedTuple):
@@ -60,19 +64,15 @@ class LoggedRow:
     is_last_alone: bool = False  # whether the user has named the one reply to check
     remedy: str = ""  # ends the message for a row without passages
     has_unread_passages: bool = False  # whether a column of unknown name seems to hold them
-    _results: dict[int, list[str]] = field(default_factory=dict)  # by turn
+    passages: Collection[str] = ()  # those of its system messages that come from a column of passages
+    _results: dict[tuple[int, int | None], list[str]] = field(default_factory=dict)  # by turn and end
 
     def replies(self) -> list[Reply]:
         """Lists the replies to check, in order. The list is never empty."""
         replies = []
-        for number, turn in enumerate(self.turns, 1):
-            if self._is_left_out(number):
-                continue
-            choices = turn.choices
-            if len(choices) > 1:
-                replies += [Reply(number, choice, text) for choice, text in enumerate(choices, 1)]
-            else:
-                replies.append(Reply(number, None, choices[0] if choices else None))
+        for number in range(1, len(self.turns) + 1):
+            if not self._is_left_out(number):
+                replies += self._replies_in(number)
         return replies or [Reply(len(self.turns), None, None)]
 
     def texts(self, reply: Reply) -> Texts:
@@ -81,10 +81,10 @@ class LoggedRow:
             raise InputError(f"{self.place}: the response is JSON that does not end with an assistant's text")
         limits = self.options.limits
         response = read_string(reply.response, self.names[0], self.place, limits)
-        asked = read_string(self.turns[reply.turn - 1].question or "", self.names[1], self.place, limits)
+        asked = read_string(self._question(reply) or "", self.names[1], self.place, limits)
         question = asked if asked and not PLACEHOLDER.fullmatch(asked) else self.stored_question
         try:
-            context, source = self._context(reply.turn, response, question)
+            context, source = self._context(reply, response, question)
             return Texts(context, response, question, source)
         except RecursionError:
             raise InputError(f"{self.place}: the row is nested too deep") from None
@@ -95,6 +95,31 @@ class LoggedRow:
     def start(self) -> str:
         """When a trace began, as a text that sorts, or nothing if that is unknown."""
         return min((step.start for step in self.steps or () if step.start), default="")
+
+    def _replies_in(self, number: int) -> list[Reply]:
+        """Lists the texts of a turn that state something before a call of a tool, and then its answer."""
+        *early, final = self.turns[number - 1].parts
+        replies: list[Reply] = []
+        for part in early:
+            (text,) = responses_in([message._replace(choice=None) for message in part.said])
+            if not is_lead_in(text, self._seen(number, part.end) if has_figures(text) else []):
+                replies.append(Reply(number, None, text, len(replies) + 1, part.end))
+        choices = responses_in(self._without_lead_ins(final.said, number))
+        if len(choices) > 1:
+            return replies + [Reply(number, choice, text) for choice, text in enumerate(choices, 1)]
+        return [*replies, Reply(number, None, choices[0] if choices else None)]
+
+    def _without_lead_ins(self, said: Sequence[Message], number: int) -> list[Message]:
+        """Leaves out any choice that only announces a call."""
+        turn = self.turns[number - 1]
+        asides = said_by((each for each in turn.asides if each.choice), "call")
+        lead_ins = {text for text in asides if is_lead_in(text, turn.messages)} - set(turn.texts)
+        return [message for message in said if message.text not in lead_ins]
+
+    def _question(self, reply: Reply) -> str | None:
+        """Returns the user's last words before a reply."""
+        turn = self.turns[reply.turn - 1]
+        return Exchange(turn.messages[: reply.end], []).question
 
     def _is_left_out(self, number: int) -> bool:
         """Tells whether a turn is no reply of this row, so that it gets no result."""
@@ -158,13 +183,26 @@ class LoggedRow:
             return self.stored
         if not self._serves_whole_chat:
             return None
-        # The column may be a collection of what tools gave, and some of that came later.
-        seen = said_by(self._seen(number), "tool")
+        return self._without_later_results(self.stored, self._seen(number))
+
+    def _stored_before_call(self, number: int, seen: Sequence[Message]) -> Any:
+        """Returns the part of the context column that the model surely had before a call in one turn."""
+        if self._has_list_for_each_turn:
+            stored = self._stored_by(number - 1)
+        elif _SEARCHED.search(self.context_name):
+            return None
+        else:
+            stored = self._without_later_results(self._stored_by(number), seen)
+        return None if is_nothing(stored) else stored
+
+    def _without_later_results(self, stored: Any, messages: Sequence[Message]) -> list[Any]:
+        """Cuts out of a column, which may collect what tools gave, whatever came after some messages."""
+        seen = said_by(messages, "tool")
         later = [text for text in said_by(self._seen(len(self.turns)), "tool") if text not in seen]
         whole = [decode_cell(text) for text in later]
         parts = [text for text in strings_in(later) if len(text.split()) > FEW_WORDS]
         unseen = [text for text in parts if not any(text in earlier for earlier in seen)]
-        kept = [passage for passage in listed(self.stored) if decode_cell(passage) not in whole]
+        kept = [passage for passage in listed(stored) if decode_cell(passage) not in whole]
         return [_without_texts(passage, unseen) for passage in kept]
 
     @cached_property
@@ -172,8 +210,10 @@ class LoggedRow:
         """The passages that stand beside the request's or the response's messages."""
         return said_by(self._seen(len(self.turns)), "retrieved")
 
-    def _seen(self, number: int) -> list[Message]:
-        return [message for messages in self._evidence[:number] for message in messages]
+    def _seen(self, number: int, end: int | None = None) -> list[Message]:
+        """Returns the messages up to the end of one turn, or up to the place `end` in it."""
+        earlier = [message for messages in self._evidence[: number - 1] for message in messages]
+        return earlier + self._evidence[number - 1][:end]
 
     @cached_property
     def _evidence(self) -> list[list[Message]]:
@@ -183,12 +223,18 @@ class LoggedRow:
         evidence: list[list[Message]] = []
         answers: list[str] = []
         for turn in self.turns:
-            evidence.append([without_own_words(message, answers) for message in turn.messages])
-            answers += turn.texts
+            evidence.append(
+                [
+                    each if each.text in self.passages else without_own_words(each, answers)
+                    for each in turn.messages
+                ]
+            )
+            answers += turn.written
         return evidence
 
-    def _context(self, number: int, response: str, question: str | None) -> tuple[Any, Any]:
-        """Returns all that the model had seen by one turn, and the `source` of `Texts`."""
+    def _context(self, reply: Reply, response: str, question: str | None) -> tuple[Any, Any]:
+        """Returns all that the model had seen when it wrote a reply, and the `source` of `Texts`."""
+        number, is_final = reply.turn, reply.end is None
         if self._lacks_passages(number):
             column = "COLUMN" if self.stored is None else self.context_name
             advice = self.options.advise("system", column, "if every turn had them, use")
@@ -196,15 +242,16 @@ class LoggedRow:
                 f"{self.place}, turn {number}: the row has only its last turn's passages{advice}"
             )
         is_last, is_mapped = number == len(self.turns), "context" in self.options.mapping
-        seen = self._seen(number)
-        stored = self._stored_by(number)
+        seen = self._seen(number, reply.end)
+        stored = self._stored_by(number) if is_final else self._stored_before_call(number, seen)
         found: list[str] = []
-        if not is_mapped or (stored is None and not is_last):
+        if not is_mapped or (stored is None and not (is_last and is_final)):
             self._refuse_attachments(seen, stored)
-            found = [result for turn in range(1, number + 1) for result in self._results_of(turn)]
+            found = [result for turn in range(1, number) for result in self._results_of(turn)]
+            found += self._results_of(number, reply.end)
         if is_last and not is_mapped:
-            traced, prompt = self._read_steps()
-            found = [*traced, *found, *self._retrieved]
+            traced, prompt = self._read_steps(None if is_final else response)
+            found = [*traced, *found, *self._retrieved] if is_final else [*traced, *found]
             seen += prompt
 
         told = said_by(seen, "system")
@@ -230,19 +277,22 @@ class LoggedRow:
         earlier = sum(len(self._results_of(turn)) for turn in range(1, number))
         return len(found) > earlier
 
-    def _results_of(self, number: int) -> list[str]:
-        if number not in self._results:
+    def _results_of(self, number: int, end: int | None = None) -> list[str]:
+        if (number, end) not in self._results:
             turn = self.turns[number - 1]
-            self._results[number] = list(tool_results(turn.messages, turn.texts))
-        return self._results[number]
+            self._results[number, end] = list(tool_results(turn.messages[:end], turn.written))
+        return self._results[number, end]
 
-    def _read_steps(self) -> tuple[list[str], list[Message]]:
-        """Returns a trace's passages, and the rest of the prompt from which the model wrote its answer."""
+    def _read_steps(self, early: str | None) -> tuple[list[str], list[Message]]:
+        """Returns a trace's passages, and the rest of the prompt from which the model wrote its answer.
+
+        For an `early` text, which came before a call, only its own prompt shows what the model had seen.
+        """
         if not self.steps:
             return [], []
-        answers = self.turns[-1].texts
+        answers = [early] if early else self.turns[-1].texts
         history = [text for turn in self.turns[:-1] for text in turn.texts]
-        found = list(traced_results(self.steps, answers))
+        found = [] if early else list(traced_results(self.steps, answers))
         prompt = traced_prompt(self.steps, answers, history)
         # A message that holds a passage is the app's template around it.
         rest = [each for each in prompt if not any(text and text in each.text for text in found)]

@@ -12,7 +12,6 @@ from sopo.data.userfiles.chats.evidence import (
     UnclearEvidence,
     is_answering,
     without_echo,
-    without_own_words,
 )
 from sopo.data.userfiles.chats.messages import (
     DOCUMENTS,
@@ -22,6 +21,7 @@ from sopo.data.userfiles.chats.messages import (
     said_by,
     without_replies,
 )
+from sopo.data.userfiles.chats.pasted import without_own_words
 from sopo.data.userfiles.columns import ALIASES
 
 # Our name for each tracer's kinds of step.
