@@ -60,6 +60,11 @@ def export(tables: Sequence[Table], folder: Path) -> None:
         write_text(folder / f"{table.name}.tex", table.latex())
 
 
+def counted(count: int, noun: str) -> str:
+    """Returns a count with its noun, such as "1 source" or "1,200 sources"."""
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
 def percent(fraction: float | None, sign: str = "") -> str:
     """Formats a fraction as a percentage with two decimals and no % sign. `sign` is "+" for a difference."""
     return "-" if fraction is None else f"{100 * fraction:{sign}.2f}"

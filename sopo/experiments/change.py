@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from sopo.core.example import Example
 from sopo.core.proportions import FEWEST_UNITS
-from sopo.core.table import percent
+from sopo.core.table import counted, percent
 from sopo.data.sources import load_parts
 from sopo.eval.predictions import read_predictions
 from sopo.eval.primary import METRICS
@@ -40,7 +40,7 @@ def _sentence(rows: str, result: Comparison) -> str:
     assert gap is not None
     title = METRICS[result["metric"]].title
     opening = (
-        f"On {result['n']:,} {rows} from {result['units']:,} sources, {title} went from "
+        f"On {result['n']:,} {rows} from {counted(result['units'], 'source')}, {title} went from "
         f"{percent(before['value'])} to {percent(after['value'])}"
     )
     if result["units"] < FEWEST_UNITS:
@@ -49,6 +49,8 @@ def _sentence(rows: str, result: Comparison) -> str:
         verdict = "a gain"
     elif gap["high"] < 0:
         verdict = "a loss"
+    elif gap["low"] == gap["high"]:
+        verdict = "no change"
     else:
         verdict = "too few rows to tell"
     interval = f"{percent(gap['low'], '+')} to {percent(gap['high'], '+')}"

@@ -12,7 +12,7 @@ from sopo.core.example import Example
 from sopo.core.files import content_hash
 from sopo.core.proportions import FEWEST_UNITS, holm
 from sopo.core.spans import span_f1
-from sopo.core.table import Table, percent
+from sopo.core.table import Table, counted, percent
 from sopo.eval.bootstrap import DRAWS, Array, Estimate, p_value, resample
 from sopo.eval.metrics import false_alarm_rate
 from sopo.eval.predictions import Prediction
@@ -261,9 +261,10 @@ def _interval_cell(interval: Interval, sign: str = "") -> str:
 
 def _score_note(result: Comparison, shows_recovery: bool) -> str:
     systems = result["systems"]
+    units = counted(result["units"], result["unit"])
     note = (
         f"{result['n']:,} {result['split']} rows. Differences are from {systems[0]['name']}. "
-        f"Intervals come from {result['draws']:,} paired draws of the {result['units']:,} {result['unit']}s"
+        f"Intervals come from {result['draws']:,} paired draws of the {units}"
     )
     has_several_runs = any(len(system["values"]) > 1 for system in systems)
     note += ", and allow for the spread between runs by Student's t." if has_several_runs else "."
