@@ -123,6 +123,15 @@ def with_rewards(group: Group, config: RewardConfig, running_f1: float) -> Group
 # The paper gives an episode one advantage, which applies to the student's tokens in all its turns.
 
 
+def with_credit(group: Group, config: RewardConfig, factor: float = 1.0) -> Group:
+    """Returns the group with its advantages, and any rescue weights, each multiplied by `factor`."""
+    _check_range(group, config)
+    graded = replace(group, trajectories=with_advantages(group.trajectories, config, factor))
+    if config.advantage_name == "paper" and not config.rescue:
+        return graded  # The paper's method ends here.
+    return _with_turn_credit(graded, config, factor)
+
+
 def with_advantages(
     trajectories: Sequence[Trajectory], config: RewardConfig, factor: float = 1.0
 ) -> list[Trajectory]:
@@ -158,7 +167,7 @@ def episode_reward(trajectory: Trajectory, config: RewardConfig) -> float:
 
 
 def turn_scale(turns: int, config: RewardConfig) -> float:
-    """Returns the factor that makes a success worth less for each hint that it needed."""
+    """Returns the factor that shrinks a reward for each hint. By default it applies only above one half."""
     return max(1 - config.turn_penalty * (turns - 1), config.min_scale)
 
 
@@ -190,18 +199,15 @@ def normalise(values: Sequence[float], weights: Sequence[int] | None = None) -> 
 # Beyond the paper, a turn may have an advantage of its own, and a revision may be learnt as a first answer.
 
 
-def with_credit(group: Group, config: RewardConfig, factor: float = 1.0) -> Group:
-    """Returns the group with its advantages and rescue weights, each multiplied by `factor`."""
-    _check_range(group, config)
-    trajectories = with_advantages(group.trajectories, config, factor)
-    rewards = [[turn.earned for turn in trajectory.turns] for trajectory in trajectories]
-    if config.advantage_name == "paper" and not config.rescue:
-        return replace(group, trajectories=trajectories)
+def _with_turn_credit(group: Group, config: RewardConfig, factor: float) -> Group:
+    """Returns the group with each turn's rescue weight, and its own advantage if the config asks for one."""
+    rewards = [[turn.earned for turn in trajectory.turns] for trajectory in group.trajectories]
     rescues = rescue_weights(rewards, config.rescue)
-    credits = _credits(rewards, group.example, config)
+    credits = _credit_for_each_turn(rewards, group.example, config)
     credited = []
-    for index, trajectory in enumerate(trajectories):
-        credited.append(_credited(trajectory, credits[index] if credits else None, rescues[index], factor))
+    for index, trajectory in enumerate(group.trajectories):
+        own_credits = credits[index] if credits else None
+        credited.append(_write_on_turns(trajectory, own_credits, rescues[index], factor))
     return replace(group, trajectories=credited)
 
 
@@ -226,7 +232,9 @@ def rescue_weights(rewards: Rewards, weight: float) -> list[list[float]]:
     return [[0.0] + [weight * (reward - first) for reward in episode[1:]] for episode in rewards]
 
 
-def _credits(rewards: Rewards, example: Example, config: RewardConfig) -> list[list[Credit]] | None:
+def _credit_for_each_turn(
+    rewards: Rewards, example: Example, config: RewardConfig
+) -> list[list[Credit]] | None:
     """Returns a Credit for each turn of each episode, or None under the paper's one advantage an episode."""
     if config.advantage_name == "paper":
         return None
@@ -235,7 +243,7 @@ def _credits(rewards: Rewards, example: Example, config: RewardConfig) -> list[l
     return call_advantage(config.advantage_name, rewards, example)
 
 
-def _credited(
+def _write_on_turns(
     trajectory: Trajectory, credits: list[Credit] | None, rescues: list[float], factor: float
 ) -> Trajectory:
     """Writes the advantages and rescue weights on an episode's turns."""

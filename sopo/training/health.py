@@ -72,8 +72,8 @@ def _faults(steps: Sequence[JsonObject], least_groups: int) -> dict[str, str]:
 
     tied = 1 - sum(step["kept_groups"] for step in steps) / groups
     if tied >= _NEARLY_ALL:
-        takes_one_turn = all(step["turns"] == 1 for step in steps)
-        if takes_one_turn and endings["solved"] >= _NEARLY_ALL * endings.total():
+        seldom_needs_hints = sum(step["turns"] for step in steps) * _NEARLY_ALL <= len(steps)
+        if seldom_needs_hints and endings["solved"] >= _NEARLY_ALL * endings.total():
             faults["ties"] = (
                 f"The rewards tie in {tied:.0%} of the groups, whose first answers are already right. "
                 "Give data.source harder rows, or lower train.steps"

@@ -23,7 +23,7 @@ WELL = {
         ({"kept_groups": 0, "hints": 0, "endings": {"hint_withheld": 64}}, "withheld", "teacher.leak_guard"),
         ({"kept_groups": 0, "hints": 0, "endings": {"teacher_failed": 64}}, "failed", "teacher.max_tokens"),
         ({"kept_groups": 0}, "rewards tie", "rollout.temperature"),
-        ({"kept_groups": 0, "turns": 1, "endings": {"solved": 64}}, "already right", "data.source"),
+        ({"kept_groups": 0, "turns": 1.01, "endings": {"solved": 64}}, "already right", "data.source"),
     ],
 )
 def test_a_fault_is_told_once_with_a_setting_and_again_if_it_returns(change, symptom, setting):

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from sopo.core.files import write_text
 from sopo.core.pages import render_page
 from sopo.core.pages.chart import Axis, Chart, Line, Tick, round_axis
-from sopo.core.table import Table
+from sopo.core.table import Table, counted
 from sopo.detect.rates.summary import ColumnRates, Summary
 from sopo.detect.rates.tables import rate_tables
 from sopo.detect.rates.tally import Tally
@@ -49,23 +49,19 @@ def _finding(summary: Summary) -> Finding:
         headline = "No response could be checked."
     else:
         flagged = summary.hallucinated + summary.ungrounded
-        responses = _counted(summary.checked + summary.ungrounded, "response")
+        responses = counted(summary.checked + summary.ungrounded, "response")
         headline = f"The detector flagged {flagged:,} of {responses} ({summary.rate:.1%})."
         low, high = summary.interval
         details.append(f"The 95% interval is {low:.1%} to {high:.1%}.")
     conversations = summary.conversations
     if conversations and conversations.checked:
-        checked = _counted(conversations.checked, "conversation")
+        checked = counted(conversations.checked, "conversation")
         details.append(f"It flagged a turn in {conversations.flagged:,} of {checked}.")
     if summary.ungrounded:
         details.append(f"The flags include {summary.ungrounded:,} that made claims with no context.")
     if left_out := summary.failed - summary.ungrounded:
-        details.append(f"The rate leaves out {_counted(left_out, 'row')} that could not be checked.")
+        details.append(f"The rate leaves out {counted(left_out, 'row')} that could not be checked.")
     return Finding(headline, " ".join(details))
-
-
-def _counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}" if number == 1 else f"{number:,} {noun}s"
 
 
 def _rate_first(table: Table) -> Table:
