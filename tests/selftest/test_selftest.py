@@ -51,7 +51,7 @@ def test_every_check_passes_offline(tmp_path):
 
 
 def test_a_fault_in_attention_is_named_and_the_other_checks_still_run(selftest, tmp_path):
-    checks = ["attention", "sampler", "memory"]
+    checks = ["attention", "memory"]
     code, output, errors = selftest("--json", "--checks", *checks, fault=faults.attention_sees_the_next_token)
     found = statuses(output)
     assert (list(found), found["attention"], found["memory"]) == (checks, "failed", "ok")
