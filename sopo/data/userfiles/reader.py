@@ -183,6 +183,7 @@ class UserFile(UserTable):
 
     def _with_history(self, record: Record, asked: list[Message], answered: list[Message]) -> list[Message]:
         """Puts the messages of the row's `chat_history` before its question."""
+        assert self._history_column is not None
         history = list(read_history(decode_cell(record.row[self._history_column])))
         latest = [*asked, *answered]
         if history[-len(latest) :] == latest:  # LangChain's memory may already hold this turn
