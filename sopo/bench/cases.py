@@ -20,7 +20,6 @@ from sopo.core.chat import user
 from sopo.core.console import say, working
 from sopo.core.errors import InputError, SopoError
 from sopo.core.files import JsonObject
-from sopo.core.spans import Counts, count_characters
 from sopo.engines.devices import has_gpu
 from sopo.engines.loading import load_model_config, load_renderer
 from sopo.engines.matmul import streams_weights, uses_onednn
@@ -126,7 +125,7 @@ class Bench:
         return _alone(time_long_episodes, model, 32_768)
 
     def detection(self) -> JsonObject:
-        """Times one tagger here and in lettucedetect. `agreement` is the span F1 between their answers."""
+        """Times one tagger here and in lettucedetect. `agreement` is the F1 of their flagged words."""
         rows = detection.choose_rows(self.data, self.tagger, self.detection_rows, self.detection_tokens)
         ours = _alone(detection.time_sopo, self.tagger, self.precision, rows)
         whole = _alone(detection.save_whole, self.tagger, self.scratch / "tagger")
@@ -137,7 +136,7 @@ class Bench:
                 f"speedup_at_{length}": theirs.seconds_by_length[length] / seconds
                 for length, seconds in ours.seconds_by_length.items()
             },
-            "agreement": sum(map(count_characters, ours.spans, theirs.spans), Counts()).f1,
+            "agreement": detection.agreement(rows, ours, theirs),
             "sopo": _rates(ours),
             "lettucedetect": _rates(theirs),
         }

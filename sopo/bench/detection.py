@@ -11,10 +11,11 @@ from sopo.config import Precision
 from sopo.core.example import Example, Span
 from sopo.core.prompts import tagger_prompt
 from sopo.core.seeds import derive_random
+from sopo.core.spans import Counts, count_characters
 from sopo.data.sources import load_examples
 from sopo.detect.detector import Detector
 from sopo.models.predictors.tag_input import TagInput, passages_of
-from sopo.models.predictors.tagger import find_weights
+from sopo.models.predictors.tagger import WORD, find_weights
 
 Detect = Callable[[Sequence[Example]], list[list[Span]]]
 
@@ -75,6 +76,20 @@ def time_package(model: str, rows: Rows) -> Speed:
         return [[Span(s["start"], s["end"]) for s in detector.predict(*call)] for call in calls]
 
     return _time(detect, rows)
+
+
+def agreement(rows: Rows, ours: Speed, theirs: Speed) -> float:
+    """Returns the F1 between the words that each side flags, since the package may flag a part of a word."""
+    counts = Counts()
+    for example, our_spans, their_spans in zip(rows.sample, ours.spans, theirs.spans, strict=True):
+        counts += count_characters(_words_in(example, our_spans), _words_in(example, their_spans))
+    return counts.f1
+
+
+def _words_in(example: Example, spans: Sequence[Span]) -> list[Span]:
+    """Returns the words of the response that any of the spans reaches into."""
+    words = (Span(*word.span()) for word in WORD.finditer(example.response))
+    return [word for word in words if any(span.start < word.end and word.start < span.end for span in spans)]
 
 
 def _time(detect: Detect, rows: Rows) -> Speed:

@@ -25,7 +25,7 @@ from sopo.models.spec import ModelSpec
 _UNREAD = -1.0  # the score of a character that no token covers
 _LETTERS = rf"[\w--{UNSPACED}]++"
 # A word such as "don't", a number such as 1,200.50, or any other single character but a space.
-_WORD = regex.compile(rf"(?V1){_LETTERS}(?:(?:['’]|(?<=\d)[.,:](?=\d)){_LETTERS})*+|(?!\s)\X")
+WORD = regex.compile(rf"(?V1){_LETTERS}(?:(?:['’]|(?<=\d)[.,:](?=\d)){_LETTERS})*+|(?!\s)\X")
 
 
 def find_weights(model: str) -> Weights:
@@ -90,7 +90,7 @@ class Tagger:
 
 def _words(response: str, scores: Sequence[float]) -> Iterator[DetectedSpan]:
     """Yield each word, number or mark, with the highest score of its characters."""
-    for word in _WORD.finditer(response):
+    for word in WORD.finditer(response):
         score = max(scores[word.start() : word.end()])
         if score != _UNREAD:
             yield scored(response, Span(*word.span()), score)
