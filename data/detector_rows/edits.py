@@ -46,13 +46,15 @@ def plant(example: Example, names: Sequence[str], draw: Random) -> Example:
     edits = draw.choices(edits_by_kind, weights)[0]
     (start, end), text = draw.choice(edits)
     shift = len(text) - (end - start)
-    moved = [
-        span if span.end <= start else Span(span.start + shift, span.end + shift) for span in example.spans
-    ]
+    earlier = [span for span in sorted(example.spans) if span.end <= start]
+    later = [Span(span.start + shift, span.end + shift) for span in sorted(example.spans) if span.end > start]
+    kinds = list(example.columns.get("label_types") or ["unknown"] * len(example.spans))
+    kinds.insert(len(earlier), "contradicted")
     return replace(
         example,
         response=example.response[:start] + text + example.response[end:],
-        spans=tuple(sorted([*moved, Span(start, start + len(text))])),
+        spans=(*earlier, Span(start, start + len(text)), *later),
+        columns={"label_types": kinds},
     )
 
 

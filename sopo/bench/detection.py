@@ -15,7 +15,8 @@ from sopo.core.spans import Counts, count_characters
 from sopo.data.sources import load_examples
 from sopo.detect.detector import Detector
 from sopo.models.predictors.tag_input import TagInput, passages_of
-from sopo.models.predictors.tagger import WORD, find_weights
+from sopo.models.predictors.encoders import find_weights
+from sopo.models.predictors.words import WORD
 
 Detect = Callable[[Sequence[Example]], list[list[Span]]]
 

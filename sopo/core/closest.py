@@ -2,7 +2,8 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, zip_longest
 
 import regex
 
@@ -17,6 +18,8 @@ _STEM = 5
 _RIVALS = 3  # At most this many lines count as the closest.
 _RIVALS_SHARE = 0.7  # Each of them needs this share of the best weight.
 _FURTHER = 3  # lines that may add what the closest lacks
+_CHANCE_SHARE = 0.07  # of a paragraph's words, which another text may share by chance
+_FEWEST_WORDS = 4  # a shorter paragraph, such as a heading, is too short to call unrelated
 _WORD = regex.compile(rf"(?V1)(?=({UNSPACED}{{2}})).|([\w--_--{UNSPACED}]+)")  # there, pairs of letters
 _PIECE = regex.compile(rf"(?=\S)(?:.{{1,{_LONGEST}}}(?:$|,(?= ))|.{{1,{_LONGEST}}}(?= )|.{{{_LONGEST}}})")
 
@@ -64,6 +67,24 @@ class LineIndex:
             found.append(best)
         return list(dict.fromkeys(found))
 
+    def by_relevance(self, sentences: Sequence[str]) -> list[int]:
+        """Returns the numbers of the lines that bear on any of the sentences, the most needed first.
+
+        The sentences take turns. Their sources come first, then the lines around their closest ones, which
+        may say who "he" is, and then other lines with their words. If there are none, it is every line.
+        """
+        sources = [self.sources(sentence) for sentence in sentences]
+        around = [[found[0] - 1, found[0] + 1] for found in sources if found]
+        others = [
+            [number for number, _ in self._ranked(_words(sentence, without=STOP_WORDS))]
+            for sentence in sentences
+        ]
+        in_turns = (
+            chain.from_iterable(zip_longest(*lists, fillvalue=-1)) for lists in (sources, around, others)
+        )
+        numbers = [number for number in chain.from_iterable(in_turns) if 0 <= number < len(self.lines)]
+        return list(dict.fromkeys(numbers)) or list(range(len(self.lines)))
+
     def _ranked(self, words: set[str]) -> list[tuple[int, int]]:
         """Returns the number and weight of each line that holds any of the words, heaviest first."""
         weights: Counter[int] = Counter()
@@ -73,6 +94,28 @@ class LineIndex:
                 rarity = math.log(1 + len(self.lines) / len(holders))
                 weights.update(dict.fromkeys(holders, round(1000 * rarity**2)))
         return sorted(weights.items(), key=lambda each: (-each[1], each[0]))
+
+
+def related_passages(passages: Sequence[str], text: str) -> list[str]:
+    """Returns the passages without their paragraphs that have nothing to do with a text.
+
+    Such a paragraph shares hardly any of its words with the text, and none that a closer paragraph lacks.
+    If that is true of them all, they all stay.
+    """
+    wanted = _words(text, without=STOP_WORDS)
+    paragraphs = [passage.split("\n\n") for passage in passages]
+    words = {each: _words(each, without=STOP_WORDS) for each in chain.from_iterable(paragraphs)}
+    related, found = set(), set[str]()
+    for paragraph in sorted(words, key=lambda each: -len(words[each] & wanted)):
+        shared = words[paragraph] & wanted
+        is_short = len(words[paragraph]) < _FEWEST_WORDS
+        if is_short or shared - found or len(shared) > _CHANCE_SHARE * len(words[paragraph]):
+            related.add(paragraph)
+            found |= shared
+    if not found:
+        return list(passages)
+    kept = ("\n\n".join(each for each in passage if each in related) for passage in paragraphs)
+    return [passage for passage in kept if passage]
 
 
 def _words(text: str, without: frozenset[str] = frozenset()) -> set[str]:

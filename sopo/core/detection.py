@@ -7,10 +7,11 @@ from typing import Any, Literal, Self
 from sopo.core.chat import Reply
 from sopo.core.example import Span
 from sopo.core.locate import Located
+from sopo.core.span_kinds import SpanKind
 
 Status = Literal["clean", "hallucinated", "error"]
 UNREAD = ("request", "too_long")  # the failures of a row that the model never read
-_OMITTED_IF_NONE = ("id", "turn", "score", "evidence")
+_OMITTED_IF_NONE = ("id", "turn", "score", "evidence", "kind")
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,9 @@ class DetectedSpan:
     """The highest such probability or share, if the model gives one."""
     evidence: str | None = field(default=None, compare=False)
     """The sentence of the context that is closest to the span."""
+    kind: SpanKind | None = field(default=None, compare=False)
+    """Whether the context contradicts the span or does not mention it, or the span is a wrong citation.
+    Only a reader, such as the default detector, tells."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -60,7 +60,12 @@ TAGS = Form(
     name="tags",
     writes_text=False,
     is_encoder=True,
-    prompts={"reasoning": "lettucedetect", "brief": "lettucedetect", "lettucedetect": "lettucedetect"},
+    prompts={
+        "reasoning": "lettucedetect",
+        "brief": "lettucedetect",
+        "lettucedetect": "lettucedetect",
+        "reader": "reader",
+    },
     prompt_folder="configs/taggers",
     prompt_shows="passages",
 )

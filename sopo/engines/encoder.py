@@ -1,5 +1,6 @@
 """Loads and runs a token classifier: a whole one, or a base model under an adapter."""
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -12,15 +13,16 @@ from transformers import AutoModelForTokenClassification
 
 from sopo.config import Precision
 from sopo.core.errors import InputError, SopoError
+from sopo.core.span_kinds import READER_LABELS
 from sopo.engines.attention import IMPLEMENTATION
 from sopo.engines.devices import device, dtype_of, has_gpu
 from sopo.engines.learning import lora
 from sopo.engines.loading import load_model_config, load_text_tokenizer, loading, quietly
 from sopo.engines.matmul import use_fastest_products
 from sopo.engines.tagging import is_packed, token_logits
-from sopo.rl.packing import Pack, tagged_row
+from sopo.rl.packing import Pack, TrainingRow, tagged_row
 
-_LABELS = {0: "supported", 1: "unsupported"}
+_TAGGER_LABELS = ("supported", "unsupported")
 _PRIOR = -2.2  # a new head's log-odds: about a tenth of the tokens are unsupported
 
 
@@ -36,6 +38,7 @@ class Weights:
     layers: int = 0
     revision: str | None = None
     adapter: Path | None = None
+    is_reader: bool = False
 
     @contextmanager
     def fetching(self) -> Iterator[None]:
@@ -64,11 +67,15 @@ class Weights:
         """Loads the base model on the CPU. Without `needs_head`, one with no classifier gets a new one."""
         config = self.config()
         has_head = has_token_head(config)
-        if has_head and config.num_labels != len(_LABELS):
-            raise InputError(f"{self.base} has {config.num_labels} labels, and a tagger has two")
+        labels = READER_LABELS if self.is_reader else _TAGGER_LABELS
+        if has_head and config.num_labels != len(labels):
+            expected = "a reader has three" if self.is_reader else "a tagger has two"
+            raise InputError(f"{self.base} has {config.num_labels} labels, and {expected}")
         if not has_head:
-            config.id2label = _LABELS
-            config.label2id = {name: label for label, name in _LABELS.items()}
+            config.id2label = dict(enumerate(labels))
+            config.label2id = {name: label for label, name in enumerate(labels)}
+        if self.is_reader:
+            config.hidden_dropout_prob = config.attention_probs_dropout_prob = 0.0
         with self.fetching(), quietly():
             model, report = AutoModelForTokenClassification.from_pretrained(
                 self.base,
@@ -87,7 +94,8 @@ class Weights:
             raise InputError(f"{self.base} has no weights for {min(lacking)}")
         if has_new_head:
             torch.nn.init.zeros_(model.classifier.weight)
-            model.classifier.bias.data.copy_(torch.tensor([0.0, _PRIOR]))
+            torch.nn.init.constant_(model.classifier.bias, _PRIOR - math.log(len(labels) - 1))
+            model.classifier.bias.data[0] = 0.0
         return model
 
     def load(self, precision: Precision, needs_head: bool = True) -> Any:
@@ -118,7 +126,24 @@ class Encoder:
         pack = Pack()
         for ids in rows:
             pack.add(tagged_row(ids, {}))
+        return [row.tolist() for row in self._softmax(pack)[:, 1].split(pack.branch_sizes)]
+
+    @torch.inference_mode()
+    def distributions(self, rows: Sequence[TrainingRow]) -> list[list[list[float]]]:
+        """Returns, for each labelled token of each row, the probability of every label."""
+        order = sorted(range(len(rows)), key=lambda number: rows[number].ids)  # equal contexts then meet
+        pack = Pack()
+        for number in order:
+            pack.add(rows[number])
+        probabilities = self._softmax(pack).cpu()
+        paths = dict(zip(order, pack.paths, strict=True))
+        return [
+            probabilities[[paths[number][at - 1] for at in row.trained]].tolist()
+            for number, row in enumerate(rows)
+        ]
+
+    def _softmax(self, pack: Pack) -> Tensor:
         logits = token_logits(self._model, pack)
         if not logits.isfinite().all():
             raise SopoError(f"the logits of {self._model.name_or_path} are not finite")
-        return [row.tolist() for row in logits.softmax(-1)[:, 1].split(pack.branch_sizes)]
+        return logits.softmax(-1)

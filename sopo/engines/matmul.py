@@ -101,7 +101,7 @@ def product(rows: Tensor, weight: Tensor) -> Tensor:
 def use_fastest_products(model: Any) -> None:
     """Sends the model's linear layers to oneDNN, where that is faster."""
     for module in model.modules():
-        if type(module) is nn.Linear and module.bias is None and _suits_onednn(module.weight):
+        if type(module) is nn.Linear and _suits_onednn(module.weight):
             module.forward = partial(_forward, module)
 
 
@@ -126,15 +126,16 @@ def _decoding_forward(layer: nn.Linear, otherwise: Callable[[Tensor], Tensor], i
     return _onednn(layer.weight, inputs.flatten(0, -2)).T.contiguous().view(*inputs.shape[:-1], -1)
 
 
-def _onednn(rows: Tensor, weight: Tensor) -> Tensor:
-    result: Tensor = torch.ops.mkldnn._linear_pointwise.default(rows, weight, None, "none", [], "")
+def _onednn(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    result: Tensor = torch.ops.mkldnn._linear_pointwise.default(rows, weight, bias, "none", [], "")
     return result
 
 
 def _forward(layer: nn.Linear, inputs: Tensor) -> Any:
     if torch.is_grad_enabled():
-        return _Linear.apply(inputs, layer.weight)  # type: ignore[no-untyped-call]
-    return _onednn(inputs, layer.weight)
+        output = _Linear.apply(inputs, layer.weight)  # type: ignore[no-untyped-call]
+        return output if layer.bias is None else output + layer.bias
+    return _onednn(inputs, layer.weight, layer.bias)
 
 
 class _Linear(torch.autograd.Function):

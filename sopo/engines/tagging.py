@@ -8,6 +8,8 @@ from torch import Tensor
 from torch.nn.functional import pad, scaled_dot_product_attention
 from torch.nn.utils.rnn import pad_sequence
 
+from sopo.core.span_kinds import READER_LABELS
+from sopo.engines.deberta import reader_logits
 from sopo.rl.packing import Pack
 
 
@@ -15,8 +17,14 @@ def is_packed(config: Any) -> bool:
     return bool(config.model_type == "modernbert")
 
 
+def is_reader(model: Any) -> bool:
+    return tuple(model.config.id2label.values()) == READER_LABELS
+
+
 def token_logits(model: Any, pack: Pack) -> Tensor:
     """Returns the logits of a pack, as [token, label]."""
+    if is_reader(model):
+        return reader_logits(model, pack)
     ids, positions = torch.tensor([pack.ids, pack.positions], device=model.device)
     if is_packed(model.config):
         paths = torch.tensor([place for path in pack.paths for place in path], device=model.device)

@@ -22,6 +22,7 @@ class ModelCard(BaseModel):
     threshold: float = Field(default=UNTUNED_THRESHOLD, ge=0, le=1)  # the probability that flags text
     temperature: float = Field(default=0.0, ge=0)  # at which it was scored
     layers: int = Field(default=0, ge=0)  # how many of its base model's an adapter keeps; 0 is all
+    reader: bool = False  # whether a tagger is a reader
 
     @property
     def form(self) -> Form:

@@ -133,7 +133,7 @@ def _can_write(config: JsonObject) -> bool:
 
 
 def _open_tagger(prompt: Prompt, threshold: float, spec: ModelSpec) -> Predictor:
-    from sopo.models.predictors.tagger import open_tagger
+    from sopo.models.predictors.encoders import open_tagger
 
     return _in_its_languages(open_tagger(prompt, threshold, spec), spec.model)
 

@@ -15,6 +15,8 @@ from sopo.rl.packing import Pack, TrainingRow
 _MAX_LOG_RATIO = 20.0  # This keeps exp finite.
 _RESCUE_FLOOR = -5.0  # A token with a lower logprob probably speaks of the hint.
 
+_VERDICT_WEIGHT = 16  # in tokens
+
 
 @dataclass(frozen=True)
 class RowLoss:
@@ -91,6 +93,20 @@ def rescue_loss(logprobs: Tensor, weight: float, learns_whole: bool = False) -> 
 def supervised_losses(_pack: Pack, logprobs_by_row: list[Tensor]) -> list[RowLoss]:
     """Returns the negative log-likelihood of each row of a pack. This is the objective of the cold start."""
     return [RowLoss(-logprobs.sum(), {}) for logprobs in logprobs_by_row]
+
+
+def reader_losses(pack: Pack, logprobs_by_row: list[Tensor]) -> list[RowLoss]:
+    """Returns each row's negative log-likelihood, with extra weight on the token that decides its verdict.
+
+    In a faithful row that is the token most in doubt, and in any other it is the clearest error. Without it,
+    a false alarm on one word would cost almost nothing, and a short row would hardly count.
+    """
+    losses = []
+    for row, logprobs in zip(pack.rows, logprobs_by_row, strict=True):
+        errors = [number for number, label in enumerate(row.labels) if label]
+        deciding = logprobs[errors].max() if errors else logprobs.min()
+        losses.append(RowLoss(-logprobs.sum() - _VERDICT_WEIGHT * deciding, {}))
+    return losses
 
 
 def preference_loss(logprobs: Tensor, reference_logprobs: Tensor, beta: float) -> Tensor:

@@ -61,7 +61,7 @@ def lay_out(prompt_ids: list[int], turns: Iterable[Turn], choices: tuple[int, ..
     return row
 
 
-def tagged_row(ids: Sequence[int], labels: Mapping[int, bool], shares_opening: bool = False) -> TrainingRow:
+def tagged_row(ids: Sequence[int], labels: Mapping[int, int], shares_opening: bool = False) -> TrainingRow:
     """Returns a tagger's row. The label of a token is laid out as a verdict that follows the token."""
     return TrainingRow(
         [*ids, 0],
@@ -97,7 +97,7 @@ class Pack:
         common = common_prefix(self.rows[-1].ids[:-1], row.ids[:-1])
         if row.opening is None:
             return common
-        return row.opening if common >= row.opening else 0
+        return row.opening if common >= row.opening and row.opening == self.rows[-1].opening else 0
 
     def cost(self, row: TrainingRow) -> int:
         """Returns the number of tokens that a row would add."""

@@ -11,7 +11,7 @@ from sopo.core.detection import Judged, scored
 from sopo.core.example import Span
 from sopo.eval.threshold import best_threshold
 from sopo.models.card import is_english_only
-from sopo.models.predictors.tagger import at_threshold
+from sopo.models.predictors.words import at_threshold
 from sopo.training.tagger.data import read_tagger_inputs
 from sopo.training.tagger.validation import StartingTagger
 from sopo.training.validation import validate_predictor

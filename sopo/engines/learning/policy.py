@@ -8,10 +8,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from sopo.core.span_kinds import EITHER_KIND
 from sopo.engines.attention import TreeAttention, shares_prefixes
 from sopo.engines.learning.lean_layers import keep_fewer_activations
 from sopo.engines.matmul import product
-from sopo.engines.tagging import token_logits
+from sopo.engines.tagging import is_reader, token_logits
 from sopo.rl.packing import Pack
 
 CHUNK_LOGITS = 1 << 25  # 128 MB in fp32
@@ -70,7 +71,11 @@ class TaggerPolicy(nn.Module):
     def forward(self, pack: Pack, _temperature: float) -> tuple[Tensor, Tensor]:
         logits = token_logits(self.model, pack)[_places(pack)]
         labels = torch.tensor([label for row in pack.rows for label in row.labels], device=logits.device)
-        return _pick(logits.log_softmax(-1), labels)
+        logprobs = logits.log_softmax(-1)
+        picked, entropy = _pick(logprobs, labels.clamp(max=logits.shape[1] - 1))
+        if is_reader(self.model):
+            picked = torch.where(labels == EITHER_KIND, logprobs[:, 1:].logsumexp(-1), picked)
+        return picked, entropy
 
 
 def policy_of(model: Any, sharded: bool) -> Policy | TaggerPolicy:

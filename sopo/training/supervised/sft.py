@@ -16,7 +16,7 @@ from sopo.core.errors import SopoError
 from sopo.core.files import copy_folder
 from sopo.core.seeds import derive_seed
 from sopo.core.verdicts import UNTUNED_THRESHOLD
-from sopo.engines.learning.learner import Learner
+from sopo.engines.learning.learner import Learner, Objective
 from sopo.engines.ranks import join_ranks
 from sopo.models.card import read_card
 from sopo.rl.loss import supervised_losses
@@ -34,9 +34,11 @@ ValidateStep = Callable[[Learner, int], Validation]  # It is given the learner a
 Update = Callable[[Learner, Sources, float], Mapping[str, float]]  # The last argument is the learning rate.
 
 
-def imitate(learner: Learner, batch: Sources, rate: float) -> Mapping[str, float]:
+def imitate(
+    learner: Learner, batch: Sources, rate: float, objective: Objective = supervised_losses
+) -> Mapping[str, float]:
     """Takes one optimiser step on the likelihood of the rows' trained tokens."""
-    return learner.update(learner.plan(batch), supervised_losses, rate)
+    return learner.update(learner.plan(batch), objective, rate)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,6 +68,7 @@ def cold_start(
     sources: Sources,
     run: RunFolder,
     validate: ValidateStep | None = None,
+    objective: Objective = supervised_losses,
 ) -> None:
     """Trains the model `start` as `[sft]` says, and leaves the result in the run folder's `sft/model/`."""
     assert config.sft
@@ -74,6 +77,7 @@ def cold_start(
         settings=config.sft,
         start=start,
         sources=sources,
+        update=partial(imitate, objective=objective),
         validate=validate,
         checkpoints=run.checkpoints,
         metrics=run.sft_metrics,

@@ -4,6 +4,7 @@ from sopo.config import Config
 from sopo.core.files import read_log
 from sopo.core.signals import deferred_signals
 from sopo.engines.ranks import join_ranks
+from sopo.rl.loss import reader_losses, supervised_losses
 from sopo.training.data import check_earlier_rows
 from sopo.training.run.folder import RunFolder, Summary, summary_of
 from sopo.training.run.model_card import write_model_card
@@ -35,11 +36,12 @@ def train_tagger(config: Config, run: RunFolder, may_keep_start: bool = False) -
 def _run_stages(config: Config, inputs: TaggerInputs, run: RunFolder, must_beat_start: bool) -> Summary:
     ranks, start = join_ranks(), config.student.model
     student = TaggerStudent(
-        config.student, config.learner, config.lora, config.seed, inputs.reader, ranks, inputs.trained_on
+        config.student, config.learner, config.lora, config.seed, inputs.input, ranks, inputs.trained_on
     )
     if needs_cold_start(run):
         validate = tagger_validation(student, config.eval, inputs.parts.validation, must_beat_start)
-        cold_start(config, student, start, inputs.sft_rows, run, validate)
+        objective = reader_losses if student.is_reader else supervised_losses
+        cold_start(config, student, start, inputs.sft_rows, run, validate, objective)
     scorer = Scorer(student, config.eval, inputs.parts.test, inputs.provenance, run)
     scorer.score("sft", run.sft_model)
     ranks.first(lambda: run.publish_model(run.sft_model))

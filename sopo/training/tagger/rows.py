@@ -7,15 +7,17 @@ from itertools import pairwise
 from sopo.core.chat import TooLong
 from sopo.core.errors import InputError
 from sopo.core.example import Example, Span
+from sopo.core.span_kinds import SUPPORTED, labelled_spans
 from sopo.core.verdicts import judged_spans
-from sopo.models.predictors.tag_input import Pass, TagInput
+from sopo.models.predictors.reader_input import ReaderInput
+from sopo.models.predictors.tag_input import Pass, TagInput, passages_of
 from sopo.rl.packing import TrainingRow, tagged_row
 
 
-def tagged_rows(example: Example, reader: TagInput, shares: bool, origin: str) -> Iterator[TrainingRow]:
+def tagged_rows(example: Example, tag_input: TagInput, shares: bool, origin: str) -> Iterator[TrainingRow]:
     """Yields an example's row. One that exceeds the window gets a row for each window that teaches it."""
     try:
-        for passes in reader.parts(example):
+        for passes in tag_input.parts(example):
             for window, tokens in _closest_windows(example.response, passes).items():
                 places = list(passes[window].places.items())
                 labels = {places[n][0]: _is_unsupported(example, places[n][1]) for n in tokens}
@@ -23,6 +25,18 @@ def tagged_rows(example: Example, reader: TagInput, shares: bool, origin: str) -
                 yield tagged_row(passes[window].ids, labels, shares and len(passes) == 1)
     except TooLong as error:
         raise InputError(f"{origin}, id {example.id}: {error}") from None
+
+
+def reader_rows(example: Example, reader_input: ReaderInput) -> Iterator[TrainingRow]:
+    """Yields a row for each part of an example's response, in which an unsupported token has its kind."""
+    gold = labelled_spans(example)
+
+    def label_of(token: Span) -> int:
+        return next((label for span, label in gold if _touches(example.response, token, span)), SUPPORTED)
+
+    for each in reader_input.passes(example, passages_of(example.context)):
+        labels = {index: label_of(token) for index, token in each.places.items()}
+        yield tagged_row(each.ids, labels, shares_opening=True)
 
 
 def _closest_windows(response: str, passes: Sequence[Pass]) -> dict[int, list[int]]:
@@ -51,9 +65,13 @@ def _closest_windows(response: str, passes: Sequence[Pass]) -> dict[int, list[in
 
 
 def _is_unsupported(example: Example, token: Span) -> bool:
-    """Tells whether a token touches a gold span. A space that opens the token does not count."""
+    return any(_touches(example.response, token, span) for span in example.spans)
+
+
+def _touches(response: str, token: Span, span: Span) -> bool:
+    """Tells whether a token overlaps a span. A space that opens the token does not count."""
     start, end = token
-    word = example.response[start:end].lstrip()
+    word = response[start:end].lstrip()
     if word:
         start = end - len(word)
-    return any(span.start < end and start < span.end for span in example.spans)
+    return span.start < end and start < span.end

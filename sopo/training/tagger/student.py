@@ -18,8 +18,8 @@ from sopo.engines.matmul import use_fastest_products
 from sopo.engines.ranks import Ranks
 from sopo.eval.trained_on import write_sources
 from sopo.models.card import ModelCard, read_card
-from sopo.models.predictors.tag_input import TagInput
-from sopo.models.predictors.tagger import Tagger, find_weights
+from sopo.models.predictor import Predictor
+from sopo.models.predictors.encoders import TaggerInput, find_weights, tagger_of
 from sopo.training.run.source_files import restore_config, save_tokenizer
 
 
@@ -42,7 +42,7 @@ class TaggerStudent:
     learner_config: LearnerConfig
     lora_config: LoraConfig
     seed: int
-    input: TagInput
+    input: TaggerInput
     ranks: Ranks
     trained_on: Collection[str] = ()  # The hashes of the sources that cannot test it.
 
@@ -53,6 +53,10 @@ class TaggerStudent:
     @cached_property
     def _start(self) -> Weights:
         return starting_weights(self.config)
+
+    @property
+    def is_reader(self) -> bool:
+        return self._start.is_reader
 
     @property
     def _goes_on_with_adapter(self) -> bool:
@@ -77,9 +81,9 @@ class TaggerStudent:
         weights = self._start if model == self.config.model else find_weights(str(model))
         return Encoder(weights.load(self.config.precision, needs_head=False))
 
-    def saved_predictor(self, model: str | Path) -> Tagger:
+    def saved_predictor(self, model: str | Path) -> Predictor:
         card = read_card(str(model), from_hub=True)
-        return Tagger(self.input, self.encoder(model), card.threshold if card else UNTUNED_THRESHOLD)
+        return tagger_of(self.input, self.encoder(model), card.threshold if card else UNTUNED_THRESHOLD)
 
     def export(self, learner: Learner, folder: Path, threshold: float = UNTUNED_THRESHOLD) -> None:
         """Writes a plain Hugging Face folder. Under LoRA, its `adapter/` is the same detector, but small."""
@@ -90,6 +94,7 @@ class TaggerStudent:
             max_tokens=0,
             answer=self.form.name,
             threshold=threshold,
+            reader=self.is_reader,
         )
         self.ranks.first(lambda: remove_folder(unfinished))
         learner.export(unfinished)

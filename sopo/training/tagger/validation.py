@@ -18,7 +18,8 @@ from sopo.eval.primary import METRICS, mean_ratio
 from sopo.eval.rows import prediction_row
 from sopo.models.card import read_card
 from sopo.models.predictor import Predictor
-from sopo.models.predictors.tagger import Tagger, at_threshold
+from sopo.models.predictors.encoders import tagger_of
+from sopo.models.predictors.words import at_threshold
 from sopo.training.run.held_out import earlier_validation_rows
 from sopo.training.scoring import predict_on_ranks
 from sopo.training.supervised.sft import ValidateStep
@@ -40,11 +41,11 @@ def tagger_validation(
 
     def validate(learner: Learner, _step: int) -> Validation:
         encoder.adopt(learner.weights())
-        tagger = Tagger(student.input, encoder, UNTUNED_THRESHOLD)
+        tagger = tagger_of(student.input, encoder, UNTUNED_THRESHOLD)
         if rival is None:
             return validate_predictor(tagger, rows, settings, at_threshold)
         result = validate_predictor(tagger, rows, settings, at_threshold, rival.scores["case"]["f1"])
-        tuned = Tagger(student.input, encoder, result.threshold)
+        tuned = tagger_of(student.input, encoder, result.threshold)
         return replace(result, shortfall=rival.shortfall(tuned, result.record))
 
     return validate

@@ -1,0 +1,72 @@
+"""Rewrites a JSON record as lines of words, which a model of English reads better and in fewer tokens."""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Any
+
+_WORD_GAP = re.compile(r"_|(?<=[a-z]{2})(?=[A-Z][a-z])(?!Fi\b)")  # in snake_case and camelCase, not WiFi
+_HOURS = re.compile(r"([01]?\d|2[0-4]):([0-5]?\d)-([01]?\d|2[0-4]):([0-5]?\d)")
+
+
+def in_words(passage: str) -> str:
+    """Returns a passage that is a JSON object or list as `key: value` lines, and any other as it is."""
+    if not passage.lstrip().startswith(("{", "[")):
+        return passage
+    try:
+        record = json.loads(passage, parse_float=str, parse_int=str)  # numbers keep their spelling
+        return "\n".join(_ended(line) for line in _lines(record)) or passage
+    except (ValueError, RecursionError):
+        return passage
+
+
+def _lines(value: Any, name: str = "") -> Iterator[str]:
+    """Yields a line for each field of a record, and for each record in a list."""
+    lead = f"{name}: " if name else ""
+    if isinstance(value, dict) and (not name or _has_records(value)):
+        for key, inner in value.items():
+            yield from _lines(inner, f"{name} {_name(key)}".strip())
+    elif isinstance(value, list) and _has_records(value):
+        for item in value:
+            yield lead + _phrase(item)
+    else:
+        yield lead + _phrase(value)
+
+
+def _has_records(value: dict[str, Any] | list[Any]) -> bool:
+    """Whether a list holds a record, or a record holds such a list."""
+    if isinstance(value, list):
+        return any(isinstance(item, dict) for item in value)
+    return any(isinstance(inner, dict | list) and _has_records(inner) for inner in value.values())
+
+
+def _phrase(value: Any) -> str:
+    if isinstance(value, dict):
+        return "; ".join(f"{_name(key)}: {_enclosed(inner)}" for key, inner in value.items()) or "none"
+    if isinstance(value, list):
+        return ", ".join(map(_enclosed, value)) or "none"
+    if value is None:
+        return "unknown"
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if hours := _HOURS.fullmatch(str(value)):
+        opens, closes = _time(hours[1], hours[2]), _time(hours[3], hours[4])
+        return f"{opens} to {closes}"
+    return " ".join(str(value).split())
+
+
+def _enclosed(value: Any) -> str:
+    return f"({_phrase(value)})" if isinstance(value, dict) else _phrase(value)
+
+
+def _name(key: str) -> str:
+    return _WORD_GAP.sub(" ", key)
+
+
+def _time(hour: str, minute: str) -> str:
+    half = "PM" if 12 <= int(hour) < 24 else "AM"
+    return f"{int(hour) % 12 or 12}:{int(minute):02} {half}"
+
+
+def _ended(line: str) -> str:
+    return line if line.endswith((".", "!", "?")) else f"{line}."

@@ -1,0 +1,108 @@
+"""What a reader reads: as much of the context as bears on the response, the question, and the response."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property
+
+from sopo.core.closest import LineIndex, lines_of
+from sopo.core.example import Example, Span
+from sopo.core.prompts import Prompt
+from sopo.core.records import in_words
+from sopo.core.verdicts import judged_spans
+from sopo.engines.encoder import Weights
+from sopo.models.predictors.tag_input import Pass, passages_of
+
+# The most tokens of each that one pass holds.
+_CONTEXT_TOKENS = 1024
+_QUESTION_TOKENS = 256
+_RESPONSE_TOKENS = 448
+_CHARACTERS_A_TOKEN = 8  # a text with more than this for each token of its limit is taken not to fit
+
+
+class ReaderInput:
+    """Turns an example into a reader's input, with one pass for each part of a long response."""
+
+    window = _CONTEXT_TOKENS + _QUESTION_TOKENS + _RESPONSE_TOKENS
+
+    def __init__(self, prompt: Prompt, weights: Weights) -> None:
+        self.prompt = prompt
+        self.tokenizer = weights.tokenizer()
+
+    def whole(self, example: Example) -> Pass:
+        """Return the example as one pass, however long that is."""
+        passages = [in_words(passage) for passage in passages_of(example.context)]
+        return self._join(example, passages, self._tokens(example.response))
+
+    def passes(self, example: Example, passages: Sequence[str]) -> Iterator[Pass]:
+        """Yield a pass for each part of the response, which is read against these passages."""
+        earlier, question = self._split_question(example.question or "")
+        example = replace(example, question=question)
+        context = _Context(self, [*map(in_words, passages), *earlier])
+        for part in _parts(example.response, self._tokens(example.response)):
+            text = example.response[part[0][1].start : part[-1][1].end]
+            sentences = [text[start:end] for start, end in judged_spans(text)]
+            yield self._join(example, context.bearing_on([*sentences, question]), part)
+
+    def count(self, text: str) -> int:
+        return len(self.tokenizer.encode(text, add_special_tokens=False, verbose=False))
+
+    def _tokens(self, text: str) -> list[tuple[int, Span]]:
+        """Return the id and the place of each token of a text."""
+        encoded = self.tokenizer(text, add_special_tokens=False, return_offsets_mapping=True, verbose=False)
+        places = [Span(*offsets) for offsets in encoded["offset_mapping"]]
+        return list(zip(encoded["input_ids"], places, strict=True))
+
+    def _split_question(self, question: str) -> tuple[list[str], str]:
+        """Return the start of an overlong question as a further passage, and the question's end."""
+        tokens = self._tokens(question)
+        if len(tokens) <= _QUESTION_TOKENS:
+            return [], question
+        cut = tokens[-_QUESTION_TOKENS][1].start
+        return [question[:cut]], question[cut:]
+
+    def _join(self, example: Example, passages: Sequence[str], part: Sequence[tuple[int, Span]]) -> Pass:
+        prompt = self.prompt.fill(replace(example, context="\n\n".join(passages)), passages=passages)
+        opening = self.tokenizer.encode(prompt, verbose=False)
+        places = {len(opening) + number: place for number, (_, place) in enumerate(part)}
+        return Pass([*opening, *(token for token, _ in part), self.tokenizer.sep_token_id], places)
+
+
+class _Context:
+    """The passages of one row, from which each part of the response gets what it needs."""
+
+    def __init__(self, reader_input: ReaderInput, passages: list[str]) -> None:
+        self._count = reader_input.count
+        self._passages = passages
+        text = "\n".join(passages)
+        may_fit = len(text) <= _CONTEXT_TOKENS * _CHARACTERS_A_TOKEN
+        self._fits = may_fit and self._count(text) <= _CONTEXT_TOKENS
+
+    @cached_property
+    def _index(self) -> LineIndex:
+        return LineIndex(line for passage in self._passages for line in lines_of(passage))
+
+    def bearing_on(self, sentences: Sequence[str]) -> list[str]:
+        """Return all the passages if they fit, and otherwise the lines that are closest to the sentences."""
+        if self._fits:
+            return self._passages
+        chosen = []
+        room = _CONTEXT_TOKENS
+        for number in self._index.by_relevance(sentences):
+            room -= self._count(self._index.lines[number])
+            if room < 0:
+                break
+            chosen.append(number)
+        return ["\n".join(self._index.lines[number] for number in sorted(chosen))]
+
+
+def _parts(response: str, tokens: list[tuple[int, Span]]) -> Iterator[list[tuple[int, Span]]]:
+    """Divide a response's tokens into parts that fit a pass, between sentences wherever it can."""
+    sentence_ends = {span.end for span in judged_spans(response)}
+    first = 0
+    while first < len(tokens):
+        part = tokens[first : first + _RESPONSE_TOKENS]
+        if first + len(part) < len(tokens):
+            cuts = [number for number, (_, place) in enumerate(part, 1) if place.end in sentence_ends]
+            part = part[: max(cuts, default=len(part))]
+        yield part
+        first += len(part)

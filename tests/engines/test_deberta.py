@@ -1,0 +1,67 @@
+"""The reader's forward pass, against transformers' own under a mask that hides the response from the context."""
+
+import pytest
+import torch
+from transformers import DebertaV2Config, DebertaV2ForTokenClassification
+
+from sopo.engines.deberta import can_read, reader_logits
+from sopo.rl.packing import pack_of, tagged_row
+
+
+def tiny_reader(**changes):
+    torch.manual_seed(0)
+    settings = {
+        "vocab_size": 50,
+        "hidden_size": 24,
+        "num_hidden_layers": 2,
+        "num_attention_heads": 3,
+        "intermediate_size": 32,
+        "max_position_embeddings": 16,
+        "relative_attention": True,
+        "position_buckets": 8,
+        "position_biased_input": False,
+        "share_att_key": True,
+        "norm_rel_ebd": "layer_norm",
+        "pos_att_type": ["p2c", "c2p"],
+        "hidden_dropout_prob": 0.0,
+        "attention_probs_dropout_prob": 0.0,
+        "initializer_range": 0.3,
+        "num_labels": 3,
+    }
+    return DebertaV2ForTokenClassification(DebertaV2Config(**settings | changes)).double()
+
+
+def stock_logits(model, ids, opening):
+    mask = torch.ones(1, len(ids), len(ids), dtype=torch.long)
+    mask[0, :opening, opening:] = 0
+    states = model.deberta.embeddings(torch.tensor([ids]))
+    return model.classifier(model.deberta.encoder(states, mask).last_hidden_state)[0]
+
+
+@pytest.mark.parametrize("checkpoints", [False, True])
+def test_a_pack_gives_the_logits_and_gradients_of_each_row_alone(checkpoints):
+    long, short = list(range(1, 31)), [7, 8]  # the long one reaches past the last bucket
+    texts = [(long, [40, 41, 42]), (long, [40, 43, 44, 45, 46]), (short, [9]), (long[:20], long[20:])]
+    pack = pack_of(tagged_row(context + response, {len(context): 0}, True) for context, response in texts)
+    assert len(pack.ids) < sum(len(context + response) for context, response in texts)
+    ours, theirs = tiny_reader(), tiny_reader()
+    if checkpoints:
+        ours.gradient_checkpointing_enable({"use_reentrant": False})
+
+    logits = reader_logits(ours, pack)
+    found = torch.cat([logits[path] for path in pack.paths])
+    expected = torch.cat([stock_logits(theirs, row.ids[:-1], row.opening) for row in pack.rows]).float()
+    torch.testing.assert_close(found, expected, atol=1e-5, rtol=1e-5)
+
+    found.square().sum().backward()
+    expected.square().sum().backward()
+    for our_weight, their_weight in zip(ours.parameters(), theirs.parameters(), strict=True):
+        torch.testing.assert_close(our_weight.grad, their_weight.grad, atol=1e-3, rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "change", [{"position_biased_input": True}, {"conv_kernel_size": 3}, {"share_att_key": False}]
+)
+def test_another_kind_of_deberta_is_not_taken_for_a_reader(change):
+    assert can_read(tiny_reader().config)
+    assert not can_read(tiny_reader(**change).config)
