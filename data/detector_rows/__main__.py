@@ -31,31 +31,41 @@ _HELD_OUT = 0.04  # of the sources of each set but RAGTruth
 _HELD_OUT_QA = 0.1
 _MOST_ROWS = 12  # of one source in a round
 _PUBLIC = ("defacto", "diasumfact", "qa_feedback", "ragbench", "storysumm", "summedits", "tabfact")
-# The share of each set's training sources that a round draws. A set that is not named is used whole.
+# The share of each set's sources that each round takes. A round goes on where the one before stopped.
 _SHARES = {
-    "defacto": 0.3,
-    "qa_feedback": 0.3,
-    "ragbench": 0.2,
-    "tabfact": 0.08,
-    "factcg": 0.2,
-    "templates": 0.12,
-    "written-overviews": 0.6,
-    "written-summaries": 0.7,
+    "QA": (0.5,),
+    "defacto": (0.15,),
+    "diasumfact": (0.5,),
+    "factcg": (0.12,),
+    "qa_feedback": (0.1,),
+    "quantities": (0.5,),
+    "ragbench": (0.08,),
+    "storysumm": (0.5,),
+    "summedits": (1.0,),
+    "tabfact": (0.03,),
+    "templates": (0.08,),
+    "written-answers": (0.5,),
+    "written-chats": (0.5,),
+    "written-claims": (0.5,),
+    "written-facts": (0.5,),
+    "written-overviews": (0.5,),
+    "written-records": (0.5,),
+    "written-summaries": (0.45,),
+    "written-support": (0.5,),
 }
-_QUANTITIES = 600  # sources in a round
+_QUANTITIES = 600  # sources
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="the folder of the files that data/README.md lists")
-    parser.add_argument("round", type=int, help="each round draws other sources and other errors")
+    parser.add_argument("round", type=int, choices=range(1, len(_SHARES["QA"]) + 1))
     parser.add_argument("out", type=Path)
-    parser.add_argument("--share", type=float, default=1.0, help="keep only this share of the sources")
     arguments = parser.parse_args()
     ragtruth = read_ragtruth(arguments.data / "ragtruth")
     draw = derive_random("round", arguments.round)
     validation, sources = gather(arguments.data, ragtruth, draw)
-    sources = [source for source in sources if draw.random() < arguments.share]
+    sources = [source for source in sources if _is_due(source[0], arguments.round)]
     rows = [_row(row, f"validation-{number}", "validation") for number, row in enumerate(validation)]
     rows += [_row(row, row.id, "test") for row in ragtruth.test]
     for number, source in enumerate(sources):
@@ -65,13 +75,20 @@ def main() -> None:
     print(f"{sum(map(len, sources)):,} training and {len(validation):,} validation rows")
 
 
+def _is_due(row: Example, round_number: int) -> bool:
+    """Tells whether a round takes the row's source."""
+    *earlier, share = _SHARES[row.task][:round_number]
+    place = derive_random("place", row.source_id).random()
+    return (place - sum(earlier)) % 1 < share
+
+
 def _row(example: Example, name: str, split: str) -> dict[str, object]:
     kinds = {"label_types": example.columns.get("label_types", [])}
     return labelled_row(replace(example, id=name, columns=kinds)) | {"split": split}
 
 
 def gather(data: Path, ragtruth: Dataset, draw: Random) -> tuple[list[Example], list[Source]]:
-    """Returns the validation rows, and the round's training rows by source."""
+    """Returns the validation rows, and all the training rows by source."""
     parts = ragtruth.only(["QA"]).parts(_HELD_OUT_QA)
     summaries = [row for row in ragtruth.train if row.task == "Summary"]
     validation = [*parts.validation, *summaries, *extra_ragtruth_rows(data)]
@@ -83,7 +100,7 @@ def gather(data: Path, ragtruth: Dataset, draw: Random) -> tuple[list[Example], 
         if derive_random("held out", name).random() < _HELD_OUT:
             if task not in ("templates", "factcg", "tabfact"):
                 validation += source[:_MOST_ROWS]
-        elif draw.random() < _SHARES.get(task, 1.0):
+        else:
             training.append(draw.sample(source, min(len(source), _MOST_ROWS)))
     training += [list(quantity_rows(draw)) for _ in range(_QUANTITIES)]
     return validation, training

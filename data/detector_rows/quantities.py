@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from random import Random
 
 from sopo.core.example import Example, Span
+from sopo.data.labelled import source_of
 
 _SMALL = (
     "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen sixteen "
@@ -63,6 +64,7 @@ def quantity_rows(draw: Random) -> Iterator[Example]:
             yield Example(
                 id="",
                 task="quantities",
+                source_id=source_of(context),
                 context=context,
                 response=_capital(sentence.format(value)),
                 spans=spans,

@@ -27,7 +27,8 @@ def written_sources(sources: Mapping[str, Mapping[str, Any]], draw: Random) -> I
             else:
                 context, _, question = texts.pop(0).partition("\n? ")
                 row = Example(id="", context=context, question=question or None, response="")
-            row = replace(row, task=f"written-{path.stem}", source_id=name.strip() or source_of(row.context))
+            genre = path.stem.partition("-")[0]
+            row = replace(row, task=f"written-{genre}", source_id=name.strip() or source_of(row.context))
             rows = [each for text in texts for each in _pair(row, text, draw)]
             yield draw.sample(rows, len(rows))
 
