@@ -15,7 +15,7 @@ _KINDS = {"!": "contradicted", "?": "unmentioned", "": "unknown"}
 
 
 def written_sources(sources: Mapping[str, Mapping[str, Any]], draw: Random) -> Iterator[list[Example]]:
-    """Yields the rows of each entry. `sources` are RAGTruth's by id, and an entry of any other id is left out."""
+    """Yields the rows of each entry. `sources` are RAGTruth's, and an entry with any other id is left out."""
     for path in sorted(Path(__file__).with_name("texts").glob("*.txt")):
         for entry in re.split(r"^##(?= \d+$|$)", path.read_text("utf-8"), flags=re.MULTILINE)[1:]:
             name, _, body = entry.partition("\n")
@@ -34,7 +34,7 @@ def written_sources(sources: Mapping[str, Mapping[str, Any]], draw: Random) -> I
 
 
 def _pair(row: Example, text: str, draw: Random) -> list[Example]:
-    """Returns two rows that differ only in what is wrong, so that nothing but the context tells them apart."""
+    """Returns two rows that differ only in their errors, so that only the context tells them apart."""
     count = len(_CHOICE.findall(text))
     if not count:
         return [replace(row, response=text)]

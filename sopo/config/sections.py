@@ -75,7 +75,7 @@ class SftConfig(Section):
     """The share of the faithful rows that are used when SOPO builds the dialogues."""
     share_contexts: bool = False
     """Whether a tagger encodes a context only once in a step, and reuses it for all the responses to it. This
-    is faster, but approximate."""
+    is faster, but approximate. A reader always does so, and exactly."""
     eval_every: int = Field(default=0, ge=0)
     """The number of steps between validations, which keep the best model; 0 keeps the last model."""
     reuse: str = ""

@@ -29,16 +29,30 @@ _LEADS_IN = re.compile(
     rf"|(based on|according to|from|given|with) (\w+ ){{0,3}}{_SOURCES}( \w+)?)?\W*",
     re.IGNORECASE,
 )
+_INVITES = r"(please |just )?(let me know|(feel free|don.t hesitate) to (ask|let me know))"
+_IF_MORE = r"if you (have|need) (anything else|(any )?(other |more |further )?(questions|help|information))"
+_PLEASANTRIES = (
+    r"hello|hi( there)?|good (morning|afternoon|evening|luck)|you.re welcome|(best|kind) regards",
+    r"(that.s a |what a )?(good|great|excellent) question|have a (nice|good|great|wonderful) day",
+    r"(thanks|thank you)( (so|very) much)?( for (asking|reaching out|your (question|message|patience)))?",
+    r"(i( am|.m|.d be) )?(happy|glad) to help( with that)?|(i )?hope (this|that) helps",
+    rf"{_INVITES}( {_IF_MORE})?|{_IF_MORE}",
+)
+_PLEASANTRY = re.compile(rf"\W*({'|'.join(_PLEASANTRIES)})\W*", re.IGNORECASE)
 _CLAUSE_END = re.compile(r"[,;:]|\b(?:but|however|although|because)\b", re.IGNORECASE)
 _HEADING = re.compile(r"[ \t]*(#+ .*|\*\*[^*.]*\*\*:?\s*)")
 _FIGURE = re.compile(r"\d\d")  # a heading may count its steps, but a year or a price is a claim
 
 
 def assertion_spans(response: str) -> list[Span]:
-    """Returns the response's sentences, without reasoning, headings, questions and, in English, refusals."""
+    """Returns the response's sentences, without its reasoning, headings and questions.
+
+    In English, refusals and common pleasantries are left out too.
+    """
     offset = answer_start(response)
     answer = response[offset:]
-    headings = {number for number, line in enumerate(answer.split("\n")) if _HEADING.fullmatch(line)}
+    *lines, _last = answer.rstrip().split("\n")  # a last line heads nothing, so **Paris** is an answer
+    headings = {number for number, line in enumerate(lines) if _HEADING.fullmatch(line)}
     spans = []
     line_number = previous_start = 0
     for start, end in judged_spans(answer):
@@ -53,4 +67,7 @@ def _is_aside(sentence: str, is_in_heading: bool) -> bool:
     """Whether a sentence asserts nothing. A refusal that goes on to state a fact does assert something."""
     if (is_in_heading or sentence.endswith((":", "?"))) and not _FIGURE.search(sentence):
         return True
-    return all(_DECLINES.search(each) or _LEADS_IN.fullmatch(each) for each in _CLAUSE_END.split(sentence))
+    return all(
+        _DECLINES.search(each) or _LEADS_IN.fullmatch(each) or _PLEASANTRY.fullmatch(each)
+        for each in _CLAUSE_END.split(sentence)
+    )

@@ -1,4 +1,4 @@
-"""The reader's forward pass, against transformers' own under a mask that hides the response from the context."""
+"""The reader's forward pass, against transformers' own with the response masked from the context."""
 
 import pytest
 import torch
@@ -6,6 +6,7 @@ from transformers import DebertaV2Config, DebertaV2ForTokenClassification
 
 from sopo.engines.deberta import can_read, reader_logits
 from sopo.rl.packing import pack_of, tagged_row
+from tests.support.models import DEBERTA_V3
 
 
 def tiny_reader(**changes):
@@ -17,12 +18,7 @@ def tiny_reader(**changes):
         "num_attention_heads": 3,
         "intermediate_size": 32,
         "max_position_embeddings": 16,
-        "relative_attention": True,
-        "position_buckets": 8,
-        "position_biased_input": False,
-        "share_att_key": True,
-        "norm_rel_ebd": "layer_norm",
-        "pos_att_type": ["p2c", "c2p"],
+        **DEBERTA_V3,
         "hidden_dropout_prob": 0.0,
         "attention_probs_dropout_prob": 0.0,
         "initializer_range": 0.3,

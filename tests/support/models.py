@@ -8,6 +8,7 @@ from transformers import (
     AutoConfig,
     AutoModelForCausalLM,
     AutoModelForMaskedLM,
+    AutoModelForSequenceClassification,
     AutoModelForTokenClassification,
     PreTrainedTokenizerFast,
 )
@@ -82,6 +83,26 @@ def write_tagger(folder, kind="modernbert", labels=2, window=4096):
     )
     torch.manual_seed(0)
     AutoModelForTokenClassification.from_config(config).save_pretrained(folder)
+    return str(folder)
+
+
+DEBERTA_V3 = {
+    "relative_attention": True,
+    "position_buckets": 8,
+    "position_biased_input": False,
+    "share_att_key": True,
+    "norm_rel_ebd": "layer_norm",
+    "pos_att_type": ["p2c", "c2p"],
+}
+
+
+def write_entailment_deberta(folder):
+    """A random entailment model on bytes, from which a reader can be trained."""
+    labels = dict(enumerate(["entailment", "neutral", "contradiction"]))
+    config = AutoConfig.from_pretrained(write_tagger(folder, "deberta-v2", window=64))
+    config.update(DEBERTA_V3 | {"id2label": labels, "label2id": None, "initializer_range": 0.05})
+    config.pooler_hidden_size = config.hidden_size
+    AutoModelForSequenceClassification.from_config(config).save_pretrained(folder)
     return str(folder)
 
 

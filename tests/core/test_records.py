@@ -1,0 +1,30 @@
+import json
+
+import pytest
+
+from sopo.core.records import in_words
+
+
+def test_a_record_keeps_each_key_with_its_value():
+    record = {
+        "shop_name": "Mill Bakery",
+        "hours": {"Monday": "7:0-14:30", "Sunday": "12:0-0:0"},
+        "extras": {"OutdoorSeating": None, "WiFi": False, "parking": {"street": True}},
+        "stock": {"items": [{"name": "rye", "tags": ["dark", "sour"]}, {"name": "bun", "tags": []}]},
+    }
+    assert in_words(json.dumps(record)).splitlines() == [
+        "shop name: Mill Bakery.",
+        "hours: Monday: 7:00 AM to 2:30 PM; Sunday: 12:00 PM to 12:00 AM.",
+        "extras: Outdoor Seating: unknown; WiFi: no; parking: (street: yes).",
+        "stock items: name: rye; tags: dark, sour.",
+        "stock items: name: bun; tags: none.",
+    ]
+
+
+def test_numbers_and_scores_keep_their_spelling():
+    assert in_words('{"price": 4.50, "score": "2:1"}') == "price: 4.50.\nscore: 2:1."
+
+
+@pytest.mark.parametrize("text", ["It is red.", "[1] It is red.", '{"cut": ', "{}", "[" * 100_000], ids=len)
+def test_any_other_text_stays_as_it_is(text):
+    assert in_words(text) == text
