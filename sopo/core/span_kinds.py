@@ -5,6 +5,11 @@ from typing import Literal
 from sopo.core.example import Example, Span
 
 SpanKind = Literal["contradicted", "unmentioned", "citation"]
+KIND_IN_WORDS: dict[SpanKind, str] = {  # as terminals, sheets and pages show it
+    "contradicted": "contradicted by the context",
+    "unmentioned": "not mentioned in the context",
+    "citation": "cites the wrong passage",
+}
 
 READER_LABELS = ("supported", "unmentioned", "contradicted")
 SUPPORTED, UNMENTIONED, CONTRADICTED = range(3)

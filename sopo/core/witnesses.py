@@ -26,9 +26,13 @@ class Witnesses:
         self.starts = [0, *(start for start, _ in sentences[1:])]
         self._by_sentence = [self._of(response[start:end]) for start, end in sentences] or [set()]
 
+    def at(self, offset: int) -> set[int]:
+        """Returns the numbers of the windows that could support the response's text at `offset`."""
+        return self._by_sentence[bisect_right(self.starts, offset) - 1]
+
     def score_at(self, offset: int, scores: Sequence[float]) -> float:
         """Returns one score for the response's text at `offset`, from each window's score for it."""
-        return _decide(self._by_sentence[bisect_right(self.starts, offset) - 1], scores)
+        return _decide(self.at(offset), scores)
 
     def score_of(self, quote: str, scores: Sequence[float]) -> float:
         """Returns one score for a quote that has no place in the response."""

@@ -4,13 +4,17 @@ from bisect import bisect_left, bisect_right
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from itertools import pairwise
+from itertools import groupby, pairwise
 from operator import attrgetter
 
 from sopo.core.detection import DetectedSpan, Detection, Judged, scored
 from sopo.core.example import Span
+from sopo.core.span_kinds import SpanKind
 from sopo.core.spans import merge
 from sopo.core.witnesses import Witnesses
+
+# Where windows differ, the earlier kind wins: a context contradicts whatever any part of it does.
+_KINDS_BY_RANK: tuple[SpanKind, ...] = ("citation", "contradicted", "unmentioned")
 
 
 def vote(response: str, samples: Sequence[Detection], threshold: float) -> Detection:
@@ -63,12 +67,15 @@ def _shares_of_votes(response: str, answers: Sequence[Detection]) -> list[Detect
         for start, end in merge((span.start, span.end) for span in answer.spans):
             change_at[start] += 1
             change_at[end] -= 1
+    edges = {edge for answer in answers for span in answer.spans for edge in (span.start, span.end)}
     parts = []
     votes = 0
-    for start, end in pairwise(sorted(change_at)):
+    for start, end in pairwise(sorted(edges)):
         votes += change_at[start]
         if votes:
-            parts.append(scored(response, Span(start, end), votes / len(answers)))
+            part = scored(response, Span(start, end), votes / len(answers))
+            kinds = _kinds_within([answer.spans for answer in answers], start, end)
+            parts.append(replace(part, kind=max(kinds, key=kinds.count, default=None)))
     return parts
 
 
@@ -117,16 +124,29 @@ def _decided(
     for start, end in pairwise(sorted(edges)):
         scores = [_highest(_within(spans, start, end)) for spans in by_window]
         if score := witnesses.score_at(start, scores):
-            stretches.append(scored(response, Span(start, end), score))
+            deciding = [by_window[number] for number in witnesses.at(start)] or by_window
+            kind = min(_kinds_within(deciding, start, end), key=_KINDS_BY_RANK.index, default=None)
+            stretches.append(replace(scored(response, Span(start, end), score), kind=kind))
     return stretches
 
 
+def _kinds_within(by_verdict: Iterable[Sequence[DetectedSpan]], start: int, end: int) -> list[SpanKind]:
+    """Return the kinds that the spans of several verdicts give to a stretch."""
+    return [span.kind for spans in by_verdict for span in _within(spans, start, end) if span.kind]
+
+
 def _joined(response: str, parts: Sequence[DetectedSpan]) -> list[DetectedSpan]:
-    """Join the parts that touch into one span, which has the lowest of their agreements."""
+    """Join the parts that touch into one span. A citation is never joined to the words beside it.
+
+    The span has the lowest of their agreements, and the kind of the part with the highest.
+    """
     spans = []
-    for start, end in merge((part.start, part.end) for part in parts):
-        least = min(part.agreement for part in _within(parts, start, end))
-        spans.append(DetectedSpan(start, end, response[start:end], least))
+    for _, neighbours in groupby(parts, lambda part: part.kind == "citation"):
+        for start, end in merge((part.start, part.end) for part in neighbours):
+            inside = _within(parts, start, end)
+            least = min(part.agreement for part in inside)
+            kind = max(inside, key=attrgetter("agreement")).kind
+            spans.append(DetectedSpan(start, end, response[start:end], least, kind=kind))
     return spans
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from statistics import fmean, median
 
-from sopo.core.detection import UNREAD, Detection, Traced
+from sopo.core.detection import UNREAD, DetectedSpan, Detection, Traced
 from sopo.core.example import Example
 from sopo.core.files import FORMAT_VERSION, JsonObject
 from sopo.eval.metrics import Cost, Scores, score
@@ -13,7 +13,7 @@ from sopo.eval.predictions import read_prediction
 def prediction_row(name: str, found: Detection) -> JsonObject:
     """Return the line of predictions.jsonl for the example with this id."""
     row: JsonObject = {"format_version": FORMAT_VERSION, "id": name, "status": found.status}
-    row["spans"] = [{"start": span.start, "end": span.end, "text": span.text} for span in found.spans]
+    row["spans"] = [_span_fields(span) for span in found.spans]
     if found.failure:
         row |= {"failure": found.failure, "error": found.error}
     else:
@@ -23,6 +23,13 @@ def prediction_row(name: str, found: Detection) -> JsonObject:
     if isinstance(found, Traced):
         row |= _reply_fields(found)
     return row
+
+
+def _span_fields(span: DetectedSpan) -> JsonObject:
+    fields: JsonObject = {"start": span.start, "end": span.end, "text": span.text}
+    if span.kind:
+        fields["kind"] = span.kind
+    return fields
 
 
 def _reply_fields(found: Traced) -> JsonObject:

@@ -12,11 +12,12 @@ from rich.text import Text
 
 from sopo.core.chat import Bill
 from sopo.core.console import printable, say
-from sopo.core.detection import Detection
+from sopo.core.detection import DetectedSpan, Detection
 from sopo.core.errors import InputError
 from sopo.core.example import Example
 from sopo.core.files import check_writable, reading
 from sopo.core.pages import check_page_name
+from sopo.core.span_kinds import KIND_IN_WORDS
 from sopo.detect.batch import has_begun
 from sopo.detect.logs import Item
 from sopo.detect.rates.tally import Tally
@@ -95,14 +96,21 @@ def show_row(item: Item, detection: Detection) -> None:
     if isinstance(item.example, Example) and not detection.error:
         console.print(_coloured(item.example.response, detection))
     for span in detection.spans:
-        score = "" if span.score is None else f" (score {span.score:.2f})"
-        console.print(printable(f"  {span.start}-{span.end}: {span.text}{score}"))
+        console.print(printable(f"  {span.start}-{span.end}: {span.text}{_remark(span)}"))
         if span.evidence:
             console.print(printable(f"    closest in the context: {span.evidence}"), style="dim")
     for quote in detection.unlocated:
         console.print(printable(f"  not in the response: {quote}"))
     if detection.reasoning:
         console.print("\n" + printable(detection.reasoning), style="dim")
+
+
+def _remark(span: DetectedSpan) -> str:
+    """Returns a span's kind and score, in brackets after a space, or "" if it has neither."""
+    notes = [KIND_IN_WORDS[span.kind]] if span.kind else []
+    if span.score is not None:
+        notes.append(f"score {span.score:.2f}")
+    return f" ({', '.join(notes)})" if notes else ""
 
 
 def _coloured(response: str, detection: Detection) -> Text:

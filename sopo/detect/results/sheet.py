@@ -12,6 +12,7 @@ from typing import Any, BinaryIO, NamedTuple
 
 from sopo.core.example import Example
 from sopo.core.files import JsonObject, encode
+from sopo.core.span_kinds import KIND_IN_WORDS
 from sopo.core.table import disarm
 from sopo.data.userfiles.reader import UserFile
 from sopo.detect.logs import Item
@@ -84,6 +85,9 @@ def _rows(checked: Checked, typed: Container[str]) -> Iterator[JsonObject]:
             "failure": found.failure,
             "error": found.error,
         }
+        # A sheet that is checked again must not keep the kinds of its earlier spans.
+        if any(span.kind for span in found.spans) or "sopo_kinds" in cells:
+            verdict["kinds"] = "\n".join(KIND_IN_WORDS[span.kind] for span in found.spans if span.kind)
         yield cells | {f"sopo_{name}": value for name, value in verdict.items()}
 
 

@@ -20,6 +20,7 @@ from sopo.core.errors import InputError, SopoError
 from sopo.core.example import Example
 from sopo.core.files import JsonObject, encode
 from sopo.core.pages import render_page
+from sopo.core.span_kinds import KIND_IN_WORDS
 from sopo.detect.checker import Checker
 from sopo.detect.detector import start_checking
 from sopo.detect.inputs import Turn, is_message_list, open_row, read_turns, refuse_options, row_verdict
@@ -211,6 +212,7 @@ def make_app(checker: Checker, options: ServerOptions) -> FastAPI:
         scripts=["dom.js", "page.js"],
         model=checker.options.model,
         threshold=checker.settings[0]["threshold"],
+        kind_in_words=KIND_IN_WORDS,
         has_key=bool(options.key),
         is_logging=bool(options.flagged_log),
     )

@@ -1,6 +1,7 @@
 // The page on which a person checks one response, or one conversation.
 
 const THRESHOLD = Number(byId("result").dataset.threshold);
+const KIND_IN_WORDS = JSON.parse(byId("kinds").textContent);
 const OPENING = [byId("finding").textContent, byId("advice").textContent];
 
 const STATUSES = {
@@ -160,6 +161,7 @@ function scale(score, tone) {
 
 function evidence(span) {
   const heading = element("h4", { dir: "auto" }, `“${span.text}”`);
+  if (span.kind) heading.append(" ", element("span", { className: "badge bad" }, KIND_IN_WORDS[span.kind]));
   if (!span.evidence) return [heading, element("p", { className: "note" }, "Nothing in the context is close to this.")];
   const label = element("span", { className: "note" }, "Closest in the context: ");
   return [heading, element("p", {}, label, element("mark", { className: "evidence", dir: "auto" }, span.evidence))];

@@ -4,7 +4,7 @@
 // "rejected" or "corrected", and `time` is in ISO 8601. Each decision has its own entry in the browser's
 // storage, named for a hash of the row's text, so that a page of other data cannot overwrite it.
 
-const { rows, failed, passages, conversations, isSample } = JSON.parse(byId("data").textContent);
+const { rows, failed, passages, conversations, isSample, kindInWords } = JSON.parse(byId("data").textContent);
 const rowByKey = new Map(rows.map((row) => [row.key, row]));
 const PREFIX = "sopo-review-1:";
 

@@ -118,6 +118,7 @@ function spanItem(row, span, number) {
     element("button", { ariaLabel: `Remove ${text}`, onclick: once(() => remove(number)) }, "Remove"),
   );
   item.lastChild.addEventListener("keyup", () => outline(number));
+  if (isDetectors && flag.kind) item.append(element("p", { className: "kind note" }, kindInWords[flag.kind]));
   if (flag?.evidence) item.append(element("p", { className: "closest note", dir: "auto" }, `Closest in the context: ${flag.evidence}`));
   return item;
 }

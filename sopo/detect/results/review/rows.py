@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from sopo.core.detection import Detection
 from sopo.core.example import Example
 from sopo.core.files import JsonObject
+from sopo.core.span_kinds import KIND_IN_WORDS
 from sopo.data.fields import UncheckedReply
 from sopo.data.userfiles.columns import ALIASES
 from sopo.detect.logs import Item
@@ -45,6 +46,7 @@ def page_data(checked: Checked, chosen: Sequence[Candidate]) -> JsonObject:
         "passages": list(passages),
         "conversations": _first_outlines(outlines),
         "isSample": len(checked.logs) < checked.logs.total,
+        "kindInWords": KIND_IN_WORDS,
     }
 
 
