@@ -21,7 +21,7 @@ class Passages(str):
     @classmethod
     def of(cls, passages: Sequence[str]) -> str:
         if len(passages) < 2:
-            return "".join(passages)
+            return passages[0] if passages else ""  # which may itself be Passages
         joined = cls("\n\n".join(passages))
         joined._lengths = [len(passage) for passage in passages]
         return joined
@@ -44,6 +44,9 @@ class Example:
     label: bool | None = None  # whether it hallucinates, where that is known and the spans are not
     # The row's further columns, for teachers and reward functions. No student or detector reads them.
     columns: Mapping[str, Any] = field(default_factory=dict, hash=False, repr=False)
+    # The passages that citations such as [2] count, where those are not the context's own in their order.
+    # A chat's context also holds its system prompt, for example. Empty if no citation can be checked.
+    citable: tuple[str, ...] | None = field(default=None, compare=False, repr=False)
 
     @property
     def hallucinated(self) -> bool:

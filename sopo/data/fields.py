@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,6 +27,7 @@ PLACEHOLDER = re.compile(
 )
 # What they print for nothing: `[]`, `['']`, `None`, `#N/A`.
 _NOTHING = re.compile(rf"(?:{PLACEHOLDER.pattern}|[\W_]|null|none|n/?a)*+", re.IGNORECASE)
+_NO_PASSAGE: tuple[object, ...] = (None, {}, [])
 _SPLITS = {name: name for name in ("train", "validation", "test")} | {"training": "train", "testing": "test"}
 _SPLITS |= dict.fromkeys(("dev", "val", "valid"), "validation")
 
@@ -109,15 +111,21 @@ def read_context(value: Any, place: str, limits: Limits = DEFAULT_LIMITS) -> str
         )
     if _is_too_deep(value, limits.depth):
         raise InputError(f"{place}: `context` is nested more than {limits.depth} deep")
-    texts = [
-        passage if isinstance(passage, str) else json.dumps(passage, ensure_ascii=False)
-        for passage in passages
-        if passage not in (None, {}, [])
-    ]
+    texts = [_passage_text(passage) for passage in passages if passage not in _NO_PASSAGE]
     context = read_string(Passages.of(texts), "context", place, limits)
     if not context.strip():
         raise NoContext(f"{place}: no context to check the response against")
     return context
+
+
+def read_citable(passages: Sequence[Any], context: str) -> tuple[str, ...] | None:
+    """Returns passages as `Example.citable` holds them. An empty one keeps its place."""
+    texts = tuple("" if passage in _NO_PASSAGE else _passage_text(passage) for passage in passages)
+    return None if Passages.of(texts) == context else texts
+
+
+def _passage_text(passage: Any) -> str:
+    return passage if isinstance(passage, str) else json.dumps(passage, ensure_ascii=False)
 
 
 def _is_too_deep(value: Any, depth: int) -> bool:

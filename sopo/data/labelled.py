@@ -13,7 +13,7 @@ from sopo.core.files import JsonObject, check_version, content_hash
 from sopo.core.reasoning import answer_start
 from sopo.data.case_labels import CaseLabels
 from sopo.data.dataset import Dataset
-from sopo.data.fields import read_context, read_spans, read_split, read_string
+from sopo.data.fields import read_citable, read_context, read_spans, read_split, read_string
 from sopo.data.meanings import UNMARKED, VERDICTS, Meanings
 from sopo.data.span_labels import label_names, read_labels
 from sopo.data.userfiles.cells import plain
@@ -114,6 +114,7 @@ def _read_example(file: UserFile, record: Record, number: int) -> Example:
         task=_optional(file, record, "task") or file.ragtruth_source(record).get("task", ""),
         source_id=file.id_of(record, "source_id") or source_of(source),
         columns=_further_columns(file, record),
+        citable=read_citable(texts.citable, context),
     )
 
 
@@ -187,5 +188,7 @@ def labelled_row(example: Example) -> JsonObject:
     ]
     if example.label is not None:
         raise InputError(f"id {example.id} has a case label and no spans, so it is for evaluation only")
-    own = {name: value for name, value in vars(example).items() if name not in ("label", "columns")}
+    own = {
+        name: value for name, value in vars(example).items() if name not in ("label", "columns", "citable")
+    }
     return {**own, "spans": spans, **example.columns}

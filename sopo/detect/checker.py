@@ -110,6 +110,8 @@ class Checker:
                 return [_Window(example.context, found)]
             if size <= smallest:
                 return [_Window(example.context, self._with_sizes(found, size))]
+        if example.citable is None:  # a citation counts the passages of the whole context
+            example = replace(example, citable=tuple(example.passages))
         windows: list[_Window] = []
         for half in halves(example.context):
             windows += await self._read_in_windows(replace(example, context=half), smallest)

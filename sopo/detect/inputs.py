@@ -9,7 +9,15 @@ from sopo.core.detection import Detection
 from sopo.core.errors import InputError
 from sopo.core.example import Example
 from sopo.core.reasoning import answer_start
-from sopo.data.fields import PLACEHOLDER, Limits, NoContext, UncheckedReply, is_nothing, read_context
+from sopo.data.fields import (
+    PLACEHOLDER,
+    Limits,
+    NoContext,
+    UncheckedReply,
+    is_nothing,
+    read_citable,
+    read_context,
+)
 from sopo.data.labelled import source_of
 from sopo.data.userfiles.chats.history import Link
 from sopo.data.userfiles.chats.row import LoggedRow, Reply
@@ -105,7 +113,14 @@ def _example(row: LoggedRow, reply: Reply) -> Example:
     if fault:
         raise InputError(f"{place}: {fault}")
     source = source_of(read_context(texts.source, place, limits)) if texts.source else ""
-    return Example(id="", context=context, response=texts.response, question=texts.question, source_id=source)
+    return Example(
+        id="",
+        context=context,
+        response=texts.response,
+        question=texts.question,
+        source_id=source,
+        citable=read_citable(texts.citable, context),
+    )
 
 
 def _response_fault(response: str) -> str:

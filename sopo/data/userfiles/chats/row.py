@@ -45,6 +45,7 @@ class Texts(NamedTuple):
     response: str
     question: str | None
     source: Any = None  # for a turn with passages, its context without the user's words
+    citable: Sequence[Any] = ()  # the passages that its citations count
 
 
 @dataclass(kw_only=True)
@@ -84,8 +85,7 @@ class LoggedRow:
         asked = read_string(self._question(reply) or "", self.names[1], self.place, limits)
         question = asked if asked and not PLACEHOLDER.fullmatch(asked) else self.stored_question
         try:
-            context, source = self._context(reply, response, question)
-            return Texts(context, response, question, source)
+            return self._with_context(reply, response, question)
         except RecursionError:
             raise InputError(f"{self.place}: the row is nested too deep") from None
         except UnclearEvidence as error:
@@ -232,8 +232,8 @@ class LoggedRow:
             answers += turn.written
         return evidence
 
-    def _context(self, reply: Reply, response: str, question: str | None) -> tuple[Any, Any]:
-        """Returns all that the model had seen when it wrote a reply, and the `source` of `Texts`."""
+    def _with_context(self, reply: Reply, response: str, question: str | None) -> Texts:
+        """Returns a reply's texts, whose context is all that the model had seen when it wrote the reply."""
         number, is_final = reply.turn, reply.end is None
         if self._lacks_passages(number):
             column = "COLUMN" if self.stored is None else self.context_name
@@ -256,21 +256,41 @@ class LoggedRow:
 
         told = said_by(seen, "system")
         said = said_by(seen, "user") if self.is_chat else []
+        citable = self._citable(reply, stored, found, told)
         if is_nothing(stored) and all(is_nothing(decode_cell(result)) for result in found):
             if self.options.find_context:
                 stored, found = self.options.find_context(response, question), []
+                citable = []  # the model never saw the pages in this order
                 if is_nothing(stored):
-                    return stored, None
+                    return Texts(stored, response, question)
             elif not (self.is_chat and is_small_talk(response)):
                 was_searched = stored is not None or self._was_searched(number, found)
                 if was_searched:  # no system prompt makes up for an empty retrieval
-                    return stored or [], None
+                    return Texts(stored or [], response, question)
                 self._refuse_without_evidence(told, said)
         if not (told or said or any(found)):
-            return stored, None
+            return Texts(stored, response, question, citable=citable)
         passages = _without_repeats([*told, *listed(stored), *found])
         has_source = bool(said) and not is_nothing([stored, *found])
-        return _without_repeats([*passages, *said]), passages if has_source else None
+        context = _without_repeats([*passages, *said])
+        return Texts(context, response, question, passages if has_source else None, citable)
+
+    def _citable(self, reply: Reply, stored: Any, found: Sequence[str], told: Sequence[str]) -> list[Any]:
+        """Returns the passages that a reply's citations count.
+
+        Their order is known if they are one list. Otherwise they are returned as a single text, which only
+        labels of its own, such as [2], can divide.
+        """
+        has_several_lists = self._has_list_for_each_turn and reply.turn > 1
+        if reply.end is None and not has_several_lists:
+            if stored is not None and not any(found):
+                return list(stored) if isinstance(stored, list | tuple) else [stored]
+            messages = self.turns[reply.turn - 1].messages
+            attached = documents_in(messages) or [each.text for each in messages if each.role == "retrieved"]
+            if attached and is_nothing(stored) and set(found) <= set(attached):
+                return attached
+        texts = [passage for passage in [*listed(stored), *found] if isinstance(passage, str)]
+        return ["\n".join(texts or told)]
 
     def _was_searched(self, number: int, found: Sequence[str]) -> bool:
         """Tells whether this turn made one of the searches that gave the empty results in `found`."""
