@@ -1,14 +1,14 @@
 """Micro span and case scores, as RAGTruth's authors compute them."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import NotRequired, TypedDict
 
 from sopo.core.example import Example
 from sopo.core.files import JsonObject
 from sopo.core.spans import Counts, count_characters
 from sopo.eval.predictions import Prediction
-from sopo.eval.primary import METRICS, Pairs
+from sopo.eval.primary import METRICS, Pairs, false_alarm_rate
 from sopo.eval.ranking import Ranking, rank
 from sopo.eval.slices import SliceScore, hard_cases
 
@@ -100,12 +100,6 @@ def score(
         ranked = [_ranking_score(prediction) for _, prediction in pairs]
         scores["ranking"] = rank(ranked, [example.hallucinated for example in examples])
     return scores
-
-
-def false_alarm_rate(pairs: Iterable[tuple[Example, Prediction]]) -> float | None:
-    """Return the share of the faithful rows that were flagged, among those that have an answer."""
-    flags = [answer.positive for example, answer in pairs if not example.hallucinated and not answer.failure]
-    return sum(flags) / len(flags) if flags else None
 
 
 def _score_task(pairs: Pairs, has_spans: bool) -> TaskScores:

@@ -21,6 +21,7 @@ class Metric:
     title: str
     counts: Callable[[Pairs], Array]
     needs_errors: bool = False
+    only_faithful: bool = False  # whether the rows with an error play no part in it
 
     def is_defined(self, examples: Sequence[Example]) -> bool:
         """Tell whether these rows have a value. F1 has none on rows that are all faithful."""
@@ -78,9 +79,25 @@ def _balanced_accuracy(pairs: Pairs) -> Array:
     return table.reshape(len(pairs), -1)
 
 
+def _false_alarms(pairs: Pairs) -> Array:
+    """Count the flags among the faithful rows. A row without an answer is neither flagged nor clean."""
+    rows = []
+    for example, prediction in pairs:
+        counts = not example.hallucinated and not prediction.failure
+        rows.append((counts and prediction.positive, counts))
+    return np.array(rows, float).reshape(-1, 2)
+
+
+def false_alarm_rate(pairs: Pairs) -> float | None:
+    """Return the share of the faithful rows that were flagged, among those that have an answer."""
+    flagged, answered = _false_alarms(pairs).sum(0)
+    return float(flagged / answered) if answered else None
+
+
 METRICS = {
     "span_f1": Metric("span F1", _span_f1, needs_errors=True),
     "case_f1": Metric("case F1", _case_f1, needs_errors=True),
     "accuracy": Metric("accuracy", _accuracy),
     "balanced_accuracy": Metric("balanced accuracy", _balanced_accuracy),
+    "false_alarm_rate": Metric("false-alarm rate", _false_alarms, only_faithful=True),
 }

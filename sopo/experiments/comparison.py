@@ -14,9 +14,8 @@ from sopo.core.proportions import FEWEST_UNITS, holm
 from sopo.core.spans import span_f1
 from sopo.core.table import Table, counted, percent
 from sopo.eval.bootstrap import DRAWS, Array, Estimate, p_value, resample
-from sopo.eval.metrics import false_alarm_rate
 from sopo.eval.predictions import Prediction
-from sopo.eval.primary import METRICS, mean_ratio
+from sopo.eval.primary import METRICS, false_alarm_rate, mean_ratio
 from sopo.eval.slices import slices
 from sopo.experiments.accounts import recovery
 from sopo.experiments.systems import Member, Scored, System
@@ -77,8 +76,8 @@ def compare(
     draws: int = DRAWS,
 ) -> Comparison:
     """Returns each system's score with its interval, and its difference from the first system's."""
-    examples = scored.examples
     metric = _choose_metric(scored, metric)
+    examples = _faithful_rows(compared, scored) if METRICS[metric].only_faithful else scored.examples
     units = [example.source_id if unit == "source" else example.id for example in examples]
     unit_count = len(set(units))
     # For each run of each system, the counts that every row adds to the metric.
@@ -115,6 +114,18 @@ def compare(
         split=scored.split,
         systems=scores,
     )
+
+
+def _faithful_rows(compared: Sequence[System], scored: Scored) -> list[Example]:
+    """Returns the faithful rows. A run that answered none of them is refused, since it would look perfect."""
+    rows = [example for example in scored.examples if not example.hallucinated]
+    if not rows:
+        raise InputError("no row is faithful, so the false-alarm rate is undefined")
+    for system, runs in zip(compared, scored.predictions, strict=True):
+        for run in runs:
+            if all(run[example.id].failure for example in rows):
+                raise InputError(f"{system.name} answered no faithful row, so it has no false-alarm rate")
+    return rows
 
 
 def _interval(value: float, draws: Array, unit_count: int, lowest: float) -> Interval:
@@ -262,8 +273,9 @@ def _interval_cell(interval: Interval, sign: str = "") -> str:
 def _score_note(result: Comparison, shows_recovery: bool) -> str:
     systems = result["systems"]
     units = counted(result["units"], result["unit"])
+    rows = "rows that are faithful" if METRICS[result["metric"]].only_faithful else "rows"
     note = (
-        f"{result['n']:,} {result['split']} rows. Differences are from {systems[0]['name']}. "
+        f"{result['n']:,} {result['split']} {rows}. Differences are from {systems[0]['name']}. "
         f"Intervals come from {result['draws']:,} paired draws of the {units}"
     )
     has_several_runs = any(len(system["values"]) > 1 for system in systems)

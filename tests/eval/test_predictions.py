@@ -90,6 +90,27 @@ def test_on_faithful_rows_systems_are_compared_by_accuracy_and_false_alarms(sopo
     assert (code, "span_f1 is undefined" in errors) == (2, True)
 
 
+def test_the_false_alarm_rate_is_compared_on_the_faithful_rows_that_have_an_answer(sopo, tmp_path):
+    rows = [row(n, spans=[] if n < 50 else [[21, 25]], source_id=n) for n in range(60)]
+    flags = ["--data", save(tmp_path / "gold.jsonl", rows), "--metric", "false_alarm_rate"]
+    answers = [{"id": n, "predicted_label": None if 40 <= n < 50 else n < 10 or n >= 50} for n in range(60)]
+    ours = save(tmp_path / "ours.jsonl", answers)
+    result = json.loads(sopo("compare", "flag-everything", ours, *flags, "--json")[1])
+    system = result["systems"][1]
+    assert (result["n"], result["units"], system["failure_rate"]) == (50, 50, 0.2)
+    assert (system["value"], system["false_alarm_rate"], system["difference"]["value"]) == (0.25, 0.25, -0.75)
+    error = 1.96 * (0.25 * 0.75 / 40) ** 0.5
+    assert [system["low"], system["high"]] == pytest.approx([0.25 - error, 0.25 + error], abs=0.02)
+    assert "50 test rows that are faithful" in sopo("compare", ours, *flags)[1]
+
+    silent = save(tmp_path / "silent.jsonl", [{"id": n, "error": "no reply"} for n in range(60)])
+    code, _, errors = sopo("compare", silent, *flags)
+    assert (code, "answered no faithful row" in errors) == (2, True)
+    save(tmp_path / "gold.jsonl", rows[50:])
+    code, _, errors = sopo("compare", "flag-everything", *flags)
+    assert (code, "no row is faithful" in errors) == (2, True)
+
+
 def test_flagging_nothing_gains_no_f1_in_draws_without_an_error(sopo, tmp_path):
     rows = [row(n, spans=[] if n else [[21, 25]], source_id=n) for n in range(8)]
     words = ["compare", "word-overlap", "--data", save(tmp_path / "gold.jsonl", rows), "--json"]
