@@ -24,6 +24,7 @@ from sopo.engines.devices import has_gpu
 from sopo.engines.loading import load_model_config, load_renderer
 from sopo.engines.matmul import streams_weights, uses_onednn
 from sopo.engines.sampling.vllm_engine import prepare_vllm
+from sopo.models.predictors.encoders import find_weights
 
 T = TypeVar("T")
 
@@ -125,21 +126,32 @@ class Bench:
         return _alone(time_long_episodes, model, 32_768)
 
     def detection(self) -> JsonObject:
-        """Times one tagger here and in lettucedetect. `agreement` is the F1 of their flagged words."""
-        rows = detection.choose_rows(self.data, self.tagger, self.detection_rows, self.detection_tokens)
+        """Times a tagger here and in lettucedetect. `agreement` is the F1 of their flagged words.
+
+        In place of a reader, the package runs an untrained tagger, so there is no agreement to report.
+        """
+        weights = detection.package_weights(self.tagger)
+        is_same_model = weights == find_weights(self.tagger)
+        if not is_same_model:
+            say(f"lettucedetect cannot run a reader, so it is timed on {weights.base} with an untrained head")
+        rows = detection.choose_rows(self.data, weights, self.detection_rows, self.detection_tokens)
         ours = _alone(detection.time_sopo, self.tagger, self.precision, rows)
-        whole = _alone(detection.save_whole, self.tagger, self.scratch / "tagger")
+        whole = _alone(detection.save_whole, weights, self.scratch / "tagger")
         theirs = _alone(detection.time_package, whole, rows)
-        return {
+        result: JsonObject = {
             "speedup": ours.rows_per_second / theirs.rows_per_second,
             **{
                 f"speedup_at_{length}": theirs.seconds_by_length[length] / seconds
                 for length, seconds in ours.seconds_by_length.items()
             },
-            "agreement": detection.agreement(rows, ours, theirs),
             "sopo": _rates(ours),
             "lettucedetect": _rates(theirs),
         }
+        if is_same_model:
+            result["agreement"] = detection.agreement(rows, ours, theirs)
+        else:
+            result["lettucedetect_model"] = weights.base
+        return result
 
     def _steps(self, on_cpu: int) -> int:
         """Returns the number of steps to take, with the warm-up."""

@@ -14,12 +14,14 @@ from sopo.core.seeds import derive_random
 from sopo.core.spans import Counts, count_characters
 from sopo.data.sources import load_examples
 from sopo.detect.detector import Detector
-from sopo.models.predictors.tag_input import TagInput, passages_of
+from sopo.engines.encoder import Weights
 from sopo.models.predictors.encoders import find_weights
+from sopo.models.predictors.tag_input import TagInput, passages_of
 from sopo.models.predictors.words import WORD
 
 Detect = Callable[[Sequence[Example]], list[list[Span]]]
 
+PACKAGE_BASE = "answerdotai/ModernBERT-base"  # The package's own base-sized taggers start from it.
 _CALLS = 3  # A row of each length is timed this many times.
 
 
@@ -37,22 +39,30 @@ class Speed:
     spans: list[list[Span]]
 
 
-def choose_rows(source: str, model: str, count: int, lengths: Sequence[int]) -> Rows:
-    """Returns test rows as they are, and for each length in tokens one row that is made that long."""
+def package_weights(model: str) -> Weights:
+    """Returns the weights that the package runs: the model's own, unless it is a reader, which it cannot."""
+    weights = find_weights(model)
+    return Weights(PACKAGE_BASE) if weights.is_reader else weights
+
+
+def choose_rows(source: str, weights: Weights, count: int, lengths: Sequence[int]) -> Rows:
+    """Returns test rows as they are, and for each length one row that has so many of the package's tokens."""
     examples = load_examples(source)
-    reader = TagInput(tagger_prompt("lettucedetect"), find_weights(model))
+    tag_input = TagInput(tagger_prompt("lettucedetect"), weights)
     shuffled = derive_random("bench").sample(examples, len(examples))
     short = replace(shuffled[0], context="", question=None, response=shuffled[0].response[:400])
     text = " ".join(example.context for example in shuffled)[: 20 * max(lengths)]
-    ends = reader.tokenizer(text, return_offsets_mapping=True, verbose=False)["offset_mapping"]
-    fixed = len(reader.whole(short).ids)
+    ends = tag_input.tokenizer(text, return_offsets_mapping=True, verbose=False)["offset_mapping"]
+    fixed = len(tag_input.whole(short).ids)
     return Rows(shuffled[:count], {n: replace(short, context=text[: ends[n - fixed][1]]) for n in lengths})
 
 
-def save_whole(model: str, folder: Path) -> str:
-    """Saves a tagger with any adapter merged in, since the lettucedetect package reads no adapter."""
-    weights = find_weights(model)
-    weights.load("fp32").save_pretrained(folder)
+def save_whole(weights: Weights, folder: Path) -> str:
+    """Saves a tagger with any adapter merged in, since the lettucedetect package reads no adapter.
+
+    An encoder without a classifier gets an untrained one, which takes as long to run as a trained one.
+    """
+    weights.load("fp32", needs_head=False).save_pretrained(folder)
     weights.tokenizer().save_pretrained(folder)
     return str(folder)
 

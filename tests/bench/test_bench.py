@@ -8,7 +8,7 @@ from sopo.bench.scripted import ScriptedSampler
 from sopo.bench.workload import Workload, unequal_turns
 from sopo.core.concurrency import gather
 from sopo.rl.sampling import Request, Sample
-from tests.support.models import write_tagger
+from tests.support.models import write_encoder, write_reader, write_tagger
 from tests.support.runs import launch
 from tests.support.serving import ENGINE, ENVIRONMENT
 
@@ -93,6 +93,21 @@ def test_the_detection_case_gives_both_sides_the_same_work(tmp_path):
     assert result.returncode == 0, result.stderr
     report = json.loads(result.stdout)["detection"]
     assert report["agreement"] > 0.99 and report["speedup_at_600"] > 0
+
+
+@pytest.mark.slow
+@pytest.mark.extra
+def test_a_reader_is_timed_against_an_untrained_tagger_with_no_agreement(sopo, tmp_path, monkeypatch):
+    base = str(write_encoder(tmp_path / "base"))
+    monkeypatch.setattr("sopo.bench.detection.PACKAGE_BASE", base)
+    sizes = ["--detection-rows=4", "--detection-tokens=600", "--data=synthetic"]
+    code, output, errors = sopo(
+        "bench", "--json", "--cases=detection", "--tagger", write_reader(tmp_path / "reader"), *sizes
+    )
+    assert code == 0, errors
+    report = json.loads(output)["detection"]
+    assert "agreement" not in report and report["speedup_at_600"] > 0
+    assert report["lettucedetect_model"] == base and "cannot run a reader" in errors
 
 
 @pytest.mark.slow

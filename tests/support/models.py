@@ -13,6 +13,8 @@ from transformers import (
     PreTrainedTokenizerFast,
 )
 
+from sopo.core.span_kinds import READER_LABELS
+from sopo.models.card import ModelCard
 from sopo.selftest.models import make_tokenizer as plain_tokenizer
 
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -103,6 +105,24 @@ def write_entailment_deberta(folder):
     config.update(DEBERTA_V3 | {"id2label": labels, "label2id": None, "initializer_range": 0.05})
     config.pooler_hidden_size = config.hidden_size
     AutoModelForSequenceClassification.from_config(config).save_pretrained(folder)
+    return str(folder)
+
+
+def write_reader(folder):
+    """A random reader on bytes."""
+    tagger = AutoConfig.from_pretrained(write_tagger(folder))
+    config = AutoConfig.for_model(
+        "deberta-v2",
+        vocab_size=tagger.vocab_size,
+        hidden_size=32,
+        intermediate_size=32,
+        num_hidden_layers=2,
+        num_attention_heads=2,
+        **DEBERTA_V3,
+        id2label=dict(enumerate(READER_LABELS)),
+    )
+    AutoModelForTokenClassification.from_config(config).save_pretrained(folder)
+    ModelCard(prompt="reader", thinking=False, max_tokens=0, answer="tags", reader=True).write(folder)
     return str(folder)
 
 

@@ -96,7 +96,12 @@ def define(parser: argparse.ArgumentParser) -> None:
         default=3,
         help="The number of turns in the case `episodes`, and the most turns in the case `teacher`.",
     )
-    add("--tagger", default=DEFAULT_DETECTOR, help="The tagger that `detection` times.")
+    add(
+        "--tagger",
+        default=DEFAULT_DETECTOR,
+        help="The tagger that `detection` times. lettucedetect cannot run a reader, so for one "
+        "it runs ModernBERT-base with an untrained head.",
+    )
     add("--detection-rows", type=positive_integer, default=24, help="The test rows that `detection` times.")
     add(
         "--detection-tokens",
