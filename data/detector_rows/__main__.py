@@ -29,6 +29,7 @@ Source = list[Example]  # the rows that share a context
 
 _HELD_OUT = 0.04  # of the sources of each set but RAGTruth
 _HELD_OUT_QA = 0.1
+_NOT_VALIDATED = ("templates", "factcg", "tabfact", "ragbench")  # RAGBench's sources share passages
 _MOST_ROWS = 12  # of one source in a round
 _PUBLIC = ("defacto", "diasumfact", "qa_feedback", "ragbench", "storysumm", "summedits", "tabfact")
 # The share of each set's sources that each round takes. A round goes on where the one before stopped.
@@ -63,8 +64,8 @@ def main() -> None:
     parser.add_argument("out", type=Path)
     arguments = parser.parse_args()
     ragtruth = read_ragtruth(arguments.data / "ragtruth")
-    draw = derive_random("round", arguments.round)
-    validation, sources = gather(arguments.data, ragtruth, draw)
+    validation, _ = gather(arguments.data, ragtruth, derive_random("validation"))  # the same in each round
+    _, sources = gather(arguments.data, ragtruth, derive_random("round", arguments.round))
     sources = [source for source in sources if _is_due(source[0], arguments.round)]
     rows = [_row(row, f"validation-{number}", "validation") for number, row in enumerate(validation)]
     rows += [_row(row, row.id, "test") for row in ragtruth.test]
@@ -98,7 +99,7 @@ def gather(data: Path, ragtruth: Dataset, draw: Random) -> tuple[list[Example], 
     for source in _other_sources(data, unseen, names, draw):
         task, name = source[0].task, source[0].source_id
         if derive_random("held out", name).random() < _HELD_OUT:
-            if task not in ("templates", "factcg", "tabfact"):
+            if task not in _NOT_VALIDATED:
                 validation += source[:_MOST_ROWS]
         else:
             training.append(draw.sample(source, min(len(source), _MOST_ROWS)))

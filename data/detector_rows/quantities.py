@@ -172,7 +172,9 @@ def _time(draw: Random) -> Quantity:
         ("WHO locks its gates at {} every day.", "the gates of WHO are locked daily at {}."),
         ("a briefing by WHO starts at {} on Monday.", "WHO begins its Monday briefing at {} sharp."),
     ]
-    wrong = [each for each in spell(other_hour, minute) if each[-1].isalpha() or each.endswith(".")]
+    wrong = spell(other_hour, minute)
+    if other_hour == hour - 12:  # 07:30 could be the evening
+        wrong = [each for each in wrong if not each[-1].isdigit()]
     return Quantity(spell(hour, minute), wrong, sentences)
 
 

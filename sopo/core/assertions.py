@@ -25,29 +25,40 @@ _REFUSALS = (
 )
 _DECLINES = re.compile("|".join(_REFUSALS), re.IGNORECASE)
 _LEADS_IN = re.compile(
-    r"\W*((i( am|.m) )?(\w+ )?(sorry|afraid)|i apologi[sz]e|unfortunately|therefore|so|sure|certainly"
+    r"\W*+((i( am|.m) )?(\w+ )?(sorry|afraid)|i apologi[sz]e|unfortunately|therefore|so|sure|certainly"
     rf"|(based on|according to|from|given|with) (\w+ ){{0,3}}{_SOURCES}( \w+)?)?\W*",
     re.IGNORECASE,
 )
 _INVITES = r"(please |just )?(let me know|(feel free|don.t hesitate) to (ask|let me know))"
-_IF_MORE = r"if you (have|need) (anything else|(any )?(other |more |further )?(questions|help|information))"
+_MORE = r"(anything else|(any )?(other |more |further )?(questions|help|information|details))"
+_IF_MORE = rf"if you( have| need|.d like| would like) {_MORE}"
 _PLEASANTRIES = (
-    r"hello|hi( there)?|good (morning|afternoon|evening|luck)|you.re welcome|(best|kind) regards",
+    r"hello|of course|hi( there)?|good (morning|afternoon|evening|luck)|you.re welcome|(best|kind) regards",
     r"(that.s a |what a )?(good|great|excellent) question|have a (nice|good|great|wonderful) day",
-    r"(thanks|thank you)( (so|very) much)?( for (asking|reaching out|your (question|message|patience)))?",
+    r"(thanks|thank you)( (so|very) much)?( for (asking|reaching out|contacting us|your question))?",
     r"(i( am|.m|.d be) )?(happy|glad) to help( with that)?|(i )?hope (this|that) helps",
     rf"{_INVITES}( {_IF_MORE})?|{_IF_MORE}",
 )
-_PLEASANTRY = re.compile(rf"\W*({'|'.join(_PLEASANTRIES)})\W*", re.IGNORECASE)
-_CLAUSE_END = re.compile(r"[,;:]|\b(?:but|however|although|because)\b", re.IGNORECASE)
-_HEADING = re.compile(r"[ \t]*(#+ .*|\*\*[^*.]*\*\*:?\s*)")
+_PLEASANTRY = re.compile(rf"\W*+({'|'.join(_PLEASANTRIES)})\W*", re.IGNORECASE)
+_CLAUSE_END = re.compile(
+    r"[,;:\u2014]| [-\u2013] |\((?=\w+ )|\b(?:but|however|although|because)\b"
+    r"|\band(?= (?:the \w+|i|we) (?:do|did|can|could))",
+    re.IGNORECASE,
+)
+_ASKING = (
+    r"(?:would|do|does|did|can|could|shall|should|may|will|is|are|was|were|what|which|who|when|where|why|how)"
+)
+_STATES_THEN_ASKS = re.compile(rf"(?!{_ASKING}\b|if\b)([^,;]+)[,;] {_ASKING}\b", re.IGNORECASE)
+_LEAD_IN_WORDS = 8  # a longer sentence may state something before its colon
+_HEADING = re.compile(r"[ \t]*(#+ .*|\*\*(?!Answer: )[^*.]*\*\*:?\s*)")
+_PRESENTS = re.compile(rf"\b(here(.s| is| are)|as follows|{_SOURCES})\b", re.IGNORECASE)
 _FIGURE = re.compile(r"\d\d")  # a heading may count its steps, but a year or a price is a claim
 
 
-def assertion_spans(response: str) -> list[Span]:
+def assertion_spans(response: str, keeps_asides: bool = False) -> list[Span]:
     """Returns the response's sentences, without its reasoning, headings and questions.
 
-    In English, refusals and common pleasantries are left out too.
+    In English, refusals and common pleasantries are left out too. With `keeps_asides`, only reasoning is.
     """
     offset = answer_start(response)
     answer = response[offset:]
@@ -58,15 +69,25 @@ def assertion_spans(response: str) -> list[Span]:
     for start, end in judged_spans(answer):
         line_number += answer.count("\n", previous_start, start)
         previous_start = start
-        if not _is_aside(answer[start:end], is_in_heading=line_number in headings):
+        if keeps_asides or not _is_aside(answer[start:end], is_in_heading=line_number in headings):
             spans.append(Span(offset + start, offset + end))
     return spans
 
 
 def _is_aside(sentence: str, is_in_heading: bool) -> bool:
     """Whether a sentence asserts nothing. A refusal that goes on to state a fact does assert something."""
-    if (is_in_heading or sentence.endswith((":", "?"))) and not _FIGURE.search(sentence):
-        return True
+    if not _FIGURE.search(sentence):
+        if is_in_heading:
+            return True
+        if sentence.endswith(":") and (len(sentence.split()) <= _LEAD_IN_WORDS or _PRESENTS.search(sentence)):
+            return True
+        if sentence.endswith("?"):
+            statement = _STATES_THEN_ASKS.match(sentence)
+            return statement is None or _only_declines_or_greets(statement[1])
+    return _only_declines_or_greets(sentence)
+
+
+def _only_declines_or_greets(sentence: str) -> bool:
     return all(
         _DECLINES.search(each) or _LEADS_IN.fullmatch(each) or _PLEASANTRY.fullmatch(each)
         for each in _CLAUSE_END.split(sentence)

@@ -18,8 +18,8 @@ _STEM = 5
 _RIVALS = 3  # At most this many lines count as the closest.
 _RIVALS_SHARE = 0.7  # Each of them needs this share of the best weight.
 _FURTHER = 3  # lines that may add what the closest lacks
-_CHANCE_SHARE = 0.07  # of a paragraph's words, which another text may share by chance
-_FEWEST_WORDS = 4  # a shorter paragraph, such as a heading, is too short to call unrelated
+_CHANCE_SHARE = 0.07  # of a passage's words, which another text may share by chance
+_FEWEST_WORDS = 5  # a shorter passage is too short to call unrelated
 _WORD = regex.compile(rf"(?V1)(?=({UNSPACED}{{2}})).|([\w--_--{UNSPACED}]+)")  # there, pairs of letters
 _PIECE = regex.compile(rf"(?=\S)(?:.{{1,{_LONGEST}}}(?:$|,(?= ))|.{{1,{_LONGEST}}}(?= )|.{{{_LONGEST}}})")
 
@@ -33,8 +33,8 @@ def lines_of(context: str) -> Iterator[str]:
 class LineIndex:
     """An index of lines by their words."""
 
-    def __init__(self, lines: Iterable[str]) -> None:
-        self.lines = list(dict.fromkeys(lines))
+    def __init__(self, lines: Iterable[str], keeps_repeats: bool = False) -> None:
+        self.lines = list(lines if keeps_repeats else dict.fromkeys(lines))
         self._holders: dict[str, list[int]] = defaultdict(list)
         for number, line in enumerate(self.lines):
             for word in _words(line):
@@ -97,25 +97,23 @@ class LineIndex:
 
 
 def related_passages(passages: Sequence[str], text: str) -> list[str]:
-    """Returns the passages without their paragraphs that have nothing to do with a text.
+    """Returns the passages without those that have nothing to do with a text.
 
-    Such a paragraph shares hardly any of its words with the text, and none that a closer paragraph lacks.
+    Such a passage shares hardly any of its words with the text, and none that a closer passage lacks.
     If that is true of them all, they all stay.
     """
-    wanted = _words(text, without=STOP_WORDS)
-    paragraphs = [passage.split("\n\n") for passage in passages]
-    words = {each: _words(each, without=STOP_WORDS) for each in chain.from_iterable(paragraphs)}
-    related, found = set(), set[str]()
-    for paragraph in sorted(words, key=lambda each: -len(words[each] & wanted)):
-        shared = words[paragraph] & wanted
-        is_short = len(words[paragraph]) < _FEWEST_WORDS
-        if is_short or shared - found or len(shared) > _CHANCE_SHARE * len(words[paragraph]):
-            related.add(paragraph)
-            found |= shared
-    if not found:
+    if len(passages) < 2:
         return list(passages)
-    kept = ("\n\n".join(each for each in passage if each in related) for passage in paragraphs)
-    return [passage for passage in kept if passage]
+    wanted = _words(text, without=STOP_WORDS)
+    words = {passage: _words(passage, without=STOP_WORDS) for passage in passages}
+    related, found = set(), set[str]()
+    for passage in sorted(words, key=lambda each: -len(words[each] & wanted)):
+        shared = words[passage] & wanted
+        is_short = len(words[passage]) < _FEWEST_WORDS
+        if is_short or shared - found or len(shared) > _CHANCE_SHARE * len(words[passage]):
+            related.add(passage)
+            found |= shared
+    return [passage for passage in passages if passage in related or not found]
 
 
 def _words(text: str, without: frozenset[str] = frozenset()) -> set[str]:

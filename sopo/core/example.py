@@ -47,6 +47,8 @@ class Example:
     # The passages that citations such as [2] count, where those are not the context's own in their order.
     # A chat's context also holds its system prompt, for example. Empty if no citation can be checked.
     citable: tuple[str, ...] | None = field(default=None, compare=False, repr=False)
+    # Whether headings, questions and refusals are judged too. In a reward, they must be no place to hide.
+    reads_asides: bool = field(default=False, compare=False, repr=False)
 
     @property
     def hallucinated(self) -> bool:

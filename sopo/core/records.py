@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 _WORD_GAP = re.compile(r"_|(?<=[a-z]{2})(?=[A-Z][a-z])(?!Fi\b)")  # in snake_case and camelCase, not WiFi
+_NAMES_HOURS = re.compile(r"day|hours|time|open", re.IGNORECASE)
 _HOURS = re.compile(r"([01]?\d|2[0-4]):([0-5]?\d)-([01]?\d|2[0-4]):([0-5]?\d)")
 
 
@@ -15,7 +16,9 @@ def in_words(passage: str) -> str:
         return passage
     try:
         record = json.loads(passage, parse_float=str, parse_int=str)  # numbers keep their spelling
-        return "\n".join(_ended(line) for line in _lines(record)) or passage
+        lines = "\n".join(_ended(line) for line in _lines(record))
+        lines.encode()  # an escape may have stood for half a character, which no tokenizer takes
+        return lines or passage
     except (ValueError, RecursionError):
         return passage
 
@@ -30,7 +33,7 @@ def _lines(value: Any, name: str = "") -> Iterator[str]:
         for item in value:
             yield lead + _phrase(item)
     else:
-        yield lead + _phrase(value)
+        yield lead + _phrase(value, name)
 
 
 def _has_records(value: dict[str, Any] | list[Any]) -> bool:
@@ -40,23 +43,23 @@ def _has_records(value: dict[str, Any] | list[Any]) -> bool:
     return any(isinstance(inner, dict | list) and _has_records(inner) for inner in value.values())
 
 
-def _phrase(value: Any) -> str:
+def _phrase(value: Any, name: str = "") -> str:
     if isinstance(value, dict):
-        return "; ".join(f"{_name(key)}: {_enclosed(inner)}" for key, inner in value.items()) or "none"
+        return "; ".join(f"{_name(key)}: {_enclosed(inner, key)}" for key, inner in value.items()) or "none"
     if isinstance(value, list):
-        return ", ".join(map(_enclosed, value)) or "none"
+        return ", ".join(_enclosed(item, name) for item in value) or "none"
     if value is None:
         return "unknown"
     if isinstance(value, bool):
         return "yes" if value else "no"
-    if hours := _HOURS.fullmatch(str(value)):
+    if _NAMES_HOURS.search(name) and (hours := _HOURS.fullmatch(str(value))):
         opens, closes = _time(hours[1], hours[2]), _time(hours[3], hours[4])
         return f"{opens} to {closes}"
     return " ".join(str(value).split())
 
 
-def _enclosed(value: Any) -> str:
-    return f"({_phrase(value)})" if isinstance(value, dict) else _phrase(value)
+def _enclosed(value: Any, name: str) -> str:
+    return f"({_phrase(value)})" if isinstance(value, dict) else _phrase(value, name)
 
 
 def _name(key: str) -> str:

@@ -103,6 +103,8 @@ def _read_example(file: UserFile, record: Record, number: int) -> Example:
     texts = file.last_turn(record)
     context = read_context(texts.context, record.place)
     source = read_context(texts.source, record.place) if texts.source else context
+    was_saved = isinstance(record.row.get("citable"), list)
+    citable = _saved_citable(record) if was_saved else read_citable(texts.citable, context)
     name = file.id_of(record) if file.columns.has("id") else str(number)
     if name is None:
         raise InputError(f"{record.place}: `id` is missing or null")
@@ -114,8 +116,13 @@ def _read_example(file: UserFile, record: Record, number: int) -> Example:
         task=_optional(file, record, "task") or file.ragtruth_source(record).get("task", ""),
         source_id=file.id_of(record, "source_id") or source_of(source),
         columns=_further_columns(file, record),
-        citable=read_citable(texts.citable, context),
+        citable=citable,
     )
+
+
+def _saved_citable(record: Record) -> tuple[str, ...]:
+    """Returns the passages that citations count, which SOPO saves where they are not the whole context."""
+    return tuple(read_string(passage, "citable", record.place) for passage in record.row["citable"])
 
 
 def _further_columns(file: UserFile, record: Record) -> JsonObject:
@@ -123,7 +130,7 @@ def _further_columns(file: UserFile, record: Record) -> JsonObject:
     used, further = file.columns.used_in(record.row), {}
     for name, value in record.row.items():
         has_more = used.get(name) in ("question", "response") and file.holds_messages(value)
-        if name != "format_version" and (name not in used or has_more):
+        if name not in ("format_version", "citable") and (name not in used or has_more):
             if plain(name) in _FIELDS or is_passage_column(name):
                 name = _unused_name(f"original_{name}", record.row)
             further[name] = value
@@ -188,7 +195,6 @@ def labelled_row(example: Example) -> JsonObject:
     ]
     if example.label is not None:
         raise InputError(f"id {example.id} has a case label and no spans, so it is for evaluation only")
-    own = {
-        name: value for name, value in vars(example).items() if name not in ("label", "columns", "citable")
-    }
+    unsaved = ["label", "columns", "reads_asides"] + (["citable"] if example.citable is None else [])
+    own = {name: value for name, value in vars(example).items() if name not in unsaved}
     return {**own, "spans": spans, **example.columns}

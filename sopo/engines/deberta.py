@@ -72,7 +72,7 @@ def _buckets(encoder: Any, reach: int) -> Tensor:
     buckets: Tensor = make_log_bucket_position(
         torch.arange(1 - reach, reach), count, encoder.max_relative_positions
     )
-    return (buckets.long() + count).clamp(0, 2 * count - 1)
+    return torch.clamp(buckets.long() + count, 0, 2 * count - 1)
 
 
 @dataclass(frozen=True)

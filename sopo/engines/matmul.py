@@ -102,7 +102,7 @@ def use_fastest_products(model: Any) -> None:
     """Sends the model's linear layers to oneDNN, where that is faster."""
     for module in model.modules():
         if type(module) is nn.Linear and _suits_onednn(module.weight):
-            module.forward = partial(_forward, module)
+            module.forward = partial(_forward, module)  # type: ignore[method-assign]
 
 
 def use_decoding_products(model: Any) -> None:

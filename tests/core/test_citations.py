@@ -17,6 +17,8 @@ def cited(response, passages=PASSAGES):
         "The tower is red.[1] The gate is blue.[2][3]",
         "The tower is red. [1] The gate is blue. [2], [3]",
         "- The tower is red [1]\n- The gate is blue [3] [2]",
+        "The tower is red[1]. The gate is blue [2] and [3].",
+        "The tower is red [1]. The gate is blue [2-3].",
         "The tower is red [1], The gate is blue [2,3].",
     ],
 )
@@ -28,6 +30,10 @@ def test_a_citation_belongs_to_the_words_before_it(response):
     "response",
     [
         "The first of them is `items[1]`.",
+        "To get the fourth, use items[3] in a loop.",
+        "The score must lie in the range [1, 10].",
+        "You can read more in [the guide][3].",
+        "The tower is red [0]. The gate is blue [1].",
         "You can read it in [1](https://example.com).",
         "The tower was built in [1978].",
         "According to [1], it is red.",
@@ -46,4 +52,5 @@ def test_a_single_passage_or_a_copied_footnote_is_not_checked():
 def test_passages_keep_their_own_numbers():
     assert passages_by_number(["[4] Red.", "[2] Blue."]) == {4: "Red.\n", 2: "Blue."}
     assert passages_by_number(["[1] Red.\n[2] Blue."]) == {1: "Red.\n", 2: "Blue."}
+    assert list(passages_by_number(["Source 3: Red.", '{"id": 7, "text": "Blue."}'])) == [3, 7]
     assert passages_by_number(["Red.", "Blue."]) == {1: "Red.", 2: "Blue."}

@@ -21,10 +21,12 @@ def test_a_record_keeps_each_key_with_its_value():
     ]
 
 
-def test_numbers_and_scores_keep_their_spelling():
-    assert in_words('{"price": 4.50, "score": "2:1"}') == "price: 4.50.\nscore: 2:1."
+def test_numbers_keep_their_spelling():
+    assert in_words('{"price": 4.50, "verses": "3:16-4:2"}') == "price: 4.50.\nverses: 3:16-4:2."
 
 
-@pytest.mark.parametrize("text", ["It is red.", "[1] It is red.", '{"cut": ', "{}", "[" * 100_000], ids=len)
+@pytest.mark.parametrize(
+    "text", ["It is red.", "[1] It is red.", '{"cut": ', "{}", '["\\ud83d"]', "[" * 100_000], ids=len
+)
 def test_any_other_text_stays_as_it_is(text):
     assert in_words(text) == text

@@ -21,7 +21,7 @@ class ClaimPredictor:
         self._classifier = Classifier(spec.model, spec.precision, spec.concurrency, needs_contradiction=False)
 
     async def predict(self, example: Example, seed: int, group: str = "") -> Detection:
-        response, claims = example.response, assertion_spans(example.response)
+        response, claims = example.response, assertion_spans(example.response, example.reads_asides)
         doubt = partial(self._doubt, LineIndex(lines_of(example.context)))
         try:
             scores = await map_at_once(doubt, [response[start:end] for start, end in claims], _AT_ONCE)

@@ -4,6 +4,7 @@ The model scores each word of the response. Rules then clear the sentences that 
 the context, and each cited claim is read again against only the passages that it cites.
 """
 
+from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby
@@ -15,11 +16,14 @@ from sopo.core.concurrency import map_at_once
 from sopo.core.copies import copied_spans
 from sopo.core.detection import DetectedSpan, Detection, Judged, failed, scored
 from sopo.core.example import Example, Span
+from sopo.core.reasoning import answer_start
+from sopo.core.records import in_words
 from sopo.core.span_kinds import CONTRADICTED, SUPPORTED, UNMENTIONED
+from sopo.core.verdicts import judged_spans
 from sopo.engines.devices import has_gpu
 from sopo.engines.encoder import Encoder
 from sopo.models.batcher import Batcher
-from sopo.models.predictors.reader_input import ReaderInput
+from sopo.models.predictors.reader_input import ReaderInput, readable_passages
 from sopo.models.predictors.tag_input import passages_of
 from sopo.models.predictors.words import UNREAD, at_threshold, scored_words
 from sopo.rl.packing import TrainingRow, tagged_row
@@ -41,19 +45,19 @@ class Reader:
         )
 
     async def predict(self, example: Example, seed: int, group: str = "") -> Detection:
-        passages = passages_of(example.context)
-        copied = copied_spans(example.response, passages)
-        claims = [span for span in assertion_spans(example.response) if span not in copied]
-        if not claims:
-            words = list(scored_words(example.response, [0.0] * len(example.response)))
-        else:
-            wanted = f"{example.question or ''}\n{example.response}"
-            words = await self._read(example, related_passages(passages, wanted))
+        response = example.response
+        claims = assertion_spans(response, keeps_asides=example.reads_asides)
+        copied = set(copied_spans(response, passages_of(example.context)))
+        claims = [span for span in claims if span not in copied]
+        if claims:
+            wanted = f"{example.question or ''}\n{response}"
+            words = await self._read(example, related_passages(readable_passages(example), wanted))
             if not words:
                 return failed("input", "the reader's vocabulary has none of the response's characters")
-            words = _only_within(claims, words)
-        words = await self._with_citations(example, passages, words)
-        return at_threshold(Judged.of((), list(_spread(words))), self._threshold, example.response)
+            words = _only_within(claims, response, await self._with_citations(example, words))
+        else:
+            words = list(scored_words(response, [0.0] * len(response)))
+        return at_threshold(Judged.of((), list(_spread(words))), self._threshold, response)
 
     async def _read(self, example: Example, passages: Sequence[str]) -> list[DetectedSpan]:
         """Return each word of the response, with the probability that the passages do not support it."""
@@ -72,11 +76,11 @@ class Reader:
             words.append(replace(word, kind="contradicted" if is_contradicted[worst] else "unmentioned"))
         return words
 
-    async def _with_citations(
-        self, example: Example, passages: Sequence[str], words: list[DetectedSpan]
-    ) -> list[DetectedSpan]:
+    async def _with_citations(self, example: Example, words: list[DetectedSpan]) -> list[DetectedSpan]:
         """Return the words with each citation as one word, scored by whether it points at the support."""
-        numbered = passages_by_number(passages)
+        numbered = passages_by_number(
+            passages_of(example.context) if example.citable is None else example.citable
+        )
         citations = citations_of(example.response, numbered)
         if not citations:
             return words
@@ -92,7 +96,9 @@ class Reader:
                 score = 0.0
             else:
                 claim = replace(example, response=example.response[start:end])
-                cited = await self._read(claim, [numbered[number] for number in sorted(citation.numbers)])
+                cited = await self._read(
+                    claim, [in_words(numbered[number]) for number in sorted(citation.numbers)]
+                )
                 # What no passage supports is flagged in the claim itself, and is no fault of the citation.
                 score = max([0.0, *(word.agreement - doubts[start + word.start] for word in cited)])
             return replace(scored(example.response, citation.mark, score), kind="citation")
@@ -103,10 +109,20 @@ class Reader:
         return sorted([*others, *marks], key=lambda word: word.start)
 
 
-def _only_within(claims: Sequence[Span], words: Sequence[DetectedSpan]) -> list[DetectedSpan]:
-    """Clear the words outside the claims."""
-    inside = {offset for start, end in claims for offset in range(start, end)}
-    return [word if word.start in inside else replace(word, agreement=0.0, score=0.0) for word in words]
+def _only_within(claims: Sequence[Span], response: str, words: Sequence[DetectedSpan]) -> list[DetectedSpan]:
+    """Clear the words outside the claims. A claim's list mark and citations count as part of it."""
+    reasoning = answer_start(response)
+    answer = judged_spans(response[reasoning:])
+    sentences = [Span(0, reasoning), *(Span(reasoning + start, reasoning + end) for start, end in answer)]
+    ends = [sentence.end for sentence in sentences]
+    claimed = set(claims)
+    kept = []
+    for word in words:
+        # A list mark belongs to the sentence after it, and a citation to the one before.
+        offset = word.start - 2 if word.kind == "citation" else word.start
+        sentence = sentences[min(bisect_right(ends, offset), len(sentences) - 1)]
+        kept.append(word if sentence in claimed else replace(word, agreement=0.0, score=0.0))
+    return kept
 
 
 def _spread(words: Sequence[DetectedSpan]) -> Iterator[DetectedSpan]:

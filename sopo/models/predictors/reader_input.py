@@ -1,8 +1,8 @@
 """What a reader reads: as much of the context as bears on the response, the question, and the response."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, lru_cache, partial
 
 from sopo.core.closest import LineIndex, lines_of
 from sopo.core.example import Example, Span
@@ -17,6 +17,11 @@ _CONTEXT_TOKENS = 1024
 _QUESTION_TOKENS = 256
 _RESPONSE_TOKENS = 448
 _CHARACTERS_A_TOKEN = 8  # a text with more than this for each token of its limit is taken not to fit
+_KEPT_CONTEXTS = 8  # several responses, or several citations, often have the same one
+
+
+def readable_passages(example: Example) -> list[str]:
+    return [in_words(passage) for passage in passages_of(example.context)]
 
 
 class ReaderInput:
@@ -27,17 +32,17 @@ class ReaderInput:
     def __init__(self, prompt: Prompt, weights: Weights) -> None:
         self.prompt = prompt
         self.tokenizer = weights.tokenizer()
+        self._context = lru_cache(_KEPT_CONTEXTS)(partial(_Context, self.count))
 
     def whole(self, example: Example) -> Pass:
         """Return the example as one pass, however long that is."""
-        passages = [in_words(passage) for passage in passages_of(example.context)]
-        return self._join(example, passages, self._tokens(example.response))
+        return self._join(example, readable_passages(example), self._tokens(example.response))
 
     def passes(self, example: Example, passages: Sequence[str]) -> Iterator[Pass]:
         """Yield a pass for each part of the response, which is read against these passages."""
         earlier, question = self._split_question(example.question or "")
         example = replace(example, question=question)
-        context = _Context(self, [*map(in_words, passages), *earlier])
+        context = self._context((*passages, *earlier))
         for part in _parts(example.response, self._tokens(example.response)):
             text = example.response[part[0][1].start : part[-1][1].end]
             sentences = [text[start:end] for start, end in judged_spans(text)]
@@ -70,8 +75,8 @@ class ReaderInput:
 class _Context:
     """The passages of one row, from which each part of the response gets what it needs."""
 
-    def __init__(self, reader_input: ReaderInput, passages: list[str]) -> None:
-        self._count = reader_input.count
+    def __init__(self, count: Callable[[str], int], passages: tuple[str, ...]) -> None:
+        self._count = count
         self._passages = passages
         text = "\n".join(passages)
         may_fit = len(text) <= _CONTEXT_TOKENS * _CHARACTERS_A_TOKEN
@@ -79,19 +84,30 @@ class _Context:
 
     @cached_property
     def _index(self) -> LineIndex:
-        return LineIndex(line for passage in self._passages for line in lines_of(passage))
+        lines = (line for passage in self._passages for line in lines_of(passage))
+        return LineIndex(lines, keeps_repeats=True)
 
-    def bearing_on(self, sentences: Sequence[str]) -> list[str]:
+    @cached_property
+    def _headers(self) -> dict[int, int]:
+        """The number of the header's line for each row of a Markdown table."""
+        headers: dict[int, int] = {}
+        for number, line in enumerate(self._index.lines):
+            if line.startswith("|"):
+                headers[number] = headers.get(number - 1, number)
+        return headers
+
+    def bearing_on(self, sentences: Sequence[str]) -> Sequence[str]:
         """Return all the passages if they fit, and otherwise the lines that are closest to the sentences."""
         if self._fits:
             return self._passages
-        chosen = []
+        chosen: set[int] = set()
         room = _CONTEXT_TOKENS
         for number in self._index.by_relevance(sentences):
-            room -= self._count(self._index.lines[number])
+            needed = {number, self._headers.get(number, number)} - chosen
+            room -= sum(self._count(self._index.lines[each]) for each in needed)
             if room < 0:
                 break
-            chosen.append(number)
+            chosen |= needed
         return ["\n".join(self._index.lines[number] for number in sorted(chosen))]
 
 

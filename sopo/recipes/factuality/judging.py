@@ -117,6 +117,7 @@ def is_clear(answer: Example, sentence: str, flags: Flags | None) -> bool | None
 
 async def judge_answer(answer: Example, judge: Judge, by_sentence: bool, with_relevance: bool) -> Judged:
     """Judges one answer with one judge, for a reward. A heading or an apology counts if it is unsupported."""
+    answer = replace(answer, reads_asides=True)
     chat = judge if isinstance(judge, ChatJudge) else None
     in_place = judge if isinstance(judge, DetectorJudge) and judge.reads_in_place else None
     has_text = any(map(str.isalnum, answer.response))

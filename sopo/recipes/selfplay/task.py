@@ -104,7 +104,8 @@ class PlantTask:
     async def _detect(self, planted: Example) -> list[Detection]:
         config = self.config
         if not config.student.form.writes_text:  # It draws nothing, so one answer is enough.
-            return [await self.detector.predict(planted, config.seed, planted.id)]
+            whole = replace(planted, reads_asides=True)  # or the generator could hide errors in questions
+            return [await self.detector.predict(whole, config.seed, planted.id)]
         # The seeds come from it, as the keys of the stored replies do.
         text = self._detector_prompt.fill(planted)
         seeds = (derive_seed(config.seed, text, sample) for sample in range(config.selfplay.detector_samples))

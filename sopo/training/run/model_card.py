@@ -6,6 +6,7 @@ from pathlib import Path
 from sopo.config import BLANK_STUDENT, DEFAULT_DETECTOR, Config, flatten
 from sopo.core.files import JsonObject, read_record, write_text
 from sopo.core.table import Table, percent
+from sopo.models.card import read_card
 from sopo.training.run.folder import RunFolder, Summary
 
 _SYSTEMS = {
@@ -64,6 +65,10 @@ def write_model_card(run: RunFolder, config: Config, summary: Summary, language:
     if language:
         header["language"] = language
     length = ""
+    card = read_card(str(run.model), from_hub=False)
+    if card and card.reader:
+        del header["library_name"]
+        length = "- Only SOPO runs it as it was trained. In other libraries, its scores are wrong.\n"
     if not config.student.form.is_encoder:
         length = f"- It was trained on episodes of up to {config.rollout.max_episode_tokens:,} tokens.\n"
     tables = [_scores(summary, config.eval.split), _data(run, config.data.source), _settings(config)]

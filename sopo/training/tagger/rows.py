@@ -5,12 +5,13 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
 from sopo.core.chat import TooLong
+from sopo.core.citations import is_citation
 from sopo.core.errors import InputError
 from sopo.core.example import Example, Span
 from sopo.core.span_kinds import SUPPORTED, labelled_spans
 from sopo.core.verdicts import judged_spans
-from sopo.models.predictors.reader_input import ReaderInput
-from sopo.models.predictors.tag_input import Pass, TagInput, passages_of
+from sopo.models.predictors.reader_input import ReaderInput, readable_passages
+from sopo.models.predictors.tag_input import Pass, TagInput
 from sopo.rl.packing import TrainingRow, tagged_row
 
 
@@ -29,12 +30,17 @@ def tagged_rows(example: Example, tag_input: TagInput, shares: bool, origin: str
 
 def reader_rows(example: Example, reader_input: ReaderInput) -> Iterator[TrainingRow]:
     """Yields a row for each part of an example's response, in which an unsupported token has its kind."""
-    gold = labelled_spans(example)
+    # A wrong citation is found by a second reading, and the first cannot learn it.
+    gold = [
+        (span, label)
+        for span, label in labelled_spans(example)
+        if not is_citation(example.response[span.start : span.end])
+    ]
 
     def label_of(token: Span) -> int:
         return next((label for span, label in gold if _touches(example.response, token, span)), SUPPORTED)
 
-    for each in reader_input.passes(example, passages_of(example.context)):
+    for each in reader_input.passes(example, readable_passages(example)):
         labels = {index: label_of(token) for index, token in each.places.items()}
         yield tagged_row(each.ids, labels, shares_opening=True)
 

@@ -7,9 +7,11 @@ import pytest
 
 from sopo.core.example import Example, Passages
 from sopo.core.prompts import tagger_prompt
+from sopo.data.labelled import labelled_row, read_labelled
 from sopo.engines.encoder import Weights
 from sopo.models.predictors.reader import Reader
 from sopo.models.predictors.reader_input import ReaderInput
+from tests.support.examples import save
 from tests.support.models import write_tagger
 
 TOWER, GATE = "The old tower is red.", "The east gate is blue."
@@ -94,6 +96,34 @@ def test_a_citation_must_point_at_the_support(flags, mark, is_wrong):
     assert found == ([(mark, "citation")] if is_wrong else [])
 
 
+def test_a_sentence_from_the_middle_of_a_passage_is_read(flags, model):
+    flags(["Is parking free? Yes. Are dogs allowed? No."], "Yes.", "Are dogs allowed?")
+    assert model.contexts
+
+
+def test_a_citation_after_the_full_stop_or_in_a_refusal(flags):
+    assert flags([TOWER, GATE], "The tower is red. [2] Anything else?") == [("[2]", "citation")]
+    assert flags([TOWER, GATE], "The passages do not mention the gate [1]. The tower is red.") == []
+
+
+def test_a_long_tables_rows_come_with_its_header(flags, model):
+    table = "| place | width |\n" + "\n".join(f"| shed{number} | {number} |" for number in range(300))
+    flags([table], "The 250 is known.")
+    assert "| place | width |" in model.contexts[0] and "shed250" in model.contexts[0]
+
+
+def test_a_reward_can_have_the_asides_read(reader_input, model):
+    example = Example(id="", context=TOWER, response="Is the tower green?", reads_asides=True)
+    found = asyncio.run(Reader(reader_input, model, 0.5).predict(example, 0))
+    assert [span.text for span in found.spans] == ["green"]
+
+
+def test_saved_labels_keep_what_citations_count(tmp_path):
+    example = Example(id="a", context=f"Be brief. {TOWER}", response=TOWER, citable=(TOWER, ""))
+    [read] = read_labelled(save(tmp_path / "rows.jsonl", [labelled_row(example)])).train
+    assert (read.citable, read.columns) == ((TOWER, ""), {})
+
+
 def test_an_unsupported_claim_is_no_fault_of_its_citation(flags):
     assert flags([TOWER, GATE], "The tower is green [1].") == [("green", "unmentioned")]
 
@@ -101,7 +131,7 @@ def test_an_unsupported_claim_is_no_fault_of_its_citation(flags):
 def test_unrelated_passages_never_reach_the_model(flags, model):
     unrelated = ["Bees gather nectar from spring flowers.", "Knead bread dough until smooth."]
     flags([TOWER], "The tower is green.")
-    flags([unrelated[0], f"{TOWER}\n\n{unrelated[1]}"], "The tower is green.")
+    flags([unrelated[0], TOWER, unrelated[1]], "The tower is green.")
     assert model.contexts[0] == model.contexts[1]
 
 
