@@ -54,7 +54,7 @@ def _phrase(value: Any, name: str = "") -> str:
         return "yes" if value else "no"
     if _NAMES_HOURS.search(name) and (hours := _HOURS.fullmatch(str(value))):
         opens, closes = _time(hours[1], hours[2]), _time(hours[3], hours[4])
-        return f"{opens} to {closes}"
+        return f"{hours[1]}:{int(hours[2]):02}-{hours[3]}:{int(hours[4]):02}, {opens} to {closes}"
     return " ".join(str(value).split())
 
 
@@ -68,7 +68,7 @@ def _name(key: str) -> str:
 
 def _time(hour: str, minute: str) -> str:
     half = "PM" if 12 <= int(hour) < 24 else "AM"
-    return f"{int(hour) % 12 or 12}:{int(minute):02} {half}"
+    return f"{int(hour) % 12 or 12}:{int(minute):02} {half}".replace(":00", "")
 
 
 def _ended(line: str) -> str:

@@ -14,7 +14,7 @@ def test_a_record_keeps_each_key_with_its_value():
     }
     assert in_words(json.dumps(record)).splitlines() == [
         "shop name: Mill Bakery.",
-        "hours: Monday: 7:00 AM to 2:30 PM; Sunday: 12:00 PM to 12:00 AM.",
+        "hours: Monday: 7:00-14:30, 7 AM to 2:30 PM; Sunday: 12:00-0:00, 12 PM to 12 AM.",
         "extras: Outdoor Seating: unknown; WiFi: no; parking: (street: yes).",
         "stock items: name: rye; tags: dark, sour.",
         "stock items: name: bun; tags: none.",
