@@ -20,18 +20,12 @@ bench: .venv/.installed-dev
 reference: .venv/.installed
 	$(BIN)/python docs/write_reference.py
 
-# What a GPU image with Python 3.12, torch, transformers and peft lacks for `sopo selftest`; see docs/scaling.md.
-WHEELS := hjson annotated-types typing-inspection typing-extensions anyio idna 'rapidfuzz<5' jmespath tomli-w \
-	json-stream json-stream-rs-tokenizer py3langid \
-	'openai<4' httpx2 httpcore2 truststore jiter sniffio trl==1.20.0 datasets==5.2.0 dill multiprocess
-FETCH = $(BIN)/python -m pip download --quiet --dest wheels --only-binary=:all: --python-version $(WHEELS_PYTHON)
+# What a machine with only the packages of offline/image.txt lacks for `sopo selftest`; see docs/scaling.md.
 WHEELS_PYTHON ?= 3.12
 
 wheels: | $(BIN)/uv
 	rm -rf wheels
-	$(BIN)/python -m pip wheel --quiet --no-deps --wheel-dir wheels 'deepspeed>=0.19.6,<0.20'
-	$(FETCH) 'pydantic>=2.12,<3'
-	$(FETCH) --no-deps $(WHEELS)
+	$(BIN)/python offline/wheels.py wheels --python-version $(WHEELS_PYTHON)
 
 test: lint
 	$(if $(ARGS),$(BIN)/pytest --durations=30 $(ARGS),OMP_NUM_THREADS=1 $(MAKE) --jobs=2 --keep-going --output-sync test-core test-stacks)
