@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.backends.cuda import SDPAParams, can_use_flash_attention
 from torch.nn.attention.bias import causal_lower_right
 from torch.nn.functional import scaled_dot_product_attention
 from transformers import AttentionInterface
@@ -84,10 +85,14 @@ class SuffixAttention:
 
 def fused_suffix_attention(query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
     """Does the work of `SuffixAttention` with CUDA's fused kernels, which need no mask."""
-    repeats = query.shape[1] // key.shape[1]  # the memory-efficient kernel needs equal numbers of heads
+    bias = causal_lower_right(query.shape[2], key.shape[2])
+    mask, dropout, is_causal, enable_gqa = None, 0.0, False, True  # as torch itself asks for this bias
+    if can_use_flash_attention(SDPAParams(query, key, value, mask, dropout, is_causal, enable_gqa)):
+        return scaled_dot_product_attention(query, key, value, bias, scale=scale, enable_gqa=True)
+    # In fp32 or on an old GPU, the memory-efficient kernel runs. It needs equal numbers of heads.
+    repeats = query.shape[1] // key.shape[1]
     key = key.repeat_interleave(repeats, dim=1)
     value = value.repeat_interleave(repeats, dim=1)
-    bias = causal_lower_right(query.shape[2], key.shape[2])
     return scaled_dot_product_attention(query, key, value, bias, scale=scale)
 
 

@@ -2,6 +2,8 @@
 
 import os
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 
@@ -51,3 +53,14 @@ def device_name() -> str:
 def dtype_of(precision: Precision) -> torch.dtype:
     half = precision == "bf16" or (precision == "auto" and has_gpu())
     return torch.bfloat16 if half else torch.float32
+
+
+@contextmanager
+def cpu_threads(count: int) -> Iterator[None]:
+    """Gives torch so many threads for this block."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)

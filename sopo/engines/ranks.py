@@ -38,9 +38,10 @@ class Ranks:
         backend = "nccl" if has_gpu() else "gloo"
         if backend == "nccl":
             torch.cuda.set_device(local_rank)
-        elif "OMP_NUM_THREADS" not in os.environ:
+        if "OMP_NUM_THREADS" not in os.environ:
             ranks_here = int(os.environ.get("LOCAL_SIZE", "1"))
             torch.set_num_threads(max(torch.get_num_threads() // ranks_here, 1))
+        self.threads = torch.get_num_threads()  # this rank's share of the CPU
         if int(os.environ.get("WORLD_SIZE", "1")) > 1:
             dist.init_process_group(backend)
         else:

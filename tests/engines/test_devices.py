@@ -1,4 +1,6 @@
 import os
+import subprocess
+import sys
 import warnings
 
 import pytest
@@ -45,3 +47,18 @@ def test_no_rank_of_a_cpu_test_sees_a_gpu(tmp_path):
     (tmp_path / "show.py").write_text("import os; assert os.environ['CUDA_VISIBLE_DEVICES'] == '-1'")
     assert os.environ["CUDA_VISIBLE_DEVICES"] == "-1"
     assert launch(tmp_path / "show.py", ranks=2, launcher="torchrun").returncode == 0
+
+
+ON_A_MAC = """
+import torch
+torch.backends.cuda.is_built = lambda: False
+torch.mps.current_allocated_memory = lambda: 0  # by which DeepSpeed finds a Mac's GPU
+from sopo.engines.learning.learner import deepspeed
+assert deepspeed.get_accelerator().device_name() == "cpu"
+"""
+
+
+@pytest.mark.slow
+def test_on_a_mac_deepspeed_stays_on_the_cpu_with_us(monkeypatch):
+    monkeypatch.delenv("DS_ACCELERATOR")
+    subprocess.run([sys.executable, "-c", ON_A_MAC], check=True)

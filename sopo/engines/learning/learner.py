@@ -14,6 +14,7 @@ DeepSpeed runs the step even for one process on a CPU, so tests run the same cod
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +28,7 @@ from sopo.config import LearnerConfig, LoraConfig, Precision
 from sopo.core.console import say
 from sopo.core.errors import SopoError
 from sopo.core.files import share_weights, writing
-from sopo.engines.devices import dtype_of
+from sopo.engines.devices import cpu_threads, dtype_of
 from sopo.engines.learning import lora, zero
 from sopo.engines.learning.policy import by_row, policy_of
 from sopo.engines.loading import count_parameters, load_model
@@ -64,6 +65,8 @@ class Learner:
         self._has_frozen_weights = not all(weight.requires_grad for weight in model.parameters())
         settings = zero.settings(config, model.dtype)
         self.engine, *_ = deepspeed.initialize(model=self.policy, optimizer=self.optimizer, config=settings)
+        if self.stage == 2 and model.dtype == torch.bfloat16:
+            zero.sum_passes_in_fp32(self.engine.optimizer)
         if not self.stage and ranks.count == 1:
             self.engine.enable_backward_allreduce = False  # it would only copy every gradient twice
 
@@ -133,7 +136,9 @@ class Learner:
             if self.stage == 0:  # ZeRO has clipped already
                 clip_grads_with_norm_(weights, self.config.max_grad_norm, norm)
 
-        with self.optimizer.register_step_pre_hook(measure_and_clip):
+        # vLLM cuts its process to one thread, on which an offloaded optimiser would be slow.
+        threads = cpu_threads(self.ranks.threads) if self.config.offload_optimizer else nullcontext()
+        with threads, self.optimizer.register_step_pre_hook(measure_and_clip):
             self.engine.step()
         # If the hook never ran, DeepSpeed saw an overflow and skipped the step.
         is_finite = bool(norms) and all(norm.isfinite() for norm in norms)

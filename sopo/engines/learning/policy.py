@@ -15,7 +15,8 @@ from sopo.engines.matmul import product
 from sopo.engines.tagging import is_reader, token_logits
 from sopo.rl.packing import Pack
 
-CHUNK_LOGITS = 1 << 25  # 128 MB in fp32
+CHUNK_LOGITS = 1 << 25  # on a CPU; 128 MB in fp32
+_GPU_CHUNK_TOKENS = 2048
 
 
 class Policy(nn.Module):
@@ -167,9 +168,17 @@ def _pick(logprobs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
     return picked, entropy
 
 
+def chunk_tokens(vocabulary: int, on_gpu: bool) -> int:
+    """Returns the number of tokens whose logits are held at once.
+
+    Each chunk rewrites the head's whole gradient. On a GPU, that would take longer than a small chunk's work.
+    """
+    return _GPU_CHUNK_TOKENS if on_gpu else max(CHUNK_LOGITS // vocabulary, 1)
+
+
 def _chunks(states: Tensor, weight: Tensor) -> list[slice]:
     """Divides the tokens into chunks. The last one is full, since the backward pass gets it for free."""
-    size = max(CHUNK_LOGITS // len(weight), 1)
+    size = chunk_tokens(len(weight), on_gpu=not states.is_cpu)
     ends = reversed(range(len(states), 0, -size))
     return [slice(max(end - size, 0), end) for end in ends]
 

@@ -10,6 +10,7 @@ from typing import Any
 import deepspeed
 import torch
 from deepspeed.runtime.zero.partition_parameters import DeepSpeedTensorOverride
+from torch import Tensor
 from transformers.integrations.deepspeed import HfDeepSpeedConfig, unset_hf_deepspeed_config
 
 from sopo.config import LearnerConfig
@@ -47,6 +48,30 @@ def settings(config: LearnerConfig, dtype: torch.dtype) -> dict[str, Any]:
         "data_types": {"grad_accum_dtype": "fp32"},
         "managed_gradient_accumulation": False,  # the number of passes differs from step to step
     }
+
+
+def sum_passes_in_fp32(optimizer: Any) -> None:
+    """Makes ZeRO-2 add up the gradients of a step's passes in fp32, as `settings` asks.
+
+    DeepSpeed 0.19.6 adds them in bf16, where a large sum swallows a small term. These functions replace
+    the two methods that do so. DeepSpeed 0.19.9 has mended the fault, and calls neither in bf16.
+    """
+    gradients_of = optimizer.get_all_grad_tensors
+
+    def terms_of_the_sum(weights: list[Tensor], dtype: torch.dtype) -> list[Tensor]:
+        return [gradient.to(dtype) for gradient in gradients_of(weights, dtype)]
+
+    def add_to_offloaded_sum(weight: Any) -> None:
+        sums, key = optimizer.accumulated_grads_in_cpu, optimizer.get_param_id(weight)
+        if key not in sums:
+            sums[key] = torch.zeros(weight.numel(), dtype=torch.float32, pin_memory=has_gpu())
+        total = weight.grad.flatten().float()
+        if optimizer.micro_step_id > 0:  # otherwise the sum is still that of the last step
+            total += sums[key].to(total.device, non_blocking=True)
+        sums[key].copy_(total, non_blocking=True)
+
+    optimizer.get_all_grad_tensors = terms_of_the_sum
+    optimizer.async_accumulate_grad_in_cpu_via_gpu = add_to_offloaded_sum
 
 
 @contextmanager

@@ -9,7 +9,7 @@ from transformers import AutoModelForCausalLM
 from sopo.config import Config
 from sopo.engines.learning import lora, zero
 from sopo.engines.learning.learner import freeze_layers
-from sopo.engines.learning.policy import CHUNK_LOGITS
+from sopo.engines.learning.policy import chunk_tokens
 from sopo.engines.loading import count_parameters, load_model_config
 from sopo.engines.sampling.decoding import cache_tokens
 from sopo.engines.sampling.kv_pool import head_size, key_heads
@@ -114,15 +114,17 @@ def _activation_bytes(config: Config, shape: Any, size: int, on_gpu: bool) -> fl
     keys = key_heads(shape) * head_size(shape)
     normed = 2 * width + queries + keys  # Each is kept in fp32 too.
     layer = tokens * (4 * normed + size * (normed + 2 * width + 3 * queries + 4 * inner))
-    # Every episode of a group has its own copy of its path's keys and values; a GPU has one for each head.
+    # Every episode of a group has its own copy of its path's keys and values.
+    # A GPU without flash attention, as in fp32, has one for each query head.
     path = max(config.learner.micro_batch_tokens, config.rollout.max_episode_tokens)
-    layer += config.rollout.group_size * path * 2 * size * (queries if on_gpu else keys)
+    layer += config.rollout.group_size * path * 2 * size * (queries if on_gpu and size == 4 else keys)
     recomputed = layers * config.learner.checkpointed_share if config.learner.gradient_checkpointing else 0
     kept = recomputed * tokens * width * size + (layers - recomputed) * layer
     in_layer = tokens * size * 2 * inner
     if recomputed == layers:  # Otherwise the last layer is among those that are kept.
         in_layer += layer
-    in_head = 4 * 4 * min(CHUNK_LOGITS, tokens * shape.vocab_size) + tokens * width * (4 + 3 * size)
+    logits = min(chunk_tokens(shape.vocab_size, on_gpu), tokens) * shape.vocab_size
+    in_head = 4 * 4 * logits + tokens * width * (4 + 3 * size)
     if not config.lora.rank:  # The head's own gradient is needed too.
         in_head += (4 + size) * shape.vocab_size * width
     return float(kept + max(in_layer, in_head))

@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from sopo.config import LearnerConfig
+from sopo.engines.devices import cpu_threads
 from sopo.engines.learning import zero
 from sopo.engines.learning.learner import Diverged, Learner, load_learner
 from sopo.engines.loading import load_model
@@ -194,6 +195,38 @@ def test_the_bf16_gradient_is_close_to_the_fp32_one(tiny, stage, tokens):
         learner.close()
         gradients.append(torch.cat([part.flatten() for part in gradient.values()]))
     assert 0 < (gradients[0] - gradients[1]).norm() < 0.1 * gradients[0].norm()
+
+
+@pytest.mark.parametrize("offload", [False, True])
+@pytest.mark.parametrize("stage", [2, 3])
+def test_in_bf16_the_passes_are_summed_in_fp32(tiny, stage, offload):
+    """Each later pass gives 1/512 of the first one's gradient, which a sum in bf16 would round away."""
+    config = LearnerConfig(zero_stage=stage, offload_optimizer=offload, gradient_checkpointing=False)
+    learner = Learner(load_model(tiny(), "bf16"), config, join_ranks())
+    (pack,) = learner.plan([[TrainingRow([1, 2, 3], [2])]])
+
+    def norm_of_sum(shares):
+        scales = iter(len(shares) * share for share in shares)  # undoes the mean over tokens
+
+        def scaled(_, rows):
+            return [RowLoss(next(scales) * rows[0].sum(), {})]
+
+        return learner.update([pack] * len(shares), scaled, 0.0)["grad_norm"]
+
+    ratio = norm_of_sum([1] + [1 / 512] * 15) / norm_of_sum([1])
+    learner.close()
+    assert ratio == pytest.approx(1 + 15 / 512, abs=0.002)
+
+
+def test_an_offloaded_optimiser_has_the_ranks_threads_although_vllm_took_them(tiny, monkeypatch):
+    learner = Learner(load_model(tiny(), "fp32"), LearnerConfig(offload_optimizer=True), join_ranks())
+    monkeypatch.setattr(learner.ranks, "threads", 2)
+    seen = set()
+    learner.optimizer.register_step_pre_hook(lambda *_: seen.add(torch.get_num_threads()))
+    with cpu_threads(1):  # as vLLM leaves the process
+        update_with(learner, torch.sum)
+        assert (seen, torch.get_num_threads()) == ({2}, 1)
+    learner.close()
 
 
 @pytest.mark.parametrize("stage", [0, 2, 3])

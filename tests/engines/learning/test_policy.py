@@ -1,3 +1,5 @@
+from unittest.mock import Mock
+
 import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -69,11 +71,31 @@ def test_on_a_gpu_too(tiny):
     assert assert_equal_to_stock(tiny(), multi_turn_group(1), True, "cuda").shares_prefixes
 
 
-def test_the_attention_for_gpus_equals_the_one_for_cpus():
+@pytest.mark.parametrize(("has_flash", "key_heads"), [(False, 4), (True, 2)])
+def test_the_attention_for_gpus_equals_the_one_for_cpus_and_flash_gets_no_copied_keys(
+    monkeypatch, has_flash, key_heads
+):
     torch.manual_seed(0)
     query, key, value = torch.randn(1, 4, 5, 8), torch.randn(1, 2, 12, 8), torch.randn(1, 2, 12, 8)
     expected = attention.SuffixAttention(12)(query, key, value, 0.3)
+    kernel = Mock(wraps=attention.scaled_dot_product_attention)
+    monkeypatch.setattr(attention, "scaled_dot_product_attention", kernel)
+    monkeypatch.setattr(attention, "can_use_flash_attention", lambda _: has_flash)
     torch.testing.assert_close(attention.fused_suffix_attention(query, key, value, 0.3), expected)
+    assert kernel.call_args.args[1].shape[1] == key_heads
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("queries", [50, 120])
+def test_flash_attention_over_grouped_heads_gives_the_cpus_values_and_gradients(queries):
+    torch.manual_seed(0)
+    inputs = [torch.randn(1, heads, tokens, 64) for heads, tokens in [(8, queries), (2, 120), (2, 120)]]
+    results = []
+    for device, dtype in [("cpu", torch.float32), ("cuda", torch.bfloat16)]:
+        parts = [part.to(device, dtype, copy=True).requires_grad_() for part in inputs]
+        output = attention.SuffixAttention(120)(*parts, 0.125)
+        results.append([each.float().cpu() for each in (output, *torch.autograd.grad(output.sum(), parts))])
+    torch.testing.assert_close(*results, atol=0.1, rtol=0.05)
 
 
 class Allocations(TorchDispatchMode):
@@ -144,3 +166,9 @@ def test_logits_are_made_in_chunks(tiny, monkeypatch):
     model = load_model(tiny(vocab_size=20_000), "fp32")
     sizes = Allocations(model, [TrainingRow(list(range(400)), list(range(1, 400)))]).sizes
     assert max(sizes) <= model.lm_head.weight.numel() < 399 * 20_000 / 10
+
+
+@pytest.mark.parametrize(("device", "chunks"), [("cpu", 38), ("meta", 4)])
+def test_off_the_cpu_a_chunk_of_qwen3s_logits_has_thousands_of_tokens(device, chunks):
+    states, head = torch.empty(8192, 1, device=device), torch.empty(151_936, 1, device=device)
+    assert len(policy._chunks(states, head)) == chunks
