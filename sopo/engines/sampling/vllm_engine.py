@@ -12,6 +12,7 @@ import torch
 
 from sopo.config import Precision, SamplerConfig
 from sopo.core.chat import TooLong
+from sopo.core.console import say
 from sopo.core.errors import InputError, SopoError
 from sopo.engines.devices import dtype_of, has_gpu
 from sopo.engines.ranks import Ranks
@@ -38,6 +39,7 @@ class VllmSampler:
         prepare_vllm(config)
         os.environ.setdefault("RANK", str(ranks.rank))
         import vllm
+        from vllm.usage.usage_lib import UsageContext
 
         arguments = {
             "model": str(name),
@@ -54,13 +56,19 @@ class VllmSampler:
             "disable_log_stats": True,
             "use_tqdm_on_load": False,
         }
-        self._engine = vllm.LLMEngine.from_engine_args(vllm.EngineArgs(**arguments | config.vllm_args))
+        # As for vLLM's `LLM`, the tokens in a step then suit the device: 16,384 on an H100, and not 2,048.
+        self._engine = vllm.LLMEngine.from_engine_args(
+            vllm.EngineArgs(**arguments | config.vllm_args), usage_context=UsageContext.LLM_CLASS
+        )
+        self._scheduler = self._engine.engine_core.engine_core.scheduler
         self._name: str | None = str(name)  # None once the weights are no longer that folder's
         self._version = 0
         self._futures: dict[str, asyncio.Future[Any]] = {}
         self._tickets = count()
         self._driver: asyncio.Task[None] | None = None
         self.computed_tokens = 0
+        self.preemptions = 0  # how often a full cache has made vLLM drop a running request's keys and values
+        self._next_notice = 1
 
     async def sample(self, request: Request) -> Sample:
         from vllm import SamplingParams
@@ -77,7 +85,9 @@ class VllmSampler:
             **vllm_parameters(request), detokenize=False, output_kind=RequestOutputKind.FINAL_ONLY
         )
         name = str(next(self._tickets))
-        self._engine.add_request(name, {"type": "token", "prompt_token_ids": request.ids}, parameters)
+        prompt = {"type": "token", "prompt_token_ids": request.ids}
+        inner_name = self._engine.add_request(name, prompt, parameters)
+        scheduled = self._scheduler.requests[inner_name]
         self._futures[name] = future = asyncio.get_running_loop().create_future()
         if self._driver is None or self._driver.done():
             self._driver = asyncio.create_task(self._drive())
@@ -86,6 +96,7 @@ class VllmSampler:
         finally:
             if self._futures.pop(name, None):  # cancelled
                 self._engine.abort_request([name])
+        self._count_preemptions(scheduled.num_preemptions)
         output = result.outputs[0]
         ids = list(output.token_ids)
         self.computed_tokens += len(request.ids) - (result.num_cached_tokens or 0) + len(ids) - 1
@@ -118,6 +129,16 @@ class VllmSampler:
 
     def close(self) -> None:
         """Leaves the engine to end with its process: its own shutdown destroys the ranks' process group."""
+
+    def _count_preemptions(self, count: int) -> None:
+        """Tells the user of the first preemption, and again whenever their number has grown tenfold."""
+        self.preemptions += count
+        if self.preemptions >= self._next_notice:
+            self._next_notice = 10 * self.preemptions
+            say(
+                f"vLLM's cache is full, so it computes some tokens twice (preemptions so far: "
+                f"{self.preemptions:,}). To sample faster, raise sampler.cache_gb, or --cache-gb"
+            )
 
     def _reload(self, **source: Any) -> None:
         # The cache wakes last, so that weights which are gathered on the way have its room.
