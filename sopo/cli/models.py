@@ -87,9 +87,9 @@ def add_capacity(add: AddArgument) -> None:
     add(
         "--cache-gb",
         type=positive,
-        default=ModelSpec.cache_gb,
         metavar="GB",
-        help=f"The memory for a local model's keys and values. The default is {ModelSpec.cache_gb:g}.",
+        help="The memory for a local model's keys and values. The default is 8, or on a GPU 70%% of the free "
+        "memory that the weights leave, if that is more.",
     )
 
 

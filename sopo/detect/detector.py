@@ -55,7 +55,7 @@ class Detector:
         sampler: str = CheckOptions.sampler,
         vllm_args: Mapping[str, Any] | None = None,
         precision: Precision = CheckOptions.precision,
-        cache_gb: float = CheckOptions.cache_gb,
+        cache_gb: float | None = CheckOptions.cache_gb,
         max_characters: int = DEFAULT_LIMITS.characters,
         max_passages: int = DEFAULT_LIMITS.passages,
         max_depth: int = DEFAULT_LIMITS.depth,

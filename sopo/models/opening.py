@@ -26,7 +26,10 @@ def open_chat(spec: ModelSpec) -> Chat:
 
 def open_sampler(spec: ModelSpec) -> Sampler:
     """Load the spec's model into the engine that the spec names."""
-    limits = SamplerConfig(max_batch=spec.concurrency, cache_gb=spec.cache_gb)
+    from sopo.engines.sampling.cache_size import default_cache_gb
+
+    cache_gb = spec.cache_gb or default_cache_gb(spec.model, spec.precision)
+    limits = SamplerConfig(max_batch=spec.concurrency, cache_gb=cache_gb)
     if spec.sampler == "vllm":
         from sopo.engines.loading import model_source
         from sopo.engines.ranks import join_ranks

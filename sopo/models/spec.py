@@ -44,7 +44,8 @@ class ModelSpec:
 
     # How a local model runs.
     precision: Precision = "auto"
-    cache_gb: float = 8.0
+    cache_gb: float | None = None
+    """The gigabytes for keys and values. With None, the device's free memory decides."""
     sampler: str = "transformers"
     vllm_args: JsonObject = field(default_factory=dict)
     answer_share: float = 0.0
