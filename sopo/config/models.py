@@ -62,7 +62,8 @@ class TeacherConfig(EndpointConfig):
     temperature: float = Field(default=0.7, ge=0)
     """The temperature at which the teacher's replies are sampled."""
     top_k: int = Field(default=0, ge=0)
-    """Sample from this many likeliest tokens. 0 sets no limit; the paper's released code uses 5."""
+    """Sample from this many likeliest tokens, with a `top_p` of 1. With 0, an endpoint chooses both, and a
+    local model has no limit. The paper's released code uses 5."""
     max_tokens: int = Field(default=4096, ge=1)
     """The most tokens in a reply."""
     patience: float = Field(default=600.0, ge=0)

@@ -133,6 +133,10 @@ def misleading_settings(config: Config) -> dict[str, str]:
     faults = {}
     if config.loss.clip != LossConfig().clip and config.train.updates_per_batch == 1:
         faults["loss.clip"] = "has no effect unless train.updates_per_batch is above 1"
+    if config.loss.sequence_mask == "update" and config.train.updates_per_batch == 1:
+        for name in ("min_sequence_ratio", "max_sequence_ratio"):
+            if getattr(config.loss, name) != getattr(LossConfig(), name):
+                faults[f"loss.{name}"] = "has no effect at one update a batch; set loss.sequence_mask sampler"
     if config.lora.alpha != LoraConfig().alpha and not config.lora.rank:
         faults["lora.alpha"] = "has no effect unless lora.rank is above 0"
     if config.train.max_flops and config.has_teacher and not config.teacher.has_known_size:

@@ -200,9 +200,11 @@ class LossConfig(Section):
     above 1."""
     kl: float = Field(default=0.0, ge=0)
     """The weight of the KL penalty against the model that RL starts from."""
+    sequence_mask: Literal["sampler", "update"] = "sampler"
+    """Which probability ratio can mask a whole episode. `sampler` is trainer over sampler. `update` is new
+    over old, as in the authors' release, and masks nothing unless `train.updates_per_batch` is above 1."""
     min_sequence_ratio: float = Field(default=0.97, ge=0, lt=1)
-    """An episode is masked if the geometric mean of its tokens' probability ratios, trainer over sampler, is
-    below this."""
+    """An episode is masked if the geometric mean of that ratio over its tokens is below this."""
     max_sequence_ratio: float = Field(default=1.1, gt=1)
     """An episode is also masked if that mean is above this."""
     max_token_ratio: float = Field(default=5.0, gt=1)

@@ -61,10 +61,12 @@ def policy_loss(
     clipped = ratio.clamp(1 - config.clip, 1 + config.clip) * advantage
 
     # The sampler differs from the trainer by rounding, and by any lag. Importance weights correct for that.
-    # A sequence or a token on which the two differ too much is dropped.
     gap = old_logprobs - sampler_logprobs
     weights = gap.exp()
-    sequence_ratio = gap.mean().exp()
+
+    # A token is dropped if its weight is too large. A whole sequence is dropped if it is too far from
+    # the sampler's probabilities or, as in the authors' release, if this step has moved it too far.
+    sequence_ratio = gap.mean().exp() if config.sequence_mask == "sampler" else drift.exp()
     in_range = (sequence_ratio >= config.min_sequence_ratio) & (sequence_ratio <= config.max_sequence_ratio)
     usable = in_range & (weights <= config.max_token_ratio)
     loss = -(torch.where(usable, weights, 0.0) * torch.minimum(unclipped, clipped)).sum()

@@ -33,7 +33,7 @@ class UpdateStats:
 
     @classmethod
     def of_passes(cls, passes: Sequence[Mapping[str, float]], learning_rate: float) -> Self:
-        """Sums up the learner's passes over one batch. All figures but `clipped` are the first pass's."""
+        """Sums up the passes over one batch. All figures but `masked` and `clipped` are the first pass's."""
         first = passes[0]
         sampled_share = 1 - first.get("rescued", 0.0)  # Rescued tokens have no sampler to differ from.
         return cls(
@@ -43,7 +43,7 @@ class UpdateStats:
             packed_tokens=int(first["packed_tokens"]),
             loss=first["loss"],
             entropy=first["entropy"],
-            masked=first["masked"] / sampled_share,
+            masked=sum(each["masked"] for each in passes) / len(passes) / sampled_share,
             clipped=sum(each["clipped"] for each in passes) / len(passes) / sampled_share,
             kl=first.get("kl"),
         )

@@ -30,9 +30,14 @@ def test_the_flags_follow_the_config(tmp_path):
     line = " ".join(words)
     for part in (
         "--train.batch_size 512",
-        "threshold 0.97 1.1",
+        "level token --algo.advantage.is_correction_threshold 0.0 5.0",
         "--vllm.num_engines 16",
         "--algo.kl.use_loss --",
     ):
         assert part in line
     assert words[-2:] == ["--a", "b c"] and "--ds.adam_offload" not in words
+
+
+def test_the_sampler_mask_is_its_sequence_mask(tmp_path):
+    line = " ".join(flags(load_config("one-node", {"loss.sequence_mask": "sampler"}), "m", tmp_path))
+    assert "level seq --algo.advantage.is_correction_threshold 0.97 1.1" in line

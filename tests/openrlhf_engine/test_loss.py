@@ -49,7 +49,7 @@ def assert_same(ours, theirs, new):
     ("level", "bounds", "noise", "settings"),
     [
         ("seq", (0.97, 1.1), 0.15, {"max_token_ratio": 1e9}),
-        ("token", (0, 5.0), 1.5, NO_MASKS | {"max_token_ratio": 5.0}),
+        ("token", (0, 5.0), 1.5, {"sequence_mask": "update"}),
     ],
 )
 def test_the_sampler_correction_and_the_token_mean(oracle, seed, level, bounds, noise, settings):

@@ -49,6 +49,13 @@ def test_a_sequence_far_from_the_sampler_is_masked(ratio):
     assert (grad, sums["masked"]) == ([0] * 4, 4)
 
 
+@pytest.mark.parametrize("ratio", [0.96, 1.11])
+def test_the_releases_mask_keeps_that_sequence_and_drops_one_that_the_step_has_moved(ratio):
+    assert gradient(gap=math.log(ratio), sequence_mask="update")[0] == pytest.approx([-ratio] * 4)
+    grad, sums = gradient(drift=math.log(ratio), sequence_mask="update")
+    assert (grad, sums["masked"]) == ([0] * 4, 4)
+
+
 def test_a_token_far_from_the_sampler_is_dropped_alone():
     assert gradient(tokens=100, gap=[math.log(6)] + [0] * 99)[0] == pytest.approx([0] + [-1] * 99)
 

@@ -6,6 +6,7 @@ import pytest
 
 from sopo import SopoError
 from sopo.config import TeacherConfig
+from sopo.config_files import load_config
 from sopo.core.concurrency import gather
 from sopo.models.opening import open_chat
 from sopo.models.spec import ModelSpec
@@ -46,6 +47,21 @@ def test_a_users_own_prompt_file_is_used(teacher, endpoint, tmp_path):
     ask(teacher(str(tmp_path / "mine.txt"), top_k=5))
     assert endpoint.prompts == [f"Coach my attempt on {BRIDGE.response}"]
     assert endpoint.requests[0]["top_k"] == 5
+
+
+def test_the_papers_teacher_samples_as_in_the_release(endpoint):
+    config = load_config("paper", {"teacher.base_url": endpoint.url}).teacher
+    ask(ChatTeacher(open_chat(teacher_spec(config)), teacher_prompt(config.style), config.max_failures))
+    assert {"temperature": 0.7, "top_k": 5, "top_p": 1, "max_tokens": 4096}.items() <= endpoint.requests[
+        0
+    ].items()
+
+
+def test_a_model_that_refuses_top_p_beside_a_temperature_keeps_the_temperature(teacher, endpoint):
+    endpoint.script = [(400, {"error": {"message": "`temperature` and `top_p` cannot both be specified"}})]
+    ask(teacher(top_k=5, temperature=0.3))
+    assert ["top_p" in request for request in endpoint.requests] == [True, False]
+    assert endpoint.requests[1]["temperature"] == 0.3
 
 
 def test_a_prompt_file_can_show_the_earlier_turns(teacher, endpoint, tmp_path):

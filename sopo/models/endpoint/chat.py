@@ -303,6 +303,7 @@ def _first_options(spec: ModelSpec, max_tokens: int) -> JsonObject:
     options: JsonObject = {"temperature": spec.temperature, "max_tokens": max_tokens, "seed": 0}
     if spec.top_k:
         options["top_k"] = spec.top_k
+        options["top_p"] = 1.0  # vLLM would otherwise take the checkpoint's, and sample from fewer tokens
     if not spec.thinking:
         options["chat_template_kwargs"] = {"enable_thinking": False}
     return {name: value for name, value in options.items() if name not in spec.extra_body}

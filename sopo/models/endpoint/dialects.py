@@ -56,6 +56,8 @@ def is_overflow(words: str) -> bool:
 def without_refused(options: JsonObject, words: str) -> JsonObject:
     """Return the options without those that an error names. A refused `max_tokens` gets its newer name."""
     refused = [name for name in options if _mentions(words, name)]
+    if "top_p" in refused:
+        refused = ["top_p"]  # some models refuse it only beside a temperature, which matters more
     if "max_completion_tokens" in refused and "max_tokens" in words:
         refused.remove("max_completion_tokens")  # the error recommends it, in place of max_tokens
     kept = {name: value for name, value in options.items() if name not in refused}

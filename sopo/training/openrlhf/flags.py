@@ -28,15 +28,15 @@ _ONLY: dict[str, tuple[tuple[object, ...], str]] = {
     "learner.checkpointed_share": ((1.0,), "it checkpoints all layers or none"),
     "log.wandb_project": (("",), "it would print the key; it writes TensorBoard events"),
     "eval.every": ((0, Config().eval.every), "it keeps the last model"),
-    "loss.max_token_ratio": ((Config().loss.max_token_ratio,), "it has one mask, which is the sequence's"),
+    "loss.max_token_ratio": ((Config().loss.max_token_ratio,), "its one mask may be the sequence's"),
     "sampler.max_gap": ((0.0,), "it has no guard against stale weights"),
     "train.max_flops": ((0.0,), "it never stops early"),
     "train.stop_at_f1": ((0.0,), "it never stops early"),
     "train.max_idle_steps": ((Config().train.max_idle_steps,), "it never stops early"),
 }
 DIFFERENCES = (
-    "OpenRLHF keeps the last model and not the best (eval.every), masks no single token "
-    "(loss.max_token_ratio), and stops neither for idle steps nor for stale weights"
+    "OpenRLHF keeps the last model and not the best (eval.every), masks either episodes or tokens "
+    "(loss.sequence_mask), and stops neither for idle steps nor for stale weights"
 )
 
 
@@ -67,6 +67,11 @@ def check_openrlhf(config: Config, out: Path) -> None:
 def flags(config: Config, model: str, folder: Path) -> list[str]:
     train, learner, loss, cluster = config.train, config.learner, config.loss, config.openrlhf
     colocated = not cluster.engines
+    # It has one mask. At one update a batch the `update` mask drops nothing, which leaves the token's.
+    if loss.sequence_mask == "sampler":
+        mask_level, mask_bounds = "seq", (loss.min_sequence_ratio, loss.max_sequence_ratio)
+    else:
+        mask_level, mask_bounds = "token", (0.0, loss.max_token_ratio)
     values: dict[str, object] = {
         "actor.model_name_or_path": model,
         "train.agent_func_path": folder / "agent.py",
@@ -80,8 +85,8 @@ def flags(config: Config, model: str, folder: Path) -> list[str]:
         "rollout.temperature": config.rollout.temperature,
         "train.batch_size": train.prompts_per_step * config.rollout.group_size,
         "algo.advantage.estimator": "group_norm",
-        "algo.advantage.is_correction_level": "seq",
-        "algo.advantage.is_correction_threshold": (loss.min_sequence_ratio, loss.max_sequence_ratio),
+        "algo.advantage.is_correction_level": mask_level,
+        "algo.advantage.is_correction_threshold": mask_bounds,
         "algo.kl.init_coef": loss.kl,
         "algo.kl.use_loss": loss.kl > 0,
         "algo.kl.estimator": "k3" if loss.kl else "k1",
