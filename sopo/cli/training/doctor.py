@@ -17,6 +17,11 @@ def define(parser: argparse.ArgumentParser) -> None:
     add_count(
         parser.add_argument, "--gpus", "The GPUs that will train, on all nodes. The default is this node's."
     )
+    parser.add_argument(
+        "--estimates",
+        action="store_true",
+        help="Only estimate disk, memory, FLOPs and hours. For Qwen3-4B, this downloads nothing.",
+    )
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -24,7 +29,8 @@ def run(arguments: argparse.Namespace) -> None:
     from sopo.training.checks.doctor import Doctor, Finding
 
     failed: list[Finding] = []
-    for finding in Doctor(config, out_folder(arguments), arguments.engine, arguments.gpus).examine():
+    doctor = Doctor(config, out_folder(arguments), arguments.engine, arguments.gpus)
+    for finding in doctor.examine(arguments.estimates):
         repeated = [earlier.topic for earlier in failed if earlier.text == finding.text]
         text = f"see {repeated[0]}" if repeated else finding.text
         print(f"{'FAIL' if finding.exit_code else 'ok':<6}{finding.topic:<10}{text}", flush=True)

@@ -43,7 +43,8 @@ class Doctor:
     gpus: int | None  # The GPUs of the planned run, over all nodes.
     _prompt_tokens: float = 700  # This is RAGTruth's median, which stands until the data has been read.
 
-    def examine(self) -> Iterator[Finding]:
+    def examine(self, only_estimates: bool = False) -> Iterator[Finding]:
+        estimates = {"disk": self._disk, "memory": self._memory, "FLOPs": self._flops, "hours": self._hours}
         checks: dict[str, Callable[[], str]] = {
             "packages": self._packages,
             "devices": self._devices,
@@ -51,14 +52,13 @@ class Doctor:
             "data": self._data,
             "teacher": self._teacher,
             "sampler": self._sampler,
-            "disk": self._disk,
-            "memory": self._memory,
-            "FLOPs": self._flops,
-            "hours": self._hours,
+            **estimates,
         }
         if self.config.student.form.is_encoder:
+            if only_estimates:
+                raise InputError("there are no estimates for a tagger; leave out --estimates")
             checks = {"packages": self._packages, "devices": self._devices, "data": self._tagged_data}
-        for topic, check in checks.items():
+        for topic, check in (estimates if only_estimates else checks).items():
             try:
                 yield Finding(topic, check())
             except (SopoError, OSError) as error:

@@ -10,9 +10,10 @@ from sopo.config import Config
 from sopo.engines.learning import lora, zero
 from sopo.engines.learning.learner import freeze_layers
 from sopo.engines.learning.policy import chunk_tokens
-from sopo.engines.loading import count_parameters, load_model_config
+from sopo.engines.loading import count_parameters
 from sopo.engines.sampling.decoding import cache_tokens
 from sopo.engines.sampling.kv_pool import head_size, key_heads
+from sopo.training.checks.shapes import student_shape
 
 _ADAM_BYTES = 8
 _CONTEXT_BYTES = 3e9  # This covers the CUDA context, NCCL's buffers and the allocator's slack.
@@ -37,7 +38,7 @@ class Estimates:
 
 
 def estimate(config: Config, ranks: int, dtype: torch.dtype, on_gpu: bool = True) -> Estimates:
-    shape = load_model_config(config.student.model, config.student.layers)
+    shape = student_shape(config.student)
     with torch.device("meta"):
         model = AutoModelForCausalLM.from_config(shape)
         total, active = model.num_parameters(), count_parameters(model)

@@ -5,9 +5,9 @@ from typing import Any
 import torch
 
 from sopo.config import Config
-from sopo.engines.loading import load_model_config
 from sopo.engines.sampling.kv_pool import head_size, key_heads
 from sopo.training.checks.estimates import typical_tokens
+from sopo.training.checks.shapes import student_shape
 from sopo.training.checks.speeds import Speeds
 
 H100 = Speeds("H100", 989e12, 3.35e12)  # NVIDIA's figures, for dense bf16
@@ -21,7 +21,7 @@ def update_flops(shape: Any, parameters: int, tokens: float, attended: float) ->
 
 def device_hours(config: Config, parameters: int, prompt: float, dtype: torch.dtype, speeds: Speeds) -> float:
     """Estimates RL's hours. Arithmetic limits prompts and updates, and memory traffic limits writing."""
-    shape = load_model_config(config.student.model, config.student.layers).get_text_config()
+    shape = student_shape(config.student).get_text_config()
     own = typical_tokens(config)
     if config.student.form.writes_text:
         written, read = own * config.rollout.group_size, prompt
