@@ -61,6 +61,7 @@ def time_ours(work: Workload, micro_batch_tokens: int, teacher_url: str = "", ma
         "train": {"prompts_per_step": work.prompts_per_step},
         "rollout": {"group_size": work.group_size, "max_turn_tokens": work.answer_tokens},
         "learner": learner_config(micro_batch_tokens, work.checkpointed_share),
+        "lora": {"rank": work.lora_rank},
     }
     if work.vllm_args is not None:
         settings["sampler"] = {"backend": "vllm", "vllm_args": work.vllm_args}

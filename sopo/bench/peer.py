@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from datasets import Dataset
+from peft import LoraConfig
 from transformers import TrainerCallback
 from trl import GRPOConfig, GRPOTrainer, SFTConfig, SFTTrainer
 from trl.generation import vllm_generation
@@ -60,6 +61,7 @@ def time_trl(work: Workload, micro_batch: int, extra: dict[str, Any]) -> Timing:
         if work.vllm_args is not None:
             settings |= _use_vllm(work)
         prompts = Dataset.from_list([{"prompt": [user(text)]} for text in work.prompts])
+        adapter = LoraConfig(task_type="CAUSAL_LM", r=work.lora_rank, target_modules="all-linear")
         trainer = GRPOTrainer(
             work.model,
             reward,
@@ -67,6 +69,7 @@ def time_trl(work: Workload, micro_batch: int, extra: dict[str, Any]) -> Timing:
             train_dataset=prompts,
             callbacks=[watch],
             rollout_func=episodes,
+            peft_config=adapter if work.lora_rank else None,
         )
         _write_exactly(trainer, work.scripts(0)[0][0])
         trainer.train()

@@ -50,6 +50,7 @@ class Workload:
     prompts_per_step: int = 1
     group_size: int = 8
     checkpointed_share: float = 0.0  # The share of our layers that use gradient checkpointing.
+    lora_rank: int = 0  # With a rank, both train LoRA adapters on every linear layer but the head.
     onednn: bool = True
     warm_up_tokens: int | None = None  # The longest turn of the first step.
     # For episodes of several turns, this has each member's turn lengths.

@@ -24,9 +24,10 @@ from sopo.engines.ranks import join_ranks
 from sopo.rl.loss import supervised_losses
 from sopo.rl.packing import TrainingRow
 from sopo.selftest.finding import Finding
-from sopo.selftest.models import QWEN3_4B, shape
+from sopo.selftest.models import shape
 from sopo.training.checks.estimates import Estimates, estimate, largest_pass
 from sopo.training.checks.hours import update_flops
+from sopo.training.checks.shapes import QWEN3_4B
 from sopo.training.checks.speeds import Speeds
 
 _TOLERANCE = 0.15

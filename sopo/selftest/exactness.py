@@ -47,25 +47,25 @@ def attention(folder: Path) -> Finding:
             return _with_gradient(model, Policy(model)(pack, _TEMPERATURE)[0])
 
     exact, errors = stock("fp32"), {}
-    for precision in _precisions():
+    for precision in precisions():
         found, rounded = ours(precision), stock(precision)
         for kind in exact:
-            errors[f"{precision} {kind}"] = _judge(precision, kind, found[kind], rounded[kind], exact[kind])
-    return _report(errors)
+            errors[f"{precision} {kind}"] = judge(precision, kind, found[kind], rounded[kind], exact[kind])
+    return report(errors)
 
 
 def sampler(folder: Path) -> Finding:
     name, errors = write_model(folder, _MODEL), {}
-    for precision in _precisions():
+    for precision in precisions():
         rows = run_async(_converse(TransformersSampler(name, precision, SamplerConfig(max_batch=6))))
         found = torch.tensor([logprob for row in rows for logprob in row.sampler_logprobs], device=device())
         with torch.no_grad():
             rounded, exact = (_stock_logprobs(_stock(name, each), rows) for each in (precision, "fp32"))
-        errors[f"{precision} logprobs"] = _judge(precision, "logprobs", found, rounded, exact)
-    return _report(errors)
+        errors[f"{precision} logprobs"] = judge(precision, "logprobs", found, rounded, exact)
+    return report(errors)
 
 
-def _precisions() -> list[Precision]:
+def precisions() -> list[Precision]:
     return ["fp32", "bf16"] if not has_gpu() or torch.cuda.is_bf16_supported(False) else ["fp32"]
 
 
@@ -126,17 +126,25 @@ def _with_gradient(model: Any, logprobs: Tensor) -> dict[str, Tensor]:
     return {"logprobs": logprobs.detach(), "gradients": torch.cat([g.flatten().float() for g in gradients])}
 
 
-def _judge(precision: Precision, kind: str, found: Tensor, rounded: Tensor, exact: Tensor) -> float:
+def judge(
+    precision: Precision,
+    kind: str,
+    found: Tensor,
+    rounded: Tensor,
+    exact: Tensor,
+    reference: str = "stock transformers'",
+) -> float:
+    """Returns the relative error of `found`. `rounded` is the reference's result in the same precision."""
     error, own = (float((each - exact).norm() / exact.norm()) for each in (found, rounded))
     limit = max(_FP32_LIMIT, _BF16_MARGIN * own)
     require(
         error <= limit,
-        f"{precision} {kind} differ from stock transformers' by {error:.2g}; the limit is {limit:.2g}",
+        f"{precision} {kind} differ from {reference} by {error:.2g}; the limit is {limit:.2g}",
     )
     return error
 
 
-def _report(errors: JsonObject) -> Finding:
+def report(errors: JsonObject) -> Finding:
     text = "relative errors: " + ", ".join(f"{name} {error:.1e}" for name, error in errors.items())
-    note = "" if "bf16" in _precisions() else "; bf16 is left out, as this GPU lacks it"
+    note = "" if "bf16" in precisions() else "; bf16 is left out, as this GPU lacks it"
     return Finding(text + note, errors)

@@ -28,7 +28,6 @@ def shape(width: int, inner: int, layers: int, heads: int, key_heads: int, head_
     }
 
 
-QWEN3_4B = shape(2560, 9728, 36, 32, 8, 128) | {"vocab_size": 151_936}
 QWEN3_600M = shape(1024, 3072, 28, 16, 8, 128) | {"vocab_size": 151_936}
 
 

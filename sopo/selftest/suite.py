@@ -13,14 +13,24 @@ from typing import NotRequired, TypedDict
 from sopo.bench.gpus import first_gpu_only
 from sopo.core.files import JsonObject, read_record
 
+# Each group is sized to end within 8 minutes on an H100.
+GROUPS = {
+    "basics": ("devices", "attention", "sampler", "zero-0", "zero-2", "zero-3", "lora", "offload"),
+    "parallel": ("ranks", "vllm"),
+    "learning": ("reader", "guidance"),
+    "speed": ("memory", "trl"),
+    "long": ("trl-long",),
+}
+CHECKS = tuple(name for names in GROUPS.values() for name in names)
 _PROCESSES = (
-    ("devices", "attention", "sampler", "zero-0", "zero-2", "zero-3", "lora", "offload"),
+    GROUPS["basics"],
     ("ranks",),
     ("vllm",),
+    GROUPS["learning"],
     ("memory",),
     ("trl",),
+    ("trl-long",),
 )
-CHECKS = tuple(name for names in _PROCESSES for name in names)
 _PATIENCE = 420  # One check may take this many seconds.
 # These variables would make the checks join the ranks of whatever job started the self-test.
 _CLUSTER = ("WORLD_SIZE", "RANK", "LOCAL_RANK", "LOCAL_SIZE", "MASTER_ADDR", "MASTER_PORT")
@@ -56,7 +66,7 @@ def _run(names: list[str], folder: Path, ranks: int) -> Iterator[CheckResult]:
     with log.open("wb") as output:
         environment = {name: value for name, value in os.environ.items() if name not in _CLUSTER}
         environment |= _OFFLINE | {"PYTHONPATH": path}
-        if "trl" in names:
+        if names[0] in ("trl", "trl-long"):
             environment |= first_gpu_only()
         process = subprocess.Popen(words, stdout=output, stderr=output, env=environment, cwd=folder)
     try:

@@ -15,7 +15,7 @@ import torch
 from sopo.core.errors import SopoError
 from sopo.core.files import write_record
 from sopo.engines.devices import device_name, has_gpu
-from sopo.selftest import capacity, exactness, learning, peer
+from sopo.selftest import capacity, exactness, guidance, learning, peer, reader
 from sopo.selftest.finding import Finding
 
 
@@ -42,8 +42,11 @@ _CHECKS: dict[str, Callable[[Path], Finding]] = {
     "offload": partial(learning.learns_and_resumes, {"learner.offload_optimizer": True}),
     "ranks": learning.on_ranks,
     "vllm": partial(learning.with_vllm, {}),
+    "reader": reader.scores_and_learns,
+    "guidance": partial(guidance.beats_grpo, {}),
     "memory": capacity.long_update,
-    "trl": peer.against_trl,
+    "trl": partial(peer.against_trl, peer.SHORT),
+    "trl-long": partial(peer.against_trl, peer.LONG),
 }
 
 

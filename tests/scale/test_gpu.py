@@ -7,6 +7,7 @@ import sys
 import pytest
 import torch
 
+from sopo.selftest.suite import GROUPS
 from tests.support.examples import load
 from tests.support.models import SMOLLM2
 from tests.support.runs import ROOT, flags, free_port, run_process
@@ -42,8 +43,9 @@ def train(out, settings, ranks=1):
     assert any(line["grad_norm"] for line in lines) and all(line["sync_gap"] < 0.05 for line in lines)
 
 
-def test_the_selftest_passes():
-    assert json.loads(run("-m", "sopo", "selftest", "--json"))["passed"]
+@pytest.mark.parametrize("group", GROUPS)
+def test_the_selftest_passes(group):
+    assert json.loads(run("-m", "sopo", "selftest", "--json", "--checks", group))["passed"]
 
 
 def test_sleep_frees_the_gpu():

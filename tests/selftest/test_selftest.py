@@ -5,9 +5,14 @@ import sys
 import pytest
 
 from sopo import SopoError
+from sopo.engines.encoder import Encoder
+from sopo.engines.learning.learner import Learner
+from sopo.selftest import peer, reader
+from sopo.selftest.guidance import beats_grpo
 from sopo.selftest.learning import learns_and_resumes
-from sopo.selftest.suite import CHECKS
+from sopo.selftest.suite import CHECKS, GROUPS
 from tests.support import faults
+from tests.support.examples import load
 from tests.support.runs import ROOT, launch, run_process
 from tests.support.serving import ENVIRONMENT
 
@@ -78,6 +83,55 @@ def test_a_fault_in_training_is_named(monkeypatch, tmp_path, fault, cause):
     fault(monkeypatch)
     with pytest.raises(SopoError, match=cause):
         learns_and_resumes({"learner.zero_stage": 0, "student.precision": "fp32"}, tmp_path)
+
+
+def test_a_group_that_is_cut_short_keeps_the_results_so_far(sopo, tmp_path, monkeypatch):
+    def cut_short(wanted, *_):
+        assert wanted == [*GROUPS["speed"], "devices"]
+        yield {"check": "memory", "status": "ok", "text": "", "figures": {"peak_bytes": 7}, "seconds": 1}
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("sopo.cli.training.selftest.run_checks", cut_short)
+    out = tmp_path / "new/results.jsonl"
+    for _ in range(2):
+        assert sopo("selftest", "--checks", "speed", "devices", "--out", out)[0] == 130
+    assert [result["figures"] for result in load(out)] == [{"peak_bytes": 7}] * 2
+
+
+def test_the_reader_gives_the_scores_of_each_row_alone_and_learns(tmp_path):
+    figures = reader.scores_and_learns(tmp_path).figures
+    assert figures["fp32 scores"] < 1e-5 < figures["bf16 scores"] < 0.02
+    assert figures["last_loss"] < 0.7 * figures["first_loss"]
+
+
+def test_a_reader_that_scores_differently_on_the_device_is_named(tmp_path, monkeypatch):
+    softmax = Encoder._softmax
+    monkeypatch.setattr(Encoder, "_softmax", lambda *arguments: softmax(*arguments).roll(1, 0))
+    with pytest.raises(SopoError, match="fp32 scores differ from the CPU's"):
+        reader.scores_and_learns(tmp_path)
+
+
+def test_a_reader_that_does_not_learn_is_named(tmp_path, monkeypatch):
+    step = Learner._step
+    monkeypatch.setattr(Learner, "_step", lambda learner, _: step(learner, 0.0))
+    monkeypatch.setattr(reader, "_STEPS", 2)
+    with pytest.raises(SopoError, match="should fall"):
+        reader.scores_and_learns(tmp_path)
+
+
+def test_guidance_fails_for_a_student_that_cannot_use_hints(tmp_path):
+    """test_guidance.py has the check that passes, since it has the whole cold start."""
+    small = {"sft.steps": 2, "train.steps": 2, "train.prompts_per_step": 2, "eval.validation_rows": 4}
+    finding = beats_grpo(small, tmp_path)
+    assert finding.status == "failed" and finding.figures["f1"] < 0.9 and finding.figures["grpo_flops"] > 0
+
+
+@pytest.mark.parametrize(("race", "tokens"), [(peer.SHORT, 8), (peer.LONG, 212)], ids=["short", "long"])
+def test_both_trainers_are_timed_and_the_model_is_removed(tmp_path, race, tokens):
+    finding = peer.against_trl(race, tmp_path / "model")
+    assert f"8 x {tokens} tokens" in finding.text and "target" not in finding.text
+    assert finding.figures["speedup"] == finding.figures["trl_seconds"] / finding.figures["seconds"]
+    assert finding.figures["share_of_matrix_speed"] > 0 and not (tmp_path / "model").exists()
 
 
 @pytest.mark.vllm

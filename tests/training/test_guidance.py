@@ -14,6 +14,7 @@ from sopo.engines.ranks import join_ranks
 from sopo.rl.packing import TrainingRow, pack_of
 from sopo.rl.reward import grade
 from sopo.rl.trajectory import Ending, Group, Trajectory, Turn
+from sopo.selftest.guidance import beats_grpo
 from sopo.training.step import PolicyUpdate
 from sopo.training.supervised.blindspot import blindspot_dialogues
 from sopo.training.supervised.dialogues import training_row
@@ -60,6 +61,14 @@ def test_guidance_teaches_the_first_turn_and_stops_at_the_level(blindspot):
     first, *others, last = (line["span"]["f1"] for line in load(run / "validation.jsonl"))
     assert first < 0.05 and max(others, default=0) < 0.9 <= last
     assert len(load(run / "metrics.jsonl")) < 30
+
+
+@pytest.mark.slow
+def test_the_selftest_finds_that_guidance_beats_grpo(cold_start, tmp_path):
+    finding = beats_grpo({"sft.reuse": str(cold_start), "student.precision": "auto"}, tmp_path)
+    figures = finding.figures
+    assert finding.status == "ok" and figures["grpo_f1"] < 0.9 <= figures["f1"]
+    assert figures["grpo_flops"] >= 2 * figures["flops"]
 
 
 @pytest.mark.slow

@@ -8,7 +8,8 @@ from tempfile import mkdtemp
 
 from sopo.core.console import printable
 from sopo.core.errors import SopoError
-from sopo.selftest.suite import CHECKS, run_checks
+from sopo.core.files import append_jsonl
+from sopo.selftest.suite import CHECKS, GROUPS, run_checks
 from sopo.training.checks.speeds import Speeds
 
 _MARKS = {"ok": "ok", "failed": "FAIL", "left out": "left out"}
@@ -16,18 +17,37 @@ _MARKS = {"ok": "ok", "failed": "FAIL", "left out": "left out"}
 
 def define(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(run=run)
-    some = f"Run only these checks, out of {', '.join(CHECKS)}."
-    parser.add_argument("--checks", nargs="+", choices=CHECKS, default=CHECKS, metavar="NAME", help=some)
+    groups = "; ".join(f"{group} has {', '.join(names)}" for group, names in GROUPS.items())
+    parser.add_argument(
+        "--checks",
+        nargs="+",
+        choices=[*GROUPS, *CHECKS],
+        default=CHECKS,
+        metavar="NAME",
+        help=f"Run only these checks or groups of checks: {groups}.",
+    )
+    parser.add_argument(
+        "--out",
+        type=Path,
+        metavar="FILE",
+        help="Add each check's result to this JSONL file as soon as it ends.",
+    )
     parser.add_argument("--json", action="store_true", help="Print the results as JSON.")
 
 
 def run(arguments: argparse.Namespace) -> None:
     import torch
 
+    if arguments.out:  # A file that cannot be written should show before the first check.
+        arguments.out.parent.mkdir(parents=True, exist_ok=True)
+        arguments.out.open("a").close()
+    wanted = [check for name in arguments.checks for check in GROUPS.get(name, [name])]
     folder, results = Path(mkdtemp(prefix="sopo-selftest-")), []
     try:
-        for result in run_checks(arguments.checks, folder, torch.cuda.device_count()):
+        for result in run_checks(wanted, folder, torch.cuda.device_count()):
             results.append(result)
+            if arguments.out:
+                append_jsonl(arguments.out, dict(result))
             if "speeds" in result["figures"]:
                 Speeds(**result["figures"]["speeds"]).save()
             if not arguments.json:
