@@ -1,14 +1,14 @@
+import re
 import shutil
 from collections import namedtuple
 
 import pytest
 import torch
-from transformers import Qwen3Config
 
 from sopo.config_files import load_config
 from sopo.training.checks.estimates import estimate
 from sopo.training.checks.speeds import Speeds
-from tests.support.runs import flags, free_port
+from tests.support.runs import ROOT, flags, free_port
 
 
 @pytest.fixture
@@ -78,16 +78,22 @@ def test_hours_are_a_range_until_the_selftest_has_measured(doctor):
     assert figures[0] == pytest.approx(4 * figures[1], rel=0.02)
 
 
-@pytest.mark.parametrize(("name", "gpus"), [("one-gpu", 1), ("one-node", 8), ("paper", 8)])
-def test_the_gpu_configs_are_estimated_to_fit_80_gb(tmp_path, name, gpus):
-    shape = {
-        "hidden_size": 2560,
-        "intermediate_size": 9728,
-        "num_hidden_layers": 36,
-        "num_key_value_heads": 8,
-    }
-    Qwen3Config(**shape, tie_word_embeddings=True).save_pretrained(tmp_path)
-    sizes = estimate(load_config(name, {"student.model": str(tmp_path)}), gpus, torch.bfloat16)
-    assert sizes.parameters == 4_022_468_096
-    assert 2 * sizes.parameters < min(sizes.update_bytes, sizes.sampling_bytes)
-    assert max(sizes.update_bytes, sizes.sampling_bytes) < 80e9
+@pytest.mark.parametrize("name", ["one-gpu", "one-gpu-with-teacher", "one-node", "paper"])
+def test_the_scaling_page_has_the_estimates_which_need_no_download(sopo, tmp_path, monkeypatch, name):
+    monkeypatch.setattr("transformers.AutoConfig.from_pretrained", lambda *_, **__: pytest.fail("a download"))
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: namedtuple("Usage", "free")(1e13))
+    table = (ROOT / "docs/scaling.md").read_text().partition("## Memory, disk and hours")[2]
+    gpus, *documented = map(float, re.findall(r"\d+", re.search(rf"^\| `{name}` (.*)", table, re.M)[1]))
+    code, output, _ = sopo("doctor", name, "--gpus", int(gpus), "--estimates", "--out", tmp_path)
+    models, rollouts, _, update, sampling = (
+        float(x.replace(",", "")) for x in re.findall(r"(\S+) GB", output)
+    )
+    hours = map(float, re.search(r"(\S+) to (\S+) device-hours", output).groups())
+    assert (code, "of 4,022,468,096 parameters" in output) == (0, True)
+    assert documented == pytest.approx([update, sampling, models + rollouts, *hours], rel=0.05)
+    assert max(update, sampling) < 80
+
+
+def test_a_tagger_has_no_estimates(sopo):
+    code, _, errors = sopo("doctor", "tagger-gpu", "--estimates")
+    assert (code, "no estimates for a tagger" in errors) == (2, True)

@@ -1,8 +1,10 @@
 """What a trained model's folder says of its origin, and where it loads."""
 
 import json
+import shutil
 
 import pytest
+from transformers import AutoModelForCausalLM, AutoModelForTokenClassification, AutoTokenizer
 
 from sopo.training.run.source_files import restore_config
 from tests.support.examples import load, row, save
@@ -52,6 +54,18 @@ def test_it_keeps_the_settings_and_tokenizer_files_that_its_source_loads_by(fold
     assert read(model / "config.json")["torch_dtype"] == "float32"
     for name in ("tokenizer.json", "tokenizer_config.json"):
         assert (model / name).read_bytes() == (source / name).read_bytes()
+
+
+def test_a_copy_names_no_local_folder_and_loads_in_stock_transformers(folder, tmp_path):
+    """The copy has what the documented `hf upload` sends."""
+    copy = shutil.copytree(folder / "run/model", tmp_path / "copy", ignore=shutil.ignore_patterns("adapter"))
+    assert [path.name for path in copy.iterdir() if bytes(folder) in path.read_bytes()] == []
+    is_tagger = read(copy / "sopo.json")["answer"] == "tags"
+    kind = AutoModelForTokenClassification if is_tagger else AutoModelForCausalLM
+    model, report = kind.from_pretrained(copy, output_loading_info=True)
+    assert not any(report.values())
+    inputs = AutoTokenizer.from_pretrained(copy)("It is green.", return_tensors="pt")
+    assert model(inputs.input_ids).logits.isfinite().all()
 
 
 def test_a_text_model_takes_the_text_settings_of_a_source_with_several_parts(tmp_path):
