@@ -30,29 +30,32 @@ Source = list[Example]  # the rows that share a context
 _HELD_OUT = 0.04  # of the sources of each set but RAGTruth
 _HELD_OUT_QA = 0.1
 _NOT_VALIDATED = ("templates", "factcg", "tabfact", "ragbench")  # RAGBench's sources share passages
+_SCARCE_COPIES = 2
 _MOST_ROWS = 12  # of one source in a round
 _PUBLIC = ("defacto", "diasumfact", "qa_feedback", "ragbench", "storysumm", "summedits", "tabfact")
 # The share of each set's sources that each round takes. A round goes on where the one before stopped.
 _SHARES = {
-    "QA": (0.5, 0.35),
-    "defacto": (0.15, 0.15),
-    "diasumfact": (0.5, 0.2),
-    "factcg": (0.12, 0.1),
-    "qa_feedback": (0.1, 0.05),
-    "quantities": (0.5, 1.0),
-    "ragbench": (0.08, 0.04),
-    "storysumm": (0.5, 0.2),
-    "summedits": (1.0, 0.5),
-    "tabfact": (0.03, 0.03),
-    "templates": (0.08, 0.04),
-    "written-answers": (0.5, 0.7),
-    "written-chats": (0.5, 0.8),
-    "written-claims": (0.5, 1.0),
-    "written-facts": (0.5, 0.8),
-    "written-overviews": (0.5, 0.3),
-    "written-records": (0.5, 1.0),
-    "written-summaries": (0.45, 0.4),
-    "written-support": (0.5, 0.8),
+    "QA": (0.5, 0.35, 0.3),
+    "Summary": (0.0, 0.0, 0.5),
+    "Data2txt": (0.0, 0.0, 0.5),
+    "defacto": (0.15, 0.15, 0.1),
+    "diasumfact": (0.5, 0.2, 0.0),
+    "factcg": (0.12, 0.1, 0.04),
+    "qa_feedback": (0.1, 0.05, 0.0),
+    "quantities": (0.5, 1.0, 0.3),
+    "ragbench": (0.08, 0.04, 0.02),
+    "storysumm": (0.5, 0.2, 0.0),
+    "summedits": (1.0, 0.5, 0.0),
+    "tabfact": (0.03, 0.03, 0.0),
+    "templates": (0.08, 0.04, 0.0),
+    "written-answers": (0.5, 0.7, 0.2),
+    "written-chats": (0.5, 0.8, 0.2),
+    "written-claims": (0.5, 1.0, 0.25),
+    "written-facts": (0.5, 0.8, 0.2),
+    "written-overviews": (0.5, 0.3, 0.2),
+    "written-records": (0.5, 1.0, 0.25),
+    "written-summaries": (0.45, 0.4, 0.15),
+    "written-support": (0.5, 0.8, 0.25),
 }
 _QUANTITIES = 600  # sources
 
@@ -67,6 +70,12 @@ def main() -> None:
     validation, _ = gather(arguments.data, ragtruth, derive_random("validation"))  # the same in each round
     _, sources = gather(arguments.data, ragtruth, derive_random("round", arguments.round))
     sources = [source for source in sources if _is_due(source[0], arguments.round)]
+    taken = range(1, arguments.round + 1)
+    validation = [
+        row
+        for row in validation
+        if row.task not in ("Summary", "Data2txt") or not any(_is_due(row, each) for each in taken)
+    ]
     rows = [_row(row, f"validation-{number}", "validation") for number, row in enumerate(validation)]
     rows += [_row(row, row.id, "test") for row in ragtruth.test]
     for number, source in enumerate(sources):
@@ -92,10 +101,12 @@ def gather(data: Path, ragtruth: Dataset, draw: Random) -> tuple[list[Example], 
     """Returns the validation rows, and all the training rows by source."""
     parts = ragtruth.only(["QA"]).parts(_HELD_OUT_QA)
     summaries = [row for row in ragtruth.train if row.task == "Summary"]
-    validation = [*parts.validation, *summaries, *extra_ragtruth_rows(data)]
+    scarce = [*summaries, *extra_ragtruth_rows(data)]  # they validate, until a late round takes them
+    validation = parts.validation + scarce
     unseen = {row.source_id for row in ragtruth.test + validation}
     names = sorted({name for claim in factcg_claims(data) for name in names_in(claim.document)})
-    training = [_varied(source, names, draw) for source in _by_source(parts.coldstart + parts.rl)]
+    real = _by_source(parts.coldstart + parts.rl) + _by_source(scarce) * _SCARCE_COPIES
+    training = [_varied(source, names, draw) for source in real]
     for source in _other_sources(data, unseen, names, draw):
         task, name = source[0].task, source[0].source_id
         if derive_random("held out", name).random() < _HELD_OUT:
