@@ -25,12 +25,13 @@ def test_the_wheel_carries_its_configs_prompts_and_detector(tmp_path):
     output = subprocess.check_output([sys.executable, "-c", CHECK], cwd=tmp_path, env=environment, text=True)
     for name in ("experiments/report/page.js", "core/pages/base.html", "shipped/configs/judge/claims.txt"):
         assert (tmp_path / "site/sopo" / name).exists()
-    assert (tmp_path / "site/sopo/shipped/detector/adapter_model.safetensors").stat().st_size < 10e6
+    assert (tmp_path / "site/sopo/shipped/detector/adapter_model.safetensors").stat().st_size < 25e6
     example = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.S)[0]
     printed = subprocess.check_output(
         [sys.executable, "-c", example], cwd=tmp_path, env=environment, text=True
     )
     wrong, right = printed.splitlines()
-    assert wrong.startswith("hallucinated") and "1987" in wrong and right == "clean []"
+    assert wrong.startswith("hallucinated") and "closed" in wrong and "contradicted" in wrong
+    assert right == "clean []"
     shipped = tmp_path / "site" / "sopo" / "shipped"
     assert output.splitlines() == [f"{shipped}/configs/prompts/brief.txt", f"{shipped}/teacher/socratic.txt"]

@@ -28,7 +28,7 @@ from sopo.models.predictors.tag_input import passages_of
 from sopo.models.predictors.words import UNREAD, at_threshold, scored_words
 from sopo.rl.packing import TrainingRow, tagged_row
 
-_REACH = 0.2  # a span reaches over the neighbouring words that have at least this probability
+_REACH = 0.25  # a span reaches over the neighbouring words that have at least this probability
 _CITATIONS_AT_ONCE = 8
 
 
