@@ -85,7 +85,8 @@ serve() {
         bash -c "exec env CUDA_VISIBLE_DEVICES=$devices $command" >>"slurm-$SLURM_JOB_ID-$port.log" 2>&1 &
     helpers+=($!)
     if ((node)); then # Any client can replace a sampler's weights, so no server listens beyond its own node.
-        ssh -nN -o BatchMode=yes -o ExitOnForwardFailure=yes -L "127.0.0.1:$port:127.0.0.1:$port" "${nodes[node]}" &
+        ssh -nN -o BatchMode=yes -o ExitOnForwardFailure=yes -o ControlPath=none \
+            -L "127.0.0.1:$port:127.0.0.1:$port" "${nodes[node]}" >>"slurm-$SLURM_JOB_ID-$port.log" 2>&1 &
         helpers+=($!)
     fi
     ports+=("$port")
@@ -95,7 +96,10 @@ wait_for_server() {
     until curl --silent --fail --noproxy '*' --max-time 10 --output /dev/null "http://127.0.0.1:$1/health"; do
         [[ -z $stopping ]] || requeue
         for helper in "${helpers[@]}"; do
-            kill -0 "$helper" 2>/dev/null || fail "a server or a tunnel has ended; see slurm-$SLURM_JOB_ID-*.log"
+            if ! kill -0 "$helper" 2>/dev/null; then
+                if is_preempted; then requeue; fi
+                fail "a server or a tunnel has ended; see slurm-$SLURM_JOB_ID-*.log"
+            fi
         done
         ((SECONDS < start_seconds)) || fail "nothing answers at port $1 after $start_seconds s"
         sleep 1 || true # A signal may end it.
@@ -107,6 +111,11 @@ stop_ranks() {
     local id
     id=$(squeue --steps --noheader --jobs="$SLURM_JOB_ID" --format='%j %i' | sed -n 's/^train //p')
     [[ -n $id ]] && scancel --signal=TERM "$id"
+}
+
+# Slurm begins a pre-emption by ending the job's steps, which would otherwise look like their failure.
+is_preempted() {
+    [[ $(squeue --noheader --jobs="$SLURM_JOB_ID" --Format=PreemptTime) == *[0-9]* ]]
 }
 
 # A job that is no longer running was cancelled, or Slurm has requeued it already.
@@ -124,11 +133,14 @@ servers=$(list_servers "$@")
 while read -r port gpus command; do
     [[ -z $port ]] || serve "$port" "$gpus" "$command"
 done <<<"$servers"
+if ((${#nodes[@]} > 1 && free_gpus[1] == SLURM_GPUS_ON_NODE)); then
+    fail "only the first node trains, and no server needs the second; lower --nodes"
+fi
 for port in "${ports[@]}"; do wait_for_server "$port"; done
 [[ -z $stopping ]] || requeue
 
 # srun starts the ranks itself. The other launchers would kill them 30 seconds after a signal.
-export MASTER_ADDR=127.0.0.1 MASTER_PORT=${MASTER_PORT:-29500} WORLD_SIZE=${free_gpus[0]}
+export MASTER_ADDR=127.0.0.1 MASTER_PORT=${MASTER_PORT:-29500} WORLD_SIZE=${free_gpus[0]} LOCAL_SIZE=${free_gpus[0]}
 "${step[@]}" --ntasks="$WORLD_SIZE" --nodelist="${nodes[0]}" --job-name=train --kill-on-bad-exit=0 --wait=120 \
     bash -c 'RANK=$SLURM_PROCID LOCAL_RANK=$SLURM_LOCALID exec python -m sopo train "$@"' sopo "$@" &
 training=$!
@@ -141,4 +153,5 @@ wait "$training" || status=$?
 
 # The ranks exit with 130 after saving, or with 143 if SIGTERM comes before training has begun.
 if ((status == 130 || status == 143)); then requeue; fi
+if ((status)) && is_preempted; then requeue; fi
 exit "$status"

@@ -15,10 +15,14 @@ PROJECT = Path(__file__).parents[1] / "pyproject.toml"
 
 
 def requirements() -> list[str]:
-    """Returns the project's dependencies and TRL, against which the self-test times a step."""
+    """Returns the project's dependencies and TRL, against which the self-test times a step.
+
+    The packages for ONNX are left out. The self-test exports nothing, and they would double the size.
+    """
     project = tomllib.loads(PROJECT.read_text())
     trl = [line for line in project["dependency-groups"]["dev"] if line.startswith("trl==")]
-    return [*project["project"]["dependencies"], *trl]
+    needed = [line for line in project["project"]["dependencies"] if not line.startswith("onnx")]
+    return [*needed, *trl]
 
 
 def resolve(python_version: str, *options: str | Path) -> list[str]:

@@ -71,6 +71,8 @@ def time_trl(work: Workload, micro_batch: int, extra: dict[str, Any]) -> Timing:
             rollout_func=episodes,
             peft_config=adapter if work.lora_rank else None,
         )
+        if work.lora_rank and not trainer.use_vllm:
+            _merge_while_sampling(trainer)
         _write_exactly(trainer, work.scripts(0)[0][0])
         trainer.train()
     timing.update = [whole - part for whole, part in zip(watch.steps, timing.sampling, strict=True)]
@@ -133,6 +135,20 @@ def _use_vllm(work: Workload) -> dict[str, Any]:
         "vllm_max_model_length": longest + work.answer_tokens + 1,
         "vllm_importance_sampling_correction": False,  # It would cost TRL another forward pass.
     }
+
+
+def _merge_while_sampling(trainer: Any) -> None:
+    """Lets TRL sample from merged weights, as we do. Left alone, it runs each adapter for every token."""
+    generate = trainer._generate_single_turn
+
+    def merged(*arguments: Any, **options: Any) -> Any:
+        trainer.model.merge_adapter()
+        try:
+            return generate(*arguments, **options)
+        finally:
+            trainer.model.unmerge_adapter()
+
+    trainer._generate_single_turn = merged
 
 
 def _write_exactly(trainer: Any, tokens: int) -> None:

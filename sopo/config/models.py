@@ -73,7 +73,8 @@ class TeacherConfig(EndpointConfig):
     active_parameters: float = Field(default=0.0, ge=0)
     """The teacher's active parameters, for counting FLOPs. With 0, those of a local teacher are counted."""
     devices: int = Field(default=0, ge=0)
-    """The number of devices that serve the teacher, for counting device-hours."""
+    """The number of devices that serve the teacher. They count towards the device-hours, and `slurm.sh`
+    gives it so many. With 0, that script puts it on the first training GPU."""
 
     @property
     def has_known_size(self) -> bool:

@@ -86,7 +86,8 @@ class SuffixAttention:
 def fused_suffix_attention(query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
     """Does the work of `SuffixAttention` with CUDA's fused kernels, which need no mask."""
     bias = causal_lower_right(query.shape[2], key.shape[2])
-    mask, dropout, is_causal, enable_gqa = None, 0.0, False, True  # as torch itself asks for this bias
+    # This repeats the test by which torch's `CausalBias` chooses its kernel.
+    mask, dropout, is_causal, enable_gqa = None, 0.0, False, True
     if can_use_flash_attention(SDPAParams(query, key, value, mask, dropout, is_causal, enable_gqa)):
         return scaled_dot_product_attention(query, key, value, bias, scale=scale, enable_gqa=True)
     # In fp32 or on an old GPU, the memory-efficient kernel runs. It needs equal numbers of heads.

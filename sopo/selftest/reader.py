@@ -12,7 +12,7 @@ from sopo.core.files import JsonObject
 from sopo.core.seeds import derive_random
 from sopo.core.span_kinds import READER_LABELS, SUPPORTED, UNMENTIONED
 from sopo.engines.deberta import reader_logits
-from sopo.engines.devices import has_gpu
+from sopo.engines.devices import device, has_gpu
 from sopo.engines.encoder import Encoder, Weights
 from sopo.engines.learning import lora
 from sopo.engines.learning.learner import Learner, freeze_layers
@@ -62,6 +62,9 @@ def scores_and_learns(folder: Path) -> Finding:
         found = torch.cat([torch.tensor(row) for row in by_row])
         rounded = _scores_on_cpu(weights, precision, rows)
         errors[f"{precision} scores"] = judge(precision, "scores", found, rounded, exact, "the CPU's")
+    # The head alone could learn the rows, so the pass back through the layers is checked by itself.
+    found, exact = (_gradient(weights, rows, each) for each in (device(), torch.device("cpu")))
+    errors["fp32 gradients"] = judge("fp32", "gradients", found, exact, exact, "the CPU's")
 
     precision = precisions()[-1] if has_gpu() else "fp32"
     first, *_, last = _losses(weights, precision, rows)
@@ -90,6 +93,14 @@ def _scores_on_cpu(weights: Weights, precision: Precision, rows: list[TrainingRo
     """Returns the probabilities of the responses' tokens, as [token, label]. Each row is read alone."""
     model = weights.load(precision)
     return torch.cat([reader_logits(model, pack_of([row]))[row.opening :].softmax(-1) for row in rows])
+
+
+def _gradient(weights: Weights, rows: list[TrainingRow], on: torch.device) -> Tensor:
+    """Returns the gradient of the lowest layer's attention, which has come back through all the others."""
+    model = weights.load("fp32").to(on)
+    loss = reader_logits(model, pack_of(rows)).log_softmax(-1)[:, SUPPORTED].sum()
+    parts = torch.autograd.grad(loss, list(model.deberta.encoder.layer[0].attention.self.parameters()))
+    return torch.cat([part.flatten() for part in parts]).cpu()
 
 
 def _losses(weights: Weights, precision: Precision, rows: list[TrainingRow]) -> list[float]:

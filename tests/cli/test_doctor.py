@@ -81,7 +81,7 @@ def test_hours_are_a_range_until_the_selftest_has_measured(doctor):
 @pytest.mark.parametrize("name", ["one-gpu", "one-gpu-with-teacher", "one-node", "paper"])
 def test_the_scaling_page_has_the_estimates_which_need_no_download(sopo, tmp_path, monkeypatch, name):
     monkeypatch.setattr("transformers.AutoConfig.from_pretrained", lambda *_, **__: pytest.fail("a download"))
-    monkeypatch.setattr(shutil, "disk_usage", lambda _: namedtuple("Usage", "free")(1e13))
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: namedtuple("Usage", "free")(1e9))
     table = (ROOT / "docs/scaling.md").read_text().partition("## Memory, disk and hours")[2]
     gpus, *documented = map(float, re.findall(r"\d+", re.search(rf"^\| `{name}` (.*)", table, re.M)[1]))
     code, output, _ = sopo("doctor", name, "--gpus", int(gpus), "--estimates", "--out", tmp_path)

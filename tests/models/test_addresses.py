@@ -57,6 +57,16 @@ def test_calls_to_this_machine_pass_by_a_proxy(endpoint, monkeypatch):
     assert (found.status, proxy.requests) == ("clean", [])
 
 
+def test_calls_to_a_sampler_on_this_machine_pass_by_a_proxy(endpoint, monkeypatch):
+    with Endpoint() as proxy:
+        for name in ("http_proxy", "HTTP_PROXY"):
+            monkeypatch.setenv(name, proxy.url.removesuffix("/v1"))
+        for name in ("no_proxy", "NO_PROXY"):
+            monkeypatch.delenv(name, raising=False)
+        endpoint.models, proxy.models = [{"id": "student"}], [{"id": "proxy"}]
+        assert run_async(VllmClient(endpoint.url, SamplerConfig()).models()) == [{"id": "student"}]
+
+
 def test_an_account_without_credit_is_asked_once(endpoint):
     endpoint.answer = lambda _: (
         429,

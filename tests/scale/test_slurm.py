@@ -16,13 +16,20 @@ pytestmark = pytest.mark.slow
 STAND_INS = {
     "srun": """
         [[ $* == *job-name=train* ]] || exec ${SERVER:-sleep 500}
+        echo "ranks $WORLD_SIZE $LOCAL_SIZE" >>calls
         [[ $TRAINING == wait ]] || exit $TRAINING
         kill -USR1 $PPID
         until grep -q '^scancel --signal=TERM 7.3' calls; do sleep 0.1; done
         exit 130
     """,
     "scontrol": "[[ $1 != show ]] || seq -f 'node%g' $NODES",
-    "squeue": "[[ $1 == --steps ]] && printf 'server-8000 7.0\\ntrain 7.3\\n' || echo $STATE",
+    "squeue": """
+        case $* in
+            --steps*) printf 'server-8000 7.0\\ntrain 7.3\\n' ;;
+            *PreemptTime) echo ${PREEMPTED:-N/A} ;;
+            *) echo $STATE ;;
+        esac
+    """,
     "scancel": "",
     "ssh": "exec sleep 500",
     "curl": '[[ -z $SERVER ]] && grep -q -- "^srun.*--port=$(basename "${*%/health}" | cut -d: -f2)" calls',
@@ -69,12 +76,14 @@ def test_the_teacher_takes_its_gpus_and_the_rest_of_the_first_node_trains(job, c
     code, _, calls = job(*config.split(), nodes=nodes)
     assert (code, servers(calls).get(8000), "ssh" in calls) == (0, teacher, nodes > 1)
     assert re.search(rf"--ntasks={ranks} --nodelist=node1 --job-name=train .* sopo {config}\n", calls)
+    assert f"ranks {ranks} {ranks}" in calls and "RANK=$SLURM_PROCID LOCAL_RANK=$SLURM_LOCALID" in calls
 
 
 def test_the_papers_twenty_gpus_are_distinct_and_every_server_is_awaited(job):
     code, _, calls = job("paper", nodes=3)
     places = [(node, gpu) for node, gpus in servers(calls).values() for gpu in gpus.split(",")]
     assert (code, len(set(places)), {node for node, _ in places}) == (0, 12, {2, 3})
+    assert len(re.findall(r"VLLM_SERVER_DEV_MODE=1 .*--logprobs-mode=processed_logprobs", calls)) == 8
     before_training = calls.partition("--ntasks=8 --nodelist=node1")[0]
     for port, (node, _) in servers(calls).items():
         assert f"127.0.0.1:{port}:127.0.0.1:{port} node{node}" in calls
@@ -89,6 +98,18 @@ def test_the_papers_twenty_gpus_are_distinct_and_every_server_is_awaited(job):
 def test_only_an_interrupted_job_is_requeued(job, training, state, code, requeues):
     found, _, calls = job("one-node-grpo", training=training, state=state)
     assert (found, "scontrol requeue 7" in calls) == (code, requeues)
+
+
+@pytest.mark.parametrize("ended", [{"server": "false"}, {"training": 1}], ids=["loading", "training"])
+def test_a_step_that_a_preemption_has_ended_is_no_failure(job, monkeypatch, ended):
+    monkeypatch.setenv("PREEMPTED", "2027-01-04T10:00:00")
+    code, _, calls = job("one-node", **ended)
+    assert (code, "scontrol requeue 7" in calls) == (130, True)
+
+
+def test_a_node_without_work_is_refused(job):
+    code, errors, calls = job("one-node-grpo", nodes=2)
+    assert (code, "lower --nodes" in errors, "job-name=train" in calls) == (1, True, False)
 
 
 @pytest.mark.parametrize(

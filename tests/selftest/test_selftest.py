@@ -111,6 +111,13 @@ def test_a_reader_that_scores_differently_on_the_device_is_named(tmp_path, monke
         reader.scores_and_learns(tmp_path)
 
 
+def test_a_reader_whose_gradient_differs_on_the_device_is_named(tmp_path, monkeypatch):
+    gradient, factors = reader._gradient, iter([1.01, 1.0])
+    monkeypatch.setattr(reader, "_gradient", lambda *arguments: gradient(*arguments) * next(factors))
+    with pytest.raises(SopoError, match="fp32 gradients differ from the CPU's"):
+        reader.scores_and_learns(tmp_path)
+
+
 def test_a_reader_that_does_not_learn_is_named(tmp_path, monkeypatch):
     step = Learner._step
     monkeypatch.setattr(Learner, "_step", lambda learner, _: step(learner, 0.0))

@@ -9,8 +9,13 @@ from sopo.training.run.checkpoints import Checkpoints, Progress
 
 @pytest.mark.parametrize(
     ("step_seconds", "save_seconds", "saved"),
-    [(1, 1, [4, 8]), (200, 60, [1, 2, 3, 4, 5, 6, 7, 8]), (15, 10, [4, 5, 6, 7, 8]), (5, 10_000, [4, 8])],
-    ids=["a signal has time to save", "slow steps", "slow with the save", "redoing is quicker than saving"],
+    [
+        (1, 1, [4, 8]),
+        (200, 10, [1, 2, 3, 4, 5, 6, 7, 8]),
+        (19, 1.5, [4, 5, 6, 7, 8]),
+        (200, 60, [1, 4, 7, 8]),
+    ],
+    ids=["a signal has time to save", "slow steps", "slow with the save", "saving takes a tenth at most"],
 )
 def test_a_run_too_slow_to_save_on_a_signal_keeps_each_step(
     tmp_path, monkeypatch, step_seconds, save_seconds, saved

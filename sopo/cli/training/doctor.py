@@ -29,8 +29,8 @@ def run(arguments: argparse.Namespace) -> None:
     from sopo.training.checks.doctor import Doctor, Finding
 
     failed: list[Finding] = []
-    doctor = Doctor(config, out_folder(arguments), arguments.engine, arguments.gpus)
-    for finding in doctor.examine(arguments.estimates):
+    doctor = Doctor(config, out_folder(arguments), arguments.engine, arguments.gpus, arguments.estimates)
+    for finding in doctor.examine():
         repeated = [earlier.topic for earlier in failed if earlier.text == finding.text]
         text = f"see {repeated[0]}" if repeated else finding.text
         print(f"{'FAIL' if finding.exit_code else 'ok':<6}{finding.topic:<10}{text}", flush=True)

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import torch
-from transformers import AutoModelForCausalLM
+from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, AutoModelForCausalLM
 
 from sopo.config import Precision
 from sopo.engines.devices import dtype_of, has_gpu
@@ -20,8 +20,11 @@ def default_cache_gb(name: str | Path, precision: Precision) -> float:
     """
     if not has_gpu():
         return _LEAST_GB
+    config = load_model_config(name)
+    if type(config) not in MODEL_FOR_CAUSAL_LM_MAPPING:  # Only vLLM can run it, so its size is unknown.
+        return _LEAST_GB
     with loading(name), torch.device("meta"):
-        model = AutoModelForCausalLM.from_config(load_model_config(name))
+        model = AutoModelForCausalLM.from_config(config)
     weight_bytes: int = model.num_parameters() * dtype_of(precision).itemsize
     free_bytes, _ = torch.cuda.mem_get_info()
     return max(_SHARE * (free_bytes - weight_bytes) / 1e9, _LEAST_GB)

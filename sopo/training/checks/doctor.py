@@ -41,9 +41,10 @@ class Doctor:
     out: Path
     engine: str
     gpus: int | None  # The GPUs of the planned run, over all nodes.
+    only_estimates: bool = False  # They may be for another machine, so this one's limits do not count.
     _prompt_tokens: float = 700  # This is RAGTruth's median, which stands until the data has been read.
 
-    def examine(self, only_estimates: bool = False) -> Iterator[Finding]:
+    def examine(self) -> Iterator[Finding]:
         estimates = {"disk": self._disk, "memory": self._memory, "FLOPs": self._flops, "hours": self._hours}
         checks: dict[str, Callable[[], str]] = {
             "packages": self._packages,
@@ -55,10 +56,10 @@ class Doctor:
             **estimates,
         }
         if self.config.student.form.is_encoder:
-            if only_estimates:
+            if self.only_estimates:
                 raise InputError("there are no estimates for a tagger; leave out --estimates")
             checks = {"packages": self._packages, "devices": self._devices, "data": self._tagged_data}
-        for topic, check in (estimates if only_estimates else checks).items():
+        for topic, check in (estimates if self.only_estimates else checks).items():
             try:
                 yield Finding(topic, check())
             except (SopoError, OSError) as error:
@@ -158,7 +159,7 @@ class Doctor:
             f"checkpoints and models need up to {_gb(sizes.disk_bytes)}, and rollouts about "
             f"{_gb(sizes.rollout_bytes)}; {place} has {_gb(free)} free"
         )
-        if sizes.disk_bytes + sizes.rollout_bytes - used > free:
+        if sizes.disk_bytes + sizes.rollout_bytes - used > free and not self.only_estimates:
             raise SopoError(f"{text}. Lower checkpoint.keep, or choose another --out")
         return text
 
@@ -170,7 +171,7 @@ class Doctor:
             f"about {_gb(sizes.update_bytes)} in the update and {_gb(sizes.sampling_bytes)} in sampling on "
             f"each of {self._ranks} device(s), training {sizes.trained:,} of {sizes.parameters:,} parameters"
         )
-        if has_gpu():
+        if has_gpu() and not self.only_estimates:
             room = torch.cuda.get_device_properties(0).total_memory
             if max(sizes.update_bytes, sizes.sampling_bytes) > room:
                 raise SopoError(f"{text}, but a GPU has {_gb(room)}. For several nodes, pass --gpus")

@@ -28,7 +28,10 @@ _ONLY: dict[str, tuple[tuple[object, ...], str]] = {
     "learner.checkpointed_share": ((1.0,), "it checkpoints all layers or none"),
     "log.wandb_project": (("",), "it would print the key; it writes TensorBoard events"),
     "eval.every": ((0, Config().eval.every), "it keeps the last model"),
-    "loss.max_token_ratio": ((Config().loss.max_token_ratio,), "its one mask may be the sequence's"),
+    "loss.max_token_ratio": (
+        (Config().loss.max_token_ratio,),
+        "it can mask tokens or whole episodes, and not both",
+    ),
     "sampler.max_gap": ((0.0,), "it has no guard against stale weights"),
     "train.max_flops": ((0.0,), "it never stops early"),
     "train.stop_at_f1": ((0.0,), "it never stops early"),

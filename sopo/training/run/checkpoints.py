@@ -14,6 +14,7 @@ from sopo.training.run.folder import best_model
 
 # Launchers and schedulers kill a process 30 s after they ask it to stop.
 _SECONDS_TO_STOP = 20.0
+_WORK_FOR_A_SAVE = 10  # Early saves take at most a tenth as long as the steps that they protect.
 
 
 @dataclass
@@ -89,11 +90,11 @@ class Checkpoints:
         """Saves every `checkpoint.every` steps, and whenever a signal could not be trusted to.
 
         A slow run would be killed before it had ended its step and saved. So it saves after each step,
-        unless taking the unsaved steps again would be quicker than the save.
+        unless saving would then take too much of its time.
         """
         self._unsaved_seconds += step_seconds
         is_slow = step_seconds + self._seconds_a_save > _SECONDS_TO_STOP
-        is_at_risk = is_slow and self._unsaved_seconds >= self._seconds_a_save
+        is_at_risk = is_slow and self._unsaved_seconds >= _WORK_FOR_A_SAVE * self._seconds_a_save
         if self.learner.ranks.first(lambda: is_at_risk) or progress.step % self.config.every == 0:
             self.save(progress)
 

@@ -1,6 +1,6 @@
 import pytest
 import torch
-from transformers import Qwen3Config
+from transformers import Qwen3Config, Qwen3VLConfig
 
 from sopo.engines.sampling import cache_size
 from sopo.engines.sampling.decoding import cache_tokens
@@ -41,3 +41,9 @@ def test_a_frozen_model_gets_that_cache_unless_the_user_gives_one(gpu_with, tiny
     assert tokens() == tokens(cache_gb=8)
     gpu_with(40)
     assert tokens() == pytest.approx(28 * tokens(cache_gb=1), rel=1e-3)
+
+
+def test_a_model_that_only_vllm_can_run_keeps_8_gb(gpu_with, tmp_path):
+    Qwen3VLConfig().save_pretrained(tmp_path)
+    gpu_with(84)
+    assert cache_size.default_cache_gb(tmp_path, "bf16") == 8
