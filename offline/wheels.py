@@ -11,6 +11,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 IMAGE = Path(__file__).with_name("image.txt")
+_FOR_ONNX = ("onnx", "ml-dtypes")
 PROJECT = Path(__file__).parents[1] / "pyproject.toml"
 
 
@@ -21,7 +22,7 @@ def requirements() -> list[str]:
     """
     project = tomllib.loads(PROJECT.read_text())
     trl = [line for line in project["dependency-groups"]["dev"] if line.startswith("trl==")]
-    needed = [line for line in project["project"]["dependencies"] if not line.startswith("onnx")]
+    needed = [line for line in project["project"]["dependencies"] if not line.startswith(_FOR_ONNX)]
     return [*needed, *trl]
 
 

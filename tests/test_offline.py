@@ -38,7 +38,7 @@ def write_stand_in(folder, name, version, requirements=()):
 
 def test_the_wheels_are_every_dependency_that_the_image_lacks(tmp_path):
     declared = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
-    expected = lacking([*(line for line in declared if not line.startswith("onnx")), "trl"])
+    expected = lacking([*(line for line in declared if not line.startswith(("onnx", "ml-dtypes"))), "trl"])
     # The last is on the image too, but in a version that SOPO excludes.
     assert {"json-stream-rs-tokenizer", "pydantic-core", "deepspeed", "tokenizers"} <= expected
     for name in expected:

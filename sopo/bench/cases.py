@@ -9,7 +9,7 @@ from pathlib import Path
 from statistics import fmean, median
 from typing import Any, TypeVar
 
-from sopo.bench import detection, workload
+from sopo.bench import detection, processes, workload
 from sopo.bench.cold_start import ColdStart, choose_batches, time_cold_start
 from sopo.bench.gpus import first_gpu_only
 from sopo.bench.ours import time_long_episodes, time_ours
@@ -24,11 +24,12 @@ from sopo.engines.devices import has_gpu
 from sopo.engines.loading import load_model_config, load_renderer
 from sopo.engines.matmul import streams_weights, uses_onednn
 from sopo.engines.sampling.vllm_engine import prepare_vllm
-from sopo.models.predictors.encoders import find_weights
+from sopo.models.weights import find_weights
 
 T = TypeVar("T")
 
 _TEACHER_SECONDS = 2.0
+_LONGEST_ROWS = 6
 _WARM_UP_TOKENS = 64  # A long one would double the time of a case.
 
 
@@ -128,6 +129,7 @@ class Bench:
     def detection(self) -> JsonObject:
         """Times a tagger here and in lettucedetect. `agreement` is the F1 of their flagged words.
 
+        `memory_ratio` is the peak of `sopo serve` over the package's, on the sample's longest rows.
         In place of a reader, the package runs an untrained tagger, so there is no agreement to report.
         """
         weights = detection.package_weights(self.tagger)
@@ -138,14 +140,22 @@ class Bench:
         ours = _alone(detection.time_sopo, self.tagger, self.precision, rows)
         whole = _alone(detection.save_whole, weights, self.scratch / "tagger")
         theirs = _alone(detection.time_package, whole, rows)
+        options = ["--model", self.tagger, "--precision", self.precision]
+        longest = sorted(rows.sample, key=lambda row: len(row.context) + len(row.response))[-_LONGEST_ROWS:]
+        our_peak = processes.server_peak_gb(options, longest)
+        their_peak = processes.package_peak_gb(whole, longest)
+        our_start = processes.first_verdict_seconds(options)
+        their_start = processes.package_first_verdict_seconds(whole)
         result: JsonObject = {
             "speedup": ours.rows_per_second / theirs.rows_per_second,
             **{
                 f"speedup_at_{length}": theirs.seconds_by_length[length] / seconds
                 for length, seconds in ours.seconds_by_length.items()
             },
-            "sopo": _rates(ours),
-            "lettucedetect": _rates(theirs),
+            "startup_speedup": their_start / our_start,
+            "memory_ratio": our_peak / their_peak,
+            "sopo": _rates(ours) | {"first_verdict_seconds": our_start, "peak_gb": our_peak},
+            "lettucedetect": _rates(theirs) | {"first_verdict_seconds": their_start, "peak_gb": their_peak},
         }
         if is_same_model:
             result["agreement"] = detection.agreement(rows, ours, theirs)
@@ -231,7 +241,7 @@ def _alone(function: Callable[..., T], *arguments: Any) -> T:
 
 def _rates(speed: detection.Speed) -> JsonObject:
     latencies = {f"seconds_at_{length}": seconds for length, seconds in speed.seconds_by_length.items()}
-    return {"rows_per_second": speed.rows_per_second, **latencies, "peak_gb": speed.peak_gb}
+    return {"rows_per_second": speed.rows_per_second, **latencies}
 
 
 def _summary(timing: Timing) -> JsonObject:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import median
 
-from sopo.bench.workload import peak_gb
+from sopo.bench.processes import as_row
 from sopo.config import Precision
 from sopo.core.example import Example, Span
 from sopo.core.prompts import tagger_prompt
@@ -15,27 +15,27 @@ from sopo.core.spans import Counts, count_characters
 from sopo.data.sources import load_examples
 from sopo.detect.detector import Detector
 from sopo.engines.encoder import Weights
-from sopo.models.predictors.encoders import find_weights
 from sopo.models.predictors.tag_input import TagInput, passages_of
 from sopo.models.predictors.words import WORD
+from sopo.models.weights import find_weights
 
 Detect = Callable[[Sequence[Example]], list[list[Span]]]
 
 PACKAGE_BASE = "answerdotai/ModernBERT-base"  # The package's own base-sized taggers start from it.
-_CALLS = 3  # A row of each length is timed this many times.
+_PACKAGE_WINDOW = 8192  # With its default of 4,096, it would cut a longer passage short.
+_CALLS = 3  # So many rows of each length are timed.
 
 
 @dataclass(frozen=True)
 class Rows:
     sample: list[Example]
-    by_length: dict[int, Example]
+    by_length: dict[int, list[Example]]
 
 
 @dataclass(frozen=True)
 class Speed:
     rows_per_second: float
     seconds_by_length: dict[int, float]
-    peak_gb: float
     spans: list[list[Span]]
 
 
@@ -46,15 +46,25 @@ def package_weights(model: str) -> Weights:
 
 
 def choose_rows(source: str, weights: Weights, count: int, lengths: Sequence[int]) -> Rows:
-    """Returns test rows as they are, and for each length one row that has so many of the package's tokens."""
+    """Returns test rows as they are, and for each length a few rows with so many of the package's tokens.
+
+    Those few have different contexts, since SOPO remembers the last ones that it read.
+    """
     examples = load_examples(source)
-    tag_input = TagInput(tagger_prompt("lettucedetect"), weights)
+    vocabulary = weights.vocabulary()
+    tag_input = TagInput(tagger_prompt("lettucedetect"), vocabulary)
     shuffled = derive_random("bench").sample(examples, len(examples))
-    short = replace(shuffled[0], context="", question=None, response=shuffled[0].response[:400])
-    text = " ".join(example.context for example in shuffled)[: 20 * max(lengths)]
-    ends = tag_input.tokenizer(text, return_offsets_mapping=True, verbose=False)["offset_mapping"]
-    fixed = len(tag_input.whole(short).ids)
-    return Rows(shuffled[:count], {n: replace(short, context=text[: ends[n - fixed][1]]) for n in lengths})
+    by_length: dict[int, list[Example]] = {length: [] for length in lengths}
+    for first in range(1, _CALLS + 1):
+        own = shuffled[-first]
+        short = replace(own, context="", question=None, response=own.response[:400])
+        contexts = dict.fromkeys(example.context for example in [own, *shuffled])
+        text = " ".join(contexts)[: 20 * max(lengths)]
+        ends = [place.end for _, place in vocabulary.tokens(text)]
+        fixed = len(tag_input.whole(short).ids)
+        for length, rows in by_length.items():
+            rows.append(replace(short, context=text[: ends[length - fixed]]))
+    return Rows(shuffled[:count], by_length)
 
 
 def save_whole(weights: Weights, folder: Path) -> str:
@@ -71,8 +81,8 @@ def time_sopo(model: str, precision: Precision, rows: Rows) -> Speed:
     detector = Detector(model, precision=precision, threshold=0.5)  # This is the package's threshold.
 
     def detect(examples: Sequence[Example]) -> list[list[Span]]:
-        given = ({"context": e.context, "question": e.question, "response": e.response} for e in examples)
-        return [[Span(s.start, s.end) for s in found.spans] for found in detector.detect_batch(given)]
+        detections = detector.detect_batch(map(as_row, examples))
+        return [[Span(span.start, span.end) for span in found.spans] for found in detections]
 
     return _time(detect, rows)
 
@@ -80,7 +90,7 @@ def time_sopo(model: str, precision: Precision, rows: Rows) -> Speed:
 def time_package(model: str, rows: Rows) -> Speed:
     from lettucedetect.detectors.transformer import TransformerDetector
 
-    detector = TransformerDetector(model)
+    detector = TransformerDetector(model, max_length=_PACKAGE_WINDOW)
 
     def detect(examples: Sequence[Example]) -> list[list[Span]]:
         calls = ((list(passages_of(e.context)), e.response, e.question, "spans") for e in examples)
@@ -109,7 +119,9 @@ def _time(detect: Detect, rows: Rows) -> Speed:
         spans = detect(examples)
         return time.perf_counter() - started, spans
 
-    detect(rows.sample[:1])
+    detect(rows.sample[-1:])  # a warm-up, whose context is forgotten by the time that it comes again
     seconds, spans = timed(rows.sample)
-    latencies = {n: median(timed([row])[0] for _ in range(_CALLS)) for n, row in rows.by_length.items()}
-    return Speed(len(rows.sample) / seconds, latencies, peak_gb(), spans)
+    latencies = {}
+    for length, examples in rows.by_length.items():
+        latencies[length] = median(timed([example])[0] for example in examples)
+    return Speed(len(rows.sample) / seconds, latencies, spans)

@@ -150,8 +150,14 @@ def peak_gb() -> float:
     if has_gpu():
         return torch.cuda.max_memory_allocated() / 1e9
     if sys.platform == "linux":  # getrusage would include the parent's peak
-        return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) * 1024 / 1e9
+        return process_peak_gb("self")
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e9
+
+
+def process_peak_gb(process: int | str) -> float:
+    """Returns the most memory that a Linux process has held so far, with the mapped files that it read."""
+    status = Path(f"/proc/{process}/status").read_text()
+    return int(status.split("VmHWM:")[1].split()[0]) * 1024 / 1e9
 
 
 def matrix_speed(precision: Precision) -> float:

@@ -125,6 +125,13 @@ def _serve(parser: ArgumentParser) -> None:
     define(parser)
 
 
+@command("check", "export", "Write a tagger as an ONNX folder, which runs without torch.")
+def _export(parser: ArgumentParser) -> None:
+    from sopo.cli.checking.export import define
+
+    define(parser)
+
+
 @command("check", "eval", "Run a detector for one turn with no teacher, and score it.")
 def _eval(parser: ArgumentParser) -> None:
     from sopo.cli.checking.evaluate import define

@@ -13,6 +13,8 @@ from sopo.core.signals import check_signals
 T = TypeVar("T")
 Item = TypeVar("Item")
 
+LANES = ("lane-1", "lane-2")  # the threads on which an exported tagger computes
+
 _loops: dict[str, asyncio.AbstractEventLoop] = {}
 _lock = threading.Lock()
 os.register_at_fork(after_in_child=_loops.clear)  # their threads stay with the parent
@@ -71,16 +73,17 @@ def start_on(thread: str, work: Coroutine[Any, Any, T]) -> Future[T]:
 
 
 @atexit.register
-def _park_model_thread() -> None:
-    """At exit, waits until the model's thread has finished its step, and then blocks it.
+def _park_model_threads() -> None:
+    """At exit, waits until each thread that runs a model has finished its step, and then blocks it.
 
-    Python aborts if it exits while a thread is inside torch.
+    Python aborts if it exits while a thread is inside torch or ONNX Runtime.
     """
-    if loop := _loops.get("model"):
-        parked = threading.Event()
-        loop.call_soon_threadsafe(parked.set)
-        loop.call_soon_threadsafe(threading.Event().wait)
-        parked.wait(timeout=60)
+    for thread in ("model", *LANES):
+        if loop := _loops.get(thread):
+            parked = threading.Event()
+            loop.call_soon_threadsafe(parked.set)
+            loop.call_soon_threadsafe(threading.Event().wait)
+            parked.wait(timeout=60)
 
 
 async def result_of(future: Future[T]) -> T:

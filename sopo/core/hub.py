@@ -4,6 +4,17 @@ from pathlib import Path
 
 from sopo.core.errors import InputError
 
+ADAPTER_SETTINGS, ADAPTER_WEIGHTS = "adapter_config.json", "adapter_model.safetensors"  # as peft names them
+
+
+def how_to_fetch_base(base: str, revision: str) -> str:
+    """Says how to get the base model of a tagger's adapter onto a machine with no network."""
+    return (
+        f"The detector is an adapter on that model. Where there is a network, run `hf download {base} "
+        f"config.json model.safetensors tokenizer.json tokenizer_config.json --revision {revision}`, "
+        "and copy the cache (HF_HOME) here"
+    )
+
 
 def hub_file(model: str, name: str) -> Path | None:
     """Downloads a model's file, or returns None if the model is known to lack it. Doubt is an error."""

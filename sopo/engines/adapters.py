@@ -11,7 +11,7 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
 from sopo.core.errors import InputError
 from sopo.core.files import cache_folder, commit, parse_object, partial_path, read_text
-from sopo.core.hub import hub_file
+from sopo.core.hub import ADAPTER_SETTINGS, ADAPTER_WEIGHTS, hub_file
 from sopo.core.seeds import digest
 from sopo.engines.learning import lora
 
@@ -22,15 +22,15 @@ def merged_folder(name: str | Path) -> Path | None:
     A tagger's adapter is loaded in engines/encoder.py instead.
     """
     folder = Path(name) if Path(name).is_dir() else _fetched_adapter(str(name))
-    if not folder or (folder / "config.json").exists() or not (folder / lora.SETTINGS).exists():
+    if not folder or (folder / "config.json").exists() or not (folder / ADAPTER_SETTINGS).exists():
         return None
-    settings = parse_object(read_text(folder / lora.SETTINGS), str(folder / lora.SETTINGS))
+    settings = parse_object(read_text(folder / ADAPTER_SETTINGS), str(folder / ADAPTER_SETTINGS))
     task = settings.get("task_type")
     if task != "CAUSAL_LM" and (task or settings.get("modules_to_save")):
         return None
     base = settings.get("base_model_name_or_path")
     if not base:
-        raise InputError(f"{folder / lora.SETTINGS} names no base_model_name_or_path")
+        raise InputError(f"{folder / ADAPTER_SETTINGS} names no base_model_name_or_path")
     revision = AutoConfig.from_pretrained(base, revision=settings.get("revision"))._commit_hash
     version = digest([_stamps(folder), _stamps(Path(base)), revision])
     merged = cache_folder() / f"merged-{version[:12]}"
@@ -48,9 +48,9 @@ def _fetched_adapter(name: str) -> Path | None:
     is_hub_id = re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name)
     if not is_hub_id or isinstance(try_to_load_from_cache(name, "config.json"), str):
         return None
-    if not hub_file(name, lora.SETTINGS):
+    if not hub_file(name, ADAPTER_SETTINGS):
         return None
-    weights = hub_file(name, lora.WEIGHTS)
+    weights = hub_file(name, ADAPTER_WEIGHTS)
     return weights.parent if weights else None
 
 

@@ -4,7 +4,8 @@ A context is therefore computed once for all of its responses in a pack, and the
 
 DeBERTa adds two terms to the usual attention score: the query times a vector for the distance to the key,
 and the key times another such vector. Each is one matrix product with a table of distances, of which
-`_diagonals` then picks the entries without copying them.
+`_diagonals` then picks the entries without copying them. That suits training. For ONNX and for detection on
+a GPU, deberta_lookup.py computes the same attention in another way.
 """
 
 from dataclasses import dataclass
@@ -38,9 +39,8 @@ def reader_logits(model: Any, pack: Pack) -> Tensor:
     encoder = model.deberta.encoder
     groups = _groups(pack)
     reach = max(len(path) for path in pack.paths)
-    buckets = _buckets(encoder, reach).to(model.device)
-    every_bucket = torch.arange(2 * encoder.position_buckets, device=model.device)
-    distances = encoder.LayerNorm(encoder.rel_embeddings(every_bucket))
+    buckets = buckets_within(encoder, reach).to(model.device)
+    distances = distance_vectors(encoder)
 
     states = model.deberta.embeddings(torch.tensor([pack.ids], device=model.device))[0]
     for layer in encoder.layer:
@@ -51,6 +51,32 @@ def reader_logits(model: Any, pack: Pack) -> Tensor:
             states = _run_layer(*arguments)
     logits: Tensor = model.classifier(states)
     return logits.float()
+
+
+def distance_vectors(encoder: Any) -> Tensor:
+    every_bucket = torch.arange(2 * encoder.position_buckets, device=encoder.LayerNorm.weight.device)
+    vectors: Tensor = encoder.LayerNorm(encoder.rel_embeddings(every_bucket))
+    return vectors
+
+
+def project(layer: Any, states: Tensor, distances: Tensor) -> tuple[Tensor, ...]:
+    """Returns the tokens' queries, keys and values, and the distances' queries and keys."""
+    attention = layer.attention.self
+    scale = (_TERMS * attention.attention_head_size) ** -0.5
+    return (
+        attention.query_proj(states) * scale,
+        attention.key_proj(states),
+        attention.value_proj(states),
+        attention.query_proj(distances) * scale,
+        attention.key_proj(distances),
+    )
+
+
+def finish_layer(layer: Any, states: Tensor, seen: Tensor) -> Tensor:
+    """Computes the rest of a layer, from its input and what attention has seen."""
+    states = layer.attention.output(seen, states)
+    output: Tensor = layer.output(layer.intermediate(states), states)
+    return output
 
 
 def _groups(pack: Pack) -> list[list[int]]:
@@ -66,7 +92,7 @@ def _groups(pack: Pack) -> list[list[int]]:
     return groups
 
 
-def _buckets(encoder: Any, reach: int) -> Tensor:
+def buckets_within(encoder: Any, reach: int) -> Tensor:
     """Returns the row of the position embeddings for each distance from `1 - reach` to `reach - 1`."""
     count = encoder.position_buckets
     buckets: Tensor = make_log_bucket_position(
@@ -113,31 +139,21 @@ def _diagonals(products: Tensor, width: int) -> Tensor:
 def _run_layer(
     layer: Any, states: Tensor, distances: Tensor, buckets: Tensor, groups: list[list[int]]
 ) -> Tensor:
-    attention = layer.attention.self
-    scale = (_TERMS * attention.attention_head_size) ** -0.5
-
     def by_head(rows: Tensor) -> Tensor:
-        return rows.view(len(rows), attention.num_attention_heads, -1).transpose(0, 1)
+        return rows.view(len(rows), layer.attention.self.num_attention_heads, -1).transpose(0, 1)
 
+    *projected, as_queries, as_keys = project(layer, states, distances)
     tables = _Distances(
-        as_keys=by_head(attention.key_proj(distances).index_select(0, buckets.flip(0))),
-        as_queries=by_head((attention.query_proj(distances) * scale).index_select(0, buckets)),
+        as_keys=by_head(as_keys.index_select(0, buckets.flip(0))),
+        as_queries=by_head(as_queries.index_select(0, buckets)),
     )
     sizes = [size for group in groups for size in group]
-    projected = (
-        attention.query_proj(states) * scale,
-        attention.key_proj(states),
-        attention.value_proj(states),
-    )
     texts = zip(*(map(by_head, each.split(sizes)) for each in projected), strict=True)
     seen = []
     for group in groups:
         context, *responses = (_Text(*next(texts)) for _ in group)
         seen += _attend(context, responses, tables)
-    joined = torch.cat([each.transpose(0, 1) for each in seen]).flatten(1)
-    states = layer.attention.output(joined, states)
-    output: Tensor = layer.output(layer.intermediate(states), states)
-    return output
+    return finish_layer(layer, states, torch.cat([each.transpose(0, 1) for each in seen]).flatten(1))
 
 
 @dataclass(frozen=True)

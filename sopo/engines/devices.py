@@ -1,18 +1,15 @@
 """Which device the models run on."""
 
-import os
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
-from pathlib import Path
 
 import torch
 
 from sopo.config import Precision
 from sopo.core.errors import SopoError
-
-_DEVICE_FILES = Path("/dev")
+from sopo.core.gpu_files import has_gpu_files
 
 # cuDNN's attention makes a plan for each new length, and hardly two of our passes have the same.
 torch.backends.cuda.enable_cudnn_sdp(False)
@@ -26,7 +23,7 @@ def has_gpu() -> bool:
         if torch.cuda.is_available():
             return True
         present = torch.cuda.device_count()  # by NVML, which answers with any driver
-    if present or _has_unreachable_gpu():
+    if present or (torch.version.cuda and has_gpu_files()):
         cause = str(complaints[0].message).partition(". ")[0] if complaints else "CUDA does not start"
         raise SopoError(
             f"torch cannot use this machine's GPU ({cause}). torch {torch.__version__} needs a driver for "
@@ -34,12 +31,6 @@ def has_gpu() -> bool:
             "or install a build of torch for it. To use the CPU, set CUDA_VISIBLE_DEVICES=-1"
         )
     return False
-
-
-def _has_unreachable_gpu() -> bool:
-    """Whether a GPU's device file exists. It does even if the driver and its libraries do not match."""
-    is_wanted = torch.version.cuda and os.environ.get("CUDA_VISIBLE_DEVICES") not in ("", "-1")
-    return bool(is_wanted) and any(_DEVICE_FILES.glob("nvidia[0-9]*"))
 
 
 def device() -> torch.device:

@@ -13,11 +13,13 @@ from transformers import AutoModelForTokenClassification
 
 from sopo.config import Precision
 from sopo.core.errors import InputError, SopoError
+from sopo.core.hub import how_to_fetch_base
 from sopo.core.span_kinds import READER_LABELS
 from sopo.engines.attention import IMPLEMENTATION
 from sopo.engines.devices import device, dtype_of, has_gpu
+from sopo.engines.encoding import Vocabulary
 from sopo.engines.learning import lora
-from sopo.engines.loading import load_model_config, load_text_tokenizer, loading, quietly
+from sopo.engines.loading import encoder_window, load_model_config, load_text_tokenizer, loading, quietly
 from sopo.engines.matmul import use_fastest_products
 from sopo.engines.tagging import is_packed, token_logits
 from sopo.rl.packing import Pack, TrainingRow, tagged_row
@@ -49,11 +51,7 @@ class Weights:
         except InputError as error:
             if not (self.adapter and self.revision):
                 raise
-            raise InputError(
-                f"{error}\nThe detector is an adapter on that model. Where there is a network, run "
-                f"`hf download {self.base} config.json model.safetensors tokenizer.json "
-                f"tokenizer_config.json --revision {self.revision}`, and copy the cache (HF_HOME) here"
-            ) from None
+            raise InputError(f"{error}\n{how_to_fetch_base(self.base, self.revision)}") from None
 
     def config(self) -> Any:
         with self.fetching():
@@ -62,6 +60,12 @@ class Weights:
     def tokenizer(self) -> Any:
         with self.fetching():
             return load_text_tokenizer(self.base, self.revision)
+
+    def vocabulary(self) -> Vocabulary:
+        config, tokenizer = self.config(), self.tokenizer()
+        if not tokenizer.is_fast:
+            raise InputError(f"the tokenizer of {self.base} cannot tell where in a text its tokens are")
+        return Vocabulary(tokenizer.backend_tokenizer, encoder_window(config, tokenizer))
 
     def load_base(self, precision: Precision, needs_head: bool) -> Any:
         """Loads the base model on the CPU. Without `needs_head`, one with no classifier gets a new one."""
@@ -110,10 +114,13 @@ class Weights:
 
 
 class Encoder:
-    """Runs a token classifier that is not in training."""
+    """The Runner of a token classifier in torch."""
+
+    takes_batches = True
 
     def __init__(self, model: Any) -> None:
-        if not has_gpu():
+        self.is_on_gpu = has_gpu()
+        if not self.is_on_gpu:
             use_fastest_products(model)
         self._model = model.to(device()).eval()
 
@@ -122,7 +129,6 @@ class Encoder:
 
     @torch.inference_mode()
     def probabilities(self, rows: Sequence[Sequence[int]]) -> list[list[float]]:
-        """Returns, for each token of each row, the probability that it is unsupported."""
         pack = Pack()
         for ids in rows:
             pack.add(tagged_row(ids, {}))
@@ -130,7 +136,6 @@ class Encoder:
 
     @torch.inference_mode()
     def distributions(self, rows: Sequence[TrainingRow]) -> list[list[list[float]]]:
-        """Returns, for each labelled token of each row, the probability of every label."""
         order = sorted(range(len(rows)), key=lambda number: rows[number].ids)  # equal contexts then meet
         pack = Pack()
         for number in order:

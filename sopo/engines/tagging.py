@@ -10,6 +10,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from sopo.core.span_kinds import READER_LABELS
 from sopo.engines.deberta import reader_logits
+from sopo.engines.deberta_lookup import padded_logits
 from sopo.rl.packing import Pack
 
 
@@ -24,7 +25,8 @@ def is_reader(model: Any) -> bool:
 def token_logits(model: Any, pack: Pack) -> Tensor:
     """Returns the logits of a pack, as [token, label]."""
     if is_reader(model):
-        return reader_logits(model, pack)
+        is_detecting_on_gpu = model.device.type == "cuda" and not torch.is_grad_enabled()
+        return padded_logits(model, pack) if is_detecting_on_gpu else reader_logits(model, pack)
     ids, positions = torch.tensor([pack.ids, pack.positions], device=model.device)
     if is_packed(model.config):
         paths = torch.tensor([place for path in pack.paths for place in path], device=model.device)

@@ -10,8 +10,6 @@ from sopo.core.files import read_record, write_record
 from sopo.core.seeds import digest
 from sopo.models import card
 
-FILE = "trained_on.json"
-
 
 def source_hash(example: Example) -> str:
     """Hash a source's id with its context, since two files may give one id to different sources."""
@@ -20,7 +18,7 @@ def source_hash(example: Example) -> str:
 
 def read_sources(model: str, from_hub: bool) -> set[str]:
     """Return the hashes of the sources that this model has seen, as far as it has a record of them."""
-    path = card.find_file(model, FILE, from_hub and _may_have_sources(model))
+    path = card.find_file(model, card.SOURCES_FILE, from_hub and _may_have_sources(model))
     return set(read_record(path)["sources"]) if path else set()
 
 
@@ -34,7 +32,7 @@ def _may_have_sources(model: str) -> bool:
 
 def write_sources(folder: Path, sources: Collection[str]) -> None:
     if sources:
-        write_record(folder / FILE, {"sources": sorted(sources)})
+        write_record(folder / card.SOURCES_FILE, {"sources": sorted(sources)})
 
 
 def sources_after(start: str, examples: Iterable[Example]) -> set[str]:

@@ -1,5 +1,6 @@
 """A trained model's sopo.json, which holds the prompt, limits and temperature that it is used with."""
 
+import re
 from pathlib import Path
 
 from pydantic import BaseModel, Field, ValidationError
@@ -10,8 +11,11 @@ from sopo.core.files import JsonObject, read_record, shipped, write_record
 from sopo.core.forms import FORMS, Form
 from sopo.core.hub import hub_file
 from sopo.core.verdicts import UNTUNED_THRESHOLD
+from sopo.engines.exported import GRAPH
 
 FILE = "sopo.json"
+SOURCES_FILE = "trained_on.json"  # beside it; see eval/trained_on.py
+_FRONT_MATTER = re.compile(r"\s*---\s*\n(.*?)^---", re.DOTALL | re.MULTILINE)
 
 
 class ModelCard(BaseModel):
@@ -50,6 +54,11 @@ def folder_of(model: str) -> Path:
     return shipped("detector") if model == DEFAULT_DETECTOR else Path(model)
 
 
+def is_exported(model: str) -> bool:
+    """Tell whether a model is a folder that `sopo export` wrote."""
+    return (folder_of(model) / GRAPH).is_file()
+
+
 def find_file(model: str, name: str, from_hub: bool) -> Path | None:
     """Return a model's file, or None. With `from_hub`, a model that is no folder is looked up there."""
     if from_hub and not folder_of(model).is_dir():
@@ -80,15 +89,16 @@ def read_card(model: str, from_hub: bool) -> ModelCard | None:
 
 def is_english_only(model: str) -> bool:
     """Tell whether the front matter of the model's README names English as its one language."""
-    from huggingface_hub import metadata_load
-    from yaml import YAMLError  # type: ignore[import-untyped]
+    # The hub's own reader of front matter would add a sixth to the time of a first verdict.
+    import yaml  # type: ignore[import-untyped]
 
     path = find_optional_file(model, "README.md")
-    if path is None:
+    front_matter = _FRONT_MATTER.match(read_text(path)) if path else None
+    if front_matter is None:
         return False
     try:
-        return (metadata_load(path) or {}).get("language") in ("en", ["en"])
-    except (ValueError, YAMLError) as error:
+        return dict(yaml.safe_load(front_matter[1]) or {}).get("language") in ("en", ["en"])
+    except (TypeError, ValueError, yaml.YAMLError) as error:
         raise InputError(f"{path}: the front matter cannot be read: {error}") from None
 
 

@@ -6,17 +6,19 @@ from typing import NamedTuple
 
 from sopo.config import BLANK_STUDENT
 from sopo.core.files import content_hash, parse_object, read_text
+from sopo.core.hub import ADAPTER_SETTINGS
 from sopo.core.migrations import former_contents, weights_by_time
+from sopo.engines.exported import GRAPH
 from sopo.models.card import find_file, folder_of, read_card
 
 _BUILT_IN = ("word-overlap", BLANK_STUDENT)
-_ADAPTER = "adapter_config.json"
 # The same weights answer differently with another template, tokenizer or config.
 _SETUP = ("*config.json", "chat_template.*", "tokenizer.*", "*tokens*.json", "vocab.*", "merges.txt")
 _OTHER_FORMATS = (
     "*model*.bin",
     "consolidated*",
     "*.gguf",
+    f"{GRAPH}*",
     "*.index.json",
     "*.model",
     "*.tiktoken",
@@ -69,7 +71,7 @@ def _revision(model: str) -> list[str]:
     # The hub's cache keeps a file in a folder that is named for its commit.
     if path := find_file(model, "config.json", from_hub=True):
         return [path.parent.name]
-    if path := find_file(model, _ADAPTER, from_hub=True):
+    if path := find_file(model, ADAPTER_SETTINGS, from_hub=True):
         return [path.parent.name, *_base(model, from_hub=True)]
     return []
 
@@ -79,7 +81,7 @@ def _base(model: str, from_hub: bool) -> list[str]:
 
     A base whose revision is pinned adds nothing, since the adapter's config is hashed already.
     """
-    path = find_file(model, _ADAPTER, from_hub)
+    path = find_file(model, ADAPTER_SETTINGS, from_hub)
     if path is None:
         return []
     adapter = parse_object(read_text(path), str(path))

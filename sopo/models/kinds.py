@@ -111,7 +111,7 @@ def _as_tagger(spec: ModelSpec, own_prompt: str, own_threshold: float) -> Recogn
     prompt = tagger_prompt(spec.prompt or own_prompt)
     threshold = own_threshold if spec.threshold is None else spec.threshold
     settings = {"prompt": prompt.text, "threshold": threshold}
-    return Recognised(settings, partial(_open_tagger, prompt, threshold))
+    return Recognised(settings, partial(_open_tagger, prompt, threshold), is_tagger=True)
 
 
 def _as_entailment_model(spec: ModelSpec) -> Recognised:

@@ -34,3 +34,4 @@ class Recognised:
     """Loads the model."""
     fault: str | None = None
     """Why it cannot check a response against its context, if so. It can still be evaluated."""
+    is_tagger: bool = False

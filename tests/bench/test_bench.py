@@ -93,6 +93,7 @@ def test_the_detection_case_gives_both_sides_the_same_work(tmp_path):
     assert result.returncode == 0, result.stderr
     report = json.loads(result.stdout)["detection"]
     assert report["agreement"] > 0.99 and report["speedup_at_600"] > 0
+    assert report["startup_speedup"] > 0 and report["memory_ratio"] > 0
 
 
 @pytest.mark.slow

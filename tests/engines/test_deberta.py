@@ -2,9 +2,11 @@
 
 import pytest
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 from transformers import DebertaV2Config, DebertaV2ForTokenClassification
 
 from sopo.engines.deberta import can_read, reader_logits
+from sopo.engines.deberta_lookup import padded_logits
 from sopo.rl.packing import pack_of, tagged_row
 from tests.support.models import DEBERTA_V3
 
@@ -53,6 +55,40 @@ def test_a_pack_gives_the_logits_and_gradients_of_each_row_alone(checkpoints):
     expected.square().sum().backward()
     for our_weight, their_weight in zip(ours.parameters(), theirs.parameters(), strict=True):
         torch.testing.assert_close(our_weight.grad, their_weight.grad, atol=1e-3, rtol=1e-4)
+
+
+@pytest.mark.parametrize("most_scores", [1, 2500, 10**6])
+@torch.no_grad()
+def test_padded_rows_give_the_same_logits(monkeypatch, most_scores):
+    monkeypatch.setattr("sopo.engines.deberta_lookup._MOST_SCORES", most_scores)
+    long = list(range(1, 31))
+    texts = [
+        (long, [40, 41]),
+        (long, [40, 43, 44, 45, 46]),
+        (long, [40, 41]),
+        ([7, 8], [9]),
+        (long[:20], [5]),
+    ]
+    pack = pack_of(tagged_row(context + response, {len(context): 0}, True) for context, response in texts)
+    torch.testing.assert_close(padded_logits(tiny_reader(), pack), reader_logits(tiny_reader(), pack))
+
+
+@torch.no_grad()
+def test_padded_rows_take_as_many_products_as_one_row():
+    class Products(TorchDispatchMode):
+        count = 0
+
+        def __torch_dispatch__(self, function, types, arguments=(), options=None):
+            self.count += "mm" in str(function)
+            return function(*arguments, **options or {})
+
+    counts = []
+    for rows in (1, 20):
+        pack = pack_of(tagged_row([row, *range(row + 5)], {3: 0}, True) for row in range(rows))
+        with Products() as products:
+            padded_logits(tiny_reader(), pack)
+        counts.append(products.count)
+    assert counts[0] == counts[1] > 0
 
 
 @pytest.mark.parametrize(

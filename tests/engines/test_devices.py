@@ -25,7 +25,7 @@ def test_a_driver_that_is_too_old_is_an_error(monkeypatch):
 
 def test_a_gpu_that_no_library_reaches_is_an_error_unless_hidden(monkeypatch, tmp_path):
     (tmp_path / "nvidia0").touch()
-    monkeypatch.setattr(devices, "_DEVICE_FILES", tmp_path)
+    monkeypatch.setattr("sopo.core.gpu_files._DEVICE_FILES", tmp_path)
     monkeypatch.setattr(torch.version, "cuda", "13.0")
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 0)

@@ -108,7 +108,7 @@ def write_entailment_deberta(folder):
     return str(folder)
 
 
-def write_reader(folder):
+def write_reader(folder, **settings):
     """A random reader on bytes."""
     tagger = AutoConfig.from_pretrained(write_tagger(folder))
     config = AutoConfig.for_model(
@@ -118,7 +118,7 @@ def write_reader(folder):
         intermediate_size=32,
         num_hidden_layers=2,
         num_attention_heads=2,
-        **DEBERTA_V3,
+        **DEBERTA_V3 | settings,
         id2label=dict(enumerate(READER_LABELS)),
     )
     AutoModelForTokenClassification.from_config(config).save_pretrained(folder)

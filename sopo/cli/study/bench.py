@@ -20,8 +20,8 @@ from sopo.core.errors import InputError
 from sopo.core.files import JsonObject
 from sopo.data.ragtruth import download_ragtruth
 
-_DEFAULT_CASES = ["short", "long", "cold_start", "episodes"]
-_AGAINST_TRL = (*_DEFAULT_CASES, "vllm")
+_DEFAULT_CASES = ["short", "long", "cold_start", "episodes", "detection"]
+_AGAINST_TRL = ("short", "long", "cold_start", "episodes", "vllm")
 _CASES = (*_AGAINST_TRL, "teacher", "scaling", "memory", "detection")
 _CASES_HELP = (
     "The cases to time; docs/results.md has the figures. Against TRL, `short` and `long` take RL steps with "
@@ -107,8 +107,8 @@ def define(parser: argparse.ArgumentParser) -> None:
         "--detection-tokens",
         type=positive_integer,
         nargs="+",
-        default=[250, 1000, 4000],
-        help="The lengths at which `detection` times a single row.",
+        default=[250, 1000, 8000],
+        help="The lengths at which `detection` times single rows.",
     )
     add("--json", action="store_true", help="Print one JSON object.")
 

@@ -13,10 +13,10 @@ from torch import Tensor
 from sopo.config import LoraConfig
 from sopo.core.errors import InputError
 from sopo.core.files import parse_object, read_text
+from sopo.core.hub import ADAPTER_SETTINGS, ADAPTER_WEIGHTS
 from sopo.core.seeds import derive_seed
 
 _NAME = "default"
-SETTINGS, WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
 
 
 def add_adapter(model: Any, config: LoraConfig, seed: int, head: str | None = None) -> None:
@@ -85,7 +85,7 @@ def _round(merged: Tensor, dtype: torch.dtype, name: str) -> Tensor:
 
 def save_adapter(model: Any, weights: dict[str, Tensor], folder: Path) -> None:
     model.peft_config[_NAME].save_pretrained(folder)
-    save_file({_saved_name(name): weight for name, weight in weights.items()}, folder / WEIGHTS)
+    save_file({_saved_name(name): weight for name, weight in weights.items()}, folder / ADAPTER_WEIGHTS)
 
 
 def load_adapter(model: Any, folder: Path) -> None:
@@ -108,19 +108,21 @@ def merge_adapter(model: Any, folder: Path) -> Any:
 def _read_adapter(folder: Path, expected: Mapping[str, Tensor]) -> dict[str, Tensor]:
     """Reads an adapter's weights, and checks their names and shapes. peft would only warn."""
     try:
-        saved = load_file(folder / WEIGHTS)
+        saved = load_file(folder / ADAPTER_WEIGHTS)
     except (OSError, SafetensorError) as error:
-        raise InputError(f"{folder / WEIGHTS}: {error}") from None
+        raise InputError(f"{folder / ADAPTER_WEIGHTS}: {error}") from None
     saved_shapes = {(name, weight.shape) for name, weight in saved.items()}
     expected_shapes = {(name, weight.shape) for name, weight in expected.items()}
     if unlike := saved_shapes ^ expected_shapes:
-        raise InputError(f"{folder / WEIGHTS} does not fit its config and base model at {min(unlike)[0]}")
+        raise InputError(
+            f"{folder / ADAPTER_WEIGHTS} does not fit its config and base model at {min(unlike)[0]}"
+        )
     return saved
 
 
 def has_shape(folder: Path, config: LoraConfig) -> bool:
     """Whether a saved adapter is a plain LoRA with the rank and alpha of `config`."""
-    saved = parse_object(read_text(folder / SETTINGS), str(folder / SETTINGS))
+    saved = parse_object(read_text(folder / ADAPTER_SETTINGS), str(folder / ADAPTER_SETTINGS))
     is_plain = not (saved.get("use_rslora") or saved.get("use_dora"))
     return is_plain and (saved.get("r"), saved.get("lora_alpha")) == (config.rank, config.alpha)
 

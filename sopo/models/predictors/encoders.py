@@ -1,12 +1,19 @@
-"""Finds a tagger's weights, and opens it as a plain tagger or as a reader."""
+"""Opens a tagger, as a plain tagger or as a reader, in ONNX Runtime or in torch.
 
+The imports of both engines are late, so that each works without the other.
+"""
+
+from importlib.util import find_spec
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from sopo.config import DEFAULT_DETECTOR
+from sopo.core.console import say
 from sopo.core.errors import InputError
-from sopo.core.files import parse_object, read_text
+from sopo.core.gpu_files import has_gpu_files
 from sopo.core.prompts import Prompt
-from sopo.engines.deberta import can_read
-from sopo.engines.encoder import Encoder, Weights, has_token_head
-from sopo.engines.learning import lora
-from sopo.models.card import find_file, read_card
+from sopo.engines.encoding import Runner, Vocabulary
+from sopo.models.card import folder_of, is_exported
 from sopo.models.predictor import Predictor
 from sopo.models.predictors.reader import Reader
 from sopo.models.predictors.reader_input import ReaderInput
@@ -17,43 +24,61 @@ from sopo.models.spec import ModelSpec
 TaggerInput = TagInput | ReaderInput
 
 
-def find_weights(model: str) -> Weights:
-    """Return where a tagger's weights are: in a whole model, or in an adapter and its base."""
-    path = find_file(model, lora.SETTINGS, from_hub=True)
-    card = read_card(model, from_hub=True)
-    if path is None:
-        return Weights(model, is_reader=card.reader if card else _starts_a_reader(model))
-    if find_file(model, "config.json", from_hub=True):
-        raise InputError(f"{model} holds both a whole model and an adapter; give each a folder of its own")
-    if not find_file(model, lora.WEIGHTS, from_hub=True):
-        raise InputError(f"{model} has no {lora.WEIGHTS}")
-    adapter = parse_object(read_text(path), str(path))
-    return Weights(
-        base=str(adapter.get("base_model_name_or_path")),
-        layers=card.layers if card else 0,
-        revision=adapter.get("revision"),
-        adapter=path.parent,
-        is_reader=card.reader if card else False,
-    )
+def input_of(prompt: Prompt, vocabulary: Vocabulary, is_reader: bool) -> TaggerInput:
+    return ReaderInput(prompt, vocabulary) if is_reader else TagInput(prompt, vocabulary)
 
 
-def _starts_a_reader(model: str) -> bool:
-    """Tell whether a model is an entailment model that can be trained as a reader."""
-    config = Weights(model).config()
-    labels = [str(label).lower() for label in config.id2label.values()]
-    return "entailment" in labels and not has_token_head(config) and can_read(config)
-
-
-def input_of(prompt: Prompt, weights: Weights) -> TaggerInput:
-    return ReaderInput(prompt, weights) if weights.is_reader else TagInput(prompt, weights)
-
-
-def tagger_of(model_input: TaggerInput, encoder: Encoder, threshold: float) -> Predictor:
+def tagger_of(model_input: TaggerInput, encoder: Runner, threshold: float) -> Predictor:
     if isinstance(model_input, ReaderInput):
         return Reader(model_input, encoder, threshold)
     return Tagger(model_input, encoder, threshold)
 
 
 def open_tagger(prompt: Prompt, threshold: float, spec: ModelSpec) -> Predictor:
+    if is_exported(spec.model):
+        if spec.precision == "bf16":
+            raise InputError(f"{spec.model} is an exported tagger, which runs only in fp32")
+        return _open_exported(folder_of(spec.model), prompt, threshold)
+    if spec.model == DEFAULT_DETECTOR and not _is_for_torch(spec):
+        return _open_default(prompt, threshold)
+    return _open_in_torch(spec, prompt, threshold)
+
+
+def _is_for_torch(spec: ModelSpec) -> bool:
+    """Tell whether the default detector needs torch: for bf16, or for a GPU that only torch can use."""
+    from sopo.engines.exported.running import can_use_gpu
+
+    if spec.precision == "bf16":
+        return True
+    return has_gpu_files() and not can_use_gpu() and find_spec("torch") is not None
+
+
+def _open_default(prompt: Prompt, threshold: float) -> Predictor:
+    from sopo.engines.exported.from_adapter import assemble, exported_folder
+
+    adapter = folder_of(DEFAULT_DETECTOR)
+    try:
+        folder = exported_folder(adapter)
+    except OSError:  # The cache cannot be written, as in many containers.
+        with TemporaryDirectory() as temporary:
+            assemble(adapter, Path(temporary))
+            return _open_exported(Path(temporary), prompt, threshold)
+    return _open_exported(folder, prompt, threshold)
+
+
+def _open_exported(folder: Path, prompt: Prompt, threshold: float) -> Predictor:
+    from sopo.engines.exported.running import ExportedEncoder, can_use_gpu
+
+    if has_gpu_files() and not can_use_gpu():
+        say("This tagger runs on the CPU. For the GPU, install onnxruntime-gpu in place of onnxruntime")
+    encoder = ExportedEncoder(folder, on_gpu=has_gpu_files() and can_use_gpu())
+    return tagger_of(input_of(prompt, encoder.vocabulary, encoder.is_reader), encoder, threshold)
+
+
+def _open_in_torch(spec: ModelSpec, prompt: Prompt, threshold: float) -> Predictor:
+    from sopo.engines.encoder import Encoder
+    from sopo.models.weights import find_weights
+
     weights = find_weights(spec.model)
-    return tagger_of(input_of(prompt, weights), Encoder(weights.load(spec.precision)), threshold)
+    model_input = input_of(prompt, weights.vocabulary(), weights.is_reader)
+    return tagger_of(model_input, Encoder(weights.load(spec.precision)), threshold)

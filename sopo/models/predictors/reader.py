@@ -20,9 +20,9 @@ from sopo.core.reasoning import answer_start
 from sopo.core.records import in_words
 from sopo.core.span_kinds import CONTRADICTED, SUPPORTED, UNMENTIONED
 from sopo.core.verdicts import judged_spans
-from sopo.engines.devices import has_gpu
-from sopo.engines.encoder import Encoder
+from sopo.engines.encoding import Runner
 from sopo.models.batcher import Batcher
+from sopo.models.lanes import Lanes
 from sopo.models.predictors.reader_input import ReaderInput, readable_passages
 from sopo.models.predictors.tag_input import passages_of
 from sopo.models.predictors.words import UNREAD, at_threshold, scored_words
@@ -35,14 +35,15 @@ _CITATIONS_AT_ONCE = 8
 class Reader:
     """Flags the words that the context contradicts or does not mention, and citations of a wrong passage."""
 
-    def __init__(self, reader_input: ReaderInput, encoder: Encoder, threshold: float) -> None:
+    def __init__(self, reader_input: ReaderInput, encoder: Runner, threshold: float) -> None:
         self._input = reader_input
         self._threshold = threshold
-        batch_rows = 48 if has_gpu() else 6
+        batch_rows = 48 if encoder.is_on_gpu else 6
         # A pack has no padding, so rows of any length go together.
-        self._run = Batcher[TrainingRow, list[list[float]]](
+        batches = Batcher[TrainingRow, list[list[float]]](
             encoder.distributions, length=lambda _: 1, most_rows=lambda _: batch_rows
         )
+        self._run = batches if encoder.takes_batches else Lanes(encoder.distributions)
 
     async def predict(self, example: Example, seed: int, group: str = "") -> Detection:
         response = example.response

@@ -9,7 +9,7 @@ from sopo.core.example import Example, Span
 from sopo.core.prompts import Prompt
 from sopo.core.records import in_words
 from sopo.core.verdicts import judged_spans
-from sopo.engines.encoder import Weights
+from sopo.engines.encoding import Vocabulary
 from sopo.models.predictors.tag_input import Pass, passages_of
 
 # The most tokens of each that one pass holds.
@@ -29,10 +29,11 @@ class ReaderInput:
 
     window = _CONTEXT_TOKENS + _QUESTION_TOKENS + _RESPONSE_TOKENS
 
-    def __init__(self, prompt: Prompt, weights: Weights) -> None:
+    def __init__(self, prompt: Prompt, vocabulary: Vocabulary) -> None:
         self.prompt = prompt
-        self.tokenizer = weights.tokenizer()
-        self._context = lru_cache(_KEPT_CONTEXTS)(partial(_Context, self.count))
+        self._encode = vocabulary.encode
+        self._tokens = vocabulary.tokens
+        self._context = lru_cache(_KEPT_CONTEXTS)(partial(_Context, vocabulary.count))
 
     def whole(self, example: Example) -> Pass:
         """Return the example as one pass, however long that is."""
@@ -48,15 +49,6 @@ class ReaderInput:
             sentences = [text[start:end] for start, end in judged_spans(text)]
             yield self._join(example, context.bearing_on([*sentences, question]), part)
 
-    def count(self, text: str) -> int:
-        return len(self.tokenizer.encode(text, add_special_tokens=False, verbose=False))
-
-    def _tokens(self, text: str) -> list[tuple[int, Span]]:
-        """Return the id and the place of each token of a text."""
-        encoded = self.tokenizer(text, add_special_tokens=False, return_offsets_mapping=True, verbose=False)
-        places = [Span(*offsets) for offsets in encoded["offset_mapping"]]
-        return list(zip(encoded["input_ids"], places, strict=True))
-
     def _split_question(self, question: str) -> tuple[list[str], str]:
         """Return the start of an overlong question as a further passage, and the question's end."""
         tokens = self._tokens(question)
@@ -67,9 +59,10 @@ class ReaderInput:
 
     def _join(self, example: Example, passages: Sequence[str], part: Sequence[tuple[int, Span]]) -> Pass:
         prompt = self.prompt.fill(replace(example, context="\n\n".join(passages)), passages=passages)
-        opening = self.tokenizer.encode(prompt, verbose=False)
+        opening = self._encode(prompt).ids
+        separator = opening[-1]
         places = {len(opening) + number: place for number, (_, place) in enumerate(part)}
-        return Pass([*opening, *(token for token, _ in part), self.tokenizer.sep_token_id], places)
+        return Pass([*opening, *(token for token, _ in part), separator], places)
 
 
 class _Context:

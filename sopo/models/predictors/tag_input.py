@@ -7,8 +7,7 @@ from dataclasses import dataclass, replace
 from sopo.core.chat import TooLong
 from sopo.core.example import Example, Passages, Span
 from sopo.core.prompts import Prompt
-from sopo.engines.encoder import Weights
-from sopo.engines.loading import encoder_window
+from sopo.engines.encoding import Vocabulary
 
 _TRAINED_WINDOW = 4096  # the tokens that LettuceDetect's models were trained to read
 _SLACK = 16  # text that is cut out may take a few more tokens than it did in place
@@ -31,11 +30,10 @@ class Pass:
 class TagInput:
     """Turns an example into a tagger's input, in several passes if it does not fit one."""
 
-    def __init__(self, prompt: Prompt, weights: Weights) -> None:
-        config = weights.config()
+    def __init__(self, prompt: Prompt, vocabulary: Vocabulary) -> None:
         self.prompt = prompt
-        self.tokenizer = weights.tokenizer()
-        self.window = min(_TRAINED_WINDOW, encoder_window(config, self.tokenizer))
+        self._vocabulary = vocabulary
+        self.window = min(_TRAINED_WINDOW, vocabulary.window)
 
     def whole(self, example: Example) -> Pass:
         """Return the example as one pass, however long that is."""
@@ -86,17 +84,16 @@ class TagInput:
 
     def _encode(self, prompt: str, part: str, offset: int) -> Pass:
         """Encode a prompt with the part of the response that begins at `offset`."""
-        encoded = self.tokenizer(prompt, part, return_offsets_mapping=True, verbose=False)
-        sequences = encoded.sequence_ids()  # 0 for the prompt's tokens, and 1 for the response's
+        encoded = self._vocabulary.encode((prompt, part))
+        sequences = encoded.sequence_ids  # 0 for the prompt's tokens, and 1 for the response's
         places = {}
-        for index, (start, end) in enumerate(encoded["offset_mapping"]):
+        for index, (start, end) in enumerate(encoded.offsets):
             if sequences[index] == 1 and start < end:
                 places[index] = Span(offset + start, offset + end)
-        return Pass(encoded["input_ids"], places)
+        return Pass(encoded.ids, places)
 
     def _token_starts(self, text: str) -> list[int]:
-        encoded = self.tokenizer(text, add_special_tokens=False, return_offsets_mapping=True, verbose=False)
-        return [start for start, _ in encoded["offset_mapping"]]
+        return [place.start for _, place in self._vocabulary.tokens(text)]
 
 
 def passages_of(context: str) -> Sequence[str]:

@@ -4,9 +4,9 @@ from sopo.core.chat import TooLong
 from sopo.core.detection import Detection, Judged, failed
 from sopo.core.example import Example
 from sopo.core.witnesses import Witnesses
-from sopo.engines.devices import has_gpu
-from sopo.engines.encoder import Encoder
+from sopo.engines.encoding import Runner
 from sopo.models.batcher import Batcher
+from sopo.models.lanes import Lanes
 from sopo.models.predictors.tag_input import TagInput
 from sopo.models.predictors.words import UNREAD, at_threshold, scored_words
 
@@ -14,13 +14,14 @@ from sopo.models.predictors.words import UNREAD, at_threshold, scored_words
 class Tagger:
     """Flags the words of a response to which a token classifier gives a high probability."""
 
-    def __init__(self, tag_input: TagInput, encoder: Encoder, threshold: float) -> None:
+    def __init__(self, tag_input: TagInput, encoder: Runner, threshold: float) -> None:
         self._input = tag_input
         self._threshold = threshold
-        batch_tokens = 32_768 if has_gpu() else 1024  # a CPU gains nothing from more
-        self._read = Batcher[list[int], list[float]](
+        batch_tokens = 32_768 if encoder.is_on_gpu else 1024  # a CPU gains nothing from more
+        batches = Batcher[list[int], list[float]](
             encoder.probabilities, length=len, most_rows=lambda length: batch_tokens // length
         )
+        self._read = batches if encoder.takes_batches else Lanes(encoder.probabilities)
 
     async def predict(self, example: Example, seed: int, group: str = "") -> Detection:
         try:

@@ -31,7 +31,7 @@ class TaggerInputs(TrainingData):
 
 def read_tagger_inputs(config: Config) -> TaggerInputs:
     start = starting_weights(config.student)
-    model_input = input_of(prompt_of(config.student), start)
+    model_input = input_of(prompt_of(config.student), start.vocabulary(), start.is_reader)
     shares_contexts = config.sft is not None and config.sft.share_contexts
     if shares_contexts and not (start.is_reader or is_packed(start.config())):
         raise InputError(f"sft.share_contexts needs a ModernBERT or a reader, and {start.base} is neither")

@@ -19,7 +19,8 @@ from sopo.engines.ranks import Ranks
 from sopo.eval.trained_on import write_sources
 from sopo.models.card import ModelCard, read_card
 from sopo.models.predictor import Predictor
-from sopo.models.predictors.encoders import TaggerInput, find_weights, tagger_of
+from sopo.models.predictors.encoders import TaggerInput, tagger_of
+from sopo.models.weights import find_weights
 from sopo.training.run.source_files import restore_config, save_tokenizer
 
 
@@ -105,7 +106,7 @@ class TaggerStudent:
             self.ranks.first(lambda: write_sources(unfinished / "adapter", self.trained_on))
 
         def finish() -> None:
-            save_tokenizer(self.input.tokenizer, unfinished, self._start.revision)
+            save_tokenizer(self._start.tokenizer(), unfinished, self._start.revision)
             restore_config(self._start.base, unfinished, self._start.revision)
             write_sources(unfinished, self.trained_on)
             card.write(unfinished)

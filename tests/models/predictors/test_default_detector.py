@@ -1,8 +1,19 @@
 """The shipped weights, on sentences that they were not trained on."""
 
+import os
+import subprocess
+import sys
+
 import pytest
 
 from sopo import Detector
+from sopo.config import DEFAULT_DETECTOR
+from sopo.engines.encoder import Encoder
+from sopo.engines.exported.from_adapter import exported_folder
+from sopo.engines.exported.running import ExportedEncoder
+from sopo.models.card import folder_of
+from sopo.models.weights import find_weights
+from sopo.rl.packing import tagged_row
 from tests.support.runs import ROOT
 
 pytestmark = pytest.mark.slow
@@ -67,6 +78,40 @@ def test_a_citation_of_the_wrong_passage_is_flagged(detector):
     assert detector.detect(passages, "Rye is ground at the mill on Fridays [2].").status == "clean"
     spans = detector.detect(passages, "Rye is ground at the mill on Fridays [1].").spans
     assert [(span.text, span.kind) for span in spans] == [("[1]", "citation")]
+
+
+def test_its_onnx_form_agrees_with_torch():
+    """If this fails, run data/write_outline.py."""
+    weights = find_weights(DEFAULT_DETECTOR)
+    exported = ExportedEncoder(exported_folder(folder_of(DEFAULT_DETECTOR)), on_gpu=False)
+    text = "A café\tsells ½ a ﬁg [SEP] 東京.\n\n" + " ".join(context for context, *_ in CASES) * 3
+    assert exported.vocabulary.tokens(text) == weights.vocabulary().tokens(text)
+    context = exported.vocabulary.encode(text).ids
+    ids = context + exported.vocabulary.encode("The baker was convicted, and the dam cost $7.").ids[1:]
+    row = tagged_row(ids, dict.fromkeys(range(len(context), len(ids)), 0), shares_opening=True)
+    assert len(context) > 512  # the furthest distance that has a bucket of its own
+    [ours], [theirs] = exported.distributions([row]), Encoder(weights.load("fp32")).distributions([row])
+    assert ours == [pytest.approx(labels, abs=1e-4) for labels in theirs]
+
+
+def test_it_imports_neither_torch_nor_transformers():
+    command = ["-X", "importtime", "-m", "sopo", "detect", "--context=It is red.", "--response=It is blue."]
+    result = subprocess.run(
+        [sys.executable, *command],
+        capture_output=True,
+        text=True,
+        env=os.environ | {"CUDA_VISIBLE_DEVICES": ""},
+    )
+    imported = {line.split()[-1] for line in result.stderr.splitlines()}
+    assert result.returncode == 0 and "onnxruntime" in imported
+    assert not imported & {"torch", "transformers"}
+
+
+def test_it_works_where_the_cache_cannot_be_written(detector, tmp_path, monkeypatch):
+    (tmp_path / "sopo").write_text("a file where the folder would be")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    row = ("The mill grinds rye.", "The mill grinds oats.")
+    assert Detector().detect(*row) == detector.detect(*row)
 
 
 def test_another_language_gets_no_verdict(detector):

@@ -20,6 +20,8 @@ TOWER, GATE = "The old tower is red.", "The east gate is blue."
 class Literal:
     """Calls a new number contradicted, and another new word unmentioned. It half doubts "very"."""
 
+    is_on_gpu, takes_batches = False, True
+
     def __init__(self, tokenizer):
         self.tokenizer, self.contexts, self.tokens = tokenizer, [], 0
 
@@ -27,7 +29,7 @@ class Literal:
         return [self._of(row) for row in rows]
 
     def _text(self, ids):
-        return "".join(self.tokenizer.convert_ids_to_tokens(ids)).replace("Ġ", " ").replace("Ċ", "\n")
+        return "".join(map(self.tokenizer.id_to_token, ids)).replace("Ġ", " ").replace("Ċ", "\n")
 
     def _of(self, row):
         context, response = self._text(row.ids[: row.opening]), self._text(row.ids[row.opening : -2])
@@ -44,13 +46,18 @@ class Literal:
 
 
 @pytest.fixture(scope="module")
-def reader_input(tmp_path_factory):
-    return ReaderInput(tagger_prompt("reader"), Weights(write_tagger(tmp_path_factory.mktemp("reader"))))
+def vocabulary(tmp_path_factory):
+    return Weights(write_tagger(tmp_path_factory.mktemp("reader"))).vocabulary()
+
+
+@pytest.fixture(scope="module")
+def reader_input(vocabulary):
+    return ReaderInput(tagger_prompt("reader"), vocabulary)
 
 
 @pytest.fixture
-def model(reader_input):
-    return Literal(reader_input.tokenizer)
+def model(vocabulary):
+    return Literal(vocabulary.tokenizer)
 
 
 @pytest.fixture

@@ -1,0 +1,107 @@
+"""Runs an exported tagger in ONNX Runtime."""
+
+import os
+from collections.abc import Sequence
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnxruntime
+from numpy.typing import NDArray
+from tokenizers import Tokenizer
+
+from sopo.core.errors import InputError, SopoError
+from sopo.engines.encoding import Vocabulary
+from sopo.engines.exported import GRAPH, TOKENIZER
+from sopo.rl.packing import TrainingRow
+
+Array = NDArray[np.float32]
+
+_CUDA, CPU = "CUDAExecutionProvider", "CPUExecutionProvider"
+_KEPT_CONTEXTS = 2  # whose keys and values are kept; the longest takes 94 MB
+
+onnxruntime.disable_telemetry_events()  # in case the user's program imported it first
+
+
+def can_use_gpu() -> bool:
+    """Whether this is a build of ONNX Runtime for CUDA, such as the package `onnxruntime-gpu`."""
+    return _CUDA in onnxruntime.get_available_providers()
+
+
+def session_options() -> Any:
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 3  # errors only
+    options.intra_op_num_threads = _threads()
+    # The weights then stay in their mapped file, so they load at once and processes share them.
+    options.add_session_config_entry("session.disable_prepacking", "1")
+    return options
+
+
+def _threads() -> int:
+    """Returns the user's limit on threads, which ONNX Runtime would ignore, or 0 for one on each core."""
+    limit = os.environ.get("OMP_NUM_THREADS", "")
+    if limit.isdigit():
+        return int(limit)
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 0
+    return 0 if allowed == os.cpu_count() else allowed
+
+
+def _open_session(graph: Path, on_gpu: bool) -> Any:
+    options = session_options()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL  # done at export
+    options.enable_mem_pattern = False  # Hardly two rows have the same length.
+    if on_gpu:
+        onnxruntime.preload_dlls()  # It then finds the CUDA libraries that pip has installed.
+    providers = [(_CUDA, {"use_tf32": 0}), CPU] if on_gpu else [CPU]
+    return onnxruntime.InferenceSession(graph, options, providers, enable_fallback=0)
+
+
+class ExportedEncoder:
+    """The Runner of an exported tagger. `tracing` describes the inputs and outputs of its graph."""
+
+    takes_batches = False
+
+    def __init__(self, folder: Path, on_gpu: bool) -> None:
+        self._folder = folder
+        try:
+            self._session = _open_session(folder / GRAPH, on_gpu)
+            tokenizer = Tokenizer.from_file(str(folder / TOKENIZER))
+        except Exception as error:  # Neither library has a narrower class for all its errors.
+            raise InputError(
+                f"cannot load the exported tagger in {folder}: {error}\n"
+                "If it is damaged, export it again; one in SOPO's cache is made again once you delete it"
+            ) from None
+        self.is_on_gpu = _CUDA in self._session.get_providers()
+        if on_gpu and not self.is_on_gpu:
+            raise SopoError(
+                "ONNX Runtime cannot use this machine's GPU. Install the CUDA and cuDNN libraries that it "
+                "needs. To use the CPU, set CUDA_VISIBLE_DEVICES=-1"
+            )
+        window = self._session.get_modelmeta().custom_metadata_map["window"]
+        self.vocabulary = Vocabulary(tokenizer, int(window))
+        _, *memories = self._session.get_inputs()
+        self.is_reader = bool(memories)
+        self._blank = {each.name: np.zeros((0, each.shape[1]), np.float32) for each in memories}
+        self._memory_of = lru_cache(_KEPT_CONTEXTS)(self._read_context)
+
+    def probabilities(self, rows: Sequence[Sequence[int]]) -> list[list[float]]:
+        return [self._run(ids, {})[0][:, 1].tolist() for ids in rows]
+
+    def distributions(self, rows: Sequence[TrainingRow]) -> list[list[list[float]]]:
+        return [self._read_response(row) for row in rows]
+
+    def _read_response(self, row: TrainingRow) -> list[list[float]]:
+        start = row.opening or 0
+        probabilities, *_ = self._run(row.ids[start:-1], self._memory_of(tuple(row.ids[:start])))
+        return [probabilities[at - 1 - start].tolist() for at in row.trained]
+
+    def _read_context(self, ids: Sequence[int]) -> dict[str, Array]:
+        _, *memories = self._run(ids, self._blank)
+        return dict(zip(self._blank, memories, strict=True))
+
+    def _run(self, ids: Sequence[int], memories: dict[str, Array]) -> list[Array]:
+        outputs: list[Array] = self._session.run(None, {"ids": np.array(ids, np.int64), **memories})
+        if not np.isfinite(outputs[0]).all():
+            raise SopoError(f"the logits of {self._folder} are not finite")
+        return outputs
