@@ -7,7 +7,7 @@ from pydantic import BaseModel, Field, ValidationError
 
 from sopo.config import DEFAULT_DETECTOR, AnswerForm
 from sopo.core.errors import InputError
-from sopo.core.files import JsonObject, read_record, shipped, write_record
+from sopo.core.files import JsonObject, read_record, read_text, shipped, write_record
 from sopo.core.forms import FORMS, Form
 from sopo.core.hub import hub_file
 from sopo.core.verdicts import UNTUNED_THRESHOLD
