@@ -1,4 +1,4 @@
-"""A loopback endpoint that gives one fixed hint after a fixed delay."""
+"""A loopback endpoint that gives one fixed reply after a fixed delay."""
 
 import json
 import threading
@@ -15,7 +15,7 @@ class _Server(ThreadingHTTPServer):
 
 
 @contextmanager
-def slow_teacher(seconds: float) -> Iterator[str]:
+def slow_teacher(seconds: float, reply: str = HINT) -> Iterator[str]:
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self) -> None:
             self.rfile.read(int(self.headers["Content-Length"]))
@@ -23,7 +23,7 @@ def slow_teacher(seconds: float) -> Iterator[str]:
             self.send_response(200)
             self.send_header("Content-Type", "application/json")
             self.end_headers()
-            choice = {"message": {"content": HINT}, "finish_reason": "stop"}
+            choice = {"message": {"content": reply}, "finish_reason": "stop"}
             self.wfile.write(json.dumps({"choices": [choice]}).encode())
 
         def log_message(self, *_: object) -> None:

@@ -6,9 +6,27 @@ from typing import Any
 import regex
 
 _LETTER, _LATIN = regex.compile(r"\p{L}"), regex.compile(r"\p{Latin}")
+_NOT_LETTERS = bytes(code for code in range(128) if not chr(code).isalpha())
 # A word of prose stands between spaces, which a key, a path or a call does not.
 _WORD = regex.compile(r"(?<!\S)[¿¡]?([\p{L}\p{M}]++(?:['’-][\p{L}\p{M}]++)*+)[.,;!?]?(?!\S)")
-_ONLY_ENGLISH = regex.compile(r"the|and|with|that|this|from|which|it|its|they|you|have|not|written")
+_ONLY_ENGLISH = frozenset(
+    [
+        "the",
+        "and",
+        "with",
+        "that",
+        "this",
+        "from",
+        "which",
+        "it",
+        "its",
+        "they",
+        "you",
+        "have",
+        "not",
+        "written",
+    ]
+)
 # Common small words of other languages in Latin letters, without those that are English words too.
 _NEVER_ENGLISH = regex.compile(
     r"le|la|les|un|une|des|du|de|en|et|est|sont|il|elle|je|nous|vous|ne|pas|dans|avec|sur|au|[cdjln]['’].+"
@@ -26,20 +44,31 @@ _LEAST_ODDS = 50  # It must also be this many times as likely as English.
 def other_language(text: str) -> str | None:
     """Gives "another script" or "another language" if most of the text is in one, and otherwise None."""
     sample = text[:_SAMPLE]
-    if 2 * len(_LATIN.findall(sample)) < len(_LETTER.findall(sample)):
+    if _is_in_another_script(sample):
         return "another script"
+    if _is_plainly_english(sample.split()):  # This settles most text, and is far quicker than what follows.
+        return None
     found = _WORD.findall(sample.lower() if sample.isupper() else sample)
     # After the first word, those with capitals are left out as names.
     words = [word.lower() for number, word in enumerate(found) if number == 0 or word.islower()]
-    english = sum(bool(_ONLY_ENGLISH.fullmatch(word)) for word in words)
     is_a_list_of_names = len(words) < _FEW_WORDS and 2 * len(words) <= len(found)  # with their "van" and "da"
-    if len(words) < _LEAST_WORDS or is_a_list_of_names or english >= _ENGLISH_SHARE * len(words):
+    if len(words) < _LEAST_WORDS or is_a_list_of_names or _is_plainly_english(words):
         return None
     if not _is_running_text(words, commas=sample.count(",")):
         return None
     chances = dict(_identifier().rank(" ".join(words)))
     best = max(chances.values())
     return "another language" if best >= max(_SURE, _LEAST_ODDS * chances["en"]) else None
+
+
+def _is_in_another_script(text: str) -> bool:
+    if 2 * len(text.encode("ascii", "ignore").translate(None, _NOT_LETTERS)) >= len(text):
+        return False  # Most of its characters are the letters a to z.
+    return 2 * len(_LATIN.findall(text)) < len(_LETTER.findall(text))
+
+
+def _is_plainly_english(words: list[str]) -> bool:
+    return sum(word in _ONLY_ENGLISH for word in words) >= _ENGLISH_SHARE * len(words)
 
 
 def _is_running_text(words: list[str], commas: int) -> bool:

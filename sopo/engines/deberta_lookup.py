@@ -38,7 +38,7 @@ def read_after(model: Any, ids: Tensor, memories: Sequence[Tensor]) -> tuple[Ten
         by_head = [each.split(size, dim=1) for each in (query, key, as_queries, as_keys)]
         # One head at a time, the scores stay in the processor's cache.
         seen = [
-            _scores(*head, buckets=buckets).softmax(-1) @ values
+            _scores(buckets, *head).softmax(-1) @ values
             for *head, values in zip(*by_head, value.split(size, dim=1), strict=True)
         ]
         states = finish_layer(layer, states, torch.cat(seen, dim=1))
@@ -70,7 +70,7 @@ def _buckets_between(encoder: Any, queries: Tensor, keys: Tensor) -> Tensor:
     return buckets_within(encoder, furthest + 1)[apart + furthest]
 
 
-def _scores(query: Tensor, key: Tensor, as_queries: Tensor, as_keys: Tensor, buckets: Tensor) -> Tensor:
+def _scores(buckets: Tensor, query: Tensor, key: Tensor, as_queries: Tensor, as_keys: Tensor) -> Tensor:
     """Returns attention's scores, as [..., query, key]."""
     by_distance = (query @ as_keys.mT).gather(-1, buckets) + (as_queries @ key.mT).gather(-2, buckets)
     return query @ key.mT + by_distance
@@ -115,6 +115,6 @@ class _Batch:
         """Takes tensors of [token of the pack, head, size], and returns [row, token, hidden]."""
         query, key, value = (each[self.sources].transpose(1, 2) for each in (query, key, value))
         buckets = self.buckets.expand(*query.shape[:2], -1, -1)
-        scores = _scores(query, key, as_queries.transpose(0, 1), as_keys.transpose(0, 1), buckets)
+        scores = _scores(buckets, query, key, as_queries.transpose(0, 1), as_keys.transpose(0, 1))
         seen = scores.masked_fill_(self.is_hidden, -torch.inf).softmax(-1) @ value
         return seen.transpose(1, 2).flatten(2)
