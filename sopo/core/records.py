@@ -1,4 +1,8 @@
-"""Rewrites a JSON record as lines of words, which a model of English reads better and in fewer tokens."""
+"""Rewrites a passage so that a model of English reads it better.
+
+A JSON record becomes lines of words. A time on the 24-hour clock, which the model cannot convert, is given on
+both clocks.
+"""
 
 import json
 import re
@@ -8,9 +12,19 @@ from typing import Any
 _WORD_GAP = re.compile(r"_|(?<=[a-z]{2})(?=[A-Z][a-z])(?!Fi\b)")  # in snake_case and camelCase, not WiFi
 _NAMES_HOURS = re.compile(r"day|hours|time|open", re.IGNORECASE)
 _HOURS = re.compile(r"([01]?\d|2[0-4]):([0-5]?\d)-([01]?\d|2[0-4]):([0-5]?\d)")
+# A word before it tells a time of day from a verse or a score.
+_LATE_TIME = re.compile(
+    r"\b(?:at|from|to|until|till|by|before|after|between|and) (1[3-9]|2[0-3]):([0-5]\d)(?![:.,-]?\w| [ap]\.?m\b)",
+    re.IGNORECASE,
+)
 
 
 def in_words(passage: str) -> str:
+    """Returns a passage as a reader is to read it."""
+    return _LATE_TIME.sub(lambda time: f"{time[0]} ({_time(time[1], time[2])})", _as_lines(passage))
+
+
+def _as_lines(passage: str) -> str:
     """Returns a passage that is a JSON object or list as `key: value` lines, and any other as it is."""
     if not passage.lstrip().startswith(("{", "[")):
         return passage

@@ -30,3 +30,14 @@ def test_numbers_keep_their_spelling():
 )
 def test_any_other_text_stays_as_it_is(text):
     assert in_words(text) == text
+
+
+def test_a_late_time_of_day_is_given_on_both_clocks():
+    assert in_words("Open from 9:00 until 17:00.") == "Open from 9:00 until 17:00 (5 PM)."
+    for text in [
+        "See John 14:23.",
+        "It ended at 21:30:05.",
+        "It ended at 13:30 pm.",
+        "It ran at 13:00-14:00.",
+    ]:
+        assert in_words(text) == text

@@ -84,7 +84,7 @@ def test_its_onnx_form_agrees_with_torch():
     """If this fails, run data/write_outline.py."""
     weights = find_weights(DEFAULT_DETECTOR)
     exported = ExportedEncoder(exported_folder(folder_of(DEFAULT_DETECTOR)), on_gpu=False)
-    text = "A café\tsells ½ a ﬁg [SEP] 東京.\n\n" + " ".join(context for context, *_ in CASES) * 3
+    text = "A café\tsells ½ a ﬁg [SEP] 東京.\n\n" + " ".join(context for context, *_ in CASES) * 4
     assert exported.vocabulary.tokens(text) == weights.vocabulary().tokens(text)
     context = exported.vocabulary.encode(text).ids
     ids = context + exported.vocabulary.encode("The baker was convicted, and the dam cost $7.").ids[1:]
