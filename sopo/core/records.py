@@ -14,7 +14,9 @@ _NAMES_HOURS = re.compile(r"day|hours|time|open", re.IGNORECASE)
 _HOURS = re.compile(r"([01]?\d|2[0-4]):([0-5]?\d)-([01]?\d|2[0-4]):([0-5]?\d)")
 # A word before it tells a time of day from a verse or a score.
 _LATE_TIME = re.compile(
-    r"\b(?:at|from|to|until|till|by|before|after|between|and) (1[3-9]|2[0-3]):([0-5]\d)(?![:.,-]?\w| [ap]\.?m\b)",
+    r"\b(?:at|from|to|until|till|by|before|after|between|and) "
+    r"(1[3-9]|2[0-3]):([0-5]\d)"
+    r"(?![:.,-]?\w| [ap]\.?m\b)",
     re.IGNORECASE,
 )
 
