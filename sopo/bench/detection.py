@@ -48,7 +48,7 @@ def package_weights(model: str) -> Weights:
 def choose_rows(source: str, weights: Weights, count: int, lengths: Sequence[int]) -> Rows:
     """Returns test rows as they are, and for each length a few rows with so many of the package's tokens.
 
-    Those few have different contexts, since SOPO remembers the last ones that it read.
+    Those few have different contexts, since SOPO remembers the last one that it read.
     """
     examples = load_examples(source)
     vocabulary = weights.vocabulary()
@@ -119,7 +119,7 @@ def _time(detect: Detect, rows: Rows) -> Speed:
         spans = detect(examples)
         return time.perf_counter() - started, spans
 
-    detect(rows.sample[-1:])  # a warm-up, whose context is forgotten by the time that it comes again
+    detect(rows.sample[-1:])  # a warm-up, with a row whose context is forgotten before it comes again
     seconds, spans = timed(rows.sample)
     latencies = {}
     for length, examples in rows.by_length.items():

@@ -18,12 +18,13 @@ from sopo.engines.exported import GRAPH, TOKENIZER
 from sopo.engines.exported.running import CPU, session_options
 
 FILES = _GRAPH, _PARTS = "outline.onnx", "outline.json"
+RAW_WEIGHTS = "weights"  # The file in which the graph expects its weights, one after another.
 
 
 @dataclass(frozen=True)
 class Outline:
     graph: bytes
-    weights: dict[str, str]  # The name and the numpy type of each weight that the graph needs.
+    weights: dict[str, str]  # The name and the numpy type of each weight, in the order of that file.
     tokenizer: JsonObject  # A tokenizer.json without its `model`, which is the vocabulary.
 
     @classmethod
@@ -37,19 +38,26 @@ class Outline:
 
     def fill(self, weight_of: Callable[[str], NDArray[Any]], vocabulary: JsonObject, folder: Path) -> None:
         """Writes the whole tagger into `folder`. Whatever depends only on the weights is computed now."""
-        write_text(folder / TOKENIZER, json.dumps(self.tokenizer | {"model": vocabulary}, ensure_ascii=False))
-        arrays = [weight_of(name).astype(kind, copy=False) for name, kind in self.weights.items()]
-        values = [onnxruntime.OrtValue.ortvalue_from_numpy(array) for array in arrays]
-        options = session_options()
-        options.add_external_initializers(list(self.weights), values)
-        # This level keeps to standard ONNX, so the result runs on any device.
-        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
-        options.optimized_model_filepath = str(folder / GRAPH)
-        options.add_session_config_entry(
-            "session.optimized_model_external_initializers_file_name", f"{GRAPH}.data"
-        )
         try:
-            onnxruntime.InferenceSession(self.graph, options, [CPU])  # Making a session writes the files.
-        except Fail as error:  # as on a full disk
+            tokenizer = self.tokenizer | {"model": vocabulary}
+            write_text(folder / TOKENIZER, json.dumps(tokenizer, ensure_ascii=False))
+            (folder / _GRAPH).write_bytes(self.graph)
+            with (folder / RAW_WEIGHTS).open("wb") as file:
+                for name, kind in self.weights.items():
+                    file.write(weight_of(name).astype(kind, order="C", copy=False).data)
+            _optimise(folder / _GRAPH, folder / GRAPH)
+        except (OSError, Fail) as error:  # as on a full disk
             remove_folder(folder)
             raise OSError(f"cannot write {folder / GRAPH}: {error}") from None
+        for name in (_GRAPH, RAW_WEIGHTS):
+            (folder / name).unlink()
+
+
+def _optimise(source: Path, target: Path) -> None:
+    options = session_options()
+    # This level keeps to standard ONNX, so the result runs on any device.
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
+    options.optimized_model_filepath = str(target)
+    data = f"{target.name}.data"
+    options.add_session_config_entry("session.optimized_model_external_initializers_file_name", data)
+    onnxruntime.InferenceSession(source, options, [CPU])  # Making a session writes the files.

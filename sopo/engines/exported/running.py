@@ -1,8 +1,8 @@
 """Runs an exported tagger in ONNX Runtime."""
 
 import os
+import threading
 from collections.abc import Sequence
-from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +19,6 @@ from sopo.rl.packing import TrainingRow
 Array = NDArray[np.float32]
 
 _CUDA, CPU = "CUDAExecutionProvider", "CPUExecutionProvider"
-_KEPT_CONTEXTS = 2  # whose keys and values are kept; the longest takes 94 MB
 
 onnxruntime.disable_telemetry_events()  # in case the user's program imported it first
 
@@ -83,7 +82,7 @@ class ExportedEncoder:
         _, *memories = self._session.get_inputs()
         self.is_reader = bool(memories)
         self._blank = {each.name: np.zeros((0, each.shape[1]), np.float32) for each in memories}
-        self._memory_of = lru_cache(_KEPT_CONTEXTS)(self._read_context)
+        self._last = threading.local()  # Each thread keeps its last context, whose memory is up to 94 MB.
 
     def probabilities(self, rows: Sequence[Sequence[int]]) -> list[list[float]]:
         return [self._run(ids, {})[0][:, 1].tolist() for ids in rows]
@@ -93,12 +92,16 @@ class ExportedEncoder:
 
     def _read_response(self, row: TrainingRow) -> list[list[float]]:
         start = row.opening or 0
-        probabilities, *_ = self._run(row.ids[start:-1], self._memory_of(tuple(row.ids[:start])))
+        probabilities, *_ = self._run(row.ids[start:-1], self._memory_of(row.ids[:start]))
         return [probabilities[at - 1 - start].tolist() for at in row.trained]
 
-    def _read_context(self, ids: Sequence[int]) -> dict[str, Array]:
-        _, *memories = self._run(ids, self._blank)
-        return dict(zip(self._blank, memories, strict=True))
+    def _memory_of(self, context: list[int]) -> dict[str, Array]:
+        last = self._last
+        if getattr(last, "context", None) != context:
+            last.context = last.memories = None  # This frees their room for the new ones.
+            _, *last.memories = self._run(context, self._blank)
+            last.context = context
+        return dict(zip(self._blank, last.memories, strict=True))
 
     def _run(self, ids: Sequence[int], memories: dict[str, Array]) -> list[Array]:
         outputs: list[Array] = self._session.run(None, {"ids": np.array(ids, np.int64), **memories})

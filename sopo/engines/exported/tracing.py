@@ -21,7 +21,7 @@ from transformers.masking_utils import eager_mask
 
 from sopo.engines.deberta_lookup import read_after
 from sopo.engines.encoding import Vocabulary
-from sopo.engines.exported.outline import Outline
+from sopo.engines.exported.outline import RAW_WEIGHTS, Outline
 from sopo.engines.loading import quietly
 from sopo.engines.tagging import is_reader
 
@@ -107,11 +107,13 @@ def _graph_of(model: Any) -> Any:
 def _take_weights(graph: Any, model: Any) -> dict[str, Tensor]:
     """Removes the model's weights from the graph, and returns them by their names in the model."""
     known = model.state_dict()
-    weights = {}
+    weights, offset = {}, 0
     for tensor in graph.graph.initializer:
         if tensor.name in known:
             weights[tensor.name] = known[tensor.name]
-            onnx.external_data_helper.set_external_data(tensor, location="weights")
+            size = len(tensor.raw_data)
+            onnx.external_data_helper.set_external_data(tensor, RAW_WEIGHTS, offset, size)
+            offset += size
             tensor.ClearField("raw_data")
     return weights
 
