@@ -9,6 +9,7 @@ from sopo import InputError
 from sopo.config_files import load_config
 from sopo.core.detection import Judged, scored
 from sopo.core.example import Span
+from sopo.engines.encoder import Weights
 from sopo.eval.threshold import best_threshold
 from sopo.models.card import is_english_only
 from sopo.models.predictors.words import at_threshold
@@ -133,8 +134,10 @@ def test_a_long_row_is_learnt_beside_the_windows_that_bear_on_it(start, tmp_path
     )
     job = job_of(start, [long, *rows("validation", 2, [[0, 1]]), *rows("test", 2, [])], tmp_path)
 
+    tokenizer = Weights(str(start)).tokenizer()
+
     def decode(ids):
-        return "".join(job.reader.tokenizer.convert_ids_to_tokens(ids)).replace("Ġ", " ")
+        return "".join(tokenizer.convert_ids_to_tokens(ids)).replace("Ġ", " ")
 
     def read(each):
         tokens = [each.ids[place - 1] for place in each.trained]

@@ -1,7 +1,7 @@
 """The stages of self-play. Each detector's is an ordinary run, and each generator's a run of its task."""
 
 from collections.abc import Callable
-from dataclasses import asdict, replace
+from dataclasses import asdict, fields, replace
 from functools import partial
 from pathlib import Path
 
@@ -54,12 +54,13 @@ def selfplay(config: SelfPlayConfig, out: Path) -> list[RoundFigures] | None:
 
 
 def pools_hash(pools: Pools) -> str:
-    """Returns a hash of the rows, without their further columns, which self-play never reads."""
+    """Returns a hash of the rows' main fields. Stored runs hold it, so a new field must not change it."""
+    left_out = {each.name for each in fields(Example) if not each.repr}
 
-    def without_columns(fields: list[tuple[str, object]]) -> JsonObject:
-        return {name: value for name, value in fields if name != "columns"}
+    def main_fields(values: list[tuple[str, object]]) -> JsonObject:
+        return {name: value for name, value in values if name not in left_out}
 
-    return digest(asdict(pools, dict_factory=without_columns))
+    return digest(asdict(pools, dict_factory=main_fields))
 
 
 class Game:

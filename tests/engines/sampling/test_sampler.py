@@ -95,7 +95,7 @@ def test_the_products_for_few_rows_give_the_models_logprobs(tiny, monkeypatch):
     monkeypatch.setattr(matmul, "streams_weights", lambda: True)
     monkeypatch.setattr(matmul, "_LARGE_WEIGHT", 0)
     sampler, onednn, first_operands = make(tiny()), matmul._onednn, []
-    monkeypatch.setattr(matmul, "_onednn", lambda a, b: first_operands.append(a) or onednn(a, b))
+    monkeypatch.setattr(matmul, "_onednn", lambda a, *rest: first_operands.append(a) or onednn(a, *rest))
     requests = [Request(ids(40), 3 + seed, seed, "group") for seed in range(6)]
     for request, result in zip(requests, sample(sampler, requests), strict=True):
         assert_follows(stock_model(tiny()), request, result)
