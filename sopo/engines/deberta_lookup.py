@@ -18,10 +18,13 @@ from sopo.rl.packing import Pack
 _MOST_SCORES = 1 << 24  # for one head of a batch; with twelve heads in bf16, they take 0.4 GB
 
 
-def read_after(model: Any, ids: Tensor, memories: Sequence[Tensor]) -> tuple[Tensor, list[Tensor]]:
-    """Returns the logits of a text, and its memory in each layer, which is its keys beside its values.
+def read_after(
+    model: Any, ids: Tensor, wanted: Tensor, memories: Sequence[Tensor]
+) -> tuple[Tensor, list[Tensor]]:
+    """Returns the logits of a text's `wanted` tokens, and the text's memory in each layer.
 
-    A response is read after the `memories` of its context, and a context after empty ones.
+    A memory is the keys beside the values. A response is read after the `memories` of its context, and
+    a context after empty ones.
     """
     encoder = model.deberta.encoder
     distances = distance_vectors(encoder)
@@ -34,6 +37,8 @@ def read_after(model: Any, ids: Tensor, memories: Sequence[Tensor]) -> tuple[Ten
         query, key, value, as_queries, as_keys = project(layer, states, distances)
         new_memories.append(torch.cat([key, value], dim=1))
         key, value = torch.cat([memory, new_memories[-1]]).chunk(2, dim=1)
+        if layer is encoder.layer[-1]:  # Nothing reads its output for the other tokens.
+            states, query, buckets = (each.index_select(0, wanted) for each in (states, query, buckets))
         size = layer.attention.self.attention_head_size
         by_head = [each.split(size, dim=1) for each in (query, key, as_queries, as_keys)]
         # One head at a time, the scores stay in the processor's cache.

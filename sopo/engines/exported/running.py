@@ -79,32 +79,37 @@ class ExportedEncoder:
             )
         window = self._session.get_modelmeta().custom_metadata_map["window"]
         self.vocabulary = Vocabulary(tokenizer, int(window))
-        _, *memories = self._session.get_inputs()
+        _ids, _wanted, *memories = self._session.get_inputs()
         self.is_reader = bool(memories)
         self._blank = {each.name: np.zeros((0, each.shape[1]), np.float32) for each in memories}
         self._last = threading.local()  # Each thread keeps its last context, whose memory is up to 94 MB.
 
     def probabilities(self, rows: Sequence[Sequence[int]]) -> list[list[float]]:
-        return [self._run(ids, {})[0][:, 1].tolist() for ids in rows]
+        return [self._read(ids, range(len(ids)), {})[:, 1].tolist() for ids in rows]
 
     def distributions(self, rows: Sequence[TrainingRow]) -> list[list[list[float]]]:
         return [self._read_response(row) for row in rows]
 
     def _read_response(self, row: TrainingRow) -> list[list[float]]:
         start = row.opening or 0
-        probabilities, *_ = self._run(row.ids[start:-1], self._memory_of(row.ids[:start]))
-        return [probabilities[at - 1 - start].tolist() for at in row.trained]
+        wanted = [at - 1 - start for at in row.trained]
+        probabilities = self._read(row.ids[start:-1], wanted, self._memory_of(row.ids[:start]))
+        return [labels.tolist() for labels in probabilities]
 
     def _memory_of(self, context: list[int]) -> dict[str, Array]:
         last = self._last
         if getattr(last, "context", None) != context:
             last.context = last.memories = None  # This frees their room for the new ones.
-            _, *last.memories = self._run(context, self._blank)
+            _, *last.memories = self._session.run(None, _inputs(context, [0]) | self._blank)
             last.context = context
         return dict(zip(self._blank, last.memories, strict=True))
 
-    def _run(self, ids: Sequence[int], memories: dict[str, Array]) -> list[Array]:
-        outputs: list[Array] = self._session.run(None, {"ids": np.array(ids, np.int64), **memories})
-        if not np.isfinite(outputs[0]).all():
+    def _read(self, ids: Sequence[int], wanted: Sequence[int], memories: dict[str, Array]) -> Array:
+        probabilities: Array = self._session.run(["probabilities"], _inputs(ids, wanted) | memories)[0]
+        if not np.isfinite(probabilities).all():
             raise SopoError(f"the logits of {self._folder} are not finite")
-        return outputs
+        return probabilities
+
+
+def _inputs(ids: Sequence[int], wanted: Sequence[int]) -> dict[str, Any]:
+    return {"ids": np.array(ids, np.int64), "wanted": np.array(wanted, np.int64)}

@@ -1,8 +1,8 @@
 """Traces a tagger's torch model into an ONNX graph.
 
-Every graph takes `ids`, one row of tokens, and gives `probabilities`, as [token, label]. A reader's graph
-also takes each layer's *memory*: the keys and values of the tokens that come before, which are none for
-a context. It gives the memory of the tokens that it has read.
+Every graph takes `ids`, one row of tokens, and `wanted`, the places of some of them. It gives `probabilities`
+for those, as [token, label]. A reader's graph also takes each layer's *memory*: the keys and values of the
+tokens that come before, which are none for a context. It gives the memory of the tokens that it has read.
 """
 
 import json
@@ -54,11 +54,11 @@ class _Traced(nn.Module):
         super().__init__()
         self.model = model
 
-    def forward(self, ids: Tensor, memories: list[Tensor]) -> list[Tensor]:
+    def forward(self, ids: Tensor, wanted: Tensor, memories: list[Tensor]) -> list[Tensor]:
         if is_reader(self.model):
-            logits, memories = read_after(self.model, ids, memories)
+            logits, memories = read_after(self.model, ids, wanted, memories)
         else:
-            logits = self.model(input_ids=ids[None]).logits[0]
+            logits = self.model(input_ids=ids[None]).logits[0].index_select(0, wanted)
         return [logits.softmax(-1), *memories]
 
 
@@ -91,9 +91,9 @@ def _graph_of(model: Any) -> Any:
     with _quiet_exporter():
         program: Any = torch.onnx.export(
             _Traced(model).eval(),
-            (torch.ones(7, dtype=torch.long), memories),
-            dynamic_shapes=(any_length, [any_length for _ in layers]),
-            input_names=["ids", *(f"memory_{layer}" for layer in layers)],
+            (torch.ones(7, dtype=torch.long), torch.arange(3), memories),
+            dynamic_shapes=(any_length, any_length, [any_length for _ in layers]),
+            input_names=["ids", "wanted", *(f"memory_{layer}" for layer in layers)],
             output_names=["probabilities", *(f"new_memory_{layer}" for layer in layers)],
             opset_version=_OPSET,
             verbose=False,
