@@ -1,7 +1,7 @@
 """A detector's verdict on one response."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import dataclass, field, fields, is_dataclass
 from typing import Any, Literal, Self
 
 from sopo.core.chat import Reply
@@ -57,14 +57,17 @@ class Detection:
 
     def to_dict(self) -> dict[str, Any]:
         """Return the fields as plain values, ready for JSON."""
-        return asdict(self, dict_factory=_json_values)
+        return _json_fields(self)
 
 
-def _json_values(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def _json_fields(record: object) -> dict[str, Any]:
+    """Return a dataclass's fields. `dataclasses.asdict` would copy every value, which is slow."""
     values = {}
-    for name, value in pairs:
-        if value is not None or name not in _OMITTED_IF_NONE:
-            values[name] = list(value) if isinstance(value, tuple) else value
+    for name, value in vars(record).items():
+        if isinstance(value, tuple):
+            values[name] = [_json_fields(each) if is_dataclass(each) else each for each in value]
+        elif value is not None or name not in _OMITTED_IF_NONE:
+            values[name] = _json_fields(value) if is_dataclass(value) else value
     return values
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from sopo.core.errors import InputError
 from sopo.core.example import Example
 from sopo.core.files import read_text
+from sopo.core.store import Store, json_hash
 from sopo.core.verdicts import judged_spans
 from sopo.data.fields import read_string
 from sopo.data.folders import visible_files
@@ -33,22 +34,33 @@ class Corpus:
         if not any(tokens):
             raise InputError("the corpus holds no words to search")
         self._index.index(tokens, show_progress=False)
+        self._found = Store()  # A job reads its log several times, and searches for each row only once.
 
     def search(self, query: str, count: int, excluded: Collection[str] = ()) -> list[str]:
         """Returns the ids of the best `count` pages that share a word with the query and are not excluded."""
         (tokens,) = _tokens([query])
-        if not tokens:
-            return []
-        scores = self._index.get_scores(tokens)
-        matches = np.flatnonzero(scores > 0)
-        best = matches[np.argsort(-scores[matches], kind="stable")][: count + len(excluded)]
-        return [self._ids[index] for index in best if self._ids[index] not in excluded][:count]
+        return [page for page in self._best(tokens, count + len(excluded)) if page not in excluded][:count]
 
     def context_for(self, response: str, question: str | None) -> list[str]:
         """Returns the texts of the best pages for each sentence of a response, without repeats."""
-        queries = (f"{question or ''} {response[start:end]}" for start, end in judged_spans(response))
-        found = dict.fromkeys(page for query in queries for page in self.search(query, _PAGES_A_SENTENCE))
-        return [self.pages[page] for page in found]
+        key = json_hash([response, question])
+        record = self._found.get(key)
+        if record is None:
+            queries = [f"{question or ''} {response[start:end]}" for start, end in judged_spans(response)]
+            pages = [page for tokens in _tokens(queries) for page in self._best(tokens, _PAGES_A_SENTENCE)]
+            record = {"key": key, "pages": list(dict.fromkeys(pages))}
+            self._found.remember(record)
+        return [self.pages[page] for page in record["pages"]]
+
+    def _best(self, tokens: list[str], count: int) -> list[str]:
+        """Returns the ids of the best pages for these words. Of two equal pages, the earlier comes first."""
+        if not (tokens and count):
+            return []
+        scores = self._index.get_scores(tokens)
+        count = min(count, len(scores))
+        lowest_kept = np.partition(scores, -count)[-count]  # Sorting every page would take far longer.
+        matches = np.flatnonzero((scores > 0) & (scores >= lowest_kept))
+        return [self._ids[index] for index in matches[np.argsort(-scores[matches], kind="stable")][:count]]
 
 
 def _tokens(texts: list[str]) -> list[list[str]]:
