@@ -22,7 +22,7 @@ def export_tagger(model: str, out: Path) -> None:
     spec = with_saved_options(ModelSpec(model=model))
     found = recognise(spec)
     if not found.is_tagger:
-        raise InputError(f"{model} is not a token tagger, and only those can be exported")
+        raise InputError(f"{model} is not a token tagger's folder or hub id; only taggers can be exported")
     card = read_card(spec.model, from_hub=True)
 
     out = out.resolve()
