@@ -62,7 +62,7 @@ class Detection:
 
 def _json_fields(record: object) -> dict[str, Any]:
     """Return a dataclass's fields. `dataclasses.asdict` would copy every value, which is slow."""
-    values = {}
+    values: dict[str, Any] = {}
     for name, value in vars(record).items():
         if isinstance(value, tuple):
             values[name] = [_json_fields(each) if is_dataclass(each) else each for each in value]
