@@ -17,7 +17,9 @@ from sopo.core.files import JsonObject, read_record, remove_folder, write_record
 from sopo.engines.exported import GRAPH, TOKENIZER
 from sopo.engines.exported.running import CPU, session_options
 
-FILES = _GRAPH, _PARTS = "outline.onnx", "outline.json"
+_GRAPH = "outline.onnx"
+_PARTS = "outline.json"
+FILES = (_GRAPH, _PARTS)
 RAW_WEIGHTS = "weights"  # The file in which the graph expects its weights, one after another.
 
 

@@ -18,7 +18,8 @@ from sopo.rl.packing import TrainingRow
 
 Array = NDArray[np.float32]
 
-_CUDA, CPU = "CUDAExecutionProvider", "CPUExecutionProvider"
+CPU = "CPUExecutionProvider"
+_CUDA = "CUDAExecutionProvider"
 
 onnxruntime.disable_telemetry_events()  # in case the user's program imported it first
 
@@ -97,10 +98,12 @@ class ExportedEncoder:
         return [labels.tolist() for labels in probabilities]
 
     def _memory_of(self, context: list[int]) -> dict[str, Array]:
+        """Returns each layer's keys and values for a context. It is read unless it was this thread's last."""
         last = self._last
         if getattr(last, "context", None) != context:
             last.context = last.memories = None  # This frees their room for the new ones.
-            _, *last.memories = self._session.run(None, _inputs(context, [0]) | self._blank)
+            inputs = _inputs(context, wanted=[0]) | self._blank  # The graph must score at least one token.
+            last.memories = self._session.run(None, inputs)[1:]
             last.context = context
         return dict(zip(self._blank, last.memories, strict=True))
 
