@@ -64,7 +64,8 @@ def add_model(parser: argparse.ArgumentParser) -> None:
         "--precision",
         choices=get_args(Precision),
         default=ModelSpec.precision,
-        help="The precision of a local model. The default is bf16 on a GPU and fp32 on a CPU.",
+        help="The precision of a local model. The default is bf16 on a GPU. On a CPU it is fp32, but 8-bit "
+        "integers for the default detector.",
     )
     add(
         "--sampler",

@@ -15,8 +15,11 @@ from sopo.models.spec import ModelSpec
 _COPIED = ("README.md", SOURCES_FILE)  # They give the tagger's language, and the rows that cannot test it.
 
 
-def export_tagger(model: str, out: Path) -> None:
-    """Export the tagger with its prompt and its threshold. `model` may also be a saved detector."""
+def export_tagger(model: str, out: Path, is_exact: bool = False) -> None:
+    """Export the tagger with its prompt and its threshold. `model` may also be a saved detector.
+
+    A reader gets 8-bit weights unless `is_exact` is set. Other taggers always stay in fp32.
+    """
     if out.exists() and (out.is_file() or any(out.iterdir())):
         raise InputError(f"{out} exists; choose another --out")
     spec = with_saved_options(ModelSpec(model=model))
@@ -29,9 +32,9 @@ def export_tagger(model: str, out: Path) -> None:
     unfinished = partial_path(out)
     remove_folder(unfinished)
     if spec.model == DEFAULT_DETECTOR:
-        assemble(folder_of(spec.model), unfinished)
+        assemble(folder_of(spec.model), unfinished, int8=not is_exact)
     else:
-        _trace_into(spec.model, unfinished)
+        _trace_into(spec.model, unfinished, is_exact)
     ModelCard(
         prompt=found.settings["prompt"],
         threshold=found.settings["threshold"],
@@ -46,7 +49,7 @@ def export_tagger(model: str, out: Path) -> None:
     commit(out)
 
 
-def _trace_into(model: str, folder: Path) -> None:
+def _trace_into(model: str, folder: Path, is_exact: bool) -> None:
     # These imports are late, because the default detector is exported without torch.
     from sopo.engines.exported.tracing import trace
     from sopo.models.weights import find_weights
@@ -55,4 +58,5 @@ def _trace_into(model: str, folder: Path) -> None:
     vocabulary = weights.vocabulary()
     outline, tensors = trace(weights.load("fp32"), vocabulary)
     words = parse_object(vocabulary.tokenizer.to_str(), f"the tokenizer of {model}")["model"]
-    outline.fill(lambda name: tensors[name].numpy(), words, folder)
+    int8 = weights.is_reader and not is_exact
+    outline.fill(lambda name: tensors[name].numpy(), words, folder, int8)

@@ -7,12 +7,16 @@ import sys
 import threading
 from pathlib import Path
 
+import numpy as np
+import onnx
 import pytest
 
 from sopo import Detector
 from sopo.core.errors import InputError
 from sopo.engines.encoder import Encoder
-from sopo.engines.exported.running import ExportedEncoder
+from sopo.engines.exported import GRAPH
+from sopo.engines.exported.eight_bits import use_eight_bits
+from sopo.engines.exported.running import ExportedEncoder, is_int8, onnxruntime
 from sopo.models.batcher import CLIENT
 from sopo.models.export import export_tagger
 from sopo.models.identity import identities
@@ -36,7 +40,7 @@ def reader(tmp_path_factory):
     folder = tmp_path_factory.mktemp("reader")
     source = write_reader(folder / "source", initializer_range=0.3)
     Path(source, "README.md").write_text("---\nlanguage: en\n---\n")
-    export_tagger(source, folder / "exported")
+    export_tagger(source, folder / "exported", is_exact=True)
     return source, folder / "exported"
 
 
@@ -52,6 +56,39 @@ def test_an_exported_reader_gives_the_probabilities_of_torch(reader):
     for ours, theirs in zip(found, expected, strict=True):
         assert ours == [pytest.approx(labels, abs=1e-4) for labels in theirs]
     assert scores(exported) == pytest.approx(scores(source), abs=1e-4)
+
+
+@pytest.mark.slow
+def test_a_reader_is_exported_in_eight_bits_which_stay_on_the_cpu(sopo, reader, tmp_path, monkeypatch, capfd):
+    source, exact = reader
+    assert sopo("export", source, "--out", tmp_path / "out")[0] == 0
+    assert {path.name for path in (tmp_path / "out").iterdir()} == {path.name for path in exact.iterdir()}
+    assert scores(tmp_path / "out") == pytest.approx(scores(source), abs=0.03)
+    with pytest.raises(InputError, match="only in int8"):
+        Detector(tmp_path / "out", precision="fp32")
+    monkeypatch.setattr("sopo.models.predictors.encoders.has_gpu_files", lambda: True)
+    monkeypatch.setattr("sopo.engines.exported.running.can_use_gpu", lambda: True)
+    Detector(tmp_path / "out")
+    assert "--precision fp32" in capfd.readouterr().err
+
+
+def test_eight_bits_keep_the_small_values_beside_a_large_one(tmp_path):
+    draw = np.random.default_rng(0)
+    tokens, weight = (draw.normal(size=(rows, 128)).astype(np.float32) for rows in (20, 32))
+    tokens[:, 5], weight[:, 5] = 60, 0  # Rounded plainly, the other values would have steps of about 1.
+    tokens[0] = 0
+    graph = onnx.parser.parse_model(
+        '<ir_version: 10, opset_import: ["" : 20, "com.microsoft" : 1]>'
+        "layer (float[N, 128] tokens) => (float[N, 32] y) { y = Gemm <transB = 1> (tokens, weight, bias) }"
+    )
+    for name, value in (("weight", weight), ("bias", np.ones(32, np.float32))):
+        graph.graph.initializer.append(onnx.numpy_helper.from_array(value, name))
+    onnx.save(graph, tmp_path / GRAPH)
+    use_eight_bits(tmp_path / GRAPH)
+    assert is_int8(tmp_path)
+    [found] = onnxruntime.InferenceSession(tmp_path / GRAPH).run(None, {"tokens": tokens})
+    expected = tokens @ weight.T + 1
+    assert np.linalg.norm(found - expected) < 0.1 * np.linalg.norm(expected)
 
 
 @pytest.mark.slow

@@ -17,9 +17,15 @@ def define(parser: argparse.ArgumentParser) -> None:
         help="A tagger's folder or Hugging Face id, or a saved detector. The default is SOPO's own.",
     )
     parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="The new folder.")
+    parser.add_argument(
+        "--precision",
+        choices=("auto", "fp32"),
+        default="auto",
+        help="By default a reader gets 8-bit weights, which are faster on a CPU. A GPU needs fp32.",
+    )
 
 
 def run(arguments: argparse.Namespace) -> None:
     with working("exporting"):
-        export_tagger(arguments.model, arguments.out)
+        export_tagger(arguments.model, arguments.out, is_exact=arguments.precision == "fp32")
     print(f"Wrote {arguments.out}; give it to `sopo detect` or `sopo serve` as --model")

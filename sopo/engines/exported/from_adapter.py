@@ -16,21 +16,21 @@ from sopo.core.seeds import digest
 from sopo.engines.exported import TOKENIZER, outline
 
 
-def exported_folder(adapter: Path) -> Path:
+def exported_folder(adapter: Path, int8: bool) -> Path:
     """Returns the cached export of the adapter in this folder, beside which an outline must lie."""
     names = (ADAPTER_SETTINGS, ADAPTER_WEIGHTS, *outline.FILES)
     version = digest([content_hash(adapter / name) for name in names])
-    folder = cache_folder() / f"exported-{version[:12]}"
+    folder = cache_folder() / f"exported-{'int8' if int8 else 'fp32'}-{version[:12]}"
     if not folder.is_dir():
         folder.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(f"{folder}.lock"):
             if not folder.is_dir():  # Another process may have made it meanwhile.
-                assemble(adapter, partial_path(folder))
+                assemble(adapter, partial_path(folder), int8)
                 commit(folder)
     return folder
 
 
-def assemble(adapter: Path, out: Path) -> None:
+def assemble(adapter: Path, out: Path, int8: bool) -> None:
     """Merges a plain LoRA adapter with its base, as peft would, and fills its outline with the result."""
     import ml_dtypes  # noqa: F401 (it teaches numpy bf16, in which the adapter is stored)
 
@@ -55,7 +55,7 @@ def assemble(adapter: Path, out: Path) -> None:
         return weight
 
     vocabulary = parse_object(read_text(tokenizer), str(tokenizer))["model"]
-    outline.Outline.read(adapter).fill(weight_of, vocabulary, out)
+    outline.Outline.read(adapter).fill(weight_of, vocabulary, out, int8)
 
 
 def _base_file(base: str, revision: str, name: str) -> Path:

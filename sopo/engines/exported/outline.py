@@ -38,7 +38,9 @@ class Outline:
         (folder / _GRAPH).write_bytes(self.graph)
         write_record(folder / _PARTS, {"weights": self.weights, "tokenizer": self.tokenizer})
 
-    def fill(self, weight_of: Callable[[str], NDArray[Any]], vocabulary: JsonObject, folder: Path) -> None:
+    def fill(
+        self, weight_of: Callable[[str], NDArray[Any]], vocabulary: JsonObject, folder: Path, int8: bool
+    ) -> None:
         """Writes the whole tagger into `folder`. Whatever depends only on the weights is computed now."""
         try:
             tokenizer = self.tokenizer | {"model": vocabulary}
@@ -47,7 +49,10 @@ class Outline:
             with (folder / RAW_WEIGHTS).open("wb") as file:
                 for name, kind in self.weights.items():
                     file.write(weight_of(name).astype(kind, order="C", copy=False).data)
-            _optimise(folder / _GRAPH, folder / GRAPH)
+            if int8:
+                _in_eight_bits(folder / _GRAPH, folder / GRAPH)
+            else:
+                _optimise(folder / _GRAPH, folder / GRAPH)
         except (OSError, Fail) as error:  # as on a full disk
             remove_folder(folder)
             raise OSError(f"cannot write {folder / GRAPH}: {error}") from None
@@ -55,9 +60,20 @@ class Outline:
             (folder / name).unlink()
 
 
+def _in_eight_bits(source: Path, target: Path) -> None:
+    from sopo.engines.exported.eight_bits import use_eight_bits  # Only this needs the package onnx.
+
+    exact = source.with_name("exact.onnx")
+    _optimise(source, exact)  # What depends only on the weights is computed before they are rounded.
+    use_eight_bits(exact)
+    _optimise(exact, target)
+    for path in exact.parent.glob(f"{exact.name}*"):
+        path.unlink()
+
+
 def _optimise(source: Path, target: Path) -> None:
-    options = session_options()
-    # This level keeps to standard ONNX, so the result runs on any device.
+    options = session_options(packs_weights=False)
+    # This level adds no operator that is particular to a device.
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
     options.optimized_model_filepath = str(target)
     data = f"{target.name}.data"

@@ -29,12 +29,17 @@ def can_use_gpu() -> bool:
     return _CUDA in onnxruntime.get_available_providers()
 
 
-def session_options() -> Any:
+def is_int8(folder: Path) -> bool:
+    """Whether an exported tagger computes in 8-bit integers, which only a CPU can run."""
+    return b"MatMulIntegerToFloat" in (folder / GRAPH).read_bytes()
+
+
+def session_options(packs_weights: bool) -> Any:
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 3  # errors only
     options.intra_op_num_threads = _threads()
-    # The weights then stay in their mapped file, so they load at once and processes share them.
-    options.add_session_config_entry("session.disable_prepacking", "1")
+    if not packs_weights:  # They then stay in their mapped file, so they load at once.
+        options.add_session_config_entry("session.disable_prepacking", "1")
     return options
 
 
@@ -47,8 +52,8 @@ def _threads() -> int:
     return 0 if allowed == os.cpu_count() else allowed
 
 
-def _open_session(graph: Path, on_gpu: bool) -> Any:
-    options = session_options()
+def _open_session(graph: Path, on_gpu: bool, int8: bool) -> Any:
+    options = session_options(packs_weights=int8)  # Packing gains nothing in fp32.
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL  # done at export
     options.enable_mem_pattern = False  # Hardly two rows have the same length.
     if on_gpu:
@@ -65,7 +70,7 @@ class ExportedEncoder:
     def __init__(self, folder: Path, on_gpu: bool) -> None:
         self._folder = folder
         try:
-            self._session = _open_session(folder / GRAPH, on_gpu)
+            self._session = _open_session(folder / GRAPH, on_gpu, is_int8(folder))
             tokenizer = Tokenizer.from_file(str(folder / TOKENIZER))
         except Exception as error:  # Neither library has a narrower class for all its errors.
             raise InputError(

@@ -36,12 +36,19 @@ def tagger_of(model_input: TaggerInput, encoder: Runner, threshold: float) -> Pr
 
 def open_tagger(prompt: Prompt, threshold: float, spec: ModelSpec) -> Predictor:
     if is_exported(spec.model):
-        if spec.precision == "bf16":
-            raise InputError(f"{spec.model} is an exported tagger, which runs only in fp32")
+        _check_precision(spec)
         return _open_exported(folder_of(spec.model), prompt, threshold)
     if spec.model == DEFAULT_DETECTOR and not _is_for_torch(spec):
-        return _open_default(prompt, threshold)
+        return _open_default(prompt, threshold, is_exact=spec.precision == "fp32")
     return _open_in_torch(spec, prompt, threshold)
+
+
+def _check_precision(spec: ModelSpec) -> None:
+    from sopo.engines.exported.running import is_int8
+
+    precision = "int8" if is_int8(folder_of(spec.model)) else "fp32"
+    if spec.precision not in ("auto", precision):
+        raise InputError(f"{spec.model} is an exported tagger, which runs only in {precision}")
 
 
 def _is_for_torch(spec: ModelSpec) -> bool:
@@ -53,25 +60,31 @@ def _is_for_torch(spec: ModelSpec) -> bool:
     return has_gpu_files() and not can_use_gpu() and find_spec("torch") is not None
 
 
-def _open_default(prompt: Prompt, threshold: float) -> Predictor:
+def _open_default(prompt: Prompt, threshold: float, is_exact: bool) -> Predictor:
     from sopo.engines.exported.from_adapter import assemble, exported_folder
+    from sopo.engines.exported.running import can_use_gpu
 
+    int8 = not (is_exact or (has_gpu_files() and can_use_gpu()))
     adapter = folder_of(DEFAULT_DETECTOR)
     try:
-        folder = exported_folder(adapter)
+        folder = exported_folder(adapter, int8)
     except OSError:  # The cache cannot be written, as in many containers.
         with TemporaryDirectory() as temporary:
-            assemble(adapter, Path(temporary))
+            assemble(adapter, Path(temporary), int8)
             return _open_exported(Path(temporary), prompt, threshold)
     return _open_exported(folder, prompt, threshold)
 
 
 def _open_exported(folder: Path, prompt: Prompt, threshold: float) -> Predictor:
-    from sopo.engines.exported.running import ExportedEncoder, can_use_gpu
+    from sopo.engines.exported.running import ExportedEncoder, can_use_gpu, is_int8
 
-    if has_gpu_files() and not can_use_gpu():
-        say("This tagger runs on the CPU. For the GPU, install onnxruntime-gpu in place of onnxruntime")
-    encoder = ExportedEncoder(folder, on_gpu=has_gpu_files() and can_use_gpu())
+    on_gpu = has_gpu_files() and can_use_gpu() and not is_int8(folder)
+    if has_gpu_files() and not on_gpu:
+        say(
+            "This tagger runs on the CPU. The GPU needs onnxruntime-gpu in place of onnxruntime, "
+            "and an export with --precision fp32"
+        )
+    encoder = ExportedEncoder(folder, on_gpu)
     return tagger_of(input_of(prompt, encoder.vocabulary, encoder.is_reader), encoder, threshold)
 
 

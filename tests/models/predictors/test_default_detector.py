@@ -80,10 +80,11 @@ def test_a_citation_of_the_wrong_passage_is_flagged(detector):
     assert [(span.text, span.kind) for span in spans] == [("[1]", "citation")]
 
 
-def test_its_onnx_form_agrees_with_torch():
+@pytest.mark.parametrize(("int8", "tolerance"), [(False, 1e-4), (True, 0.05)])
+def test_its_onnx_form_agrees_with_torch(int8, tolerance):
     """If this fails, run data/write_outline.py."""
     weights = find_weights(DEFAULT_DETECTOR)
-    exported = ExportedEncoder(exported_folder(folder_of(DEFAULT_DETECTOR)), on_gpu=False)
+    exported = ExportedEncoder(exported_folder(folder_of(DEFAULT_DETECTOR), int8), on_gpu=False)
     text = "A café\tsells ½ a ﬁg [SEP] 東京.\n\n" + " ".join(context for context, *_ in CASES) * 4
     assert exported.vocabulary.tokens(text) == weights.vocabulary().tokens(text)
     context = exported.vocabulary.encode(text).ids
@@ -91,7 +92,7 @@ def test_its_onnx_form_agrees_with_torch():
     row = tagged_row(ids, dict.fromkeys(range(len(context), len(ids)), 0), shares_opening=True)
     assert len(context) > 512  # the furthest distance that has a bucket of its own
     [ours], [theirs] = exported.distributions([row]), Encoder(weights.load("fp32")).distributions([row])
-    assert ours == [pytest.approx(labels, abs=1e-4) for labels in theirs]
+    assert ours == [pytest.approx(labels, abs=tolerance) for labels in theirs]
 
 
 def test_it_imports_neither_torch_nor_transformers():
