@@ -15,7 +15,7 @@ from sopo.bench.gpus import first_gpu_only
 from sopo.bench.ours import time_long_episodes, time_ours
 from sopo.bench.slow_teacher import slow_teacher
 from sopo.bench.workload import Timing, Workload
-from sopo.config import Precision, SamplerConfig
+from sopo.config import Config, Precision, SamplerConfig, StudentConfig
 from sopo.core.chat import user
 from sopo.core.console import say, working
 from sopo.core.errors import InputError, SopoError
@@ -25,6 +25,7 @@ from sopo.engines.loading import load_model_config, load_renderer
 from sopo.engines.matmul import streams_weights, uses_onednn
 from sopo.engines.sampling.vllm_engine import prepare_vllm
 from sopo.models.weights import find_weights
+from sopo.training.run.opening import auto_precision
 
 T = TypeVar("T")
 
@@ -67,7 +68,7 @@ class Bench:
         from sopo.bench.peer import time_trl_cold_start
 
         batches = choose_batches(self.data, self.model, self.prompt_tokens, self._steps(on_cpu=1))
-        work = ColdStart(self.model, self.precision, batches)
+        work = ColdStart(self.model, self._precision_for(self.model), batches)
         say(f"SOPO: {len(batches)} supervised steps")
         ours = _alone(time_cold_start, work, self.micro_batch_tokens, self.checkpointed_share)
         peers = self._try_trl(time_trl_cold_start, work, self.trl_sft_settings, on_cpu=[1, 2])
@@ -174,9 +175,14 @@ class Bench:
 
     def _work(self, model: str, answer_tokens: int, prompts: int) -> Workload:
         texts = workload.choose_prompts(self.data, model, self.prompt_tokens, prompts)
-        return Workload(
-            model, texts, answer_tokens, self.precision, checkpointed_share=self.checkpointed_share
-        )
+        precision = self._precision_for(model)
+        return Workload(model, texts, answer_tokens, precision, checkpointed_share=self.checkpointed_share)
+
+    def _precision_for(self, model: str) -> Precision:
+        """Returns the precision that a run of this model would take."""
+        if has_gpu() or self.precision != "auto":
+            return self.precision
+        return auto_precision(Config(student=StudentConfig(model=model)))
 
     def _try_trl(
         self, function: Callable[..., Timing], work: object, settings: dict[str, Any], on_cpu: list[int]
@@ -205,6 +211,7 @@ class Bench:
         )
         speed = _alone(workload.matrix_speed, work.precision)
         result |= {
+            "precision": work.precision,
             "prompt_tokens": prompt,
             "answer_tokens": work.answer_tokens,
             "matrix_gflops": speed / 1e9,

@@ -21,6 +21,7 @@ from sopo.config import Precision
 from sopo.core.chat import Message, user
 from sopo.engines.devices import dtype_of, has_gpu
 from sopo.engines.loading import load_renderer
+from sopo.engines.memory import keep_freed_memory
 from sopo.rl.packing import TrainingRow
 
 _IGNORED = -100
@@ -108,7 +109,10 @@ def _labels(row: TrainingRow) -> list[int]:
 
 
 def _shared_settings(folder: str, precision: Precision) -> dict[str, Any]:
+    """Prepares this process as ours is prepared, and returns the settings that both of TRL's trainers get."""
     dtype = dtype_of(precision)
+    if not has_gpu():
+        keep_freed_memory()  # We do so too, and it is no gain that a GPU would see.
     return {
         "output_dir": folder,
         "learning_rate": LEARNING_RATE,

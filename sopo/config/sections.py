@@ -31,7 +31,9 @@ class StudentConfig(Section):
     thinking: bool = True
     """Whether the chat template lets the model think, if it has an `enable_thinking` switch."""
     precision: Precision = "auto"
-    """The precision of the weights; `auto` is bf16 on a GPU and fp32 on a CPU."""
+    """The precision of the weights; `auto` is bf16 on a GPU. It is also bf16 on a CPU that has bf16
+    instructions, if the model's hidden size is 512 or more and the sampler is `transformers`. Otherwise it is
+    fp32."""
 
     @property
     def form(self) -> Form:
@@ -119,7 +121,8 @@ class SamplerConfig(Section):
     """The gigabytes that each rank may use for cached keys and values. Servers have their own."""
     max_gap: float = Field(default=0.0, ge=0)
     """The run stops if the sampler's and the trainer's log-probabilities differ on average by more than this,
-    which is a sign of stale weights. If it is 0, the limit is 0.005 in fp32 and 0.1 in bf16."""
+    which is a sign of stale weights. If it is 0, the limit is 0.005 in fp32. In bf16 it is 0.1 for vLLM, and
+    0.5 for the transformers sampler."""
     vllm_args: dict[str, Any] = Field(default={})
     """Further arguments for the engine of the `vllm` backend. As a flag, give a JSON object."""
     urls: tuple[str, ...] = ()
@@ -292,6 +295,9 @@ class EvalConfig(Section):
     """The number of RL steps between validations, which keep the best model; 0 keeps the last model."""
     validation_rows: int = Field(default=0, ge=0)
     """Validation uses a fixed sample of this many rows; 0 uses them all."""
+    error_share: float = Field(default=0.0, ge=0, lt=1)
+    """The share of real responses that hold an error. When a tagger's threshold is chosen, the validation
+    rows are weighted to have this share; 0 takes them as they are."""
     test_rows: int = Field(default=0, ge=0)
     """The final scores use a fixed sample of this many held-out rows; 0 uses them all."""
     split: Literal["test", "validation"] = "test"

@@ -5,6 +5,7 @@ import sqlite3
 from collections.abc import Iterable
 from contextlib import closing
 from pathlib import Path
+from typing import Literal
 
 from sopo.core.errors import InputError
 from sopo.core.files import JsonObject, check_version, write_jsonl
@@ -80,6 +81,11 @@ def matches_stored(stored: object, now: object) -> bool:
     if stored is None or stored == []:  # An earlier release recorded nothing of this part.
         return True
     return stored == now or (isinstance(now, ModelContent) and stored in now.earlier)
+
+
+def cpu_precision(run_record: JsonObject) -> Literal["fp32", "bf16"]:
+    """Returns what the precision `auto` means on a CPU in a run. If the run does not say, it is fp32."""
+    return "bf16" if run_record.get("cpu_precision") == "bf16" else "fp32"
 
 
 def used_onednn(run_record: JsonObject) -> bool:

@@ -14,6 +14,10 @@ from sopo.core.gpu_files import has_gpu_files
 # cuDNN's attention makes a plan for each new length, and hardly two of our passes have the same.
 torch.backends.cuda.enable_cudnn_sdp(False)
 
+_LEAST_WIDTH_FOR_BF16 = 512  # A narrower model spends little of its time in matrix products.
+
+_auto_on_cpu: list[Precision] = []
+
 
 @cache
 def has_gpu() -> bool:
@@ -42,8 +46,31 @@ def device_name() -> str:
 
 
 def dtype_of(precision: Precision) -> torch.dtype:
-    half = precision == "bf16" or (precision == "auto" and has_gpu())
-    return torch.bfloat16 if half else torch.float32
+    if precision == "auto":
+        precision = "bf16" if has_gpu() else (enclosing_precision() or "fp32")
+    return torch.bfloat16 if precision == "bf16" else torch.float32
+
+
+def fastest_precision(width: int) -> Precision:
+    """Returns the precision in which this machine's CPU is fastest at training a model of this width."""
+    capabilities = torch.cpu.get_capabilities()
+    has_bf16 = capabilities.get("avx512_bf16") or capabilities.get("amx_bf16")
+    return "bf16" if has_bf16 and width >= _LEAST_WIDTH_FOR_BF16 else "fp32"
+
+
+def enclosing_precision() -> Precision | None:
+    """Returns the precision of the innermost `auto_on_cpu` block, if there is one."""
+    return _auto_on_cpu[-1] if _auto_on_cpu else None
+
+
+@contextmanager
+def auto_on_cpu(precision: Precision) -> Iterator[None]:
+    """Sets what `auto` means on a CPU within this block. Outside any such block it is fp32."""
+    _auto_on_cpu.append(precision)
+    try:
+        yield
+    finally:
+        _auto_on_cpu.pop()
 
 
 @contextmanager

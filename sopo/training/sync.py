@@ -14,6 +14,9 @@ from sopo.rl.sampling import PolicySampler, Request
 
 _PROBE_TOKENS = 64
 _MAX_GAPS = {torch.float32: 0.005, torch.bfloat16: 0.1}
+# The transformers sampler is handed the trainer's own tensors, so in bf16 its gap is only rounding. That has
+# reached 0.12 with SmolLM2 and LoRA.
+_MAX_GAPS_WITHOUT_TRANSFER = _MAX_GAPS | {torch.bfloat16: 0.5}
 
 
 @dataclass(frozen=True)
@@ -46,7 +49,8 @@ class WeightSync:
         self.learner = learner
         self.gap: float | None = None  # The gap of the worst engine after the last sync.
         self._probe = probe
-        self._limit = config.max_gap or _MAX_GAPS[learner.model.dtype]
+        limits = _MAX_GAPS_WITHOUT_TRANSFER if config.backend == "transformers" else _MAX_GAPS
+        self._limit = config.max_gap or limits[learner.model.dtype]
         self._version: int | None = None
 
     def publish(self, version: int) -> None:

@@ -28,10 +28,11 @@ from sopo.config import LearnerConfig, LoraConfig, Precision
 from sopo.core.console import say
 from sopo.core.errors import SopoError
 from sopo.core.files import share_weights, writing
-from sopo.engines.devices import cpu_threads, dtype_of
+from sopo.engines.devices import cpu_threads, dtype_of, has_gpu
 from sopo.engines.learning import lora, zero
 from sopo.engines.learning.policy import by_row, policy_of
 from sopo.engines.loading import count_parameters, load_model
+from sopo.engines.memory import keep_freed_memory
 from sopo.engines.ranks import Ranks
 from sopo.rl.loss import RowLoss
 from sopo.rl.packing import Pack, TrainingRow, pack_of, plan_packs
@@ -57,6 +58,8 @@ class Learner:
     def __init__(self, model: Any, config: LearnerConfig, ranks: Ranks) -> None:
         self.model, self.config, self.ranks = model, config, ranks
         self.parameter_count = count_parameters(model)
+        if not has_gpu():
+            keep_freed_memory()
         if config.gradient_checkpointing:
             _checkpoint_layers(model, config.checkpointed_share)
         self.stage = zero.stage(config, model.dtype)

@@ -17,6 +17,7 @@ from sopo.rl.packing import Pack
 
 CHUNK_LOGITS = 1 << 25  # on a CPU; 128 MB in fp32
 _GPU_CHUNK_TOKENS = 2048
+_CACHED_ROWS = 8  # of logits, which stay in a CPU's cache through the steps of a softmax
 
 
 class Policy(nn.Module):
@@ -188,6 +189,18 @@ def _logits(states: Tensor, weight: Tensor, temperature: float) -> Tensor:
     return logits if temperature == 1 else logits.div_(temperature)
 
 
+def _softmax_in_place(logits: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+    """Overwrites logits with their probabilities, and returns what `_pick` does."""
+    size = _CACHED_ROWS if logits.is_cpu else len(logits)
+    picked, entropy = [], []
+    for block, block_targets in zip(logits.split(size), targets.split(size), strict=True):
+        logprobs = block.log_softmax(-1)
+        picked.append(logprobs.gather(1, block_targets[:, None])[:, 0])
+        torch.exp(logprobs, out=block)
+        entropy.append(-logprobs.mul_(block).sum(-1))
+    return torch.cat(picked), torch.cat(entropy)
+
+
 class _ChunkedLogprobs(torch.autograd.Function):
     """Computes the targets' log-probabilities a chunk of tokens at a time.
 
@@ -204,11 +217,9 @@ class _ChunkedLogprobs(torch.autograd.Function):
         for rows in _chunks(states, weight):
             ctx.probabilities = None  # frees the previous chunk's
             logits = _logits(states[rows], weight, temperature)
-            all_logprobs = logits.log_softmax(-1)
-            logprobs[rows] = all_logprobs.gather(1, targets[rows, None])[:, 0]
-            ctx.probabilities = torch.exp(all_logprobs, out=logits)
-            entropy[rows] = -all_logprobs.mul_(ctx.probabilities).sum(-1)
-            del logits, all_logprobs  # before the next chunk's are made
+            logprobs[rows], entropy[rows] = _softmax_in_place(logits, targets[rows])
+            ctx.probabilities = logits
+            del logits  # before the next chunk's are made
         ctx.mark_non_differentiable(entropy)
         return logprobs, entropy
 
@@ -229,9 +240,9 @@ class _ChunkedLogprobs(torch.autograd.Function):
             logits_grad = logits_grad.scatter_add_(1, targets[rows, None], scales[rows]).to(weight.dtype)
             states_grad[rows] = product(logits_grad, weight.T)
             if weight_grad is not None:
-                weight_grad += product(logits_grad.T, states[rows].T)
+                weight_grad = weight_grad.float().add_(product(logits_grad.T, states[rows].T))
             elif ctx.needs_input_grad[1]:
-                weight_grad = product(logits_grad.T, states[rows].T).float()
+                weight_grad = product(logits_grad.T, states[rows].T)
             del logits_grad  # before the next chunk's is made
         if weight_grad is not None:
             weight_grad = weight_grad.to(weight.dtype)

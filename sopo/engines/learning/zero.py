@@ -59,7 +59,12 @@ def sum_passes_in_fp32(optimizer: Any) -> None:
     gradients_of = optimizer.get_all_grad_tensors
 
     def terms_of_the_sum(weights: list[Tensor], dtype: torch.dtype) -> list[Tensor]:
-        return [gradient.to(dtype) for gradient in gradients_of(weights, dtype)]
+        # A sum is widened only when there is something to add, so a step of one pass copies nothing.
+        for group, group_weights in enumerate(optimizer.params_in_partition):
+            sums = optimizer.all_grad_tensors.get(group)
+            if sums and group_weights is weights:
+                sums[:] = [each.to(dtype) for each in sums]
+        return list(gradients_of(weights, dtype))
 
     def add_to_offloaded_sum(weight: Any) -> None:
         sums, key = optimizer.accumulated_grads_in_cpu, optimizer.get_param_id(weight)

@@ -75,7 +75,9 @@ class DecodeAttention:
         for row, prefix in enumerate(prefixes):
             members.setdefault(id(prefix), []).append(row)
         self._families = [(prefixes[rows[0]], len(rows)) for rows in members.values()]
-        self._by_family = torch.tensor([row for rows in members.values() for row in rows], device=device)
+        by_family = [row for rows in members.values() for row in rows]
+        self._is_in_order = by_family == sorted(by_family)
+        self._by_family = torch.tensor(by_family, device=device)
         self._by_row = self._by_family.argsort()
         self._longest = max(prefix.shape[3] for prefix in prefixes)
 
@@ -112,8 +114,12 @@ class DecodeAttention:
 
     def _to_families(self, tensor: Tensor) -> Tensor:
         """Rearranges [row, head, repeat, x] as [head, family member and repeat, x]."""
-        return tensor.transpose(0, 1).index_select(1, self._by_family).flatten(1, 2)
+        by_head = tensor.transpose(0, 1)
+        if not self._is_in_order:
+            by_head = by_head.index_select(1, self._by_family)
+        return by_head.flatten(1, 2)
 
     def _to_rows(self, tensor: Tensor) -> Tensor:
         """Undoes `_to_families`."""
-        return torch.unflatten(tensor, 1, (self._count, -1)).transpose(0, 1).index_select(0, self._by_row)
+        by_row = torch.unflatten(tensor, 1, (self._count, -1)).transpose(0, 1)
+        return by_row if self._is_in_order else by_row.index_select(0, self._by_row)

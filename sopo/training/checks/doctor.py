@@ -24,6 +24,7 @@ from sopo.training.checks.speeds import Speeds
 from sopo.training.data import check_packages, read_inputs
 from sopo.training.openrlhf.flags import check_openrlhf
 from sopo.training.openrlhf.stage import check_cluster
+from sopo.training.run.opening import auto_precision
 from sopo.training.tagger.data import read_tagger_inputs
 from sopo.training.teachers import check_teacher
 
@@ -76,7 +77,9 @@ class Doctor:
     @property
     def _dtype(self) -> torch.dtype:
         precision = self.config.student.precision
-        return dtype_of("bf16" if self.gpus and precision == "auto" else precision)
+        if precision == "auto":
+            precision = "bf16" if self._for_gpus else auto_precision(self.config)
+        return dtype_of(precision)
 
     @cached_property
     def _estimates(self) -> Estimates:

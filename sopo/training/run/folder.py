@@ -7,7 +7,7 @@ from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import NotRequired, TypedDict, cast
 
-from sopo.config import Config, TrainConfig, flatten
+from sopo.config import Config, Precision, TrainConfig, flatten
 from sopo.config_files import load_config, read_config, write_config
 from sopo.core import migrations
 from sopo.core.errors import InputError
@@ -151,6 +151,13 @@ class RunFolder:
         """Tells whether the run began with oneDNN's kernels, or returns None if it has not begun."""
         path = self.path / "run.json"
         return migrations.used_onednn(read_record(path)) if path.exists() else None
+
+    def cpu_precision(self) -> Precision | None:
+        """Returns what `auto` meant on a CPU when the run began, or None if it has not begun."""
+        path = self.path / "run.json"
+        if not (path.exists() and self._has_begun()):
+            return None
+        return migrations.cpu_precision(read_record(path))
 
     def check_shared(self) -> None:
         if not (self.path / "run.json").exists():
