@@ -15,14 +15,18 @@ _SMOOTHING = 5  # candidates on each side
 
 
 def best_threshold(
-    examples: Sequence[Example], detections: Mapping[str, Detection], least_case_f1: float = 0.0
+    examples: Sequence[Example],
+    detections: Mapping[str, Detection],
+    least_case_f1: float = 0.0,
+    error_share: float = 0.0,
 ) -> float:
     """Return the threshold with the best span F1, among those that reach `least_case_f1` if any does.
 
     F1 is averaged over nearby thresholds, so that a few sentences cannot decide it. Of several that tie,
-    the middle one is taken.
+    the middle one is taken. With `error_share`, span F1 is computed as if that share of the rows had errors.
     """
-    padded = np.pad(_span_f1(examples, detections), _SMOOTHING, mode="edge")
+    span_f1 = _span_f1(examples, detections, _faithful_weight(examples, error_share))
+    padded = np.pad(span_f1, _SMOOTHING, mode="edge")
     smoothed = np.convolve(padded, np.bartlett(2 * _SMOOTHING + 1), "valid")
     is_allowed = _case_f1(examples, detections) >= least_case_f1
     if is_allowed.any():
@@ -31,16 +35,27 @@ def best_threshold(
     return float(_THRESHOLDS[best[len(best) // 2]])
 
 
-def _span_f1(examples: Sequence[Example], detections: Mapping[str, Detection]) -> Array:
+def _faithful_weight(examples: Sequence[Example], error_share: float) -> float:
+    """Return how many times each faithful row must count for this share of the rows to have errors."""
+    flawed = sum(example.hallucinated for example in examples)
+    if not error_share or flawed == len(examples):
+        return 1.0
+    return flawed * (1 - error_share) / (error_share * (len(examples) - flawed))
+
+
+def _span_f1(
+    examples: Sequence[Example], detections: Mapping[str, Detection], faithful_weight: float
+) -> Array:
     """Return the span F1 at each threshold."""
     hit = np.zeros_like(_THRESHOLDS)
     predicted = np.zeros_like(_THRESHOLDS)
     for example in examples:
+        weight = 1.0 if example.hallucinated else faithful_weight
         for part in _parts(detections[example.id]):
             counts = count_characters([(part.start, part.end)], example.spans)
             is_flagged = part.agreement >= _THRESHOLDS
             hit[is_flagged] += counts.hit
-            predicted[is_flagged] += counts.predicted
+            predicted[is_flagged] += weight * counts.predicted
     gold = sum(count_characters((), example.spans).gold for example in examples)
     return np.asarray(2 * hit / np.maximum(predicted + gold, 1))
 

@@ -34,7 +34,7 @@ class Validation:
 
     @classmethod
     def from_record(cls, record: JsonObject) -> Self:
-        threshold = record.get("threshold", UNTUNED_THRESHOLD)
+        threshold = record.get("weighted_threshold") or record.get("threshold", UNTUNED_THRESHOLD)
         return cls(record["span"]["f1"], record["case"]["f1"], record, threshold)
 
     @property
@@ -65,15 +65,19 @@ def validate_predictor(
     settings: JsonObject,
     flag: AtThreshold | None,
     least_case_f1: float = 0.0,
+    error_share: float = 0.0,
 ) -> Validation:
     """Scores a predictor, and records `settings` with its scores.
 
     With `flag`, it is scored at the threshold in `settings`, or else at its best one. So no method gains by
-    merely moving the threshold.
+    merely moving the threshold. An `error_share` changes only the threshold that the model is saved with.
     """
     found = predict_on_ranks(predictor, examples, "validation")
     if flag:
-        settings = {"threshold": best_threshold(examples, found, least_case_f1)} | settings
+        if "threshold" not in settings:
+            settings = {"threshold": best_threshold(examples, found, least_case_f1)} | settings
+            if error_share:
+                settings["weighted_threshold"] = best_threshold(examples, found, error_share=error_share)
         found = {e.id: flag(found[e.id], settings["threshold"], e.response) for e in examples}
     scores = score_rows(examples, [prediction_row(name, each) for name, each in found.items()])
     return Validation.from_record({**scores, **settings})

@@ -2,21 +2,26 @@ import json
 import re
 import shlex
 import shutil
+from functools import partial
 from itertools import count
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import safetensors.torch
 import torch
 from transformers import AutoModelForTokenClassification
 
-from sopo import Detector, InputError, load_examples
+from sopo import Detector, Example, InputError, Span, load_examples
 from sopo.config_files import load_config
+from sopo.core.detection import Judged, scored
 from sopo.core.seeds import derive_random
 from sopo.engines.encoder import Weights
 from sopo.engines.tagging import token_logits
+from sopo.models.predictors.words import at_threshold
 from sopo.rl.packing import pack_of, tagged_row
 from sopo.training.tagger.data import read_tagger_inputs
+from sopo.training.validation import validate_predictor
 from tests.support.examples import load, row, save
 from tests.support.models import write_encoder, write_tagger
 from tests.support.runs import ROOT, flags, launch, same_weights
@@ -84,6 +89,20 @@ def test_it_learns_and_keeps_its_threshold(trained):
     card = json.loads((trained / "model/sopo.json").read_text())
     assert card["threshold"] == load(trained / "sft/validation.jsonl")[-1]["threshold"] != 0.5
     assert scores(trained / "model")[0] == ["GREEN"]
+
+
+def test_a_low_share_of_errors_changes_the_saved_threshold_and_not_the_score():
+    wrong = Example(id="wrong", context="", response="a" * 10, spans=(Span(0, 10),))
+    right = Example(id="right", context="", response="b" * 4)
+    parts = {"wrong": [(0, 6, 0.9), (6, 10, 0.2)], "right": [(0, 2, 0.3)]}
+
+    async def predict(example, *_):
+        return Judged.of((), [scored(example.response, Span(a, b), p) for a, b, p in parts[example.id]])
+
+    validate = partial(validate_predictor, SimpleNamespace(predict=predict), [wrong, right], {}, at_threshold)
+    plain, weighted = validate(), validate(error_share=0.05)
+    assert plain.threshold < 0.2 < 0.3 < weighted.threshold
+    assert plain.score == weighted.score
 
 
 def test_the_adapter_alone_is_the_same_detector(trained, tmp_path):

@@ -65,6 +65,8 @@ def test_the_threshold_is_chosen_among_those_that_keep_case_f1():
     found[CLEAN.id] = judged(CLEAN, {Span(0, 1): 0.2})
     assert best_threshold([BRIDGE, CLEAN], found) < 0.1
     assert 0.2 < best_threshold([BRIDGE, CLEAN], found, least_case_f1=1.0) < 0.9
+    assert 0.2 < best_threshold([BRIDGE, CLEAN], found, error_share=0.02) < 0.9
+    assert best_threshold([BRIDGE, CLEAN], found, error_share=0.5) == best_threshold([BRIDGE, CLEAN], found)
 
 
 @pytest.fixture(scope="module")

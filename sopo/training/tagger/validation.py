@@ -43,8 +43,9 @@ def tagger_validation(
         encoder.adopt(learner.weights())
         tagger = tagger_of(student.input, encoder, UNTUNED_THRESHOLD)
         if rival is None:
-            return validate_predictor(tagger, rows, settings, at_threshold)
-        result = validate_predictor(tagger, rows, settings, at_threshold, rival.scores["case"]["f1"])
+            return validate_predictor(tagger, rows, settings, at_threshold, error_share=config.error_share)
+        least_case_f1 = rival.scores["case"]["f1"]
+        result = validate_predictor(tagger, rows, settings, at_threshold, least_case_f1, config.error_share)
         tuned = tagger_of(student.input, encoder, result.threshold)
         return replace(result, shortfall=rival.shortfall(tuned, result.record))
 
