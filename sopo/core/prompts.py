@@ -18,7 +18,7 @@ _EXAMPLE_FIELDS = ("context", "question", "response")
 
 class Prompt:
     def __init__(
-        self, text: str, origin: object, extra_fields: Collection[str] = (), shows: str = "response"
+        self, text: str, origin: object, extra_fields: Collection[str] = (), shows: str | None = "response"
     ) -> None:
         """Refuse a template that uses an unknown variable, or that never shows the variable `shows`.
 
@@ -35,12 +35,12 @@ class Prompt:
         known = [*_EXAMPLE_FIELDS, *extra_fields]
         if unknown := sorted(used.difference(known)):
             raise InputError(f"{origin}: unknown variable {unknown[0]}; there are {', '.join(known)}")
-        if shows not in used:
+        if shows and shows not in used:
             raise InputError(f"{origin}: the prompt never shows {{{{ {shows} }}}}")
 
     @classmethod
     def find(
-        cls, name: str, folder: str, extra_fields: Collection[str] = (), shows: str = "response"
+        cls, name: str, folder: str, extra_fields: Collection[str] = (), shows: str | None = "response"
     ) -> "Prompt":
         """Read a shipped prompt of `folder` by its name, or the user's own by its path."""
         ours = {path.stem: path for path in sorted(shipped(folder).glob("*.txt"))}

@@ -36,6 +36,7 @@ class ScoredEpisodes:
     task: ScoredTask
     max_turns: int
     reward: RewardConfig
+    must_finish: bool = False  # Whether an answer that is cut off earns 0, whatever its score.
 
     def open(self, example: Example) -> list[Message]:
         return [user(self.task.prompt(example))]
@@ -44,7 +45,7 @@ class ScoredEpisodes:
         score = await self.task.score(example, turns[-1].text)
         if score.value is None:
             return Outcome(0.0, Ending.SCORED, "the task gave no score")
-        value = float(score.value)
+        value = 0.0 if self.must_finish and turns[-1].cut else float(score.value)
         details = {name: float(figure) for name, figure in score.details.items()}
         if not all(math.isfinite(number) for number in [value, *details.values()]):
             raise SopoError(f"id {example.id}: the task gave {score}, which is not finite")

@@ -29,9 +29,17 @@ from sopo.training.supervised.sft import cold_start, needs_cold_start
 
 
 def run_task(
-    config: Config, task: ScoredTask, examples: Sequence[Example], out: Path, scoring: str | None = None
+    config: Config,
+    task: ScoredTask,
+    examples: Sequence[Example],
+    out: Path,
+    scoring: str | None = None,
+    must_finish: bool = False,
 ) -> Path:
-    """Trains on a task, and returns the last model's folder. A run resumes only with the same `scoring`."""
+    """Trains on a task, and returns the last model's folder.
+
+    A run resumes only with the same `scoring`. With `must_finish`, an answer that is cut off earns 0.
+    """
     if config.sft and (config.sft.reuse or not config.sft.dialogues):
         raise InputError("a task's cold start needs sft.dialogues, and takes no sft.reuse")
     if not config.student.form.writes_text:
@@ -56,11 +64,12 @@ def run_task(
     }
 
     ranks, run = join_ranks(), RunFolder(out)
+    episodes = ScoredEpisodes(task, config.rollout.max_turns, config.reward_rules, must_finish)
     with opened(run, config, identity, {"skipped": limit.skipped}), deferred_signals():
         if has_work_left(run, config.train):
             ranks.first(lambda: check_servers(config))
             with closing(Student(config, None, renderer, ranks, run.sync)) as student:
-                result = _run_stages(config, student, task, examples, sft_rows, run)
+                result = _run_stages(config, student, episodes, examples, sft_rows, run)
             gc.collect()  # DeepSpeed's engine holds reference cycles.
             ranks.first(lambda: run.write_summary(summary_of(config.train, result)))
     return run.model
@@ -69,7 +78,7 @@ def run_task(
 def _run_stages(
     config: Config,
     student: Student,
-    task: ScoredTask,
+    episodes: ScoredEpisodes,
     examples: Sequence[Example],
     sft_rows: list[list[TrainingRow]],
     run: RunFolder,
@@ -82,7 +91,6 @@ def _run_stages(
     if not config.train.steps:
         student.ranks.first(lambda: run.publish_model(run.sft_model))
         return None
-    episodes = ScoredEpisodes(task, config.rollout.max_turns, config.reward_rules)
     stepper = make_stepper(config, student, start, episodes, examples)
     return Loop(config, student, stepper, run).train()
 

@@ -19,10 +19,11 @@ from sopo.engines.learning.learner import load_learner
 from sopo.engines.learning.policy import Policy
 from sopo.engines.loading import load_model, load_renderer
 from sopo.engines.ranks import join_ranks
-from sopo.recipes.factuality.judging import Claim
+from sopo.recipes.factuality.judging import Claim, Judged
+from sopo.recipes.factuality.scores import measures
 from sopo.recipes.factuality.training.config import FactualityConfig, Family
 from sopo.recipes.factuality.training.offline import PreferenceUpdate, choose_rows
-from sopo.recipes.factuality.training.prompts import Prompts
+from sopo.recipes.factuality.training.prompts import Prompts, read_prompts
 from sopo.recipes.factuality.training.samples import Sample
 from sopo.recipes.factuality.training.task import AnswerTask, Grader, reward
 from sopo.rl.packing import TrainingRow
@@ -113,6 +114,33 @@ def test_the_rewards_of_five_claims_at_k_4(name, expected):
     kinds = [(True, True), (True, True), (True, False), (False, True), (False, False)]
     assert reward(name, [Claim("x", *kind) for kind in kinds], 4) == pytest.approx(expected)
     assert reward(name, [], 4) == 0
+
+
+@pytest.mark.parametrize("must_finish", [False, True])
+def test_an_answer_that_is_cut_off_can_be_made_to_earn_nothing(generate, tmp_path, must_finish):
+    settings = {"factuality.must_finish": must_finish, "rollout.max_turn_tokens": 11, "train.steps": 1}
+    assert generate("grpo-f1_at_k", **settings)[0] == 0
+    groups = load(next((tmp_path / "out/grpo-f1_at_k/rollouts").iterdir()))
+    cut = [each["reward"] for group in groups for each in group["trajectories"] if each["turns"][0]["cut"]]
+    assert cut and any(cut) != must_finish
+
+
+def test_a_prompt_may_hide_the_context_only_if_there_are_questions(writer, tmp_path):
+    config = read_config(FactualityConfig, writer, {"factuality.prompt": "from-memory"})
+    renderer = load_renderer(config.student.model)
+    prompts = read_prompts(config, renderer)
+    assert prompts.template.fill(prompts.training[0]) == "Answer in three sentences: Which colour?"
+    unasked = save(tmp_path / "unasked.jsonl", [row(str(n), context=str(n)) for n in range(20)])
+    config = read_config(
+        FactualityConfig, writer, {"factuality.prompt": "from-memory", "data.source": str(unasked)}
+    )
+    with pytest.raises(InputError, match="has no question"):
+        read_prompts(config, renderer)
+
+
+def test_copying_is_the_share_of_four_word_runs_that_the_context_has():
+    answer = Example(id="", context="The mill grinds rye daily.", response="the mill grinds rye, and oats")
+    assert measures(Judged(answer, False), 1, False)["copied"] == (1, 3)
 
 
 def scores(answer, settings, folder):

@@ -1,11 +1,13 @@
 """Scores and habits of each generator under one judge, each against the base."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from statistics import median_high
 
 import numpy as np
 
+from sopo.core.example import Example
 from sopo.core.files import JsonObject
 from sopo.core.proportions import holm, mcnemar
 from sopo.eval.bootstrap import DRAWS, Array, Estimate, p_value, ratio, resample
@@ -19,7 +21,14 @@ SCORES = {
     "accuracy": "accuracy",
     "attempted_accuracy": "accuracy over attempts",
 }
-HABITS = {"words": "words", "claims": "claims", "irrelevant": "irrelevant claims", "refusals": "refusals"}
+HABITS = {
+    "words": "words",
+    "claims": "claims",
+    "irrelevant": "irrelevant claims",
+    "refusals": "refusals",
+    "copied": "copied from the context",
+}
+_COPIED_WORDS = 4
 _LEAST_PROMPTS = 10  # A bootstrap needs this many prompts with a value on each side.
 _YES_OR_NO = ("accuracy", "refusals")
 
@@ -58,7 +67,19 @@ def measures(judged: Judged, k: int, has_relevance: bool) -> dict[str, tuple[flo
     if has_relevance:
         values["irrelevant"] = (len(claims) - len(relevant), len(claims))
     values["refusals"] = (not claims, 1)
+    values["copied"] = _copied(judged.answer)
     return values
+
+
+def _copied(answer: Example) -> tuple[float, float]:
+    """Returns how many of an answer's runs of four words stand in its context, and how many it has."""
+    in_context, runs = set(_runs(answer.context)), _runs(answer.response)
+    return sum(run in in_context for run in runs), len(runs)
+
+
+def _runs(text: str) -> list[tuple[str, ...]]:
+    words = re.findall(r"\w+", text.casefold())
+    return [tuple(words[end - _COPIED_WORDS : end]) for end in range(_COPIED_WORDS, len(words) + 1)]
 
 
 def _precision(claims: Sequence[Claim]) -> tuple[float, float]:

@@ -31,13 +31,17 @@ class FactualitySection(Section):
     """The generators to train, each named METHOD-REWARD. The methods are grpo, unscaled and offline, and the
     rewards are precision, f1_at_k and relevant_f1_at_k."""
     prompt: str = "answer"
-    """The generator's prompt: `answer`, `answer-brief` or the path of a prompt file."""
+    """The generator's prompt: `answer`, `answer-brief`, `from-memory` or the path of a prompt file. It must
+    show the context or the question."""
     claims: Literal["sentences", "judge"] = "sentences"
     """Whether an answer's claims are its `sentences`, or are listed by the training `judge`, which must then
     be a chat model."""
     k: int = Field(default=0, ge=0)
     """The number of supported claims that earns full recall; 0 takes the median number of claims in the base
     model's samples."""
+    must_finish: bool = False
+    """Whether an answer that is cut off earns a reward of 0. Without this, F1@K can teach the generator never
+    to end."""
     base_prompts: int = Field(default=256, ge=1)
     """The number of training prompts for which the base model samples a group, to set K and to train the
     offline families."""

@@ -22,12 +22,19 @@ class Prompts:
 
 
 def read_prompts(config: FactualityConfig, renderer: Renderer) -> Prompts:
-    template = Prompt.find(config.factuality.prompt, "configs/recipes/factuality", shows="context")
+    template = Prompt.find(config.factuality.prompt, "configs/recipes/factuality", shows=None)
+    if template.variables.isdisjoint({"context", "question"}):
+        raise InputError(f"{template.origin}: the prompt never shows {{{{ context }}}} or {{{{ question }}}}")
     if "response" in template.variables:
         raise InputError(
             f"{template.origin}: the generator writes the response, so its prompt cannot show one"
         )
     parts, limit = load_parts(config.data), LengthFilter.of(config)
+    rows = parts.coldstart + parts.rl + getattr(parts, config.eval.split)
+    if "context" not in template.variables and (unasked := [e.id for e in rows if not e.question]):
+        raise InputError(
+            f"{config.data.source}: id {unasked[0]} has no question, and {template.origin} shows nothing else"
+        )
     unseen = {(e.context, e.question) for e in parts.validation + parts.test}
     seen = (e for e in parts.coldstart + parts.rl if (e.context, e.question) not in unseen)
     training, _ = limit.fitting(_distinct(seen), template.fill, renderer)

@@ -13,7 +13,13 @@ from sopo.recipes.factuality.training.audit import Audit, audit
 from sopo.recipes.factuality.training.config import FactualityConfig, Family
 from sopo.recipes.factuality.training.offline import choose_rows, train_offline
 from sopo.recipes.factuality.training.prompts import Prompts, read_prompts
-from sopo.recipes.factuality.training.samples import Samples, median_claims, read_samples, write_samples
+from sopo.recipes.factuality.training.samples import (
+    Sample,
+    Samples,
+    median_claims,
+    read_samples,
+    write_samples,
+)
 from sopo.recipes.factuality.training.task import AnswerTask, Grader, open_judge, reward
 from sopo.recipes.folder import free_memory, recipe_folder, train_stage
 from sopo.rl.render import Renderer
@@ -85,8 +91,14 @@ class Sweep:
 
     def _train(self, family: Family, grader: Grader, samples: Samples, k: int, folder: Path) -> None:
         stage, prompts = self.config.stage(family), self.prompts
+        must_finish = self.config.factuality.must_finish
+
+        def reward_of(sample: Sample) -> float:
+            return 0.0 if must_finish and sample.cut else reward(family.reward, sample.claims, k)
+
         if family.method == "offline":
-            rows = choose_rows(prompts, samples, lambda s: reward(family.reward, s.claims, k), self.renderer)
+            rows = choose_rows(prompts, samples, reward_of, self.renderer)
             train_offline(stage, self.config.dpo, *rows, self.renderer, folder)
         else:
-            run_task(stage, AnswerTask(prompts.template, grader, family.reward, k), prompts.training, folder)
+            task = AnswerTask(prompts.template, grader, family.reward, k)
+            run_task(stage, task, prompts.training, folder, must_finish=must_finish)

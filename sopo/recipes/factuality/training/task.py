@@ -10,6 +10,7 @@ from sopo.core.outage import Breaker
 from sopo.core.prompts import Prompt
 from sopo.core.reasoning import conclusion
 from sopo.detect.checker import CheckOptions
+from sopo.engines.devices import auto_on_cpu
 from sopo.engines.ranks import join_ranks
 from sopo.recipes.factuality.judges import ChatJudge, DetectorJudge, Judge
 from sopo.recipes.factuality.judging import Claim, Judged, judge_answer
@@ -32,10 +33,11 @@ def open_judge(settings: JudgeSection, out: Path, most_failures: int) -> Judge:
     options, rank = CheckOptions.of(settings), join_ranks().rank
     calls = out / "judges" / f"calls-{rank}.jsonl"
     judge: Judge
-    if settings.kind == "chat":
-        judge = ChatJudge(options, calls, most_failures)
-    else:
-        judge = DetectorJudge(options, calls, most_failures, calls.with_name(f"verdicts-{rank}.jsonl"))
+    with auto_on_cpu("fp32"):  # It must judge as it does in `sopo factuality`, whatever the run trains in.
+        if settings.kind == "chat":
+            judge = ChatJudge(options, calls, most_failures)
+        else:
+            judge = DetectorJudge(options, calls, most_failures, calls.with_name(f"verdicts-{rank}.jsonl"))
     judge.check()
     return judge
 
