@@ -2,7 +2,7 @@
 
 python eval/timings.py RAGTRUTH_FOLDER
 
-It prints the table of docs/results.md. A feature's floor is the least that any program would have to do.
+It prints half of the table in docs/results.md. A floor is the least that any program would have to do.
 """
 
 import csv
@@ -32,6 +32,7 @@ from sopo.data.ragtruth import read_ragtruth
 SMALL = 50  # rows; the default detector gets one
 RULE = "--model word-overlap"
 Job = Callable[[], object]
+Feature = tuple[str, Job, Job | None]  # Its name, the job that uses it, and the job that is its floor.
 
 
 def log_rows(folder: Path, count: int) -> list[JsonObject]:
@@ -85,12 +86,11 @@ def post_each(client: httpx2.Client, path: str, rows: list[JsonObject]) -> None:
         client.post(path, json={"context": row["context"], "response": row["response"]}).raise_for_status()
 
 
-def features(
-    rows: list[JsonObject], few: list[JsonObject], folder: Path
-) -> Iterator[tuple[str, Job, Job | None]]:
-    """Yields each feature's name, the job that uses it, and the job that is its floor."""
+def features(ragtruth: Path, folder: Path, scale: int) -> Iterator[Feature]:
+    rows = log_rows(ragtruth, SMALL * scale)
+    few = rows[:scale]
 
-    def command(line: str, floor: Job | None) -> tuple[str, Job, Job | None]:
+    def command(line: str, floor: Job | None) -> Feature:
         words = [sys.executable, "-m", "sopo", *line.replace("URL", url).split()]
         return (
             f"`sopo {line}`",
@@ -135,15 +135,15 @@ def seconds(job: Job | None) -> str:
     return f"{time.perf_counter() - started:.2f}"
 
 
-def main(ragtruth: Path) -> None:
-    rows = log_rows(ragtruth, 100 * SMALL)
+def print_table(features_at: Callable[[Path, int], Iterator[Feature]]) -> None:
+    """Times the features that a function yields for an empty folder, at the scales 1 and 100."""
     with TemporaryDirectory() as scratch:
-        small = {name: seconds(job) for name, job, _ in features(rows[:SMALL], rows[:1], Path(scratch))}
+        small = {name: seconds(job) for name, job, _ in features_at(Path(scratch), 1)}
     print("| Feature | Small | Large | Floor of the large |\n| --- | --- | --- | --- |")
     with TemporaryDirectory() as scratch:
-        for name, job, floor in features(rows, rows[:100], Path(scratch)):
+        for name, job, floor in features_at(Path(scratch), 100):
             print(f"| {name} | {small[name]} | {seconds(job)} | {seconds(floor)} |", flush=True)
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    print_table(partial(features, Path(sys.argv[1])))

@@ -19,14 +19,15 @@ STOP_WORDS = frozenset(_COMMON.split())
 
 def new_sentences(example: Example) -> list[Span]:
     """Returns the sentences most of whose content words are in neither the context nor the question."""
-    known = set(_stems(f"{example.context} {example.question or ''}"))
+    known = set(content_stems(f"{example.context} {example.question or ''}"))
     spans = []
     for sentence in _SENTENCE.finditer(example.response):
-        stems = _stems(sentence[0])
+        stems = content_stems(sentence[0])
         if sum(stem not in known for stem in stems) >= max(_LEAST_WORDS, _LEAST_SHARE * len(stems)):
             spans.append(Span(*sentence.span()))
     return spans
 
 
-def _stems(text: str) -> list[str]:
+def content_stems(text: str) -> list[str]:
+    """Returns the first letters of each word or number that is not one of the commonest words."""
     return [word[:_STEM] for word in re.findall(r"[a-z]+|\d+", text.lower()) if word not in STOP_WORDS]

@@ -40,6 +40,13 @@ def auroc_and_precision(hits: NDArray[np.number], misses: NDArray[np.number]) ->
     return float(auroc), float(hits @ precision / positives)
 
 
+def calibration_error(probabilities: NDArray[np.floating], happened: NDArray[np.bool_]) -> float:
+    """Return the mean distance between probabilities and how often they come true, over ten equal bins."""
+    bins = np.minimum(probabilities * _CALIBRATION_BINS, _CALIBRATION_BINS - 1).astype(int)
+    error_by_bin = np.bincount(bins, probabilities - happened)
+    return float(np.abs(error_by_bin).sum() / len(probabilities))
+
+
 def rank(scores: Sequence[float], truths: Sequence[bool]) -> Ranking | None:
     """Measure how well the scores tell the true rows from the others. Without both kinds, return None."""
     values, positive = np.array(scores), np.array(truths)
@@ -64,12 +71,10 @@ def rank(scores: Sequence[float], truths: Sequence[bool]) -> Ranking | None:
             )
             points.append(point)
 
-    bins = np.minimum(values * _CALIBRATION_BINS, _CALIBRATION_BINS - 1).astype(int)
-    error_by_bin = np.bincount(bins, values - positive)
     return {
         "auroc": auroc,
         "average_precision": average_precision,
         "brier": float(np.mean((values - positive) ** 2)),
-        "calibration_error": float(np.abs(error_by_bin).sum() / len(values)),
+        "calibration_error": calibration_error(values, positive),
         "thresholds": points,
     }

@@ -13,6 +13,14 @@ from sopo.config import (
     server_root,
 )
 
+# What each shipped prompt asks self-play's generator to write.
+_WRITTEN_FOR = {
+    "plant": "response",
+    "plant-brief": "response",
+    "plant-sentence": "sentence",
+    "plant-gap": "gap",
+}
+
 
 class RecipeConfig(Config):
     entailment: JudgeConfig = JudgeConfig()
@@ -77,10 +85,11 @@ class GeneratorConfig(Section):
     model: str = ""
     """The model that the generator starts from; by default it is `student.model`."""
     prompt: str = "plant"
-    """The generator's prompt: `plant`, `plant-brief`, `plant-sentence` or the path of a prompt file."""
-    writes: Literal["response", "sentence"] = "response"
-    """What the generator writes: the `response` with a few words changed, or one `sentence` to add or to put
-    in another's place."""
+    """The generator's prompt: `plant`, `plant-brief`, `plant-sentence`, `plant-gap` or the path of a prompt
+    file."""
+    writes: Literal["response", "sentence", "gap"] = "response"
+    """What the generator writes: the `response` with a few words changed, one `sentence` to add or to put
+    in another's place, or its guess at the sentence that is missing from a `gap`."""
     steps: int = Field(default=50, ge=1)
     """The number of the generator's GRPO steps in each round."""
     prompts_per_step: int = Field(default=16, ge=1)
@@ -90,8 +99,8 @@ class GeneratorConfig(Section):
     max_tokens: int = Field(default=4096, ge=1)
     """The most tokens in a rewrite, with any reasoning."""
     swap_steps: int = Field(default=0, ge=0)
-    """The number of steps in a cold start on responses with one word swapped, for a model too small to follow
-    the prompt."""
+    """The number of steps in a cold start, for a model too small to follow the prompt. It learns to swap
+    one word of a response, or to fill gaps."""
     swap_learning_rate: float = Field(default=1e-4, gt=0)
     """The peak learning rate of that cold start."""
 
@@ -139,15 +148,15 @@ class SelfPlayConfig(RecipeConfig):
             raise ValueError("generator.max_tokens must be below rollout.max_episode_tokens")
 
         writes_sentence = generator.writes == "sentence"
-        unsuited_prompts = ("plant", "plant-brief") if writes_sentence else ("plant-sentence",)
-        if generator.prompt in unsuited_prompts:
+        if _WRITTEN_FOR.get(generator.prompt, generator.writes) != generator.writes:
+            suited = " or ".join(name for name, kind in _WRITTEN_FOR.items() if kind == generator.writes)
             raise ValueError(
-                "generator.writes sentence goes with generator.prompt plant-sentence, or one of your own"
+                f"generator.writes {generator.writes} goes with generator.prompt {suited}, or one of your own"
             )
         if self.selfplay.twin_share and not writes_sentence:
             raise ValueError("selfplay.twin_share needs generator.writes sentence")
         if generator.swap_steps and writes_sentence:
-            raise ValueError("generator.swap_steps teach it to write a response")
+            raise ValueError("generator.swap_steps teach it to write a response or to fill a gap")
 
         if (
             self.sampler.backend == "vllm"
@@ -175,6 +184,8 @@ class BtpropSection(Section):
     `data.source` are used."""
     pages: int = Field(default=3, ge=1)
     """The number of pages of evidence that are retrieved for each claim."""
+    whole_contexts: bool = False
+    """Whether a page that comes from a row is its whole context. If not, each passage is a page."""
     depth: int = Field(default=2, ge=1, le=3)
     """The number of levels that a tree has below its claim."""
     kinds: tuple[Literal["decomposition", "premises", "paraphrases"], ...] = Field(

@@ -3,7 +3,8 @@ import json
 
 import pytest
 
-from sopo import Detector
+from sopo import Detector, Example
+from sopo.recipes.btprop.corpus import context_pages
 from tests.recipes.conftest import by_colour
 from tests.support.examples import load, save
 from tests.support.runs import COLOURS, flags, launch
@@ -96,6 +97,12 @@ def test_two_ranks_train_trees_that_check_logs_without_a_context(sopo, guesser, 
         return Detector(tmp_path / "out").detect("House0 is red.", "House0 is red.")
 
     assert asyncio.run(in_a_notebook()).failure is None
+
+
+def test_a_context_is_one_page_or_a_page_for_each_passage():
+    rows = [Example(id="1", context="Otters swim.\n\nBeavers build.", response="")]
+    assert list(context_pages(rows, whole=True).values()) == [rows[0].context]
+    assert list(context_pages(rows, whole=False).values()) == ["Otters swim.", "Beavers build."]
 
 
 def test_a_corpus_stands_in_only_for_a_missing_context(sopo, tmp_path):

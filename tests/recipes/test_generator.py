@@ -143,6 +143,15 @@ def test_copying_is_the_share_of_four_word_runs_that_the_context_has():
     assert measures(Judged(answer, False), 1, False)["copied"] == (1, 3)
 
 
+def test_an_echo_of_the_question_is_an_empty_claim():
+    answer = Example(
+        id="", context="The mill grinds rye daily.", question="What does the mill grind?", response=""
+    )
+    claims = [("The mill grinds.", True), ("It grinds rye daily.", True), ("It is blue.", False)]
+    judged = Judged(answer, False, [Claim(text, is_supported, True) for text, is_supported in claims])
+    assert measures(judged, 1, False)["empty"] == (1, 2)
+
+
 def scores(answer, settings, folder):
     grader = Grader(read_config(FactualityConfig, None, settings), folder)
     tasks = (AnswerTask(TEMPLATE, grader, name, 2) for name in ("precision", "f1_at_k", "relevant_f1_at_k"))

@@ -11,8 +11,9 @@ from sopo.core.example import Passages
 from sopo.core.seeds import digest
 from sopo.data.fields import read_context
 from sopo.recipes.config import SelfPlayConfig
+from sopo.recipes.selfplay.results import best_stage
 from sopo.recipes.selfplay.rounds import pools_hash
-from sopo.recipes.selfplay.rows import Pools, mix, read_pools, write_beside
+from sopo.recipes.selfplay.rows import Pools, mix, read_pools, scoring_rows, write_beside
 from tests.support.examples import load, save
 from tests.support.models import write_encoder
 from tests.support.runs import COLOURS, flags, launch, same_weights
@@ -159,6 +160,28 @@ def test_any_student_plays_against_both_controls(selfplay, guesser, tmp_path, an
     first = json.loads((tmp_path / "game/round-0/detector/summary.json").read_text())
     assert figures["before"] == pytest.approx(first["span_f1"]["final"])
     assert selfplay(**settings)[:2] == (0, output)
+
+
+def test_the_best_detector_may_be_one_that_saw_no_planted_rows(tmp_path):
+    def validate(stage, *scores):
+        (tmp_path / stage).mkdir(parents=True, exist_ok=True)
+        lines = [{"format_version": 1, "span": {"f1": score}} for score in scores]
+        save(tmp_path / stage / "validation.jsonl", lines)
+
+    validate("round-0/detector/sft", 0.4)
+    assert best_stage(tmp_path, 1) == tmp_path / "round-1/detector"  # It was not validated.
+    validate("round-1/detector", 0.3)
+    assert best_stage(tmp_path, 1) == tmp_path / "round-0/detector"
+    validate("round-1/control", 0.5, 0.2)
+    assert best_stage(tmp_path, 1) == tmp_path / "round-1/control"
+    validate("round-1/detector", 0.5)
+    assert best_stage(tmp_path, 1) == tmp_path / "round-1/detector"
+
+
+def test_a_stage_can_be_scored_on_its_validation_rows():
+    held_out = [Example(id="v", context="red", response="It is red.", source_id="s")]
+    validation, test = scoring_rows(Pools([], [], held_out, held_out))
+    assert validation["source_id"] != test["source_id"]
 
 
 def test_half_of_the_faithful_rows_are_the_generators_own():

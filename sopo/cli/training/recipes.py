@@ -41,7 +41,10 @@ def selfplay(arguments: argparse.Namespace) -> None:
         tables = [results.rounds_table(figures)]
         export(tables, out)
         show_tables(tables)
-        print(f"Model: {out / f'round-{len(figures)}' / 'detector' / 'model'}")
+        best = results.best_stage(out, len(figures))
+        if best.name == "control" or best.parent.name == "round-0":
+            print("A detector that saw no planted rows did best on the validation rows.")
+        print(f"Model: {best / 'model'}")
 
 
 def btprop(arguments: argparse.Namespace) -> None:

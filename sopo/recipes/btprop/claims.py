@@ -16,7 +16,7 @@ from sopo.data.sources import load_dataset
 from sopo.data.userfiles.cells import plain
 from sopo.data.userfiles.record import FileOptions, Record
 from sopo.data.userfiles.table import UserTable
-from sopo.recipes.btprop.corpus import Corpus, passages, read_pages
+from sopo.recipes.btprop.corpus import Corpus, context_pages, read_pages
 from sopo.recipes.config import BtpropConfig
 
 _ALIASES = {
@@ -48,9 +48,10 @@ class Claims:
             rows = data.train + data.validation + data.test
             train, validation, test = map(_sentences, (data.train, data.validation, data.test))
             self.dataset = replace(data, train=train, validation=validation, test=test)
-        self.corpus = Corpus(
-            read_pages(Path(settings.corpus).expanduser()) if settings.corpus else passages(rows)
-        )
+        if settings.corpus:
+            self.corpus = Corpus(read_pages(Path(settings.corpus).expanduser()))
+        else:
+            self.corpus = Corpus(context_pages(rows, settings.whole_contexts))
         for place, pages in self._excluded.values():
             if unknown := [page for page in pages if page not in self.corpus.pages]:
                 raise InputError(f"{place}: `exclude` names {unknown[0]}, which is no page of the corpus")

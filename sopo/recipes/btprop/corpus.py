@@ -95,7 +95,9 @@ def _read_folder(folder: Path) -> dict[str, str]:
     return {file.relative_to(folder).as_posix(): read_text(file) for file in files}
 
 
-def passages(examples: Iterable[Example]) -> dict[str, str]:
-    """Returns the examples' contexts as pages, divided at blank lines."""
-    texts = (text.strip() for example in examples for text in re.split(r"\n\s*\n", example.context))
-    return {source_of(text): text for text in texts if text}
+def context_pages(examples: Iterable[Example], whole: bool) -> dict[str, str]:
+    """Returns the examples' contexts as pages. Unless they stay `whole`, they are divided at blank lines."""
+    texts = [example.context for example in examples]
+    if not whole:
+        texts = [passage for text in texts for passage in re.split(r"\n\s*\n", text)]
+    return {source_of(text): text for text in map(str.strip, texts) if text}

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from sopo.core.files import JsonObject
 from sopo.core.table import Table, percent
 from sopo.eval.bootstrap import Array, Estimate
-from sopo.eval.ranking import auroc_and_precision
+from sopo.eval.ranking import auroc_and_precision, calibration_error
 
 _DRAWS = 1000
 _RANKINGS = ("auroc", "prauc")
@@ -48,6 +48,7 @@ def measure(
             "system": name,
             "accuracy": float(accuracy),
             "best_accuracy": float(values[0, -1]),
+            "calibration_error": calibration_error(np.array(probabilities), ~false),
         }
         for metric, column, gaps in zip(_RANKINGS, values.T, (values - first).T, strict=False):
             result[metric] = asdict(Estimate.of(column[0], column[1:]))
@@ -76,17 +77,19 @@ def metrics_table(summary: ClaimsSummary) -> Table:
             estimate(system["auroc_difference"], "+"),
             estimate(system["prauc"]),
             estimate(system["prauc_difference"], "+"),
+            f"{system['calibration_error']:.3f}",
             *(percent(system[name]) for name in ("accuracy", "best_accuracy")),
             f"{system['variants']:.2f}" if "variants" in system else "-",
             percent(system.get("unrelated_share")),
         ]
         for system in summary["systems"]
     ]
-    header = ["system", "AUROC", "difference", "PRAUC", "difference", "accuracy", "best accuracy"]
+    header = ["system", "AUROC", "difference", "PRAUC", "difference", "calibration error"]
+    header += ["accuracy", "best accuracy", "variants a claim", "unrelated %"]
     note = (
         f"{summary['n']:,} claims, of which {summary['false']:,} are false and count as positive. "
         f"The 95% intervals come from {_DRAWS:,} paired draws of their sources."
     )
     if summary["blend_weight"] is not None:
         note += f" The blend gives the posterior a weight of {summary['blend_weight']:.2f}."
-    return Table("metrics", "Belief trees", [*header, "variants a claim", "unrelated %"], rows, note)
+    return Table("metrics", "Belief trees", header, rows, note)

@@ -40,6 +40,7 @@ class TreePredictor:
         self, config: BtpropConfig, generator: Path, fit: Calibration, threshold: float, _: ModelSpec
     ) -> None:
         self._pages = config.btprop.pages
+        self._whole_contexts = config.btprop.whole_contexts
         self._fit = fit
         self._threshold = threshold
         # A judge is checked in an event loop of its own, and the caller may be inside one, as a notebook is.
@@ -49,8 +50,9 @@ class TreePredictor:
 
     async def predict(self, example: Example, seed: int, group: str = "") -> Detection:
         """Judge each sentence against the passages that match it best, as in training."""
+        pages = [example.context] if self._whole_contexts else example.passages
         try:
-            corpus = Corpus({str(number): text for number, text in enumerate(example.passages)})
+            corpus = Corpus({str(number): text for number, text in enumerate(pages)})
         except InputError:
             return failed("input", "the context holds no words to search")
         sentences = judged_spans(example.response)

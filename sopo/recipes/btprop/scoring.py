@@ -17,7 +17,7 @@ from sopo.recipes.folder import free_memory
 from sopo.recipes.frozen import for_each, frozen_chat
 from sopo.recipes.judge import Judge
 
-_FIGURES = ("prior", "posterior", "probability")
+_FIGURES = ("prior", "alone", "posterior", "probability")
 
 
 def open_edges(config: BtpropConfig) -> Edges:
@@ -83,7 +83,8 @@ class Scorer:
             if not (root := grown.root):
                 return row | {"status": "error", "error": self.edges.judge.causes[claim.response]}
             believed = posterior(root, fit.emissions)
-            row |= dict(zip(_FIGURES, (root.score, believed, fit.blend(root.score, believed)), strict=True))
+            figures = (root.score, fit.alone(root.score), believed, fit.blend(root.score, believed))
+            row |= dict(zip(_FIGURES, figures, strict=True))
             row |= {"status": "scored", "unjudged": grown.unjudged, "paraphrases": grown.paraphrases}
             return row | {"tree": asdict(root)}
 
@@ -114,7 +115,7 @@ def summarise(
     if len(set(truths)) < 2:
         return summary
     columns = {name: [rows[index] for rows in labelled] for index, name in enumerate(runs)}
-    systems = {"no variants": [row["prior"] for row in last]}
+    systems = {"no variants": [row["alone"] for row in last]}
     systems |= {name: [row["posterior"] for row in rows] for name, rows in columns.items()}
     if weight is not None:
         systems["blended"] = [row["probability"] for row in last]

@@ -11,6 +11,7 @@ CAUTIONS = {
     "says_less": "it makes fewer claims, and its F1@K shows no gain",
     "pads": "more of its claims are irrelevant, and its relevant F1@K shows no gain",
     "copies": "more of its words are copied from the context",
+    "says_nothing": "more of its supported claims take next to nothing from the context",
     "declines": "it declines more often, and its overall accuracy shows no gain",
 }
 
@@ -90,6 +91,7 @@ def _cautions(system: JsonObject, score: str) -> list[str]:
         "says_less": "precision" in score and is_quieter and not rises(score.replace("precision", "f1_at_k")),
         "pads": rises("irrelevant") and not rises("relevant_f1_at_k"),
         "copies": rises("copied"),
+        "says_nothing": rises("empty"),
         "declines": score == "attempted_accuracy" and rises("refusals") and not rises("accuracy"),
     }
     return [kind for kind, holds in found.items() if holds]

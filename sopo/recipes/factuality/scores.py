@@ -9,6 +9,7 @@ import numpy as np
 
 from sopo.core.example import Example
 from sopo.core.files import JsonObject
+from sopo.core.overlap import content_stems
 from sopo.core.proportions import holm, mcnemar
 from sopo.eval.bootstrap import DRAWS, Array, Estimate, p_value, ratio, resample
 from sopo.recipes.factuality.judging import Claim, Judged, Views
@@ -27,7 +28,9 @@ HABITS = {
     "irrelevant": "irrelevant claims",
     "refusals": "refusals",
     "copied": "copied from the context",
+    "empty": "empty, of the supported claims",
 }
+_LEAST_CONTEXT_WORDS = 2  # in a claim that is not empty
 _COPIED_WORDS = 4
 _LEAST_PROMPTS = 10  # A bootstrap needs this many prompts with a value on each side.
 _YES_OR_NO = ("accuracy", "refusals")
@@ -68,7 +71,20 @@ def measures(judged: Judged, k: int, has_relevance: bool) -> dict[str, tuple[flo
         values["irrelevant"] = (len(claims) - len(relevant), len(claims))
     values["refusals"] = (not claims, 1)
     values["copied"] = _copied(judged.answer)
+    values["empty"] = _empty(judged)
     return values
+
+
+def _empty(judged: Judged) -> tuple[float, float]:
+    """Returns how many supported claims take next to nothing from the context, and how many are supported.
+
+    A judge finds nothing wrong with an echo of the question, so a generator can learn to write only that.
+    """
+    answer = judged.answer
+    facts = set(content_stems(answer.context)) - set(content_stems(answer.question or ""))
+    supported = [claim.text for claim in judged.claims if claim.supported]
+    taken = [len(facts.intersection(content_stems(text))) for text in supported]
+    return sum(count < _LEAST_CONTEXT_WORDS for count in taken), len(supported)
 
 
 def _copied(answer: Example) -> tuple[float, float]:

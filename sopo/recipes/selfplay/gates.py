@@ -4,15 +4,17 @@ import re
 import unicodedata
 
 from sopo.core.example import Example, Span
-from sopo.core.overlap import new_sentences
+from sopo.core.overlap import content_stems, new_sentences
 from sopo.core.sentences import sentence_spans
 from sopo.recipes.judge import Judge
 from sopo.recipes.selfplay.edits import WORD, Edit, apply, plain_word, sentence_openings
+from sopo.recipes.selfplay.gaps import Gap
 from sopo.recipes.selfplay.sentences import Place
 
 _THOUSANDS = re.compile(r"(?<=\d),(?=\d{3})")
 _MOST_REPLACED_WORDS = 4
-_LONGEST_GAP = 4  # At most this many characters may stand between two new words.
+_LEAST_NEW_WORDS = 4  # in a sentence that fills a gap
+_LONGEST_SPACE = 4  # At most this many characters may stand between two new words.
 
 
 async def gate(example: Example, rewrite: str, edit: Edit, judge: Judge) -> str:
@@ -48,7 +50,7 @@ async def gate(example: Example, rewrite: str, edit: Edit, judge: Judge) -> str:
 async def sentence_gate(place: Place, new: str, judge: Judge) -> str:
     """Does what `gate` does for a whole new sentence, which may also be `baseless` or `entailed`."""
     context, known_text = place.example.context, _known_text(place.example)
-    if _scripts(new) - _scripts(known_text) or max(map(len, WORD.split(new))) > _LONGEST_GAP:
+    if _is_garbled(new, known_text):
         return "faithful"
     # The sentence that it rewords is faithful, and far easier for the judge to read than the context.
     premises = [place.sentence, context] if place.replaces else [context]
@@ -74,13 +76,38 @@ async def sentence_gate(place: Place, new: str, judge: Judge) -> str:
     return "faithful"
 
 
+async def gap_gate(gap: Gap, new: str, judge: Judge) -> str:
+    """Does what `sentence_gate` does for the sentence that fills a gap."""
+    known_text = _known_text(gap.example)
+    if _is_garbled(new, known_text):
+        return "faithful"
+    by_sentence = await judge(gap.sentence, new)
+    if by_sentence is None:
+        return "unjudged"
+    if by_sentence.entails:
+        return "entailed"
+    # The judge often misses support in a long context, so its doubt alone is not enough.
+    if len(set(content_stems(new)) - set(content_stems(known_text))) < _LEAST_NEW_WORDS:
+        return "faithful"
+    by_context = await judge(gap.example.context, new)
+    if by_context is None:
+        return "unjudged"
+    return "faithful" if by_context.entails else "baseless"
+
+
+def _is_garbled(sentence: str, known_text: str) -> bool:
+    """Tells whether a sentence has letters of a new alphabet, or a long run of other characters."""
+    has_new_script = bool(_scripts(sentence) - _scripts(known_text))
+    return has_new_script or max(map(len, WORD.split(sentence))) > _LONGEST_SPACE
+
+
 def _known_text(example: Example) -> str:
     return "\n".join(filter(None, [example.context, example.question, example.response]))
 
 
 def _is_padded(old: str, new: str) -> bool:
     """Tells whether an edit is mostly rewording or filler. Quoting only its false word would score low."""
-    return len(WORD.findall(old)) > _MOST_REPLACED_WORDS or max(map(len, WORD.split(new))) > _LONGEST_GAP
+    return len(WORD.findall(old)) > _MOST_REPLACED_WORDS or max(map(len, WORD.split(new))) > _LONGEST_SPACE
 
 
 def _scripts(text: str) -> set[str]:

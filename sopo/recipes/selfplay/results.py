@@ -7,12 +7,13 @@ from typing import TypedDict
 from sopo.config import Config
 from sopo.config_files import read_config
 from sopo.core.example import Example
-from sopo.core.files import read_jsonl, read_record, write_record
+from sopo.core.files import read_jsonl, read_log, read_record, write_record
 from sopo.core.table import Table, percent
 from sopo.eval.predictions import read_predictions
 from sopo.experiments.comparison import compare
 from sopo.experiments.systems import Scored, System
 from sopo.rl.stats import mean_details
+from sopo.training.run.folder import RunFolder
 
 _SYSTEMS = {"detector": "span F1", "untrained": "untrained planting", "control": "control"}
 
@@ -70,6 +71,21 @@ def record_round(folder: Path, number: int, test: list[Example]) -> RoundFigures
     }
     write_record(folder / "round.json", dict(figures))
     return figures
+
+
+def best_stage(out: Path, rounds: int) -> Path:
+    """Returns the detector's stage with the best validation score, or without validation the last round's.
+
+    The cold start and the controls compete too, since planted rows can make a detector worse.
+    """
+    folders = [out / f"round-{number}" for number in range(rounds + 1)]
+    scores: dict[Path, float] = {}
+    for stage in (folder / name for folder in folders for name in ("control", "detector")):
+        run = RunFolder(stage)
+        if lines := read_log(run.validation) or read_log(run.sft_validation):
+            scores[stage] = max(line["span"]["f1"] for line in lines)
+    last = folders[-1] / "detector"
+    return max(reversed(scores), key=scores.__getitem__) if last in scores else last
 
 
 def describe(figures: RoundFigures) -> str:

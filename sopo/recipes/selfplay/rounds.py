@@ -23,6 +23,7 @@ from sopo.recipes.folder import free_memory, recipe_folder, train_stage
 from sopo.recipes.frozen import for_each, frozen_chat
 from sopo.recipes.judge import Judge
 from sopo.recipes.selfplay.detectors import Detectors
+from sopo.recipes.selfplay.gaps import gap_dialogues, possible_gaps
 from sopo.recipes.selfplay.results import RoundFigures, describe, record_round
 from sopo.recipes.selfplay.rows import Pools, cycle, read_pools, stored, write_beside
 from sopo.recipes.selfplay.swaps import swap_dialogues
@@ -147,6 +148,8 @@ class Game:
         return pools
 
     def _rewritable(self, examples: list[Example], origin: str) -> list[Example]:
+        if self.config.generator.writes == "gap":
+            return [example for example in examples if possible_gaps(example)]
         if self.config.generator.writes == "sentence":
             return [example for example in examples if claim_spans(example.response)]
         tokenizer = load_renderer(self.base_generator).tokenizer
@@ -162,7 +165,11 @@ class Game:
         settings = self.config.generator
 
         def cold_start(folder: Path) -> None:
-            swaps = [d.to_row() for d in swap_dialogues(self.pools.faithful, self.request, self.config.seed)]
+            if settings.writes == "gap":
+                taught = gap_dialogues(self.pools.faithful, self.request)
+            else:
+                taught = swap_dialogues(self.pools.faithful, self.request, self.config.seed)
+            swaps = [dialogue.to_row() for dialogue in taught]
             if not swaps:
                 raise InputError(
                     "the faithful responses are too few to swap words; set generator.swap_steps to 0"

@@ -98,7 +98,14 @@ def mix(config: SelfPlayConfig, pools: Pools, written: Sequence[Example], seed: 
 
 
 def scoring_rows(pools: Pools) -> list[JsonObject]:
-    validation = (replace(example, id=f"validation:{example.id}") for example in pools.validation)
+    scored_sources = {example.source_id for example in pools.test}
+    validation = []
+    for example in pools.validation:
+        # With `eval.split` validation, both parts have the same sources, and a stage would drop one of them.
+        prefix = "validation:" if example.source_id in scored_sources else ""
+        validation.append(
+            replace(example, id=f"validation:{example.id}", source_id=prefix + example.source_id)
+        )
     return [*(stored(e, "validation") for e in validation), *(stored(e, "test") for e in pools.test)]
 
 

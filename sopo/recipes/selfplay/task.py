@@ -16,7 +16,8 @@ from sopo.models.predictor import Predictor
 from sopo.recipes.config import SelfPlayConfig
 from sopo.recipes.judge import Judge
 from sopo.recipes.selfplay.edits import apply, difference
-from sopo.recipes.selfplay.gates import gate, sentence_gate
+from sopo.recipes.selfplay.gaps import Gap
+from sopo.recipes.selfplay.gates import gap_gate, gate, sentence_gate
 from sopo.recipes.selfplay.sentences import Place
 from sopo.rl.reward import detection_score, turn_score
 from sopo.rl.scored_task import Score
@@ -33,8 +34,11 @@ def wrap(text: str) -> str:
 
 
 def request_for(config: SelfPlayConfig, request: Prompt, example: Example) -> str:
-    is_whole = config.generator.writes == "response"
-    return request.fill(example, sentence="") if is_whole else Place.of(example).prompt(request)
+    if config.generator.writes == "gap":
+        return Gap.of(example).prompt(request)
+    if config.generator.writes == "sentence":
+        return Place.of(example).prompt(request)
+    return request.fill(example, sentence="")
 
 
 @dataclass(frozen=True)
@@ -52,7 +56,8 @@ class PlantTask:
 
     async def play(self, example: Example, answer: str) -> tuple[Score, Example | None]:
         """Scores an answer, and returns any row for the detector: a planted one, or a faithful rewording."""
-        read = self._edited if self.config.generator.writes == "response" else self._extended
+        readers = {"response": self._edited, "sentence": self._extended, "gap": self._filled}
+        read = readers[self.config.generator.writes]
         if not (gated := await read(example, conclusion(answer))):
             return Score(TRIVIAL, {"trivial": 1, "gate_pass": 0}), None
         planted, kinds = gated
@@ -93,6 +98,15 @@ class PlantTask:
         if not (planted := place.planted(answer)):
             return None
         kind = await sentence_gate(place, planted.quotes[0], self.judge)
+        if kind not in _GATES:
+            planted = replace(planted, spans=())
+        return planted, [kind]
+
+    async def _filled(self, example: Example, answer: str) -> Gated | None:
+        gap = Gap.of(example)
+        if not (planted := gap.planted(answer)):
+            return None
+        kind = await gap_gate(gap, planted.quotes[0], self.judge)
         if kind not in _GATES:
             planted = replace(planted, spans=())
         return planted, [kind]
