@@ -343,9 +343,16 @@ def test_impossible_settings_are_refused(settings, fault):
         read_config(FactualityConfig, None, settings)
 
 
-@pytest.mark.parametrize("machine", ["laptop", "gpu"])
-def test_the_shipped_sweeps_have_every_method_and_reward(machine):
-    config = read_config(FactualityConfig, ROOT / f"configs/recipes/factuality-{machine}.toml")
+def test_the_laptops_sweep_can_take_any_method_and_hides_the_context():
+    families = {"factuality.families": "unscaled-precision,offline-f1_at_k"}
+    config = read_config(FactualityConfig, ROOT / "configs/recipes/factuality-laptop.toml", families)
+    assert [bool(config.stage(family).sft) for family in config.families] == [False, True]
+    template = Prompt.find(config.factuality.prompt, "configs/recipes/factuality", shows="question")
+    assert "red blue" not in template.fill(PROMPT)
+
+
+def test_the_sweep_for_a_gpu_has_every_method_and_reward():
+    config = read_config(FactualityConfig, ROOT / "configs/recipes/factuality-gpu.toml")
     assert [len(set(each)) for each in zip(*config.families, strict=True)] == [3, 3]
     template = Prompt.find(config.factuality.prompt, "configs/recipes/factuality", shows="context")
     assert template.fill(PROMPT).startswith("red blue") and template.fill(PROMPT).count("door red?") == 1
