@@ -72,16 +72,18 @@ def test_a_reader_is_exported_in_eight_bits_which_stay_on_the_cpu(sopo, reader, 
     assert "--precision fp32" in capfd.readouterr().err
 
 
-def test_eight_bits_keep_the_small_values_beside_a_large_one(tmp_path):
+@pytest.mark.parametrize("transposes", [0, 1])
+def test_eight_bits_keep_the_small_values_beside_a_large_one(tmp_path, transposes):
     draw = np.random.default_rng(0)
     tokens, weight = (draw.normal(size=(rows, 128)).astype(np.float32) for rows in (20, 32))
     tokens[:, 5], weight[:, 5] = 60, 0  # Rounded plainly, the other values would have steps of about 1.
     tokens[0] = 0
     graph = onnx.parser.parse_model(
         '<ir_version: 10, opset_import: ["" : 20, "com.microsoft" : 1]>'
-        "layer (float[N, 128] tokens) => (float[N, 32] y) { y = Gemm <transB = 1> (tokens, weight, bias) }"
+        "layer (float[N, 128] tokens) => (float[N, 32] y)"
+        f"{{ y = Gemm <transB = {transposes}> (tokens, weight, bias) }}"
     )
-    for name, value in (("weight", weight), ("bias", np.ones(32, np.float32))):
+    for name, value in (("weight", weight if transposes else weight.T), ("bias", np.ones(32, np.float32))):
         graph.graph.initializer.append(onnx.numpy_helper.from_array(value, name))
     onnx.save(graph, tmp_path / GRAPH)
     use_eight_bits(tmp_path / GRAPH)

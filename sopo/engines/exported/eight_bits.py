@@ -26,11 +26,12 @@ def use_eight_bits(path: Path) -> None:
     weights = {tensor.name: tensor for tensor in model.graph.initializer}
     writer = _Writer()
     for node in model.graph.node:
-        is_layer = _is_linear(node) and node.input[1] in weights
+        is_layer = node.op_type == "Gemm" and node.input[1] in weights
         # The head has only a row for each label, so it costs nothing to keep exact.
         if is_layer and min(weights[node.input[1]].dims) > 3:
             weight = weights.pop(node.input[1])
-            writer.add_layer(node, onnx.numpy_helper.to_array(weight, str(path.parent)))
+            matrix = onnx.numpy_helper.to_array(weight, str(path.parent))
+            writer.add_layer(node, matrix if _transposes(node) else matrix.T)
             model.graph.initializer.remove(weight)
         else:
             writer.nodes.append(node)
@@ -40,10 +41,9 @@ def use_eight_bits(path: Path) -> None:
     path.write_bytes(model.SerializeToString())
 
 
-def _is_linear(node: Any) -> bool:
-    """Whether a node is a linear layer, as torch writes one."""
-    is_transposed = any(setting.name == "transB" and setting.i for setting in node.attribute)
-    return node.op_type == "Gemm" and is_transposed
+def _transposes(layer: Any) -> bool:
+    """Whether a linear layer transposes its weight. The exporter may have done that already."""
+    return any(setting.name == "transB" and setting.i for setting in layer.attribute)
 
 
 def _rotation(width: int) -> NDArray[np.float32]:
