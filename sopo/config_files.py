@@ -13,6 +13,7 @@ from pydantic import ValidationError
 from sopo.config import Config, misleading_settings, settings
 from sopo.core.errors import InputError
 from sopo.core.files import JsonObject, read_text, shipped, write_text
+from sopo.core.migrations import upgrade_config
 
 RECIPES = "configs/recipes"
 
@@ -28,6 +29,8 @@ def read_config(kind: type[Kind], path: Path | None, overrides: Mapping[str, Any
     """Reads and checks a config of any kind. Without a `path`, the overrides apply to the defaults."""
     overrides = overrides or {}
     values = _read(path, []) if path else {}
+    if path and _is_stored(path):
+        values = upgrade_config(values)
     _apply_overrides(values, overrides, kind)
     try:
         config = kind.model_validate(values)

@@ -83,6 +83,13 @@ def matches_stored(stored: object, now: object) -> bool:
     return stored == now or (isinstance(now, ModelContent) and stored in now.earlier)
 
 
+def upgrade_config(values: JsonObject) -> JsonObject:
+    """Returns a run's stored settings. Before `factuality.must_finish`, a cut answer kept its reward."""
+    if "factuality" not in values:
+        return values
+    return values | {"factuality": {"must_finish": False} | values["factuality"]}
+
+
 def cpu_precision(run_record: JsonObject) -> Literal["fp32", "bf16"]:
     """Returns what the precision `auto` means on a CPU in a run. If the run does not say, it is fp32."""
     return "bf16" if run_record.get("cpu_precision") == "bf16" else "fp32"

@@ -125,6 +125,13 @@ def test_an_answer_that_is_cut_off_can_be_made_to_earn_nothing(generate, tmp_pat
     assert cut and any(cut) != must_finish
 
 
+def test_answers_must_finish_except_in_a_run_that_began_without_that_rule(tmp_path):
+    (tmp_path / "config.toml").write_text("[factuality]\nk = 3\n")
+    assert read_config(FactualityConfig, tmp_path / "config.toml").factuality.must_finish
+    (tmp_path / "run.json").write_text("{}")
+    assert not read_config(FactualityConfig, tmp_path / "config.toml").factuality.must_finish
+
+
 def test_a_prompt_may_hide_the_context_only_if_there_are_questions(writer, tmp_path):
     config = read_config(FactualityConfig, writer, {"factuality.prompt": "from-memory"})
     renderer = load_renderer(config.student.model)

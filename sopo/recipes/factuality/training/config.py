@@ -39,7 +39,7 @@ class FactualitySection(Section):
     k: int = Field(default=0, ge=0)
     """The number of supported claims that earns full recall; 0 takes the median number of claims in the base
     model's samples."""
-    must_finish: bool = False
+    must_finish: bool = True
     """Whether an answer that is cut off earns a reward of 0. Without this, F1@K can teach the generator never
     to end."""
     base_prompts: int = Field(default=256, ge=1)
