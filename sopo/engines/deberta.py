@@ -8,7 +8,9 @@ and the key times another such vector. Each is one matrix product with a table o
 a GPU, deberta_lookup.py computes the same attention in another way.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import torch
@@ -51,6 +53,25 @@ def reader_logits(model: Any, pack: Pack) -> Tensor:
             states = _run_layer(*arguments)
     logits: Tensor = model.classifier(states)
     return logits.float()
+
+
+def sequence_logits(model: Any, rows: Sequence[Sequence[int]]) -> Tensor:
+    """Returns the logits of an entailment model, as [row, label]. Every token sees the whole of its row.
+
+    On a CPU this is faster than transformers' own pass, which pads the rows and copies both terms.
+    """
+    encoder = model.deberta.encoder
+    lengths = [len(row) for row in rows]
+    buckets = buckets_within(encoder, max(lengths)).to(model.device)
+    distances = distance_vectors(encoder)
+
+    ids = torch.tensor([list(chain.from_iterable(rows))], device=model.device)
+    states = model.deberta.embeddings(ids)[0]
+    for layer in encoder.layer:
+        states = _run_layer(layer, states, distances, buckets, [[length] for length in lengths])
+    first_tokens = torch.stack([row[:1] for row in states.split(lengths)])
+    logits: Tensor = model.classifier(model.pooler(first_tokens))
+    return logits
 
 
 def distance_vectors(encoder: Any) -> Tensor:

@@ -9,6 +9,7 @@ from transformers import AutoModelForSequenceClassification
 from sopo.config import Precision
 from sopo.core.chat import TooLong
 from sopo.core.errors import InputError, SopoError
+from sopo.engines.deberta import can_read, sequence_logits
 from sopo.engines.devices import device, dtype_of
 from sopo.engines.loading import encoder_window, load_model_config, load_text_tokenizer, loading
 from sopo.models.batcher import Batcher
@@ -68,12 +69,18 @@ class Classifier:
         return [{name: encoded[name][index] for name in names} for index in range(len(encoded["input_ids"]))]
 
     def _run_batch(self, rows: list[dict[str, list[int]]]) -> list[list[float]]:
-        batch = self._tokenizer.pad(rows, return_tensors="pt").to(self._model.device)
         with torch.inference_mode():
-            probabilities = self._model(**batch).logits.float().softmax(-1)[:, self._columns]
+            probabilities = self._logits(rows).float().softmax(-1)[:, self._columns]
         if probabilities.isnan().any():
             raise SopoError(f"the logits of {self._name} are not finite")
         return [row.tolist() for row in probabilities]
+
+    def _logits(self, rows: list[dict[str, list[int]]]) -> torch.Tensor:
+        model = self._model
+        if model.device.type == "cpu" and can_read(model.config) and not model.config.type_vocab_size:
+            return sequence_logits(model, [row["input_ids"] for row in rows])
+        logits: torch.Tensor = model(**self._tokenizer.pad(rows, return_tensors="pt").to(model.device)).logits
+        return logits
 
 
 def _columns(name: str, config: Any, wanted: Sequence[str]) -> list[int]:

@@ -4,6 +4,7 @@ import pytest
 import torch
 from tokenizers import Tokenizer, models, pre_tokenizers, processors
 from transformers import (
+    AutoModelForSequenceClassification,
     BartConfig,
     BartForSequenceClassification,
     DebertaV2Tokenizer,
@@ -12,8 +13,10 @@ from transformers import (
 
 from sopo import Detector, InputError
 from sopo.core.chat import TooLong
+from sopo.engines.deberta import can_read
 from sopo.engines.loading import load_text_tokenizer
 from sopo.models.entailment import Classifier, Verdict
+from tests.support.models import write_entailment_deberta
 
 WINDOW = 32
 
@@ -55,6 +58,23 @@ def test_batched_verdicts_are_those_of_transformers(bart):
     pairs = [(" ".join("abcdef" * 4)[: 2 * size], "b a") for size in range(10, 20)]
     for verdict, pair in zip(judge(bart[0], pairs), pairs, strict=True):
         assert verdict == pytest.approx(bart[1](*pair), abs=1e-5)
+
+
+def test_a_deberta_gives_the_verdicts_of_transformers(tmp_path):
+    folder = write_entailment_deberta(tmp_path)
+    model = AutoModelForSequenceClassification.from_pretrained(folder).eval()
+    assert can_read(model.config) and not model.config.type_vocab_size
+    torch.manual_seed(0)
+    for weight in model.parameters():  # With larger weights, the verdicts depend on every term.
+        torch.nn.init.normal_(weight, std=0.4)
+    model.save_pretrained(folder)
+    tokenizer = load_text_tokenizer(folder)
+    pairs = [("The mill grinds rye and oats daily."[:size], "It is old.") for size in range(24, 34)]
+    verdicts = judge(folder, pairs)
+    assert verdicts[0] != pytest.approx(verdicts[-1], abs=1e-4)
+    for verdict, pair in zip(verdicts, pairs, strict=True):
+        logits = model(tokenizer(*pair, return_tensors="pt")["input_ids"]).logits
+        assert verdict == pytest.approx(logits.softmax(-1)[0, [0, 2]].tolist(), abs=1e-5)
 
 
 def test_a_spelled_out_separator_stays_text(bart):
