@@ -74,8 +74,12 @@ def compare(
     metric: str | None = None,
     unit: str = "source",
     draws: int = DRAWS,
+    paired: bool = False,
 ) -> Comparison:
-    """Returns each system's score with its interval, and its difference from the first system's."""
+    """Returns each system's score with its interval, and its difference from the first system's.
+
+    If `paired`, the systems' members pair off in their order, whatever is known of their seeds.
+    """
     metric = _choose_metric(scored, metric)
     examples = _faithful_rows(compared, scored) if METRICS[metric].only_faithful else scored.examples
     units = [example.source_id if unit == "source" else example.id for example in examples]
@@ -92,7 +96,8 @@ def compare(
 
     differences = []
     for index in range(1, len(compared)):
-        partners = _partners(compared[index], compared[0])
+        pair_off = _partners_in_order if paired else _partners
+        partners = pair_off(compared[index], compared[0])
         if partners:
             gaps = _paired_gap(tables[index], [tables[0][place] for place in partners], units, draws)
         else:
@@ -172,6 +177,16 @@ def _partners(system: System, baseline: System) -> list[int] | None:
     if len(ours) != len(theirs) or set(ours) != set(theirs):
         return None
     return [theirs.index(origin) for origin in ours]
+
+
+def _partners_in_order(system: System, baseline: System) -> list[int] | None:
+    """Pairs each member with the one at the same place in `baseline`. A single run or a rule has no pairs."""
+    ours, theirs = len(system.members), len(baseline.members)
+    if min(ours, theirs) < 2:
+        return None
+    if ours != theirs:
+        raise InputError(f"cannot pair {ours} runs of {system.name} with {theirs} of {baseline.name}")
+    return list(range(ours))
 
 
 def _seed_and_start(member: Member) -> tuple[int, str] | None:

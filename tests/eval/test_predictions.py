@@ -78,6 +78,20 @@ def test_one_source_shows_no_difference(sopo, tmp_path):
     assert gap == {"value": 1, "low": -1, "high": 1, "p": 1, "p_holm": 1, "paired_seeds": False}
 
 
+def test_paired_files_show_a_lead_that_the_spread_of_their_seeds_hides(sopo, tmp_path):
+    data = save(tmp_path / "gold.jsonl", [row(n, source_id=n) for n in range(200)])
+    for name, lead in [("theirs", 0), ("ours", 20)]:
+        for seed, found in enumerate([40, 100, 160]):
+            rows = [{"id": n, "spans": [[21, 25]] if n < found + lead else []} for n in range(200)]
+            save(tmp_path / f"{name}-{seed}.jsonl", rows)
+    command = ["compare", tmp_path / "theirs-*", tmp_path / "ours-*", "--data", data, "--json"]
+    assert json.loads(sopo(*command)[1])["systems"][1]["difference"]["low"] < 0
+    gap = json.loads(sopo(*command, "--paired")[1])["systems"][1]["difference"]
+    assert gap["paired_seeds"] and gap["low"] > 0
+    (tmp_path / "ours-0.jsonl").unlink()
+    assert "cannot pair 2 runs" in sopo(*command, "--paired")[2]
+
+
 def test_on_faithful_rows_systems_are_compared_by_accuracy_and_false_alarms(sopo, tmp_path):
     data = save(tmp_path / "gold.jsonl", [row(n, spans=[], source_id=n) for n in range(8)])
     words = ["compare", "flag-everything", "word-overlap", "--data", data, "--json"]

@@ -16,7 +16,7 @@ from sopo.eval.primary import METRICS
 from sopo.experiments.systems import System, find_systems, read_systems
 
 _EXPORT = "Also write the tables here as Markdown, CSV and LaTeX, and any figures as SVG and PDF."
-_FLAGS_THAT_NEED_LABELS = ("metric", "split", "tasks", "hard", "partial", "level")
+_FLAGS_THAT_NEED_LABELS = ("metric", "split", "tasks", "hard", "partial", "paired", "level")
 
 
 def define(parser: argparse.ArgumentParser) -> None:
@@ -42,6 +42,12 @@ def define(parser: argparse.ArgumentParser) -> None:
     add_count(add, "--draws", "Resample this many times.", DRAWS)
     add("--hard", metavar="SYSTEM", help="Use only the rows that every run of this system fails.")
     add("--partial", action="store_true", help="Use only the rows that all the systems have.")
+    add(
+        "--paired",
+        action="store_true",
+        help="Pair the systems' runs in the order of their names. Use it for files of predictions whose runs "
+        "shared their seeds and cold starts.",
+    )
     add_level(add)
     add("--export", type=Path, metavar="DIR", help=_EXPORT)
     add("--json", action="store_true", help="Print one JSON object, with fractions in place of percentages.")
@@ -109,7 +115,9 @@ def _compare_scores(systems: list[System], arguments: argparse.Namespace) -> Non
     scored = read_systems(systems + hard, arguments.data, arguments.split, arguments.tasks, arguments.partial)
     if hard:
         scored = comparison.hard_rows(scored)
-    result = comparison.compare(systems, scored, arguments.metric, arguments.unit, arguments.draws)
+    result = comparison.compare(
+        systems, scored, arguments.metric, arguments.unit, arguments.draws, arguments.paired
+    )
     tables = [comparison.score_table(result)]
 
     costs = accounts(systems)
