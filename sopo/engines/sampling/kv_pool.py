@@ -94,7 +94,8 @@ class DecodeAttention:
         prefixes = [prefix[layer].unbind() for prefix, _ in self._families]
 
         # The scores on a row's own tokens and on its prefix stand side by side, for one softmax.
-        own_scores = (query @ keys.mT).masked_fill_(self._unused, -torch.inf)
+        # With the keys as the first operand, a CPU does not copy them to transpose them.
+        own_scores = (keys @ query.mT).mT.masked_fill_(self._unused, -torch.inf)
         scores = query.new_full((heads, count * repeats, width + self._longest), -torch.inf)
         scores[..., :width] = self._to_families(own_scores)
         prefix_scores = scores[..., width:].split(family_sizes, dim=1)

@@ -20,6 +20,7 @@ from sopo.engines.sampling.kv_pool import DecodeAttention, Pool
 from sopo.rl.packing import common_prefix
 
 _PREFILL_TOKENS = 2048  # a forward pass
+_CHANCE_TOKENS = 32  # the most that are cut off a known prefix to make it fit
 
 
 @dataclass(eq=False)
@@ -132,12 +133,18 @@ class SharedDecoder:
         return parked + idle
 
     def _find_prefix(self, job: PendingSample, waiting: list[PendingSample]) -> _Prefix:
-        """Returns the group's known prefix, or makes one of what its waiting jobs have in common."""
+        """Returns the group's known prefix, or makes one of what its jobs have in common."""
         ids, group = job.request.ids, job.request.group
         known = self._prefixes.get(group)
         if known and len(known.ids) < len(ids) and ids[: len(known.ids)] == known.ids:
             return known
-        others = [other.request.ids for other in waiting if other is not job and other.request.group == group]
+        if known and known.cached is not None:
+            # The jobs that made the prefix may have shared a few more tokens by chance, such as a first word.
+            size = common_prefix(ids[:-1], known.ids)
+            if size and len(known.ids) - size <= _CHANCE_TOKENS:
+                return _Prefix(ids[:size], known.cached[:, :, :, :size].clone())
+        requests = [other.request for other in waiting + self.jobs if other is not job]
+        others = [request.ids for request in requests if request.group == group]
         if not group or not (others or job.request.may_continue):
             return self._no_prefix
         # The last token is left for `step`, which turns it into the first logits.

@@ -111,6 +111,25 @@ def test_no_token_is_computed_twice(tiny):
     assert sampler.decoder.cached_tokens == 0
 
 
+def test_jobs_that_arrive_one_by_one_share_their_instructions(tiny):
+    sampler = make(tiny())
+    chance = [[1, 2, 3], [1, 2, 4], [1, 5, 6], [7, 8, 9], [10, 11, 12]]  # The first ones begin alike.
+    requests = [Request(ids(200) + ending, 40, 0, "group") for ending in chance]
+
+    async def one_by_one():
+        tasks = []
+        for count, request in enumerate(requests, 1):
+            tasks.append(asyncio.create_task(sampler.sample(request)))
+            while len(sampler.decoder.jobs) < count:
+                assert not tasks[0].done()
+                await asyncio.sleep(0)
+        return await asyncio.gather(*tasks)
+
+    for request, result in zip(requests, asyncio.run(one_by_one()), strict=True):
+        assert_follows(stock_model(tiny()), request, result)
+    assert sampler.computed_tokens <= 2 * 200 + 5 * 43
+
+
 def test_under_a_tight_budget_later_turns_go_before_new_groups(tiny):
     async def group(sampler, name):
         await gather(episode(sampler, name, member) for member in range(2))
