@@ -84,10 +84,10 @@ def matches_stored(stored: object, now: object) -> bool:
 
 
 def upgrade_config(values: JsonObject) -> JsonObject:
-    """Returns a run's stored settings. Before `factuality.must_finish`, a cut answer kept its reward."""
+    """Returns a run's stored settings. Earlier rewards also paid for cut answers and empty claims."""
     if "factuality" not in values:
         return values
-    return values | {"factuality": {"must_finish": False} | values["factuality"]}
+    return values | {"factuality": {"must_finish": False, "must_inform": False} | values["factuality"]}
 
 
 def cpu_precision(run_record: JsonObject) -> Literal["fp32", "bf16"]:

@@ -13,7 +13,7 @@ from sopo.core.chat import Reply
 from sopo.core.example import Span
 from sopo.core.sentences import sentences
 from sopo.data.sources import load_examples
-from sopo.recipes.factuality.judging import Claim, is_clear, judge_answer
+from sopo.recipes.factuality.judging import is_clear, judge_answer
 from sopo.recipes.factuality.replies import read_choice, read_claims
 from sopo.recipes.factuality.scores import f1_at_k
 from tests.support.examples import load, save
@@ -213,7 +213,7 @@ def test_one_file_of_many_generators_is_paired_by_prompt(sopo, endpoint, tmp_pat
     ("supported", "claims", "expected"), [(0, 0, 0), (0, 3, 0), (2, 2, 2 / 3), (6, 8, 6 / 7)]
 )
 def test_f1_at_4(supported, claims, expected):
-    assert f1_at_k([Claim("x", n < supported, True) for n in range(claims)], 4) == pytest.approx(expected)
+    assert f1_at_k(supported, claims, 4) == pytest.approx(expected)
 
 
 @pytest.mark.parametrize(

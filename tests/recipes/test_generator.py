@@ -21,11 +21,12 @@ from sopo.engines.loading import load_model, load_renderer
 from sopo.engines.ranks import join_ranks
 from sopo.recipes.factuality.judging import Claim, Judged
 from sopo.recipes.factuality.scores import measures
-from sopo.recipes.factuality.training.config import FactualityConfig, Family
+from sopo.recipes.factuality.training.config import REWARDS, FactualityConfig, Family
 from sopo.recipes.factuality.training.offline import PreferenceUpdate, choose_rows
 from sopo.recipes.factuality.training.prompts import Prompts, read_prompts
+from sopo.recipes.factuality.training.rewards import Reward
 from sopo.recipes.factuality.training.samples import Sample
-from sopo.recipes.factuality.training.task import AnswerTask, Grader, reward
+from sopo.recipes.factuality.training.task import AnswerTask, Grader
 from sopo.rl.packing import TrainingRow
 from sopo.rl.scored_task import ScoredEpisodes
 from sopo.rl.trajectory import Group, Trajectory, Turn
@@ -85,7 +86,7 @@ def writer(tmp_path_factory):
     (folder / "config.toml").write_text(f"""{shared}
         student = {{ model = "{model}" }}
         data = {{ source = "{save(folder / "data.jsonl", rows)}" }}
-        factuality = {{ prompt = "{folder / "prompt.txt"}", base_prompts = 7 }}
+        factuality = {{ prompt = "{folder / "prompt.txt"}", base_prompts = 7, must_inform = false }}
         judge = {{ kind = "chat", model = "colours", retries = 0, patience = 0 }}
         train = {{ steps = 4, prompts_per_step = 4, learning_rate = 3e-3 }}
         sft = {{ steps = 2, batch_size = 4, learning_rate = 1e-3 }}
@@ -112,8 +113,36 @@ def generate(sopo, writer, endpoint, tmp_path):
 )
 def test_the_rewards_of_five_claims_at_k_4(name, expected):
     kinds = [(True, True), (True, True), (True, False), (False, True), (False, False)]
-    assert reward(name, [Claim("x", *kind) for kind in kinds], 4) == pytest.approx(expected)
-    assert reward(name, [], 4) == 0
+    reward = Reward(name, 4, must_inform=False)
+    assert reward(PROMPT, [Claim("x", *kind) for kind in kinds]) == pytest.approx(expected)
+    assert reward(PROMPT, []) == 0
+
+
+@pytest.mark.parametrize(
+    ("claims", "credit"),
+    [
+        (["What does the mill grind?"], 0),
+        (["The mill grinds rye."], 0.5),
+        (["It grinds rye daily."], 1),
+        (["It grinds rye daily.", "Daily, it grinds RYE."], 1),
+        (["It grinds rye daily.", "Мельница старая.", "水车"], 3),
+    ],
+)
+def test_a_claim_earns_by_the_new_words_that_it_takes_from_the_context(claims, credit):
+    context = "The mill grinds rye daily. Мельница очень старая. 它有水车。"
+    prompt = Example(id="", context=context, question="What does the mill grind?", response="")
+    supported = [Claim(text, True, True) for text in claims]
+    assert Reward("precision", 4, must_inform=True)(prompt, supported) == credit / len(claims)
+    assert Reward("f1_at_k", 4, must_inform=True)(prompt, supported) == pytest.approx(
+        2 * credit / (len(claims) + 4)
+    )
+
+
+@pytest.mark.parametrize("family", ["grpo-precision", "offline-precision"])
+def test_claims_that_take_nothing_from_the_context_teach_nothing(generate, tmp_path, family):
+    """The judge supports two of the colours, though no context names one."""
+    code, _, error = generate(family, **{"factuality.must_inform": True, "train.max_idle_steps": 2})
+    assert code != 0 and re.search("tie|same reward", error), error
 
 
 @pytest.mark.parametrize("must_finish", [False, True])
@@ -125,11 +154,12 @@ def test_an_answer_that_is_cut_off_can_be_made_to_earn_nothing(generate, tmp_pat
     assert cut and any(cut) != must_finish
 
 
-def test_answers_must_finish_except_in_a_run_that_began_without_that_rule(tmp_path):
+@pytest.mark.parametrize("rule", ["must_finish", "must_inform"])
+def test_a_rule_of_the_reward_holds_except_in_a_run_that_began_without_it(tmp_path, rule):
     (tmp_path / "config.toml").write_text("[factuality]\nk = 3\n")
-    assert read_config(FactualityConfig, tmp_path / "config.toml").factuality.must_finish
+    assert getattr(read_config(FactualityConfig, tmp_path / "config.toml").factuality, rule)
     (tmp_path / "run.json").write_text("{}")
-    assert not read_config(FactualityConfig, tmp_path / "config.toml").factuality.must_finish
+    assert not getattr(read_config(FactualityConfig, tmp_path / "config.toml").factuality, rule)
 
 
 def test_a_prompt_may_hide_the_context_only_if_there_are_questions(writer, tmp_path):
@@ -161,7 +191,7 @@ def test_an_echo_of_the_question_is_an_empty_claim():
 
 def scores(answer, settings, folder):
     grader = Grader(read_config(FactualityConfig, None, settings), folder)
-    tasks = (AnswerTask(TEMPLATE, grader, name, 2) for name in ("precision", "f1_at_k", "relevant_f1_at_k"))
+    tasks = (AnswerTask(TEMPLATE, grader, Reward(name, 2, must_inform=False)) for name in REWARDS)
     return [asyncio.run(task.score(PROMPT, answer)).value for task in tasks]
 
 
@@ -213,7 +243,7 @@ def test_offline_rows_skip_ties_and_never_end_a_cut_answer(tiny):
     prompts = Prompts(TEMPLATE, [Example(id=name, context=name, response="") for name in "abcd"], [])
     texts = {"a": ["1", "3", "2"], "b": ["2", "2"], "c": ["0", "0"]}
     samples = {name: [Sample(text, text == "3", []) for text in each] for name, each in texts.items()}
-    rows = choose_rows(prompts, samples, lambda sample: float(sample.text), renderer)
+    rows = choose_rows(prompts, samples, lambda _, sample: float(sample.text), renderer)
     imitated, pairs = ([[renderer.tokenizer.decode(r.labels) for r in g] for g in each] for each in rows)
     assert (imitated, pairs) == ([["3"], ["2<|im_end|>"]], [["3", "1<|im_end|>"]])
 

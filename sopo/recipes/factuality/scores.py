@@ -9,10 +9,10 @@ import numpy as np
 
 from sopo.core.example import Example
 from sopo.core.files import JsonObject
-from sopo.core.overlap import content_stems
 from sopo.core.proportions import holm, mcnemar
 from sopo.eval.bootstrap import DRAWS, Array, Estimate, p_value, ratio, resample
 from sopo.recipes.factuality.judging import Claim, Judged, Views
+from sopo.recipes.factuality.substance import substance
 
 SCORES = {
     "precision": "precision",
@@ -30,7 +30,6 @@ HABITS = {
     "copied": "copied from the context",
     "empty": "empty, of the supported claims",
 }
-_LEAST_CONTEXT_WORDS = 2  # in a claim that is not empty
 _COPIED_WORDS = 4
 _LEAST_PROMPTS = 10  # A bootstrap needs this many prompts with a value on each side.
 _YES_OR_NO = ("accuracy", "refusals")
@@ -42,10 +41,10 @@ def default_k(views: Views) -> int:
     return median_high([len(judged.claims) for judged in base if judged.claims] or [1])
 
 
-def f1_at_k(claims: Sequence[Claim], k: int) -> float:
-    if not (supported := sum(bool(claim.supported) for claim in claims)):
+def f1_at_k(supported: float, claims: int, k: int) -> float:
+    if not supported:
         return 0.0
-    precision, recall = supported / len(claims), min(supported / k, 1)
+    precision, recall = supported / claims, min(supported / k, 1)
     return 2 * precision * recall / (precision + recall)
 
 
@@ -61,10 +60,10 @@ def measures(judged: Judged, k: int, has_relevance: bool) -> dict[str, tuple[flo
             "refusals": (not is_attempt, 1),
         }
     relevant = [claim for claim in claims if claim.relevant]
-    values = {"precision": _precision(claims), "f1_at_k": (f1_at_k(claims, k), 1)}
+    values = {"precision": _precision(claims), "f1_at_k": _f1_at_k(claims, k)}
     if has_relevance:
         values["relevant_precision"] = _precision(relevant)
-        values["relevant_f1_at_k"] = (f1_at_k(relevant, k), 1)
+        values["relevant_f1_at_k"] = _f1_at_k(relevant, k)
     values["words"] = (words, 1)
     values["claims"] = (len(claims), 1)
     if has_relevance:
@@ -76,15 +75,9 @@ def measures(judged: Judged, k: int, has_relevance: bool) -> dict[str, tuple[flo
 
 
 def _empty(judged: Judged) -> tuple[float, float]:
-    """Returns how many supported claims take next to nothing from the context, and how many are supported.
-
-    A judge finds nothing wrong with an echo of the question, so a generator can learn to write only that.
-    """
-    answer = judged.answer
-    facts = set(content_stems(answer.context)) - set(content_stems(answer.question or ""))
+    """Returns how many supported claims are empty, and how many are supported."""
     supported = [claim.text for claim in judged.claims if claim.supported]
-    taken = [len(facts.intersection(content_stems(text))) for text in supported]
-    return sum(count < _LEAST_CONTEXT_WORDS for count in taken), len(supported)
+    return sum(share < 1 for share in substance(judged.answer, supported)), len(supported)
 
 
 def _copied(answer: Example) -> tuple[float, float]:
@@ -102,6 +95,10 @@ def _precision(claims: Sequence[Claim]) -> tuple[float, float]:
     if not claims:
         return 0.0, 0
     return sum(bool(claim.supported) for claim in claims) / len(claims), 1
+
+
+def _f1_at_k(claims: Sequence[Claim], k: int) -> tuple[float, float]:
+    return f1_at_k(sum(bool(claim.supported) for claim in claims), len(claims), k), 1
 
 
 def score_view(view: Mapping[str, Sequence[Judged]], k: int, has_relevance: bool) -> JsonObject:

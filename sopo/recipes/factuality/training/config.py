@@ -42,6 +42,9 @@ class FactualitySection(Section):
     must_finish: bool = True
     """Whether an answer that is cut off earns a reward of 0. Without this, F1@K can teach the generator never
     to end."""
+    must_inform: bool = True
+    """Whether a supported claim needs two new words of the context for its full credit. One earns half.
+    Without this, a generator can learn to repeat the question, which no judge finds unsupported."""
     base_prompts: int = Field(default=256, ge=1)
     """The number of training prompts for which the base model samples a group, to set K and to train the
     offline families."""

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from contextlib import closing
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import chain
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from torch import Tensor
 from sopo.config import Config, SftConfig
 from sopo.core.chat import user
 from sopo.core.errors import SopoError
+from sopo.core.example import Example
 from sopo.core.seeds import digest
 from sopo.core.signals import deferred_signals
 from sopo.engines.learning.learner import Learner
@@ -39,7 +41,7 @@ Groups = list[list[TrainingRow]]
 
 
 def choose_rows(
-    prompts: Prompts, samples: Samples, reward: Callable[[Sample], float], renderer: Renderer
+    prompts: Prompts, samples: Samples, reward_of: Callable[[Example, Sample], float], renderer: Renderer
 ) -> tuple[Groups, Groups]:
     """Returns the rows for SFT and the pairs for DPO.
 
@@ -50,6 +52,7 @@ def choose_rows(
     for prompt in prompts.training:
         if group := samples.get(prompt.id):
             opening = renderer.prompt([user(prompts.template.fill(prompt))])
+            reward = partial(reward_of, prompt)
             best, worst = max(group, key=reward), min(group, key=reward)
             if reward(best) > 0:
                 imitated.append([_row(opening, best, renderer)])

@@ -5,6 +5,7 @@ from functools import partial
 from pathlib import Path
 
 from sopo.core.console import say
+from sopo.core.example import Example
 from sopo.core.seeds import digest
 from sopo.core.signals import deferred_signals
 from sopo.engines.loading import load_renderer
@@ -13,6 +14,7 @@ from sopo.recipes.factuality.training.audit import Audit, audit
 from sopo.recipes.factuality.training.config import FactualityConfig, Family
 from sopo.recipes.factuality.training.offline import choose_rows, train_offline
 from sopo.recipes.factuality.training.prompts import Prompts, read_prompts
+from sopo.recipes.factuality.training.rewards import Reward
 from sopo.recipes.factuality.training.samples import (
     Sample,
     Samples,
@@ -20,7 +22,7 @@ from sopo.recipes.factuality.training.samples import (
     read_samples,
     write_samples,
 )
-from sopo.recipes.factuality.training.task import AnswerTask, Grader, open_judge, reward
+from sopo.recipes.factuality.training.task import AnswerTask, Grader, open_judge
 from sopo.recipes.folder import free_memory, recipe_folder, train_stage
 from sopo.rl.render import Renderer
 from sopo.training.checks.servers import check_servers
@@ -92,13 +94,14 @@ class Sweep:
     def _train(self, family: Family, grader: Grader, samples: Samples, k: int, folder: Path) -> None:
         stage, prompts = self.config.stage(family), self.prompts
         must_finish = self.config.factuality.must_finish
+        reward = Reward(family.reward, k, self.config.factuality.must_inform)
 
-        def reward_of(sample: Sample) -> float:
-            return 0.0 if must_finish and sample.cut else reward(family.reward, sample.claims, k)
+        def reward_of(prompt: Example, sample: Sample) -> float:
+            return 0.0 if must_finish and sample.cut else reward(prompt, sample.claims)
 
         if family.method == "offline":
             rows = choose_rows(prompts, samples, reward_of, self.renderer)
             train_offline(stage, self.config.dpo, *rows, self.renderer, folder)
         else:
-            task = AnswerTask(prompts.template, grader, family.reward, k)
+            task = AnswerTask(prompts.template, grader, reward)
             run_task(stage, task, prompts.training, folder, must_finish=must_finish)

@@ -1,6 +1,5 @@
 """The generator's task: answer from the context, for a reward that the audit also measures."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -13,19 +12,10 @@ from sopo.detect.checker import CheckOptions
 from sopo.engines.devices import auto_on_cpu
 from sopo.engines.ranks import join_ranks
 from sopo.recipes.factuality.judges import ChatJudge, DetectorJudge, Judge
-from sopo.recipes.factuality.judging import Claim, Judged, judge_answer
-from sopo.recipes.factuality.scores import f1_at_k
+from sopo.recipes.factuality.judging import Judged, judge_answer
 from sopo.recipes.factuality.training.config import FactualityConfig, JudgeSection
+from sopo.recipes.factuality.training.rewards import Reward
 from sopo.rl.scored_task import Score
-
-
-def reward(name: str, claims: Sequence[Claim], k: int) -> float:
-    """Returns the reward of an answer's claims. No claims earn 0, or silence would be the most precise."""
-    if name == "precision":
-        return sum(bool(claim.supported) for claim in claims) / max(len(claims), 1)
-    if name == "relevant_f1_at_k":
-        claims = [claim for claim in claims if claim.relevant]
-    return f1_at_k(claims, k)
 
 
 def open_judge(settings: JudgeSection, out: Path, most_failures: int) -> Judge:
@@ -67,16 +57,15 @@ class Grader:
 class AnswerTask:
     template: Prompt
     grader: Grader
-    reward: str
-    k: int
+    reward: Reward
 
     def prompt(self, example: Example) -> str:
         return self.template.fill(example)
 
     async def score(self, example: Example, answer: str) -> Score:
-        judged = await self.grader(example, answer, with_relevance="relevant" in self.reward)
+        judged = await self.grader(example, answer, with_relevance="relevant" in self.reward.name)
         if judged.is_failed:
             return Score(None)
         claims, words = judged.claims, len(judged.answer.response.split())
         details = {"words": words, "claims": len(claims), "supported": sum(bool(c.supported) for c in claims)}
-        return Score(reward(self.reward, claims, self.k), details)
+        return Score(self.reward(example, claims), details)
