@@ -46,7 +46,7 @@ class Claims:
         else:
             data = load_dataset(config.data.source).only(config.data.tasks)
             rows = data.train + data.validation + data.test
-            train, validation, test = map(_sentences, (data.train, data.validation, data.test))
+            train, validation, test = map(sentence_claims, (data.train, data.validation, data.test))
             self.dataset = replace(data, train=train, validation=validation, test=test)
         if settings.corpus:
             self.corpus = Corpus(read_pages(Path(settings.corpus).expanduser()))
@@ -113,7 +113,7 @@ def _read_claim(table: UserTable, record: Record, number: int) -> Example:
     )
 
 
-def _sentences(examples: Iterable[Example]) -> list[Example]:
+def sentence_claims(examples: Iterable[Example]) -> list[Example]:
     """Makes a claim of each sentence, which is false if a gold span touches it.
 
     A response that has only a label for the whole of it stays one claim.

@@ -145,14 +145,14 @@ class Grower:
             below = []
             for node in level:
                 if "decomposition" in kinds and node is root:
-                    parts = await self._write("decomposition", node.text)
+                    parts = await self.write("decomposition", node.text)
                     tallies += await self.edges.decompose(node, parts, claim.context, seen)
                 if "premises" in kinds:
-                    premises = await self._write("premises", node.text)
+                    premises = await self.write("premises", node.text)
                     tallies += await self.edges.attach(node, premises, claim.context, seen)
                 below += node.parts + node.children  # The paraphrases that follow are not grown further.
                 if "paraphrases" in kinds:
-                    paraphrases = await self._write("paraphrases", node.text)
+                    paraphrases = await self.write("paraphrases", node.text)
                     tally = await self.edges.attach(node, paraphrases, claim.context, seen)
                     tallies += tally
                     if node is root:
@@ -160,7 +160,8 @@ class Grower:
             level = below
         return Grown(root, own_paraphrases, tallies["unjudged"])
 
-    async def _write(self, kind: str, statement: str) -> list[str]:
+    async def write(self, kind: str, statement: str) -> list[str]:
+        """Returns one kind of children for a statement, before any of them is checked."""
         chat = self.paraphraser if kind == "paraphrases" else self.writer
         try:
             return read_statements(

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 
 from sopo.core.chat import Chat
@@ -69,6 +70,7 @@ class Scorer:
     ) -> list[JsonObject]:
         free_memory()  # This frees the models of the last call.
         grower = open_grower(self.config, self.edges, generator, self.out)
+        self._write_ahead(grower, claims)
 
         async def one(claim: Example) -> JsonObject:
             row: JsonObject = {"format_version": FORMAT_VERSION, "id": claim.id, "claim": claim.response}
@@ -89,6 +91,15 @@ class Scorer:
             return row | {"tree": asdict(root)}
 
         return for_each("growing trees", claims, one, self._at_once)
+
+    def _write_ahead(self, grower: Grower, claims: Sequence[Example]) -> None:
+        """Has the first level of every tree written, and kept in the folder for when the trees grow.
+
+        While claims wait for the judge, the writer's batches would be mostly empty.
+        """
+        texts = sorted(dict.fromkeys(claim.response for claim in claims if claim.context), key=len)
+        for kind in self.config.btprop.kinds:
+            for_each(f"writing {kind}", texts, partial(grower.write, kind), self._at_once)
 
 
 def summarise(
