@@ -10,7 +10,12 @@ from tests.support.runs import ROOT
 @pytest.mark.parametrize(("name", "kind"), [("selfplay", SelfPlayConfig), ("btprop", BtpropConfig)])
 def test_the_shipped_recipes_load(name, kind, machine):
     config = read_config(kind, ROOT / f"configs/recipes/{name}-{machine}.toml", None)
-    assert ("Qwen3" in config.stage().student.model) == (machine == "gpu")
+    writer = config.generator.model if name == "selfplay" else ""
+    assert ("Qwen3" in (writer or config.student.model)) == (machine == "gpu")
+
+
+def test_the_measured_belief_trees_read_whole_pages():
+    assert read_config(BtpropConfig, ROOT / "configs/recipes/btprop-pages.toml", None).btprop.whole_contexts
 
 
 def test_a_taggers_game_keeps_its_sampling_settings_for_the_generator():
