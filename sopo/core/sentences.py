@@ -8,8 +8,6 @@ from sopo.core.example import Span
 REFUSAL = re.compile(
     r"\b(i (do not|don.t) know|i (cannot|can.t|won.t)|i( am|.m) (unable to|sorry))\b", re.IGNORECASE
 )
-# A word, in which each kana or Han character counts as one.
-WORD = r"[\u3040-\u30ff\u3400-\u9fff]|[^\W\u3040-\u30ff\u3400-\u9fff]+"
 LIST_MARK = re.compile(r"^[ \t]*(?:[-*\u2022]|\d+[.)])[ \t]+", re.MULTILINE)
 _NO_CLAIM = re.compile(
     r"\W*$|#|.*:\W*$"  # a rule or a heading

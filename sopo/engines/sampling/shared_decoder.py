@@ -142,9 +142,11 @@ class SharedDecoder:
             # The jobs that made the prefix may have shared a few more tokens by chance, such as a first word.
             size = common_prefix(ids[:-1], known.ids)
             if size and len(known.ids) - size <= _CHANCE_TOKENS:
-                return _Prefix(ids[:size], known.cached[:, :, :, :size].clone())
-        requests = [other.request for other in waiting + self.jobs if other is not job]
-        others = [request.ids for request in requests if request.group == group]
+                return _Prefix(ids[:size], known.cached[:, :, :, :size])
+        others = [other.request.ids for other in waiting if other is not job and other.request.group == group]
+        if not others:  # Jobs that arrive one by one can share with a running one, if it is much alike.
+            running = [other.request.ids for other in self.jobs if other.request.group == group]
+            others = [other for other in running if common_prefix(ids, other) > len(ids) / 2]
         if not group or not (others or job.request.may_continue):
             return self._no_prefix
         # The last token is left for `step`, which turns it into the first logits.

@@ -10,7 +10,6 @@ import numpy as np
 from sopo.core.errors import InputError
 from sopo.core.example import Example
 from sopo.core.files import read_text
-from sopo.core.sentences import WORD
 from sopo.core.store import Store, json_hash
 from sopo.core.verdicts import judged_spans
 from sopo.data.fields import read_string
@@ -23,6 +22,8 @@ _ALIASES = {"id": ("id",), "title": ("title",), "text": ("text", "contents", "co
 _PAGES = (".txt", ".md", ".markdown", ".rst")
 _PICTURES = (".png", ".jpg", ".jpeg", ".gif", ".svg", ".webp")  # Pictures beside the pages are ignored.
 _PAGES_A_SENTENCE = 2
+# A kana or Han character is a token by itself.
+_TOKEN = r"[\u3040-\u30ff\u3400-\u9fff]|[^\W\u3040-\u30ff\u3400-\u9fff]+"
 
 
 class Corpus:
@@ -63,7 +64,7 @@ class Corpus:
 
 
 def _tokens(texts: list[str]) -> list[list[str]]:
-    return list(bm25s.tokenize(texts, token_pattern=WORD, return_ids=False, show_progress=False))
+    return list(bm25s.tokenize(texts, token_pattern=_TOKEN, return_ids=False, show_progress=False))
 
 
 def read_pages(path: Path) -> dict[str, str]:

@@ -130,6 +130,20 @@ def test_jobs_that_arrive_one_by_one_share_their_instructions(tiny):
     assert sampler.computed_tokens <= 2 * 200 + 5 * 43
 
 
+def test_an_unlike_running_job_does_not_stop_others_from_sharing(tiny):
+    sampler = make(tiny())
+
+    async def one_and_then_many():
+        first = asyncio.create_task(sampler.sample(Request(ids(3) + ids(20, 1), 30, 0, "group")))
+        while not sampler.decoder.jobs:
+            await asyncio.sleep(0)
+        await gather(sampler.sample(Request([*ids(200), n, 9], 2, 0, "group")) for n in range(8))
+        await first
+
+    asyncio.run(one_and_then_many())
+    assert sampler.computed_tokens < 2 * 200
+
+
 def test_under_a_tight_budget_later_turns_go_before_new_groups(tiny):
     async def group(sampler, name):
         await gather(episode(sampler, name, member) for member in range(2))
