@@ -4,6 +4,7 @@ import json
 import pytest
 
 from sopo import Detector, Example
+from sopo.engines.sampling.sampler import TransformersSampler
 from sopo.recipes.btprop.corpus import context_pages
 from tests.recipes.conftest import by_colour
 from tests.support.examples import load, save
@@ -73,6 +74,18 @@ def test_training_reports_four_systems_and_its_generator_scores_new_claims(btpro
     assert (again["claims"], again["n"]) == (27, 9)  # the claims that it was fitted on are not measured
     assert btprop("score", unlabelled, "new", trained=tmp_path / "out")[0] == 0
     assert not list((tmp_path / "new").glob("metrics.*"))
+
+
+def test_each_statement_is_written_once_and_before_any_claim_is_judged(btprop, endpoint, monkeypatch):
+    judged_before, sample = [], TransformersSampler.sample
+
+    async def watched(sampler, request):
+        judged_before.append(sum("House" in prompt for prompt in endpoint.prompts))
+        return await sample(sampler, request)
+
+    monkeypatch.setattr(TransformersSampler, "sample", watched)
+    assert btprop("score", CLAIMS[-9:], btprop__depth=1, btprop__kinds="decomposition,paraphrases")[0] == 0
+    assert judged_before == [0] * 18
 
 
 @pytest.mark.slow

@@ -14,8 +14,15 @@ def test_the_shipped_recipes_load(name, kind, machine):
     assert ("Qwen3" in (writer or config.student.model)) == (machine == "gpu")
 
 
-def test_the_measured_belief_trees_read_whole_pages():
-    assert read_config(BtpropConfig, ROOT / "configs/recipes/btprop-pages.toml", None).btprop.whole_contexts
+def test_the_belief_trees_for_a_gpu_are_those_that_were_measured():
+    measured, gpu = (
+        read_config(BtpropConfig, ROOT / f"configs/recipes/btprop-{name}.toml", None)
+        for name in ("pages", "gpu")
+    )
+    assert gpu.judge.model == measured.judge.model
+    assert gpu.btprop.model_dump(exclude={"train_claims"}) == measured.btprop.model_dump(
+        exclude={"train_claims"}
+    )
 
 
 def test_a_taggers_game_keeps_its_sampling_settings_for_the_generator():

@@ -21,7 +21,8 @@ from sopo.engines.loading import load_model, load_renderer
 from sopo.engines.ranks import join_ranks
 from sopo.recipes.factuality.judging import Claim, Judged
 from sopo.recipes.factuality.scores import measures
-from sopo.recipes.factuality.training.config import REWARDS, FactualityConfig, Family
+from sopo.recipes.factuality.substance import common_words, substance
+from sopo.recipes.factuality.training.config import REWARDS, FactualityConfig, FactualitySection, Family
 from sopo.recipes.factuality.training.offline import PreferenceUpdate, choose_rows
 from sopo.recipes.factuality.training.prompts import Prompts, read_prompts
 from sopo.recipes.factuality.training.rewards import Reward
@@ -141,8 +142,26 @@ def test_a_claim_earns_by_the_new_words_that_it_takes_from_the_context(claims, c
 @pytest.mark.parametrize("family", ["grpo-precision", "offline-precision"])
 def test_claims_that_take_nothing_from_the_context_teach_nothing(generate, tmp_path, family):
     """The judge supports two of the colours, though no context names one."""
-    code, _, error = generate(family, **{"factuality.must_inform": True, "train.max_idle_steps": 2})
-    assert code != 0 and re.search("tie|same reward", error), error
+    settings = {"train.max_idle_steps": 2, "train.steps": 2, "dpo.steps": 1}
+    assert generate(family, "lenient", **settings)[0] == 0
+    code, _, error = generate(family, **settings, **{"factuality.must_inform": True})
+    assert code != 0 and re.search(r"\b(tie|tied|same reward)\b", error), error
+
+
+@pytest.mark.parametrize(
+    ("context", "question", "echo", "answer"),
+    [
+        ("Das ist bekannt: sie mahlt {}.", "Was mahlt sie?", "Das ist, was sie mahlt.", "Roggen Hafer"),
+        ("これは{}を挽くものです。", "何を挽く", "何を挽くのですか。", "小麦"),
+        ("passage 1: {}\npassage 2: It is old.", "What is it?", "Passages 1 and 2 say.", "rye mill"),
+        ("यह {} है।", "क्या?", "यह दिल है।", "दाल तेल"),
+    ],
+)
+def test_words_that_many_contexts_have_inform_nobody(context, question, echo, answer):
+    fillings = [answer, *(f"other{n}" for n in range(11))]
+    prompts = [Example(id="", context=context.format(f), question=question, response="") for f in fillings]
+    assert substance(prompts[0], [echo]) == [1]
+    assert substance(prompts[0], [echo, answer], common_words(prompts)) == [0, 1]
 
 
 @pytest.mark.parametrize("must_finish", [False, True])
@@ -391,6 +410,9 @@ def test_the_laptops_sweep_can_take_any_method_and_hides_the_context():
 def test_the_sweep_for_a_gpu_has_every_method_and_reward():
     config = read_config(FactualityConfig, ROOT / "configs/recipes/factuality-gpu.toml")
     assert [len(set(each)) for each in zip(*config.families, strict=True)] == [3, 3]
-    template = Prompt.find(config.factuality.prompt, "configs/recipes/factuality", shows="context")
-    assert template.fill(PROMPT).startswith("red blue") and template.fill(PROMPT).count("door red?") == 1
     assert all(config.stage(family).lora.rank == 32 for family in config.families)
+
+
+def test_the_default_prompt_shows_the_context_and_the_question():
+    template = Prompt.find(FactualitySection().prompt, "configs/recipes/factuality", shows="context")
+    assert template.fill(PROMPT).startswith("red blue") and template.fill(PROMPT).count("door red?") == 1

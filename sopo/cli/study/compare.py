@@ -45,8 +45,8 @@ def define(parser: argparse.ArgumentParser) -> None:
     add(
         "--paired",
         action="store_true",
-        help="Pair the systems' runs in the order of their names. Use it for files of predictions whose runs "
-        "shared their seeds and cold starts.",
+        help="If systems have several runs, pair those in the order of their names. Use it for files of "
+        "predictions whose runs shared their seeds and cold starts.",
     )
     add_level(add)
     add("--export", type=Path, metavar="DIR", help=_EXPORT)

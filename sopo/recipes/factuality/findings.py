@@ -11,7 +11,7 @@ CAUTIONS = {
     "says_less": "it makes fewer claims, and its F1@K shows no gain",
     "pads": "more of its claims are irrelevant, and its relevant F1@K shows no gain",
     "copies": "more of its words are copied from the context",
-    "says_nothing": "more of its supported claims take next to nothing from the context",
+    "says_nothing": "more of its supported claims take next to nothing new from the context",
     "declines": "it declines more often, and its overall accuracy shows no gain",
 }
 

@@ -43,8 +43,9 @@ class FactualitySection(Section):
     """Whether an answer that is cut off earns a reward of 0. Without this, F1@K can teach the generator never
     to end."""
     must_inform: bool = True
-    """Whether a supported claim needs two new words of the context for its full credit. One earns half.
-    Without this, a generator can learn to repeat the question, which no judge finds unsupported."""
+    """Whether a supported claim needs two words of the context for its full credit, so that an echo of the
+    question earns nothing. One word earns half. Common words do not count, nor those of the question or an
+    earlier claim. Turn it off if the answers are in another language than the contexts."""
     base_prompts: int = Field(default=256, ge=1)
     """The number of training prompts for which the base model samples a group, to set K and to train the
     offline families."""

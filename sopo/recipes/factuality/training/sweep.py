@@ -10,6 +10,7 @@ from sopo.core.seeds import digest
 from sopo.core.signals import deferred_signals
 from sopo.engines.loading import load_renderer
 from sopo.engines.ranks import join_ranks
+from sopo.recipes.factuality.substance import common_words
 from sopo.recipes.factuality.training.audit import Audit, audit
 from sopo.recipes.factuality.training.config import FactualityConfig, Family
 from sopo.recipes.factuality.training.offline import choose_rows, train_offline
@@ -94,7 +95,7 @@ class Sweep:
     def _train(self, family: Family, grader: Grader, samples: Samples, k: int, folder: Path) -> None:
         stage, prompts = self.config.stage(family), self.prompts
         must_finish = self.config.factuality.must_finish
-        reward = Reward(family.reward, k, self.config.factuality.must_inform)
+        reward = Reward(family.reward, k, self.config.factuality.must_inform, common_words(prompts.training))
 
         def reward_of(prompt: Example, sample: Sample) -> float:
             return 0.0 if must_finish and sample.cut else reward(prompt, sample.claims)

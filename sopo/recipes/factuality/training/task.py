@@ -1,4 +1,4 @@
-"""The generator's task: answer from the context, for a reward that the audit also measures."""
+"""The generator's task: answer a question with claims that its context supports."""
 
 from dataclasses import dataclass, replace
 from pathlib import Path
