@@ -10,6 +10,7 @@ import torch
 from sopo.config import Config
 from sopo.core.console import say
 from sopo.core.files import JsonObject, remove_folder
+from sopo.engines.memory import return_freed_memory
 from sopo.engines.ranks import join_ranks
 from sopo.training.run.folder import ADJUSTABLE, RunFolder
 from sopo.training.run.opening import opened
@@ -49,3 +50,4 @@ def free_memory() -> None:
     gc.collect()  # DeepSpeed's engines hold reference cycles.
     rest_engines()
     torch.cuda.empty_cache()
+    return_freed_memory()
