@@ -36,13 +36,33 @@ def publish(run: Path) -> None:
     curve = Curve(**read_record(run / "calibration.json")["emissions"])
     rows = []
     for _, row in read_jsonl(run / "scores.jsonl"):
-        if row["status"] == "scored":
-            before = untrained[row["id"]]
-            root = node_of(before["tree"])
-            values = [row["alone"], before["posterior"], row["posterior"], row["probability"]]
-            values += [posterior(root, Calibration.unfitted().emissions), curve.belief(mean_score(root))]
-            rows.append({"id": row["id"], **dict(zip(SYSTEMS, values, strict=True))})
+        if row["status"] != "scored":
+            continue
+        before = untrained[row["id"]]
+        root = node_of(before["tree"])
+        rows.append(
+            {
+                "id": row["id"],
+                "judge": row["alone"],
+                "untrained": before["posterior"],
+                "trained": row["posterior"],
+                "blended": row["probability"],
+                "unfitted": posterior(root, Calibration.unfitted().emissions),
+                "averaged": curve.belief(mean_score(root)),
+            }
+        )
     write_jsonl(PUBLISHED, rows)
+
+
+def describe(result: JsonObject) -> str:
+    """Returns one system's figures as a line of text."""
+    cells = [result["system"]]
+    for metric in ("auroc", "prauc"):
+        cells.append(f"{metric.upper()} {result[metric]['value']:.3f}")
+        if gap := result[f"{metric}_difference"]:
+            cells.append("{value:+.3f} ({low:+.3f} to {high:+.3f})".format(**gap))
+    cells.append(f"calibration error {result['calibration_error']:.3f}")
+    return "  ".join(cells)
 
 
 def main(ragtruth: Path) -> None:
@@ -52,18 +72,9 @@ def main(ragtruth: Path) -> None:
     sources = [by_id[row["id"]].source_id for row in rows]
     for compared in (SYSTEMS, ("untrained", "trained")):
         print(f"\n{len(rows)} claims, with differences from {compared[0]}")
-        for result in measure({name: [row[name] for row in rows] for name in compared}, truths, sources):
-            cells = [result["system"]]
-            for metric in ("auroc", "prauc"):
-                cells.append(f"{metric.upper()} {result[metric]['value']:.3f}")
-                if gap := result[f"{metric}_difference"]:
-                    cells.append("{value:+.3f} ({low:+.3f} to {high:+.3f})".format(**gap))
-            brier = fmean(
-                (row[result["system"]] - truth) ** 2 for row, truth in zip(rows, truths, strict=True)
-            )
-            print(
-                *cells, f"calibration error {result['calibration_error']:.3f}", f"Brier {brier:.3f}", sep="  "
-            )
+        probabilities = {name: [row[name] for row in rows] for name in compared}
+        for result in measure(probabilities, truths, sources):
+            print(describe(result))
 
 
 if __name__ == "__main__":

@@ -58,7 +58,7 @@ def reader_logits(model: Any, pack: Pack) -> Tensor:
 def sequence_logits(model: Any, rows: Sequence[Sequence[int]]) -> Tensor:
     """Returns the logits of an entailment model, as [row, label]. Every token sees the whole of its row.
 
-    On a CPU this is faster than transformers' own pass, which pads the rows and copies both terms.
+    On a CPU this is faster than transformers' own pass, which pads the rows to one length.
     """
     encoder = model.deberta.encoder
     lengths = [len(row) for row in rows]
